@@ -1,0 +1,1 @@
+"""Golden NumPy models. They share no arithmetic with the RTL."""

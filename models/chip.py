@@ -1,0 +1,125 @@
+"""The whole chip, behind the same registers as the RTL."""
+
+import numpy as np
+
+from tpugen.arch.address_map import Space
+from tpugen.arch.chip import Chip
+from tpugen.arch.errors import HazardError, InputError
+from tpugen.arch.faults import Cause, Unit
+from tpugen.arch.isa import ISA_VERSION
+from tpugen.arch.registers import COUNTERS, MAGIC, REGISTERS, counter_address
+from tpugen.models.core import Core
+from tpugen.models.memory import Memory
+from tpugen.models.trap import Trap
+
+_WORDS = {r.address + 4 * word: (r, word) for r in REGISTERS.values() for word in range(r.words)}
+
+
+class ChipModel:
+    """Runs the same binary as the RTL, and has no cycles.
+
+    A race, or a read of memory that nothing wrote, raises :class:`HazardError` from :meth:`run`
+    and ends the program. The watchdog catches only a jump to itself.
+    """
+
+    def __init__(self, chip: Chip) -> None:
+        self._chip = chip
+        self.hbm = Memory(Space.HBM, chip.hbm)
+        self.cores: list[Core] = []
+        self._registers = {name: register.reset for name, register in REGISTERS.items()}
+        self._registers |= {
+            "magic": MAGIC,
+            "isa_version": ISA_VERSION,
+            "config_hash": chip.config_hash,
+        }
+        self._unbooted: list[Core] = []
+        self._busy = self._done = False
+
+    def write_hbm(self, offset: int, data: bytes) -> None:
+        self.hbm.bytes[offset : offset + len(data)] = np.frombuffer(data, np.uint8)
+        self.hbm.written[offset : offset + len(data)] = True
+
+    def read_hbm(self, offset: int, count: int) -> bytes:
+        written = self.hbm.written[offset : offset + count]
+        if not written.all():
+            address = Space.HBM.base + offset + int(np.argmin(written))
+            raise HazardError(f"the host reads HBM at {address:#x}, which nothing has written")
+        return self.hbm.bytes[offset : offset + count].tobytes()
+
+    def read_register(self, address: int) -> int:
+        self._registers["status"] = REGISTERS["status"].pack(busy=self._busy, done=self._done)
+        if address in _WORDS:
+            register, word = _WORDS[address]
+            return (self._registers[register.name] >> 32 * word) % (1 << 32)
+        for core in range(self._chip.cores):
+            for name in COUNTERS:
+                if (byte := address - counter_address(name, core)) in (0, 4):
+                    count = self.cores[core].counters[name] if self.cores else 0
+                    return (count >> 8 * byte) % (1 << 32)
+        raise InputError(f"there is no register at {address:#x}")
+
+    def write_register(self, address: int, value: int) -> None:
+        register, word = _WORDS.get(address, (REGISTERS["magic"], 0))
+        if register.access == "rw" and not self._busy:
+            kept = self._registers[register.name] & ~(0xFFFF_FFFF << 32 * word)
+            self._registers[register.name] = (kept | value << 32 * word) & ~register.zeros
+        elif register.name == "control":
+            self._control(**register.unpack(value))
+        else:
+            raise InputError(f"the register at {address:#x} cannot be written now")
+
+    def run(self, limit: int) -> bool:
+        """Runs up to ``limit`` instructions on each core. Returns the interrupt."""
+        for core in self.cores:
+            try:
+                self._run_core(core, limit)
+            except Trap as trap:
+                self._stop(trap, core)
+            except HazardError as error:
+                self._busy = False
+                where = f"core {core.index}, pc {core.scalar.pc:#x}"
+                raise HazardError(f"the instruction at {where} {error}") from None
+        if self._busy and all(core.scalar.finished for core in self.cores):
+            self._busy, self._done = False, True
+        return self._done
+
+    def _run_core(self, core: Core, limit: int) -> None:
+        registers, scalar = self._registers, core.scalar
+        if self._busy and core in self._unbooted:
+            segments = {Space.IMEM: (registers["text_address"], registers["text_bytes"])}
+            if registers["data_bytes"]:
+                segments[Space.SMEM] = (registers["data_address"], registers["data_bytes"])
+            core.boot(segments)
+            self._unbooted.remove(core)
+        for _ in range(limit):
+            if scalar.finished or not self._busy:
+                return
+            before = scalar.pc
+            scalar.step()
+            core.counters["instructions"] += 1
+            if scalar.pc == before and registers["watchdog"]:
+                raise Trap(Cause.WATCHDOG, Unit.CONTROL)
+
+    def _control(self, *, start: int, abort: int, acknowledge: int) -> None:
+        self._done &= not acknowledge
+        if start and not self._busy:
+            self.hbm.settle()
+            limit, entry = self._registers["hbm_limit"], self._registers["entry"]
+            self.cores = [
+                Core(self._chip, index, self.hbm, hbm_limit=limit, entry=entry)
+                for index in range(self._chip.cores)
+            ]
+            self._unbooted = list(self.cores)
+            self._registers |= {"fault": 0, "fault_pc": 0}
+            self._busy, self._done = True, False
+        elif abort and self._busy:
+            core = next(core for core in self.cores if not core.scalar.finished)
+            self._stop(Trap(Cause.HOST_ABORT, Unit.CONTROL), core)
+
+    def _stop(self, trap: Trap, core: Core) -> None:
+        fault = REGISTERS["fault"].pack(cause=trap.cause, unit=trap.unit, core=core.index)
+        self._registers |= {
+            "fault": fault,
+            "fault_pc": 0 if core in self._unbooted else core.scalar.pc,
+        }
+        self._busy, self._done = False, True

@@ -1,0 +1,105 @@
+"""One TensorCore, for the length of one program."""
+
+from collections import Counter
+from collections.abc import Mapping
+from math import prod
+
+import numpy as np
+
+from tpugen.arch.address_map import Space
+from tpugen.arch.chip import Chip
+from tpugen.arch.commands import COMMANDS, Command, Operand, Queue
+from tpugen.arch.faults import Unit
+from tpugen.arch.formats import DTYPE_BY_CODE
+from tpugen.models import dma
+from tpugen.models.matrix_unit import MatrixUnit
+from tpugen.models.memory import Memory, Region
+from tpugen.models.ordering import Ordering
+from tpugen.models.scalar import Scalar
+
+
+class Core:
+    """Runs each command whole as it is issued, and checks that no other order could differ.
+
+    Its memories start unwritten. ``counters`` has those counters that do not depend on timing.
+    """
+
+    def __init__(self, chip: Chip, index: int, hbm: Memory, *, hbm_limit: int, entry: int) -> None:
+        self.index = index
+        self.counters: Counter[str] = Counter()
+        self.scalar = Scalar(self, entry=entry, imem_bytes=chip.imem, smem_bytes=chip.smem)
+        self.memories = {
+            space: hbm if space is Space.HBM else Memory(space, chip.capacity(space))
+            for space in Space
+        }
+        self._limits = {space: chip.capacity(space) for space in Space} | {Space.HBM: hbm_limit}
+        self._matrix_unit = MatrixUnit(chip, self.memories[Space.VMEM])
+        self._ordering = Ordering(index)
+        self._operands = {operand: operand.default for operand in Operand}
+        self._fetched: dict[int, int] = {}
+
+    def boot(self, segments: Mapping[Space, tuple[int, int]]) -> None:
+        """Copies each (address, length) to the start of its memory."""
+        for space, (address, length) in segments.items():
+            self._operands[Operand.SRC_HI], self._operands[Operand.SRC] = divmod(address, 1 << 32)
+            self._operands |= {Operand.DST: space.base, Operand.LENGTH: length}
+            self._issue(COMMANDS["load"], {})
+        self._ordering.wait_for_all()
+
+    def fetch(self, offset: int) -> int:
+        if offset not in self._fetched:
+            word = self.memories[Space.IMEM].read(Region(offset, 4), self._ordering.scalar)
+            self._fetched[offset] = int.from_bytes(word.tobytes(), "little")
+        return self._fetched[offset]
+
+    def load(self, offset: int, count: int) -> bytes:
+        return (
+            self.memories[Space.SMEM].read(Region(offset, count), self._ordering.scalar).tobytes()
+        )
+
+    def store(self, offset: int, value: bytes) -> None:
+        region, values = Region(offset, len(value)), np.frombuffer(value, np.uint8)
+        self.memories[Space.SMEM].write(region, values, self._ordering.scalar)
+
+    def request(self, name: str, fields: Mapping[str, int], value: int) -> int:
+        match name:
+            case "set":
+                self._operands[Operand(fields["operand"])] = value
+            case "wait" | "sync":
+                waiter = Queue(fields["queue"]) if name == "wait" else None
+                self._ordering.wait(waiter, Queue(fields["semaphore"]), value)
+            case "ecall":
+                self._ordering.wait_for_all()
+            case "coreid":
+                return self.index
+            case _:
+                return self._issue(COMMANDS[name], fields)
+        return 0
+
+    def _issue(self, command: Command, fields: Mapping[str, int]) -> int:
+        operands = self._operands
+        self._operands = {operand: operand.default for operand in Operand}
+        *others, access = self._ordering.issue(command.queues)
+        if command.queue is Queue.MATMUL:
+            a_type, w_type = DTYPE_BY_CODE[fields["a_type"]], DTYPE_BY_CODE[fields["w_type"]]
+            self._matrix_unit.matmul(
+                operands,
+                a_type,
+                w_type,
+                transposed=command.transposed,
+                weight_access=others[0],
+                activation_access=access,
+            )
+            macs = prod(operands[extent] for extent in (Operand.M, Operand.K, Operand.N))
+            self.counters[f"macs_{a_type.format.name}"] += macs
+        elif command.queue is Queue.DRAIN:
+            self._matrix_unit.drain(operands, access)
+        else:
+            source, destination = dma.sides(command, operands)
+            dma.copy(source, destination, self.memories, self._limits, access, Unit(command.queue))
+            for side, counter in ((source, "hbm_read_bytes"), (destination, "hbm_write_bytes")):
+                if side and side[0] is Space.HBM:
+                    self.counters[counter] += prod(side[1].shape)
+            if destination[0] is Space.IMEM:
+                self._fetched.clear()
+        return access.ticket

@@ -1,0 +1,139 @@
+"""A memory that notices races, and reads of bytes that nothing wrote."""
+
+import mmap
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from tpugen.arch.address_map import Space
+from tpugen.arch.commands import Queue
+from tpugen.arch.errors import HazardError
+
+_MAP_NORESERVE = 0x40 if sys.platform == "darwin" else 0x4000
+
+# A queue of a core, and for each, how many of its commands are known to have retired.
+Agent = tuple[int, Queue]
+Clock = Mapping[Agent, int]
+
+
+def _sparse(count: int, dtype: type) -> np.ndarray:
+    """Zeros that take memory only where they are written."""
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE
+    return np.frombuffer(mmap.mmap(-1, count * np.dtype(dtype).itemsize, flags=flags), dtype)
+
+
+@dataclass(frozen=True)
+class Region:
+    """Runs of ``length`` bytes from ``offset``, in ``loops`` of (count, stride), outermost first."""
+
+    offset: int
+    length: int
+    loops: Sequence[tuple[int, int]] = ()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (*(count for count, _ in self.loops), self.length)
+
+    @property
+    def bounds(self) -> tuple[int, int]:
+        """The lowest offset that it touches, and the one past the highest."""
+        reaches = [(count - 1) * stride for count, stride in self.loops]
+        low, high = sum(min(r, 0) for r in reaches), sum(max(r, 0) for r in reaches)
+        return self.offset + low, self.offset + high + self.length
+
+    def fits(self, capacity: int) -> bool:
+        low, high = self.bounds
+        return low >= 0 and high <= capacity
+
+    def view(self, array: np.ndarray) -> np.ndarray:
+        """Its elements of ``array``, which has one for each byte of a memory that it fits."""
+        strides = [stride * array.itemsize for _, stride in self.loops]
+        return as_strided(array[self.offset :], self.shape, (*strides, array.itemsize))
+
+    def offset_of(self, index: Sequence[int]) -> int:
+        steps = [*(stride for _, stride in self.loops), 1]
+        return self.offset + sum(i * step for i, step in zip(index, steps, strict=True))
+
+    def overlaps_itself(self) -> bool:
+        low, high = self.bounds
+        if np.prod(self.shape, dtype=object) > high - low:
+            return True
+        starts = np.zeros(1, np.int64)
+        for count, stride in self.loops:
+            starts = (starts[:, None] + stride * np.arange(count)).ravel()
+        return bool((np.diff(np.sort(starts)) < self.length).any())
+
+
+@dataclass(frozen=True)
+class Access:
+    """Who touches memory, and what they know to be over.
+
+    The scalar unit has no ``agent``: every later command is ordered after what it does.
+    """
+
+    clock: Clock
+    agent: Agent | None = None
+    ticket: int = 0
+
+
+class Memory:
+    """For each byte, the last ticket with which each queue read it and wrote it.
+
+    An access races with such a ticket unless the access's clock shows that it had retired. The
+    caller checks that regions fit.
+    """
+
+    def __init__(self, space: Space, capacity: int) -> None:
+        self.space, self.capacity = space, capacity
+        self.bytes = _sparse(capacity, np.uint8)
+        self.written = _sparse(capacity, np.bool_)
+        self._tickets: dict[str, dict[Agent, np.ndarray]] = {"read": {}, "write": {}}
+
+    def settle(self) -> None:
+        """Between programs, everything has retired."""
+        for tickets in self._tickets.values():
+            tickets.clear()
+
+    def read(self, region: Region, access: Access) -> np.ndarray:
+        self._check("reads", region, access, against="write")
+        written = region.view(self.written)
+        if not written.all():
+            raise HazardError(f"reads {self._first(region, ~written)}, which nothing has written")
+        self._record("read", region, access)
+        return region.view(self.bytes).copy()
+
+    def check_writable(self, region: Region) -> None:
+        if region.overlaps_itself():
+            raise HazardError(f"writes some bytes of {self.space.name} twice, in no defined order")
+
+    def write(self, region: Region, values: np.ndarray | int, access: Access) -> None:
+        for kind in self._tickets:
+            self._check("writes", region, access, against=kind)
+        self._record("write", region, access)
+        region.view(self.bytes)[...] = values
+        region.view(self.written)[...] = True
+
+    def _record(self, kind: str, region: Region, access: Access) -> None:
+        if access.agent is not None:
+            tickets = self._tickets[kind]
+            if access.agent not in tickets:
+                tickets[access.agent] = _sparse(self.capacity, np.uint32)
+            region.view(tickets[access.agent])[...] = access.ticket
+
+    def _check(self, verb: str, region: Region, access: Access, *, against: str) -> None:
+        for (core, queue), tickets in self._tickets[against].items():
+            touched = region.view(tickets)
+            latest = int(touched.max())
+            if latest > access.clock.get((core, queue), 0):
+                raise HazardError(
+                    f"{verb} {self._first(region, touched == latest)} in a race with a {against} by "
+                    f"command {latest} of core {core}'s {queue.name.lower()} queue; no wait orders "
+                    "the two"
+                )
+
+    def _first(self, region: Region, where: np.ndarray) -> str:
+        index = [int(i) for i in np.unravel_index(np.argmax(where), region.shape)]
+        return f"{self.space.name} at {self.space.base + region.offset_of(index):#x}"

@@ -1,0 +1,11 @@
+"""How a part of the model stops the chip."""
+
+from tpugen.arch.faults import Cause, Unit
+
+
+class Trap(Exception):
+    """A fault of the instruction that is running."""
+
+    def __init__(self, cause: Cause, unit: Unit = Unit.SCALAR) -> None:
+        super().__init__(cause, unit)
+        self.cause, self.unit = cause, unit

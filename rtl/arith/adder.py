@@ -1,0 +1,38 @@
+"""The adder of partial sums, for whichever kinds of number a chip has."""
+
+from amaranth import Module, Mux, unsigned
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from tpugen.rtl.arith.float_adder import FloatAdder
+from tpugen.rtl.common.logic import assign, delayed
+
+
+class Adder(wiring.Component):
+    """``total = a + b``, ``latency`` cycles later. Takes a pair every cycle.
+
+    Integers wrap at 32 bits. ``is_float`` matters only if the adder has both kinds.
+    """
+
+    a: In(32)
+    b: In(32)
+    is_float: In(unsigned(1))
+    total: Out(32)
+
+    def __init__(self, *, integers: bool, floats: bool, latency: int) -> None:
+        self._integers, self._floats, self._latency = integers, floats, latency
+        super().__init__()
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        totals = []
+        if self._floats:
+            m.submodules.fp32 = fp32 = FloatAdder(depth=self._latency)
+            m.d.comb += assign(fp32, a=self.a, b=self.b)
+            totals.append(fp32.total)
+        if self._integers:
+            totals.append(delayed(m, "int32", (self.a + self.b)[:32], self._latency))
+        if len(totals) == 2:
+            totals = [Mux(delayed(m, "is_float", self.is_float, self._latency), *totals)]
+        m.d.comb += self.total.eq(totals[0])
+        return m

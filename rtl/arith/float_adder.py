@@ -1,0 +1,178 @@
+"""The fp32 adder."""
+
+from typing import Any
+
+from amaranth import Cat, Const, Module, Mux, Signal, Value, unsigned
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
+
+from tpugen.rtl.arith.float32 import SPECIAL_EXPONENT, Float32, pack
+from tpugen.rtl.common.logic import assign, delayed, wire
+
+# Below the 24-bit significand lie a guard, a round and a sticky bit.
+_EXTRA = 3
+_WIDE = 24 + _EXTRA
+
+# The steps that end in a register, for each depth.
+_CUTS = {
+    1: ("round",),
+    2: ("add", "round"),
+    3: ("order", "add", "round"),
+    4: ("order", "add", "normalise", "round"),
+    5: ("order", "align", "add", "normalise", "round"),
+}
+
+
+class _Head(data.Struct):
+    """What the larger operand settles about the result."""
+
+    sign: unsigned(1)
+    exponent: unsigned(8)
+    subtract: unsigned(1)
+    nan: unsigned(1)
+    infinite: unsigned(1)
+
+
+class _Ordered(data.Struct):
+    head: _Head
+    large: unsigned(24)
+    small: unsigned(24)
+    distance: unsigned(5)
+
+
+class _Aligned(data.Struct):
+    head: _Head
+    large: unsigned(24)
+    small: unsigned(_WIDE)
+
+
+class _Added(data.Struct):
+    head: _Head
+    total: unsigned(_WIDE + 1)
+
+
+class _Normal(data.Struct):
+    head: _Head
+    shift: unsigned(5)
+    nonzero: unsigned(1)
+    fraction: unsigned(23)
+    round_up: unsigned(1)
+
+
+class FloatAdder(wiring.Component):
+    """``total = a + b`` in fp32, ``depth`` cycles later (1 to 5). Takes a pair every cycle.
+
+    Rounds to nearest even. Subnormal operands and results become a zero of the same sign, and
+    every NaN result is 0x7fc00000.
+    """
+
+    a: In(32)
+    b: In(32)
+    total: Out(32)
+
+    def __init__(self, *, depth: int) -> None:
+        self._cuts = _CUTS[depth]
+        super().__init__()
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+
+        def cut(step: str, value: Any) -> Any:
+            return delayed(m, step, value) if step in self._cuts else value
+
+        ordered = cut("order", _order(m, Float32(self.a), Float32(self.b)))
+        aligned = cut("align", _align(m, ordered))
+        added = cut("add", _add(m, aligned))
+        normal = cut("normalise", _normalise(m, added))
+        m.d.comb += self.total.eq(cut("round", _round(m, normal)))
+        return m
+
+
+def _order(m: Module, a: Any, b: Any) -> Any:
+    """Puts the larger magnitude first, and flushes subnormals."""
+
+    def significand(x: Any) -> Value:
+        return Mux(x.exponent == 0, 0, Cat(x.fraction, 1))
+
+    swap = wire(m, "swap", Cat(a.fraction, a.exponent) < Cat(b.fraction, b.exponent))
+    a_bits, b_bits = wire(m, "a_bits", significand(a)), wire(m, "b_bits", significand(b))
+    a_special = wire(m, "a_special", a.exponent == SPECIAL_EXPONENT)
+    b_special = wire(m, "b_special", b.exponent == SPECIAL_EXPONENT)
+    gap = wire(m, "gap", Mux(swap, b.exponent - a.exponent, a.exponent - b.exponent)[:8])
+
+    out: Any = Signal(_Ordered, name="ordered")
+    m.d.comb += assign(
+        out.head,
+        sign=Mux(swap, b.sign, a.sign),
+        exponent=Mux(swap, b.exponent, a.exponent),
+        subtract=a.sign ^ b.sign,
+        nan=a_special & a.fraction.any()
+        | b_special & b.fraction.any()
+        | a_special & b_special & (a.sign ^ b.sign),
+        infinite=a_special | b_special,
+    )
+    m.d.comb += assign(
+        out,
+        large=Mux(swap, b_bits, a_bits),
+        small=Mux(swap, a_bits, b_bits),
+        distance=Mux(gap[5:].any(), 31, gap[:5]),  # saturates
+    )
+    return out
+
+
+def _align(m: Module, ordered: Any) -> Any:
+    """Shifts the smaller operand down. The bits that fall off gather in the sticky bit."""
+    small = Cat(Const(0, _EXTRA), ordered.small)
+    for bit in reversed(range(5)):
+        step = 1 << bit
+        shifted = Cat(small[: step + 1].any(), small[step + 1 :])
+        small = wire(m, f"small_by_{step}", Mux(ordered.distance[bit], shifted, small))
+    out: Any = Signal(_Aligned, name="aligned")
+    m.d.comb += assign(out, head=ordered.head, large=ordered.large, small=small)
+    return out
+
+
+def _add(m: Module, aligned: Any) -> Any:
+    subtract = aligned.head.subtract
+    large = Cat(Const(0, _EXTRA), aligned.large)
+    small = Cat(aligned.small, 0) ^ subtract.replicate(_WIDE + 1)
+    out: Any = Signal(_Added, name="added")
+    # One carry chain does both: the extra low bit carries the 1 that completes the negation.
+    m.d.comb += assign(out, head=aligned.head, total=(Cat(1, large) + Cat(subtract, small))[1:])
+    return out
+
+
+def _normalise(m: Module, added: Any) -> Any:
+    """Shifts the leading one to the top, and decides the rounding."""
+    total, shift = added.total, []
+    for step in (16, 8, 4, 2, 1):
+        empty = wire(m, f"top_{step}_empty", total[-step:] == 0)
+        total = wire(m, f"total_by_{step}", Mux(empty, Cat(Const(0, step), total[:-step]), total))
+        shift.insert(0, empty)
+    fraction, half, rest = total[_EXTRA + 1 : -1], total[_EXTRA], total[:_EXTRA]
+    out: Any = Signal(_Normal, name="normal")
+    m.d.comb += assign(
+        out,
+        head=added.head,
+        shift=Cat(shift),
+        nonzero=total[-1],
+        fraction=fraction,
+        round_up=half & (rest.any() | fraction[0]),
+    )
+    return out
+
+
+def _round(m: Module, normal: Any) -> Value:
+    head = normal.head
+    exponent = wire(m, "exponent", head.exponent + 1 - normal.shift)
+    rounded = wire(m, "rounded", Cat(normal.fraction, exponent[:8]) + normal.round_up)
+    # A carry out of the largest finite number gives infinity's pattern by itself. Sums in the
+    # subnormal range are exact, so none of them could have rounded up to a normal number.
+    return pack(
+        sign=head.sign & (normal.nonzero | ~head.subtract),
+        exponent=rounded[23:],
+        fraction=rounded[:23],
+        nan=head.nan,
+        infinite=head.infinite | normal.nonzero & (exponent == SPECIAL_EXPONENT),
+        zero=~normal.nonzero | (exponent <= 0),
+    )

@@ -1,0 +1,49 @@
+"""The blocks that can be exported and benched alone, as a chip would configure them."""
+
+from collections.abc import Callable
+
+from amaranth.lib import wiring
+
+from tpugen.arch.chip import Chip
+from tpugen.arch.commands import Queue
+from tpugen.arch.errors import unknown
+from tpugen.rtl.arith.float_adder import FloatAdder
+from tpugen.rtl.chip import Top, axi_shape, controller
+from tpugen.rtl.core import Core
+from tpugen.rtl.dma.dma import Dma
+from tpugen.rtl.memory.axi_adapter import AxiAdapter
+from tpugen.rtl.memory.vmem import Vmem
+from tpugen.rtl.memory.word_memory import WordMemory
+from tpugen.rtl.mxu.cell import Cell
+from tpugen.rtl.mxu.geometry import Geometry
+from tpugen.rtl.mxu.matrix_unit import MatrixUnit
+from tpugen.rtl.mxu.mxu import Mxu
+from tpugen.rtl.scalar.dispatcher import Dispatcher
+from tpugen.rtl.scalar.scalar import Scalar
+
+BLOCKS: dict[str, Callable[[Chip], wiring.Component]] = {
+    "float_adder": lambda c: FloatAdder(depth=c.adder_depth),
+    "mxu_cell": lambda c: Cell(Geometry.of(c)),
+    "mxu": lambda c: Mxu(Geometry.of(c)),
+    "matrix_unit": lambda c: MatrixUnit(Geometry.of(c), mxus=c.mxus, vmem_rows=c.vmem_rows),
+    "scalar": lambda c: Scalar(imem_bytes=c.imem, smem_bytes=c.smem),
+    "dispatcher": lambda c: Dispatcher(Geometry.of(c), mxus=c.mxus),
+    "dma": lambda c: Dma(queue=Queue.LOAD, row_bytes=c.row_bytes),
+    "vmem": lambda c: Vmem(
+        row_bytes=c.row_bytes, rows=c.vmem_rows, banks=c.vmem_banks, readers=4, writers=2
+    ),
+    "smem": lambda c: WordMemory(row_bytes=c.row_bytes, capacity=c.smem, readable=True),
+    "axi_adapter": lambda c: AxiAdapter(axi_shape(c)),
+    "controller": controller,
+    "core": Core,
+    "top": Top,
+}
+
+
+def block_name(name: str) -> str:
+    """The key in ``BLOCKS`` for what a user typed."""
+    key = name.strip().lower().replace("-", "_")
+    key = "top" if key == "chip" else key
+    if key not in BLOCKS:
+        raise unknown("block", name, BLOCKS)
+    return key

@@ -1,0 +1,1 @@
+"""Parts that every unit uses: streams, RAM, queues and replication."""

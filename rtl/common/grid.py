@@ -1,0 +1,79 @@
+"""The replication primitive: one RAM-free cell, and its wiring as data."""
+
+from dataclasses import dataclass
+from itertools import product
+
+from amaranth import Module, Shape, Value
+from amaranth.lib import data, wiring
+
+from tpugen.rtl.common.library import instance
+
+# Larger grids are built from tiles of this side, so that no module has more than 256 instances.
+TILE = 16
+
+
+@dataclass(frozen=True)
+class Wiring:
+    """How a cell's ports join. A pair is (input, output): the output feeds the next cell's input.
+
+    ``across`` pairs run along the rows and ``down`` pairs along the columns. ``broadcast`` inputs
+    reach every cell.
+    """
+
+    across: tuple[tuple[str, str], ...] = ()
+    down: tuple[tuple[str, str], ...] = ()
+    broadcast: tuple[str, ...] = ()
+
+
+class Grid(wiring.Component):
+    """``rows`` by ``columns`` instances of ``cell``, which is emitted once, as ``name``.
+
+    The grid has the cell's ports, as arrays along its edges: an element per row for ``across``
+    ports, and one per column for ``down`` ports. It adds no logic and no latency.
+    """
+
+    def __init__(
+        self, name: str, cell: wiring.Component, joins: Wiring, *, rows: int, columns: int
+    ) -> None:
+        self.name, self.cell, self.joins = name, cell, joins
+        self.rows, self.columns = rows, columns
+        members = {port: cell.signature.members[port] for port in joins.broadcast}
+        for pairs, count in ((joins.across, rows), (joins.down, columns)):
+            for port in (port for pair in pairs for port in pair):
+                member = cell.signature.members[port]
+                members[port] = member.flow(data.ArrayLayout(member.shape, count))
+        super().__init__(members)
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        name, unit, rows, columns = self.name, self.cell, self.rows, self.columns
+        if max(rows, columns) > TILE:
+            tile = Grid(name, unit, self.joins, rows=min(rows, TILE), columns=min(columns, TILE))
+            name, unit = f"{name}_tile", tile
+            rows, columns = rows // tile.rows, columns // tile.columns
+
+        units = [[instance(name, unit) for _ in range(columns)] for _ in range(rows)]
+        for row, column in product(range(rows), range(columns)):
+            m.submodules[f"r{row}c{column}"] = units[row][column]
+            for port in self.joins.broadcast:
+                m.d.comb += getattr(units[row][column], port).eq(getattr(self, port))
+        for pair in self.joins.across:
+            self._chain(m, pair, units)
+        for pair in self.joins.down:
+            self._chain(m, pair, [list(column) for column in zip(*units, strict=True)])
+        return m
+
+    def _chain(self, m: Module, pair: tuple[str, str], lines: list[list[wiring.Component]]) -> None:
+        """Joins each line of units end to end, between its share of the grid's two ports."""
+        into, out_of = pair
+
+        def share(port: str, index: int) -> Value:
+            width = Shape.cast(lines[0][0].signature.members[port].shape).width
+            return Value.cast(getattr(self, port)).word_select(index, width)
+
+        for index, line in enumerate(lines):
+            wire = share(into, index)
+            for unit in line:
+                m.d.comb += Value.cast(getattr(unit, into)).eq(wire)
+                wire = Value.cast(getattr(unit, out_of))
+            m.d.comb += share(out_of, index).eq(wire)

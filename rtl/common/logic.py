@@ -1,0 +1,80 @@
+"""Small combinational and register idioms."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from amaranth import Cat, Const, Module, Mux, Signal, Value
+
+
+def wire(m: Module, name: str, value: Any) -> Any:
+    """``value`` under a name. Amaranth would otherwise emit it again for each use."""
+    signal = Signal(value.shape(), name=name)
+    m.d.comb += signal.eq(value)
+    return signal
+
+
+def delayed(m: Module, name: str, value: Any, cycles: int = 1, *, reset: bool = False) -> Any:
+    """``value`` through ``cycles`` registers. Only control bits need ``reset``."""
+    for cycle in range(cycles):
+        register = Signal(value.shape(), name=f"{name}_d{cycle + 1}", reset_less=not reset)
+        m.d.sync += register.eq(value)
+        value = register
+    return value
+
+
+def assign(target: Any, **fields: Any) -> list[Any]:
+    """Statements that set the named fields or ports of ``target``."""
+    return [getattr(target, name).eq(value) for name, value in fields.items()]
+
+
+def any_of(bits: Iterable[Any]) -> Value:
+    return Cat(*bits).any()
+
+
+def all_of(bits: Iterable[Any]) -> Value:
+    return Cat(*bits).all()
+
+
+def select(index: Value, choices: Sequence[Any]) -> Value:
+    """``choices[index]``, as a tree of multiplexers. An index past the end gives any choice."""
+    level = [Value.cast(choice) for choice in choices]
+    for bit in range((len(level) - 1).bit_length()):
+        pairs = [level[start : start + 2] for start in range(0, len(level), 2)]
+        level = [Mux(index[bit], pair[1], pair[0]) if pair[1:] else pair[0] for pair in pairs]
+    return level[0]
+
+
+def chunks(value: Value, width: int) -> list[Value]:
+    """``value`` cut into pieces of ``width`` bits, the lowest first."""
+    return [value[start : start + width] for start in range(0, len(value), width)]
+
+
+def rotate_up(m: Module, name: str, value: Value, lanes: Value, lane_bits: int) -> Value:
+    """``value`` with each lane moved ``lanes`` places up, wrapping round."""
+    for bit in range(len(lanes)):
+        rotated = value.rotate_left(lane_bits << bit)
+        value = wire(m, f"{name}_{bit}", Mux(lanes[bit], rotated, value))
+    return value
+
+
+def lanes_from(first: Value, lanes: int) -> Value:
+    """A bit per lane, set for lane ``first`` and those above."""
+    return (Const(-1, lanes) << first)[:lanes]
+
+
+def lanes_through(last: Value, lanes: int) -> Value:
+    """A bit per lane, set for lane ``last`` and those below."""
+    return ~(Const(-2, lanes) << last)[:lanes]
+
+
+def byte_mask(lanes: Value) -> Value:
+    """Each bit of ``lanes``, eight times."""
+    return Cat(lanes[lane].replicate(8) for lane in range(len(lanes)))
+
+
+def up_down_counter(m: Module, name: str, limit: int, *, up: Value, down: Value) -> Signal:
+    """Counts from zero to at most ``limit``. The caller keeps it in that range."""
+    count = Signal(range(limit + 1), name=name)
+    with m.If(up != down):
+        m.d.sync += count.eq(count + Mux(up, 1, -1))
+    return count

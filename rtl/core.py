@@ -1,0 +1,149 @@
+"""One TensorCore."""
+
+from typing import Any
+
+from amaranth import Module, Mux, Signal, Value, unsigned
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out, connect, flipped
+
+from tpugen.arch.address_map import ADDRESS_BITS, Space
+from tpugen.arch.chip import Chip
+from tpugen.arch.commands import Queue
+from tpugen.rtl.common.logic import assign
+from tpugen.rtl.common.streams import Stream, fires
+from tpugen.rtl.dma.dma import Dma
+from tpugen.rtl.engine import Fault
+from tpugen.rtl.memory.port import read_port, write_port
+from tpugen.rtl.memory.vmem import Vmem
+from tpugen.rtl.memory.word_memory import WordMemory
+from tpugen.rtl.mxu.feeders import WORK
+from tpugen.rtl.mxu.geometry import Geometry
+from tpugen.rtl.mxu.matrix_unit import MatrixUnit
+from tpugen.rtl.scalar.boot import Boot, Launch
+from tpugen.rtl.scalar.dispatcher import EVENTS, Dispatcher
+from tpugen.rtl.scalar.scalar import Scalar
+
+
+class CoreEvents(data.Struct):
+    """The event port: what a core did in one cycle. It never stalls."""
+
+    queues: EVENTS
+    work: WORK
+    retired: unsigned(1)  # an instruction
+    advanced: unsigned(1)  # and not by jumping to itself
+    hbm_read_bytes: unsigned(11)
+    hbm_write_bytes: unsigned(11)
+
+
+class CoreStatus(data.Struct):
+    finished: unsigned(1)
+    pc: unsigned(32)
+    fault: Fault
+
+
+class Core(wiring.Component):
+    """Loads and runs the program that ``launch`` describes, as soon as it leaves reset.
+
+    It ends with ``status.finished`` or ``status.fault``. Only a reset stops it, or starts the next.
+    """
+
+    launch: Any
+    core_id: Signal
+    hbm_limit: Signal
+    hbm_read: Any
+    hbm_write: Any
+    status: Any
+    events: Any
+
+    def __init__(self, chip: Chip) -> None:
+        self._chip = chip
+        super().__init__(
+            {
+                "launch": In(Launch),
+                "core_id": In(8),
+                "hbm_limit": In(ADDRESS_BITS),
+                "hbm_read": Out(read_port(chip.row_bytes)),
+                "hbm_write": Out(write_port(chip.row_bytes)),
+                "status": Out(CoreStatus),
+                "events": Out(CoreEvents),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        chip, geometry = self._chip, Geometry.of(self._chip)
+        row_bytes, rows = chip.row_bytes, chip.vmem_rows
+        m.submodules.scalar = scalar = Scalar(imem_bytes=chip.imem, smem_bytes=chip.smem)
+        m.submodules.dispatcher = dispatcher = Dispatcher(geometry, mxus=chip.mxus)
+        m.submodules.load = load = Dma(queue=Queue.LOAD, row_bytes=row_bytes)
+        m.submodules.store = store = Dma(queue=Queue.STORE, row_bytes=row_bytes)
+        m.submodules.matrix_unit = matrix = MatrixUnit(geometry, mxus=chip.mxus, vmem_rows=rows)
+        m.submodules.imem = imem = WordMemory(
+            row_bytes=row_bytes, capacity=chip.imem, readable=False
+        )
+        m.submodules.smem = smem = WordMemory(
+            row_bytes=row_bytes, capacity=chip.smem, readable=True
+        )
+
+        # In order of priority: what an MXU waits for goes first.
+        readers = [matrix.read_activations, matrix.read_weights]
+        readers += [store.reader(Space.VMEM), load.reader(Space.VMEM)]
+        writers = [load.writer(Space.VMEM), matrix.write_sums]
+        m.submodules.vmem = vmem = Vmem(
+            row_bytes=row_bytes,
+            rows=rows,
+            banks=chip.vmem_banks,
+            readers=len(readers),
+            writers=len(writers),
+        )
+        engines = [load.engine, store.engine, matrix.weights, matrix.matmul, matrix.drain]
+        for user, provider in (
+            *zip(readers, vmem.reads, strict=True),
+            *zip(writers, vmem.writes, strict=True),
+            *zip(map(dispatcher.engine, Queue), engines, strict=True),
+            (scalar.imem, imem.word),
+            (scalar.smem, smem.word),
+            (load.writer(Space.IMEM), imem.write),
+            (load.writer(Space.SMEM), smem.write),
+            (store.reader(Space.SMEM), smem.read),
+            (load.reader(Space.HBM), flipped(self.hbm_read)),
+            (store.writer(Space.HBM), flipped(self.hbm_write)),
+        ):
+            connect(m, user, provider)
+        for dma in (load, store):
+            m.d.comb += [dma.capacities[space].eq(chip.capacity(space)) for space in Space]
+            m.d.comb += dma.capacities[Space.HBM].eq(self.hbm_limit)
+
+        self._boot(m, scalar, dispatcher)
+        m.d.comb += assign(self.status, finished=scalar.finished, pc=scalar.pc)
+        for fault in (scalar.fault, dispatcher.fault, *(engine.fault for engine in engines)):
+            with m.If(fault.cause.any()):
+                m.d.comb += self.status.fault.eq(fault)
+        m.d.comb += assign(self.events, queues=dispatcher.events, work=matrix.work)
+        m.d.comb += assign(self.events, retired=scalar.retired, advanced=scalar.advanced)
+        reads, writes = self.hbm_read.request, self.hbm_write.request
+        m.d.sync += assign(
+            self.events,
+            hbm_read_bytes=_bytes_moved(reads, reads.payload),
+            hbm_write_bytes=_bytes_moved(writes, writes.payload.span),
+        )
+        return m
+
+    def _boot(self, m: Module, scalar: Scalar, dispatcher: Dispatcher) -> None:
+        """The dispatcher serves the boot sequence first, and the scalar unit from then on."""
+        m.submodules.boot = boot = Boot()
+        m.d.comb += boot.launch.eq(self.launch)
+        m.d.comb += assign(scalar, go=boot.loaded, entry=self.launch.entry, core_id=self.core_id)
+        port, early, late = dispatcher.dispatch, boot.dispatch, scalar.dispatch
+        m.d.comb += assign(
+            port.requests,
+            valid=early.requests.valid | late.requests.valid,
+            payload=Mux(boot.loaded, late.requests.payload, early.requests.payload),
+        )
+        for user in (early, late):
+            m.d.comb += user.requests.ready.eq(port.requests.ready)
+            m.d.comb += assign(user, issued=port.issued, ticket=port.ticket, released=port.released)
+
+
+def _bytes_moved(requests: Stream, span: Any) -> Value:
+    return Mux(fires(requests), span.last - span.first + 1, 0)

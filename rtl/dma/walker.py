@@ -1,0 +1,181 @@
+"""Walks a DMA command's loops, and cuts each run into steps."""
+
+from typing import Any
+
+from amaranth import Cat, Module, Mux, Signal
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
+
+from tpugen.arch.address_map import ADDRESS_BITS
+from tpugen.rtl.common.logic import all_of, assign, select, wire
+from tpugen.rtl.common.streams import (
+    Stream,
+    buffered,
+    fires,
+    handshake,
+    new_stream,
+    pipe,
+    registered,
+)
+from tpugen.rtl.dma.command import LOOPS, DmaCommand, Run, step_layout
+
+
+class Walker(wiring.Component):
+    """Gives one step per cycle, with no gap between runs or commands. Latency four cycles.
+
+    A run takes a step for each row that it touches on the longer side, and at most one more.
+    Offsets wrap at 40 bits; a step cannot wrap without first leaving every memory.
+    """
+
+    commands: Stream
+    steps: Stream
+
+    def __init__(self, *, row_bytes: int) -> None:
+        self._row_bytes = row_bytes
+        super().__init__(
+            {
+                "commands": In(stream.Signature(DmaCommand)),
+                "steps": Out(stream.Signature(step_layout(row_bytes))),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        runs = buffered(m, "run", self._runs(m))
+        plans = registered(m, "plan", self._plan(m, runs))
+        m.d.comb += pipe(buffered(m, "step", self._steps(m, plans)), self.steps)
+        return m
+
+    def _runs(self, m: Module) -> Stream:
+        """An odometer. For each loop and side, it keeps where the current pass began."""
+        runs, new = new_stream("odometer", Run), self.commands.payload
+        command: Any = Signal(DmaCommand, reset_less=True)
+        left = [Signal(32, name=f"left{loop}", reset_less=True) for loop in range(LOOPS)]
+        final = [Signal(name=f"final{loop}", reset_less=True) for loop in range(LOOPS)]
+        starts = {
+            side: [
+                Signal(ADDRESS_BITS, name=f"{side}{loop}", reset_less=True) for loop in range(LOOPS)
+            ]
+            for side in ("source", "destination")
+        }
+        m.d.comb += assign(
+            runs.payload.route,
+            source=command.source.space,
+            destination=command.destination.space,
+            zero=command.zero,
+        )
+        m.d.comb += assign(
+            runs.payload,
+            source=starts["source"][0],
+            destination=starts["destination"][0],
+            last_byte=command.length - 1,
+            last=all_of(final),
+        )
+        m.d.comb += self.commands.ready.eq(~runs.valid | runs.ready & runs.payload.last)
+
+        def restart(loop: int, of: Any) -> list[Any]:
+            return [left[loop].eq(of.counts[loop]), final[loop].eq(of.counts[loop] == 1)]
+
+        stepping = wire(m, "stepping", Mux(final[0], Mux(final[1], 2, 1), 0))
+        following = {}
+        for side, start in starts.items():
+            strides = [command[side].strides[loop] for loop in range(LOOPS)]
+            following[side] = select(stepping, start) + select(stepping, strides)
+            following[side] = wire(m, f"next_{side}", following[side][:ADDRESS_BITS])
+
+        with m.If(self.commands.ready):
+            m.d.sync += runs.valid.eq(self.commands.valid)
+            with m.If(self.commands.valid):
+                m.d.sync += command.eq(new)
+                for loop in range(LOOPS):
+                    m.d.sync += restart(loop, new)
+                    m.d.sync += [start[loop].eq(new[side].offset) for side, start in starts.items()]
+        with m.Elif(runs.ready):
+            for loop in range(LOOPS):
+                with m.If(stepping >= loop):
+                    m.d.sync += [start[loop].eq(following[side]) for side, start in starts.items()]
+                with m.If(stepping == loop):
+                    m.d.sync += [left[loop].eq(left[loop] - 1), final[loop].eq(left[loop] == 2)]
+                with m.Elif(stepping > loop):
+                    m.d.sync += restart(loop, command)
+        return runs
+
+    def _plan(self, m: Module, runs: Stream) -> Stream:
+        """Finds where each side of a run ends, relative to the start of its first row."""
+        bits, run = exact_log2(self._row_bytes), runs.payload
+        layout = data.StructLayout({"run": Run, "source_end": 33, "destination_end": 33})
+        plans = new_stream("planning", layout)
+        m.d.comb += handshake(runs, plans)
+        m.d.comb += assign(
+            plans.payload,
+            run=run,
+            source_end=run.source[:bits] + run.last_byte,
+            destination_end=run.destination[:bits] + run.last_byte,
+        )
+        return plans
+
+    def _steps(self, m: Module, plans: Stream) -> Stream:
+        bits, plan = exact_log2(self._row_bytes), plans.payload
+        steps = new_stream("stepper", step_layout(self._row_bytes))
+        step = steps.payload
+        # Each side's `active` says that it has rows left, and `left` how many follow this one.
+        left = {
+            side: Signal(33 - bits, name=f"{side}_left", reset_less=True)
+            for side in ("source", "destination")
+        }
+        active = {side: Signal(name=f"{side}_active") for side in left}
+        state: Any = Signal(step.shape(), reset_less=True)
+        last_bytes = {side: Signal(bits, name=f"{side}_last", reset_less=True) for side in left}
+        priming = Signal(reset_less=True)
+
+        m.d.comb += [
+            steps.valid.eq(active["destination"]),
+            step.eq(state),
+            step.reads.eq(active["source"]),
+            step.writes.eq(~priming),
+        ]
+        for side in left:
+            with m.If(~state[side].more):
+                m.d.comb += step[side].last.eq(last_bytes[side])
+            with m.Else():
+                m.d.comb += step[side].last.eq(-1)
+        ends = wire(m, "run_ends", ~priming & ~state.destination.more)
+        m.d.comb += [
+            step.last.eq(state.last & ends),
+            plans.ready.eq(~steps.valid | steps.ready & ends),
+        ]
+
+        with m.If(fires(steps)):
+            m.d.sync += priming.eq(0)
+            for side, moves in (("source", step.reads), ("destination", step.writes)):
+                with m.If(moves):
+                    m.d.sync += [active[side].eq(state[side].more), left[side].eq(left[side] - 1)]
+                    m.d.sync += assign(
+                        state[side], row=state[side].row + 1, first=0, more=left[side][1:].any()
+                    )
+
+        run = plan.run
+        source, destination = run.source[:bits], run.destination[:bits]
+        one_row = ~plan.source_end[bits:].any()
+        # If bytes move down, a destination row needs two source rows, so the first step only reads.
+        # A source that fits one row is spared that step.
+        down = wire(m, "down", (source > destination) & ~run.route.zero)
+        rotation = (destination - source)[:bits]
+        with m.If(fires(plans)):
+            m.d.sync += priming.eq(down & ~one_row)
+            m.d.sync += assign(
+                state,
+                route=run.route,
+                rotation=rotation,
+                boundary=Mux(down & one_row, 0, rotation),
+                last=run.last,
+            )
+            m.d.sync += Cat(active.values()).eq(Cat(~run.route.zero, 1))
+            for side in left:
+                end, offset = plan[f"{side}_end"], run[side]
+                m.d.sync += Cat(last_bytes[side], left[side]).eq(end)
+                m.d.sync += assign(
+                    state[side], row=offset[bits:], first=offset[:bits], more=end[bits:].any()
+                )
+        return steps

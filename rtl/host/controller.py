@@ -1,0 +1,143 @@
+"""Starts and stops the chip for the host."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from amaranth import Cat, Const, Module, Mux, Signal, Value
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
+
+from tpugen.arch.commands import Queue
+from tpugen.arch.faults import Cause, Unit
+from tpugen.arch.formats import Format
+from tpugen.arch.isa import ISA_VERSION
+from tpugen.arch.registers import (
+    COUNTER_BITS,
+    MAGIC,
+    REGISTER_ADDRESS_BITS,
+    REGISTERS,
+    counter_address,
+)
+from tpugen.rtl.common.logic import all_of, any_of, assign, delayed, wire
+from tpugen.rtl.core import CoreEvents, CoreStatus
+from tpugen.rtl.engine import Fault
+from tpugen.rtl.host.counters import count_events
+from tpugen.rtl.host.register_file import serve_reads, serve_writes
+from tpugen.rtl.memory.axi import axi4_lite
+from tpugen.rtl.scalar.boot import Launch
+
+
+def _view(name: str, value: Value | None = None) -> Any:
+    """The fields of a register, over ``value`` or over a new signal."""
+    fields = {f: data.Field(width, at) for f, (at, width) in REGISTERS[name].fields.items()}
+    layout = data.FlexibleLayout(32, fields)
+    return Signal(layout, name=name) if value is None else layout(value)
+
+
+class Controller(wiring.Component):
+    """The registers, the interrupt, the watchdog and the counters.
+
+    A run has two phases. While ``running``, the cores are out of reset. When all have finished, or
+    at the first fault, they go back into reset and the chip stays ``busy`` until ``bus_idle``. Then
+    ``irq`` rises. If the bus hangs, ``irq`` rises after the watchdog's time, with ``busy`` still set.
+    """
+
+    s_axil: Any
+    irq: Signal
+    running: Signal
+    busy: Signal
+    bus_idle: Signal
+    launch: Any
+    hbm_base: Signal
+    hbm_limit: Signal
+    status: Any
+    events: Any
+
+    def __init__(self, *, cores: int, formats: Collection[Format], config_hash: int) -> None:
+        self._cores, self._formats, self._config_hash = cores, formats, config_hash
+        super().__init__(
+            {
+                "s_axil": In(axi4_lite(addr_width=REGISTER_ADDRESS_BITS)),
+                "irq": Out(1),
+                "running": Out(1),
+                "busy": Out(1),
+                "bus_idle": In(1),
+                "launch": Out(Launch),
+                "hbm_base": Out(64),
+                "hbm_limit": Out(64),
+                "status": In(data.ArrayLayout(CoreStatus, cores)),
+                "events": In(data.ArrayLayout(CoreEvents, cores)),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        written = serve_writes(m, self.s_axil, REGISTERS, locked=self.busy)
+        m.d.comb += assign(
+            self.launch, **{name: written[name] for name in Launch.as_shape().members}
+        )
+        m.d.comb += assign(self, hbm_base=written["hbm_base"], hbm_limit=written["hbm_limit"])
+        control = _view("control", written.pop("control"))
+        start = wire(m, "start", control.start & ~self.busy)
+        values = written | self._run(m, control, start, self._watch(m, written["watchdog"]))
+
+        constants = {"magic": MAGIC, "isa_version": ISA_VERSION, "config_hash": self._config_hash}
+        values |= {name: Const(value, 32) for name, value in constants.items()}
+        readable = {REGISTERS[name].address: value for name, value in values.items()}
+        for core in range(self._cores):
+            counters = count_events(m, f"core{core}", self.events[core], self._formats, clear=start)
+            readable |= {counter_address(name, core): value for name, value in counters.items()}
+        serve_reads(m, self.s_axil, readable)
+        return m
+
+    def _watch(self, m: Module, limit: Value) -> Value:
+        """Pulses after ``limit`` cycles in which nothing advanced, and again ``limit`` later."""
+        events = [self.events[core] for core in range(self._cores)]
+        progress = any_of(e.advanced | any_of(e.queues[q].moving for q in Queue) for e in events)
+        left, expired = Signal(32), Signal()
+        restart = delayed(m, "progress", progress | ~self.busy, reset=True) | expired
+        m.d.sync += left.eq(Mux(restart, limit, left - left.any()))
+        m.d.sync += expired.eq((left == 1) & ~restart)
+        return expired
+
+    def _run(self, m: Module, control: Any, start: Value, expired: Value) -> Mapping[str, Value]:
+        """The state of a run, and the registers that describe it."""
+        cores = [self.status[core] for core in range(self._cores)]
+        found: Any = Signal(Fault)
+        found_core = Signal(8)
+        # Last in this order wins: a core's own fault, then the lowest core.
+        for index, core in reversed(list(enumerate(cores))):
+            with m.If((control.abort | expired) & ~core.finished):
+                cause = Mux(expired, Cause.WATCHDOG, Cause.HOST_ABORT)
+                m.d.comb += assign(found, cause=cause, unit=Unit.CONTROL, pc=core.pc)
+                m.d.comb += found_core.eq(index)
+        for index, core in reversed(list(enumerate(cores))):
+            with m.If(core.fault.cause.any()):
+                m.d.comb += [found.eq(core.fault), found_core.eq(index)]
+
+        fault, status = _view("fault"), _view("status")
+        fault_pc, cycles, reported = Signal(32), Signal(COUNTER_BITS), Signal()
+        m.d.comb += assign(status, busy=self.busy, done=self.irq)
+        with m.If(control.acknowledge):
+            m.d.sync += self.irq.eq(0)
+        with m.If(start):
+            m.d.sync += Cat(self.irq, reported, cycles).eq(0)
+            m.d.sync += [self.running.eq(1), self.busy.eq(1), fault.eq(0), fault_pc.eq(0)]
+        with m.Elif(self.running):
+            with m.If(found.cause.any()):
+                m.d.sync += assign(fault, cause=found.cause, unit=found.unit, core=found_core)
+                m.d.sync += [fault_pc.eq(found.pc), self.running.eq(0)]
+            with m.Elif(all_of(core.finished for core in cores)):
+                m.d.sync += self.running.eq(0)
+        with m.Elif(self.busy):
+            m.d.sync += self.busy.eq(~self.bus_idle)
+            with m.If((self.bus_idle | expired) & ~reported):
+                m.d.sync += [self.irq.eq(1), reported.eq(1)]
+        with m.If(self.busy & ~reported):
+            m.d.sync += cycles.eq(cycles + 1)
+        return {
+            "status": status.as_value(),
+            "fault": fault.as_value(),
+            "fault_pc": fault_pc,
+            "cycles": cycles,
+        }

@@ -1,0 +1,57 @@
+"""The row port, through which every engine reaches every memory.
+
+1. A request names one row, and the bytes ``first`` to ``last`` in it.
+2. Reads are answered in order. Bytes outside the request are undefined.
+3. ``more`` promises that this request ends its row and that the next one starts the next row, so
+   that an adapter can make bursts. A run must not stop half way.
+4. ``done`` pulses for each write that sets ``notify``, once it and all earlier writes have landed.
+5. Nothing orders a read after a write, or one port after another.
+"""
+
+from typing import Any
+
+from amaranth import Value
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
+
+from tpugen.arch.address_map import ADDRESS_BITS
+from tpugen.rtl.common.logic import lanes_from, lanes_through
+
+
+def span_layout(row_bytes: int) -> data.StructLayout:
+    """The bytes that a request touches. ``row`` counts from the start of the memory."""
+    return data.StructLayout(
+        {
+            "row": ADDRESS_BITS - exact_log2(row_bytes),
+            "first": range(row_bytes),
+            "last": range(row_bytes),
+            "more": 1,
+        }
+    )
+
+
+def span_lanes(span: Any, row_bytes: int) -> Value:
+    """A bit for each byte of the row that ``span`` touches."""
+    return lanes_from(span.first, row_bytes) & lanes_through(span.last, row_bytes)
+
+
+def read_port(row_bytes: int) -> wiring.Signature:
+    """A read port, as its user sees it."""
+    answer = data.StructLayout({"data": 8 * row_bytes, "error": 1})
+    return wiring.Signature(
+        {
+            "request": Out(stream.Signature(span_layout(row_bytes))),
+            "answer": In(stream.Signature(answer)),
+        }
+    )
+
+
+def write_port(row_bytes: int) -> wiring.Signature:
+    """A write port, as its user sees it. ``error`` pulses, in order, for a write that failed."""
+    request = data.StructLayout(
+        {"span": span_layout(row_bytes), "data": 8 * row_bytes, "notify": 1}
+    )
+    return wiring.Signature(
+        {"request": Out(stream.Signature(request)), "done": In(1), "error": In(1)}
+    )

@@ -1,0 +1,1 @@
+"""The systolic MXU, and the engines that feed and drain it."""

@@ -1,0 +1,161 @@
+"""The engines of the weights and matmul queues."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
+
+from tpugen.arch.faults import Stall, Unit
+from tpugen.arch.formats import DTYPE_BITS
+from tpugen.rtl.common.fifo import add_fifo
+from tpugen.rtl.common.logic import all_of, assign, delayed, up_down_counter, wire
+from tpugen.rtl.common.streams import Stream, fires, fork, pipe
+from tpugen.rtl.engine import MOST_IN_FLIGHT, engine_port
+from tpugen.rtl.memory.port import read_port
+from tpugen.rtl.mxu.commands import tiles_command
+from tpugen.rtl.mxu.geometry import Geometry
+from tpugen.rtl.mxu.tile_reader import TileReader, vector_at
+
+# The useful multiply-accumulates that began in one cycle.
+WORK = data.StructLayout({"macs": 21, "dtype": DTYPE_BITS})
+
+
+class _Feeder(wiring.Component):
+    """Reads an operand from VMEM and hands its vectors to the ``mxus``."""
+
+    engine: Any
+    vmem: Any
+    mxus: Sequence[Stream]
+
+    def __init__(
+        self, g: Geometry, *, mxus: int, vmem_rows: int, unit: Unit, vector: Any, **more: Any
+    ) -> None:
+        self._geometry = g
+        self._reader = TileReader(g, mxus=mxus, vmem_rows=vmem_rows, unit=unit)
+        super().__init__(
+            {
+                "engine": In(engine_port(tiles_command(g, mxus))),
+                "vmem": Out(read_port(4 * g.size)),
+                "mxus": Out(stream.Signature(vector)).array(mxus),
+                **more,
+            }
+        )
+
+    def _read(self, m: Module) -> tuple[Stream, Value]:
+        """The rows to hand out, and a bit that marks the last of each command."""
+        m.submodules.reader = reader = self._reader
+        engine, rows, line = self.engine, reader.rows, reader.rows.payload.line
+        wiring.connect(m, reader.vmem, wiring.flipped(self.vmem))
+        m.d.comb += [*pipe(engine.commands, reader.commands), engine.fault.eq(reader.fault)]
+
+        ends = wire(m, "ends", line.last_part & line.last & line.last_tile)
+        unfed = up_down_counter(
+            m, "unfed", MOST_IN_FLIGHT, up=fires(engine.commands), down=fires(rows) & ends
+        )
+        m.d.comb += engine.moving.eq(fires(rows))
+        with m.If(unfed.any() & ~fires(rows)):
+            m.d.comb += engine.stall.eq(Mux(rows.valid, Stall.MXU, Stall.MEMORY))
+        return rows, ends
+
+
+class WeightFeeder(_Feeder):
+    """Gives MXU *j* the columns from *j* * ``size`` on. One VMEM row may feed several at once.
+
+    A command is done when its last tile has been handed over.
+    """
+
+    def __init__(self, g: Geometry, *, mxus: int, vmem_rows: int) -> None:
+        super().__init__(g, mxus=mxus, vmem_rows=vmem_rows, unit=Unit.WEIGHTS, vector=g.weights)
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        g, bits = self._geometry, exact_log2(self._geometry.size)
+        rows, ends = self._read(m)
+        line = rows.payload.line
+        m.d.sync += self.engine.done.eq(fires(rows) & ends)
+
+        plain, last_mxu = line.line_per_k, line.last_column[bits:]
+        wanted = []
+        for index, mxu in enumerate(self.mxus):
+            skipped = g.by_format(line.dtype, lambda f, index=index: index * f.element_bytes)
+            quarter = wire(m, f"quarter{index}", line.quarter + Mux(plain, skipped, 0))
+            in_this_row = (last_mxu >= index) & (quarter >> 2 == line.part)
+            wanted.append(Mux(plain, in_this_row, line.index[bits:] == index))
+            m.d.comb += assign(
+                mxu.payload,
+                vector=vector_at(g, rows.payload.data, quarter),
+                dtype=line.dtype,
+                transposed=~plain,
+                index=Mux(plain, line.index, line.index[:bits]),
+                last=line.last | ~plain & line.index[:bits].all(),
+                last_byte=line.last_byte,
+                last_column=Mux(last_mxu == index, line.last_column[:bits], g.size - 1),
+            )
+        fork(m, "weights", rows, self.mxus, Cat(wanted))
+        return m
+
+
+class ActivationFeeder(_Feeder):
+    """Gives each vector to every MXU that has columns to compute; the others idle.
+
+    A command is done when all of those have pulsed their bit of ``written``.
+    """
+
+    written: Signal
+    work: Any
+
+    def __init__(self, g: Geometry, *, mxus: int, vmem_rows: int) -> None:
+        super().__init__(
+            g,
+            mxus=mxus,
+            vmem_rows=vmem_rows,
+            unit=Unit.MATMUL,
+            vector=g.activations,
+            written=In(mxus),
+            work=Out(WORK),
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        g = self._geometry
+        rows, ends = self._read(m)
+        line = rows.payload.line
+        last_mxu = line.last_column[exact_log2(g.size) :]
+        used = wire(m, "used", Cat(last_mxu >= index for index in range(len(self.mxus))))
+
+        vector: Any = Signal(g.activations)
+        m.d.comb += assign(
+            vector,
+            vector=vector_at(g, rows.payload.data, line.quarter),
+            dtype=line.dtype,
+            last_byte=line.last_byte,
+            next_tile=line.index == 0,
+            accumulator=line.accumulator + line.index,
+            accumulate=line.accumulate | ~line.first_tile,
+            notify=ends,
+        )
+        m.d.comb += [mxu.payload.eq(vector) for mxu in self.mxus]
+        awaited = add_fifo(m, "awaited", len(used), 16)
+        m.d.comb += awaited.tail.payload.eq(used)
+        fork(m, "activations", rows, [*self.mxus, awaited.tail], Cat(used, ends))
+        self._retire(m, awaited.head)
+
+        last_k = g.by_format(line.dtype, lambda f: line.last_byte >> exact_log2(f.element_bytes))
+        depth = delayed(m, "depth", Mux(fires(rows), last_k + 1, 0), reset=True)
+        columns = delayed(m, "columns", Mux(fires(rows), line.last_column + 1, 0), reset=True)
+        dtype = delayed(m, "dtype", Mux(fires(rows), line.dtype, 0), reset=True)
+        m.d.sync += assign(self.work, macs=depth * columns, dtype=dtype)
+        return m
+
+    def _retire(self, m: Module, awaited: Stream) -> None:
+        finished = []
+        for index in range(len(self.mxus)):
+            needed = awaited.payload[index]
+            count = up_down_counter(
+                m, f"finished{index}", 31, up=self.written[index], down=fires(awaited) & needed
+            )
+            finished.append(~needed | count.any())
+        m.d.comb += [awaited.ready.eq(all_of(finished)), self.engine.done.eq(fires(awaited))]

@@ -1,0 +1,78 @@
+"""The widths, latencies and payloads that follow from an MXU's settings."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+from amaranth import Const, Mux, Value
+from amaranth.lib import data
+
+from tpugen.arch.chip import ACCUMULATOR_BANKS, Chip
+from tpugen.arch.formats import DTYPE_BITS, DTYPES, Format
+from tpugen.rtl.common.logic import any_of
+from tpugen.rtl.mxu.multipliers import MULTIPLIERS, SLOT
+
+
+class Geometry:
+    """One MXU: ``size`` cells a side, ``rates`` MACs per cell for each format."""
+
+    def __init__(
+        self, *, size: int, rates: Mapping[Format, int], adder_depth: int, bank_rows: int
+    ) -> None:
+        self.size, self.rates, self.bank_rows = size, dict(rates), bank_rows
+        self.multipliers = {format: MULTIPLIERS[format](rate) for format, rate in rates.items()}
+        self.integers = any(not format.is_float for format in rates)
+        self.floats = any(format.is_float for format in rates)
+
+        # A lone integer product goes straight to its adder, so that both fit one DSP.
+        self.term_latency = 2 if self.floats or max(rates.values()) > 1 else 1
+        self.adder_latency = adder_depth if self.floats else 1
+
+        # The bytes of a vector that belong to one row of cells.
+        self.word_bytes = max(self.cell_bytes(format) for format in rates)
+        self.vector_bits = 8 * self.word_bytes * size
+        self.operand = data.ArrayLayout(SLOT, max(x.slots for x in self.multipliers.values()))
+        self.format_index = range(max(len(rates), 2))
+        self.accumulator = range(ACCUMULATOR_BANKS * bank_rows)
+
+        # Extents are given by their last index, so that they need no bit for a full tile.
+        self.last_byte = range(self.word_bytes * size)
+        self.weights = data.StructLayout(
+            {
+                "vector": self.vector_bits,
+                "dtype": DTYPE_BITS,
+                "transposed": 1,  # the vector is a column of the tile, not a row
+                "index": range(max(rates.values()) * size),  # which one
+                "last": 1,  # it completes the tile
+                "last_byte": self.last_byte,  # of a column
+                "last_column": range(size),
+            }
+        )
+        self.activations = data.StructLayout(
+            {
+                "vector": self.vector_bits,
+                "dtype": DTYPE_BITS,
+                "last_byte": self.last_byte,
+                "next_tile": 1,  # take the next weight tile first
+                "accumulator": self.accumulator,
+                "accumulate": 1,  # add to that row, rather than replace it
+                "notify": 1,  # pulse `done` once the row is written
+            }
+        )
+
+    @classmethod
+    def of(cls, chip: Chip) -> Self:
+        return cls(
+            size=chip.size, rates=chip.rates, adder_depth=chip.adder_depth, bank_rows=chip.bank_rows
+        )
+
+    def cell_bytes(self, format: Format) -> int:
+        return self.rates[format] * format.element_bytes
+
+    def by_format(self, dtype: Value, choice: Callable[[Format], Any]) -> Value:
+        """``choice`` of the format that ``dtype`` belongs to. With one format, it is free."""
+        first, *others = self.rates
+        value = choice(first)
+        for format in others:
+            matches = any_of(dtype == t.code for t in DTYPES.values() if t.format is format)
+            value = Mux(matches, choice(format), value)
+        return Const(value) if isinstance(value, int) else value

@@ -1,0 +1,148 @@
+"""One MXU: a weight buffer, the systolic array, accumulators, and the interlocks between them."""
+
+from typing import Any
+
+from amaranth import Cat, Module, Signal, Value
+from amaranth.lib import stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from tpugen.rtl.common.delay import DelayLines
+from tpugen.rtl.common.logic import any_of, assign, delayed, wire
+from tpugen.rtl.common.streams import Stream, buffered, fires, pipe
+from tpugen.rtl.mxu import accumulators, weight_buffer
+from tpugen.rtl.mxu.array import SystolicArray
+from tpugen.rtl.mxu.geometry import Geometry
+from tpugen.rtl.mxu.operands import to_operands, to_words
+
+# From the decision to issue a beat to the array's edge.
+_ISSUE_LATENCY = weight_buffer.LATENCY + 1
+
+
+class Mxu(wiring.Component):
+    """Multiplies each vector of ``activations`` by a tile of ``weights``, into an accumulator row.
+
+    Takes one activation vector and one weight vector per cycle, and drains one row per cycle. A
+    tile loads while the one before it runs, so tiles of ``size`` rows or more run with no gap.
+
+    A vector waits here until its tile is in the shadow weights, and until an earlier sum for its
+    row has landed. Past that point nothing stalls. ``done`` pulses when the row of a notifying
+    vector has been written. The caller must not ask ``drains`` for a row of a bank that still has
+    vectors in flight, nor send vectors to a bank until its drained ``rows`` have come back.
+    """
+
+    weights: Stream
+    activations: Stream
+    done: Signal
+    drains: Stream
+    rows: Stream
+
+    def __init__(self, geometry: Geometry) -> None:
+        self._geometry = g = geometry
+        super().__init__(
+            {
+                "weights": In(stream.Signature(g.weights)),
+                "activations": In(stream.Signature(g.activations)),
+                "done": Out(1),
+                "drains": In(stream.Signature(g.accumulator)),
+                "rows": Out(stream.Signature(32 * g.size)),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        g = self._geometry
+        m.submodules.weight_buffer = tiles = weight_buffer.WeightBuffer(g)
+        m.submodules.array = array = SystolicArray(g)
+        m.submodules.accumulators = sums = accumulators.Accumulators(g)
+        m.d.comb += [
+            *pipe(buffered(m, "weight", self.weights), tiles.weights),
+            *pipe(self.drains, sums.drains),
+            *pipe(sums.rows, self.rows),
+            sums.sums.eq(array.sums),
+            self.done.eq(sums.done),
+        ]
+
+        vectors = buffered(m, "vector", self.activations)
+        issue = self._interlock(m, vectors, tiles)
+        self._feed(m, array, tiles, vectors.payload, issue)
+
+        # The array runs from each issue until its sums have landed, and idles otherwise.
+        flight = _ISSUE_LATENCY + array.latency - accumulators.LEAD
+        countdown = Signal(range(flight + accumulators.reuse_distance(g) + 1))
+        enable = Signal()
+        with m.If(issue | tiles.start | tiles.sending):
+            m.d.sync += [countdown.eq(flight + accumulators.reuse_distance(g)), enable.eq(1)]
+        with m.Elif(countdown.any()):
+            m.d.sync += countdown.eq(countdown - 1)
+        with m.Else():
+            m.d.sync += enable.eq(0)
+        m.d.comb += [array.enable.eq(enable), sums.enable.eq(enable)]
+
+        item = vectors.payload
+        update: Any = Signal(accumulators.update_layout(g))
+        m.d.comb += assign(
+            update,
+            row=item.accumulator,
+            accumulate=item.accumulate,
+            is_float=g.by_format(item.dtype, lambda format: format.is_float),
+            notify=item.notify,
+        )
+        lines = DelayLines(m, enable, longest=flight)
+        in_flight = Signal(flight)
+        m.d.sync += in_flight.eq(Cat(issue, in_flight))
+        m.d.comb += [
+            sums.update.eq(lines.delay("updates", delayed(m, "update", update), flight - 1)),
+            sums.update_valid.eq(in_flight[-1]),
+        ]
+        return m
+
+    def _interlock(self, m: Module, vectors: Stream, tiles: weight_buffer.WeightBuffer) -> Value:
+        """Decides when a vector and a tile enter the array. Returns the former."""
+        item = vectors.payload
+        issue = wire(m, "issue", fires(vectors))
+
+        clashes, row, issued = [], item.accumulator, issue
+        for age in range(1, accumulators.reuse_distance(self._geometry)):
+            row = delayed(m, f"row{age}", row)
+            issued = delayed(m, f"issued{age}", issued, reset=True)
+            clashes.append(issued & (row == item.accumulator))
+
+        shadow_taken = Signal()
+        swap = wire(m, "swap", issue & item.next_tile)
+        m.d.sync += shadow_taken.eq(tiles.start | shadow_taken & ~swap)
+        m.d.comb += [
+            tiles.start.eq(tiles.available & (~shadow_taken | swap)),
+            vectors.ready.eq(
+                (~item.next_tile | shadow_taken & ~tiles.sending)
+                & ~(item.accumulate & any_of(clashes))
+            ),
+        ]
+        return issue
+
+    def _feed(
+        self,
+        m: Module,
+        array: SystolicArray,
+        tiles: weight_buffer.WeightBuffer,
+        item: Any,
+        issue: Value,
+    ) -> None:
+        """Brings activations and weights to the array's edge, equally late."""
+        g = self._geometry
+        late = delayed(m, "late", item, weight_buffer.LATENCY)
+        words = to_words(g, late.vector, g.by_format(late.dtype, g.cell_bytes) == 1)
+        activations = to_operands(m, "activation", g, words, late.dtype, late.last_byte)
+        activations = delayed(m, "activations", activations)
+        weights = delayed(m, "weights", tiles.column)
+        format = delayed(m, "format", g.by_format(late.dtype, list(g.rates).index))
+        swap = delayed(m, "swap", issue & item.next_tile, _ISSUE_LATENCY, reset=True)
+        load = delayed(m, "load", tiles.start, _ISSUE_LATENCY, reset=True)
+        for row in range(g.size):
+            m.d.comb += assign(
+                array.beats[row],
+                activation=activations[row],
+                weight=weights[row],
+                format=format,
+                swap=swap,
+                load=load,
+            )

@@ -1,0 +1,165 @@
+"""Reads one operand of a matmul from VMEM, tile by tile."""
+
+from typing import Any
+
+from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
+
+from tpugen.arch.faults import Cause, Unit
+from tpugen.rtl.common.fifo import add_fifo
+from tpugen.rtl.common.logic import assign, chunks, select, wire
+from tpugen.rtl.common.streams import Stream, buffered, fires, fork, new_stream
+from tpugen.rtl.engine import Fault, report_fault
+from tpugen.rtl.memory.port import read_port
+from tpugen.rtl.mxu.commands import tiles_command
+from tpugen.rtl.mxu.geometry import Geometry
+
+# The fields of a command that each of its lines carries.
+_KEPT = ("dtype", "line_per_k", "last_column", "accumulator", "accumulate")
+
+
+def vector_at(g: Geometry, row: Value, quarter: Value) -> Value:
+    """The vector that starts in a ``quarter`` of a VMEM row. A half row starts in an even one."""
+    quarters = chunks(row, 8 * g.size)
+    return Cat(select(quarter, quarters), select(quarter[1], quarters[1::2]))[: g.vector_bits]
+
+
+class TileReader(wiring.Component):
+    """For each tile of K and each line of it, gives the VMEM ``rows`` that hold the line.
+
+    That is one row, except for plain weights that span several MXUs. Gives a row per cycle, with
+    no gap between tiles or commands. A row outside VMEM is a fault of ``unit``.
+    """
+
+    commands: Stream
+    vmem: Any
+    rows: Stream
+    fault: Any
+
+    def __init__(self, geometry: Geometry, *, mxus: int, vmem_rows: int, unit: Unit) -> None:
+        self._geometry, self._vmem_rows, self._unit = geometry, vmem_rows, unit
+        command = tiles_command(geometry, mxus)
+        self._line = data.StructLayout(
+            {
+                **{name: command[name].shape for name in _KEPT},
+                "index": max(command["last_line"].width, exact_log2(2 * geometry.size)),
+                "last_byte": geometry.last_byte,  # of this tile's K
+                "first_tile": 1,
+                "last_tile": 1,
+                "last": 1,  # of its tile
+                "quarter": 2,  # where it starts in its first row
+                "part": range(mxus + 1),  # which of its rows this is
+                "last_part": 1,
+            }
+        )
+        self._located = data.StructLayout(
+            {"line": self._line, "offset": 32, "pc": command["pc"].shape}
+        )
+        row = data.StructLayout({"line": self._line, "data": 32 * geometry.size})
+        super().__init__(
+            {
+                "commands": In(stream.Signature(command)),
+                "vmem": Out(read_port(4 * geometry.size)),
+                "rows": Out(stream.Signature(row)),
+                "fault": Out(Fault),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        lines = buffered(m, "line", self._walk(m))
+        if self._unit is Unit.WEIGHTS:
+            lines = buffered(m, "part", self._split(m, lines))
+        self._fetch(m, lines)
+        return m
+
+    def _walk(self, m: Module) -> Stream:
+        g, new = self._geometry, self.commands.payload
+        lines = new_stream("walk", self._located)
+        line = lines.payload.line
+        # `offset` and `last_byte` of this copy advance by a tile at a time.
+        command: Any = Signal(new.shape(), reset_less=True)
+        offset = Signal(32, reset_less=True)
+        index, first_tile = Signal.like(line.index, reset_less=True), Signal(reset_less=True)
+
+        vector_bytes = g.by_format(command.dtype, lambda format: g.cell_bytes(format) * g.size)
+        last_tile = wire(
+            m,
+            "last_tile",
+            g.by_format(command.dtype, lambda f: command.last_byte < g.cell_bytes(f) * g.size),
+        )
+        last_byte = Mux(last_tile, command.last_byte, vector_bytes - 1)[: len(line.last_byte)]
+        last_byte = wire(m, "last_byte", last_byte)
+        last_k = g.by_format(command.dtype, lambda f: last_byte >> exact_log2(f.element_bytes))
+        m.d.comb += assign(line, **{name: command[name] for name in _KEPT})
+        m.d.comb += assign(
+            line,
+            index=index,
+            last_byte=last_byte,
+            first_tile=first_tile,
+            last_tile=last_tile,
+            last=index == Mux(command.line_per_k, last_k, command.last_line),
+            quarter=offset[exact_log2(g.size) :],
+            last_part=1,
+        )
+        m.d.comb += assign(lines.payload, offset=offset, pc=command.pc)
+        m.d.comb += self.commands.ready.eq(~lines.valid | lines.ready & line.last & last_tile)
+
+        with m.If(self.commands.ready):
+            m.d.sync += lines.valid.eq(self.commands.valid)
+            with m.If(self.commands.valid):
+                m.d.sync += [command.eq(new), offset.eq(new.offset), index.eq(0), first_tile.eq(1)]
+        with m.Elif(lines.ready):
+            m.d.sync += [offset.eq(offset + command.stride), index.eq(index + 1)]
+            with m.If(line.last):
+                along = command.offset + vector_bytes
+                m.d.sync += [index.eq(0), first_tile.eq(0), command.offset.eq(along)]
+                m.d.sync += command.last_byte.eq(command.last_byte - vector_bytes)
+                with m.If(~command.line_per_k):
+                    m.d.sync += offset.eq(along)
+        return lines
+
+    def _split(self, m: Module, lines: Stream) -> Stream:
+        """Gives a line of plain weights once for each row that it touches."""
+        g, line = self._geometry, lines.payload.line
+        parts = new_stream("split", self._located)
+        part = Signal.like(line.part)
+        last_mxu = line.last_column[exact_log2(g.size) :]
+        reach = g.by_format(line.dtype, lambda f: last_mxu << exact_log2(f.element_bytes))
+        last_part = wire(m, "last_part", ~line.line_per_k | (part == (line.quarter + reach) >> 2))
+        m.d.comb += [
+            parts.payload.eq(lines.payload),
+            parts.payload.offset.eq(lines.payload.offset + (part << exact_log2(4 * g.size))),
+            *assign(parts.payload.line, part=part, last_part=last_part),
+            parts.valid.eq(lines.valid),
+            lines.ready.eq(parts.ready & last_part),
+        ]
+        with m.If(fires(parts)):
+            m.d.sync += part.eq(Mux(last_part, 0, part + 1))
+        return parts
+
+    def _fetch(self, m: Module, lines: Stream) -> None:
+        item = lines.payload
+        row = item.offset[exact_log2(4 * self._geometry.size) :]
+        inside = wire(m, "inside", row < self._vmem_rows)
+        with m.If(lines.valid & ~inside):
+            report_fault(
+                m, self.fault, cause=Cause.ADDRESS_OUT_OF_RANGE, unit=self._unit, pc=item.pc
+            )
+
+        pending = add_fifo(m, "pending", self._line, 16)
+        checked = new_stream("checked", 0)
+        m.d.comb += [checked.valid.eq(lines.valid & inside), lines.ready.eq(checked.ready & inside)]
+        fork(m, "fetch", checked, [self.vmem.request, pending.tail], Cat(1, 1))
+        m.d.comb += assign(self.vmem.request.payload, row=row, last=-1)
+        m.d.comb += pending.tail.payload.eq(item.line)
+
+        rows, answer = self.rows, self.vmem.answer
+        m.d.comb += [
+            *assign(rows.payload, line=pending.head.payload, data=answer.payload.data),
+            rows.valid.eq(pending.head.valid & answer.valid),
+            pending.head.ready.eq(fires(rows)),
+            answer.ready.eq(fires(rows)),
+        ]

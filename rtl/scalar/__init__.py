@@ -1,0 +1,1 @@
+"""The RV32IM scalar unit, and the queues that carry its commands."""

@@ -1,0 +1,193 @@
+"""Turns the operand registers into an engine's command, and checks them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth.lib import data
+from amaranth.utils import exact_log2
+
+from tpugen.arch.address_map import ADDRESS_BITS, Space
+from tpugen.arch.chip import ACCUMULATOR_BANKS
+from tpugen.arch.commands import COUNTS, DST_STRIDES, K_BITS, SRC_STRIDES, Command, Operand, Queue
+from tpugen.arch.faults import Cause
+from tpugen.arch.formats import DTYPES
+from tpugen.rtl.common.logic import any_of, assign, delayed, select, wire
+from tpugen.rtl.dma.command import DmaCommand
+from tpugen.rtl.mxu.commands import drain_command, tiles_command
+from tpugen.rtl.mxu.geometry import Geometry
+
+
+def command_layouts(g: Geometry, mxus: int) -> dict[Queue, data.Layout]:
+    dma, tiles = data.Layout.cast(DmaCommand), tiles_command(g, mxus)
+    return {
+        Queue.LOAD: dma,
+        Queue.STORE: dma,
+        Queue.WEIGHTS: tiles,
+        Queue.MATMUL: tiles,
+        Queue.DRAIN: drain_command(g, mxus),
+    }
+
+
+class CommandBuilder:
+    """Adds to ``m`` the logic that reads ``operands`` for the instruction in ``request``.
+
+    ``payloads`` has each queue's command, and is valid a cycle after the operands are.
+    """
+
+    def __init__(
+        self, m: Module, g: Geometry, mxus: int, operands: Mapping[Operand, Value], request: Any
+    ) -> None:
+        self._m, self._g, self._mxus = m, g, mxus
+        self._operands, self._request = operands, request
+        self._source = self._locate("source", Operand.SRC, Operand.SRC_HI)
+        self._destination = self._locate("destination", Operand.DST, Operand.DST_HI)
+        layouts = command_layouts(g, mxus)
+        dma = self._dma()
+        self.payloads: dict[Queue, Any] = {
+            Queue.LOAD: dma,
+            Queue.STORE: dma,
+            Queue.WEIGHTS: self._tiles(
+                layouts[Queue.WEIGHTS], Operand.WEIGHTS, Operand.WEIGHT_STRIDE, Operand.N
+            ),
+            Queue.MATMUL: self._tiles(
+                layouts[Queue.MATMUL], Operand.SRC, Operand.SRC_STRIDE0, Operand.M
+            ),
+            Queue.DRAIN: self._drain(layouts[Queue.DRAIN]),
+        }
+        self._bad_loops = wire(
+            m, "bad_loops", any_of(operands[o] == 0 for o in (Operand.LENGTH, *COUNTS))
+        )
+        self._bad_block = wire(m, "bad_block", self._check_block())
+
+    @property
+    def bank(self) -> Value:
+        """The accumulator bank that a matmul or a drain uses."""
+        first = exact_log2(self._g.bank_rows)
+        return self._operands[Operand.ACC][first : first + exact_log2(ACCUMULATOR_BANKS)]
+
+    def specialise(self, command: Command) -> list[Any]:
+        """Statements that set what the opcode alone decides."""
+        if command.destinations:
+            return [self.payloads[command.queue].zero.eq(not command.sources)]
+        if command.queue is Queue.MATMUL:
+            return [self.payloads[Queue.WEIGHTS].line_per_k.eq(not command.transposed)]
+        return []
+
+    def checks(self, command: Command) -> dict[Cause, Value]:
+        """The conditions under which ``command`` is refused, the most urgent first."""
+        g, operands, request = self._g, self._operands, self._request
+        if command.destinations:
+            sides = [(self._destination, command.destinations), (self._source, command.sources)]
+            return {
+                Cause.BAD_EXTENT: self._bad_loops,
+                Cause.ADDRESS_OUT_OF_RANGE: any_of(
+                    unmapped | ~any_of(space == s for s in allowed)
+                    for (_, space, unmapped), allowed in sides
+                    if allowed
+                ),
+            }
+        if command.queue is Queue.DRAIN:
+            return {
+                Cause.BAD_EXTENT: self._bad_block,
+                Cause.MISALIGNED_ADDRESS: self._misaligned(
+                    (Operand.DST, Operand.DST_STRIDE0), 4 * g.size
+                ),
+            }
+
+        def misaligned(format: Any) -> Value:
+            along_k = g.cell_bytes(format) * g.size
+            weights = along_k if command.transposed else format.element_bytes * g.size
+            return self._misaligned((Operand.SRC, Operand.SRC_STRIDE0), along_k) | self._misaligned(
+                (Operand.WEIGHTS, Operand.WEIGHT_STRIDE), weights
+            )
+
+        pairs = [
+            (request.a_type == a.code) & (request.w_type == w.code)
+            for a in DTYPES.values()
+            for w in DTYPES.values()
+            if a.format is w.format and a.format in g.rates
+        ]
+        k = operands[Operand.K]
+        return {
+            Cause.ILLEGAL_INSTRUCTION: ~any_of(pairs),
+            Cause.BAD_EXTENT: self._bad_block | (k == 0) | k[K_BITS:].any(),
+            Cause.MISALIGNED_ADDRESS: g.by_format(request.a_type, misaligned),
+        }
+
+    def _misaligned(self, operands: Sequence[Operand], alignment: int) -> Value:
+        return any_of(self._operands[operand][: exact_log2(alignment)] for operand in operands)
+
+    def _check_block(self) -> Value:
+        g, bits = self._g, exact_log2(self._g.bank_rows)
+        acc, m, n = (self._operands[o] for o in (Operand.ACC, Operand.M, Operand.N))
+        return (
+            (m == 0)
+            | m[bits + 1 :].any()
+            | (acc[:bits] + m[: bits + 1] > g.bank_rows)
+            | (acc >= ACCUMULATOR_BANKS * g.bank_rows)
+            | (n == 0)
+            | (n > self._mxus * g.size)
+        )
+
+    def _locate(self, name: str, low: Operand, high: Operand) -> tuple[Value, Value, Value]:
+        """An address, the memory whose window holds it, and whether it is past all of them."""
+        address = Cat(self._operands[low], self._operands[high])
+        space: Any = 0
+        for candidate in list(Space)[1:]:
+            above = address[exact_log2(candidate.base) : ADDRESS_BITS].any()
+            space = Mux(above, candidate, space)
+        return address, wire(self._m, f"{name}_space", space), address[ADDRESS_BITS:].any()
+
+    def _dma(self) -> Any:
+        m, operands = self._m, self._operands
+        command: Any = Signal(DmaCommand, name="dma_command")
+        for name, (address, space, _), strides in (
+            ("source", self._source, SRC_STRIDES),
+            ("destination", self._destination, DST_STRIDES),
+        ):
+            space = delayed(m, f"{name}_space", space)
+            m.d.comb += assign(
+                command[name],
+                space=space,
+                offset=address[:ADDRESS_BITS] - select(space, [s.base for s in Space]),
+                strides=Cat(operands[stride] for stride in strides),
+            )
+        counts = Cat(operands[count] for count in COUNTS)
+        m.d.comb += assign(
+            command, length=operands[Operand.LENGTH], counts=counts, pc=self._request.pc
+        )
+        return command
+
+    def _block(self, layout: data.Layout, address: Operand, stride: Operand) -> Any:
+        """The fields that all three of the matrix unit's commands have."""
+        operands = self._operands
+        command: Any = Signal(layout, name=f"{address.name.lower()}_command")
+        self._m.d.comb += assign(
+            command,
+            offset=operands[address] - Space.VMEM.base,  # wraps, so below VMEM is out of range
+            stride=operands[stride],
+            last_column=operands[Operand.N] - 1,
+            accumulator=operands[Operand.ACC],
+            pc=self._request.pc,
+        )
+        return command
+
+    def _tiles(self, layout: data.Layout, address: Operand, stride: Operand, lines: Operand) -> Any:
+        operands, request = self._operands, self._request
+        command = self._block(layout, address, stride)
+        dtype = request.w_type if address is Operand.WEIGHTS else request.a_type
+        k = operands[Operand.K][:K_BITS]
+        self._m.d.comb += assign(
+            command,
+            dtype=dtype,
+            last_byte=self._g.by_format(dtype, lambda f: k << exact_log2(f.element_bytes)) - 1,
+            last_line=operands[lines] - 1,
+            accumulate=operands[Operand.ACCUMULATE].any(),
+        )
+        return command
+
+    def _drain(self, layout: data.Layout) -> Any:
+        command = self._block(layout, Operand.DST, Operand.DST_STRIDE0)
+        self._m.d.comb += command.last_row.eq(self._operands[Operand.M] - 1)
+        return command

@@ -1,0 +1,90 @@
+"""One command queue, and its semaphore."""
+
+from typing import Any
+
+from amaranth import Module, Mux, Signal, Value
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from tpugen.arch.commands import TAG_BITS, Queue
+from tpugen.arch.faults import Stall
+from tpugen.rtl.common.fifo import add_fifo
+from tpugen.rtl.common.logic import assign, select, up_down_counter
+from tpugen.rtl.common.streams import Stream, fires, pipe
+from tpugen.rtl.engine import MOST_IN_FLIGHT, Event, engine_port
+
+DEPTH = 16
+SEMAPHORES = data.ArrayLayout(32, len(Queue))
+
+
+def reached(count: Value, value: Value) -> Value:
+    """Whether a semaphore is at ``value`` or past it. Both wrap, so the difference is signed."""
+    return ~(count - value)[31]
+
+
+class CommandQueue(wiring.Component):
+    """Holds 16 entries, each a wait, a command, or a wait and then a command.
+
+    The oldest entry leaves a cycle after its wait is met, so one leaves every two cycles at most.
+    ``retired`` is this queue's semaphore.
+    """
+
+    entries: Stream
+    semaphores: Any
+    engine: Any
+    retired: Signal
+    event: Any
+
+    def __init__(self, command: data.Layout) -> None:
+        entry = data.StructLayout(
+            {
+                "waits": 1,
+                "semaphore": range(len(Queue)),
+                "value": 32,
+                "issues": 1,
+                "tag": TAG_BITS,
+                "command": command,
+            }
+        )
+        super().__init__(
+            {
+                "entries": In(stream.Signature(entry)),
+                "semaphores": In(SEMAPHORES),
+                "engine": Out(engine_port(command)),
+                "retired": Out(32),
+                "event": Out(Event),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        fifo = add_fifo(m, "fifo", self.entries.payload.shape(), DEPTH)
+        head, entry, engine = fifo.head, fifo.head.payload, self.engine
+        m.d.comb += pipe(self.entries, fifo.tail)
+
+        count = select(entry.semaphore, [self.semaphores[queue] for queue in Queue])
+        met, blocked = Signal(), Signal()
+        satisfied = ~entry.waits | reached(count, entry.value)
+        m.d.sync += [
+            met.eq(head.valid & satisfied & ~head.ready),
+            blocked.eq(head.valid & ~satisfied),
+        ]
+        m.d.comb += assign(engine.commands, valid=met & entry.issues, payload=entry.command)
+        m.d.comb += head.ready.eq(met & (~entry.issues | engine.commands.ready))
+        with m.If(engine.done):
+            m.d.sync += self.retired.eq(self.retired + 1)
+
+        start = fires(engine.commands)
+        running = up_down_counter(m, "running", MOST_IN_FLIGHT, up=start, down=engine.done)
+        # Only the accumulator interlock puts a wait and a command in one entry.
+        waiting = Mux(entry.issues, Stall.ACCUMULATOR, Stall.SEMAPHORE)
+        m.d.sync += assign(
+            self.event,
+            start=start,
+            tag=Mux(start, entry.tag, 0),
+            end=engine.done,
+            busy=running.any(),
+            moving=engine.moving,
+            stall=Mux(blocked & ~engine.moving & ~engine.stall.any(), waiting, engine.stall),
+        )
+        return m

@@ -1,0 +1,46 @@
+"""An open generator of TPU-style accelerators.
+
+The names here and in ``tpugen.testbench`` are the public interface. Every other module is private,
+and may change in any release.
+"""
+
+from tpugen.arch.chip import Chip
+from tpugen.arch.chip_file import load_chip
+from tpugen.arch.commands import Queue
+from tpugen.arch.errors import (
+    ChipFault,
+    HazardError,
+    InputError,
+    MismatchError,
+    ToolError,
+    TpugenError,
+)
+from tpugen.kernels.assembler import assemble
+from tpugen.kernels.builder import KernelBuilder
+from tpugen.kernels.disassembler import disassemble
+from tpugen.kernels.elf import load_program, to_elf
+from tpugen.kernels.program import Program
+from tpugen.runtime.backends.base import SimulatedHbm
+from tpugen.runtime.device import Device
+from tpugen.runtime.stats import Stats
+
+__all__ = [
+    "Chip",
+    "ChipFault",
+    "Device",
+    "HazardError",
+    "InputError",
+    "KernelBuilder",
+    "MismatchError",
+    "Program",
+    "Queue",
+    "SimulatedHbm",
+    "Stats",
+    "ToolError",
+    "TpugenError",
+    "assemble",
+    "disassemble",
+    "load_chip",
+    "load_program",
+    "to_elf",
+]

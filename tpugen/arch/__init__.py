@@ -1,0 +1,1 @@
+"""What hardware and software agree on: chips, formats, instructions, addresses and registers."""

@@ -1,0 +1,226 @@
+"""The schema of a resolved chip: every setting, its rule, and the figures that follow."""
+
+import json
+import zlib
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    model_validator,
+)
+
+from tpugen.arch.address_map import PAGE_BYTES, Space
+from tpugen.arch.errors import InputError, unknown
+from tpugen.arch.formats import DTYPES, FORMATS, RESERVED_DTYPES, Dtype, Format
+from tpugen.arch.units import format_bytes, parse_bytes, parse_integer
+
+CHIP_FORMAT_VERSION = 1
+ACCUMULATOR_BANKS = 2
+MIN_VMEM_ROWS = 64
+
+# The keys that a compiled kernel depends on.
+_KERNEL_KEYS = ("size", "cores", "mxus", "vmem", "accumulators", "formats")
+
+
+class _Rule(AfterValidator):
+    """A range check that can also describe itself, for the manual."""
+
+    def __init__(
+        self, low: int, high: int, *, power_of_two: bool = False, in_bytes: bool = False
+    ) -> None:
+        show = format_bytes if in_bytes else str
+        text = f"{'a power of two ' if power_of_two else ''}from {show(low)} to {show(high)}"
+        text = show(low) if low == high else text
+
+        def check(value: int) -> int:
+            if not low <= value <= high or (power_of_two and value.bit_count() != 1):
+                raise ValueError(f"must be {text}")
+            return value
+
+        check.__doc__ = text
+        super().__init__(check)
+
+
+def _printable(name: str) -> str:
+    if not name.isprintable() or not 0 < len(name) <= 80:
+        raise ValueError("must be one line of at most 80 characters")
+    return name
+
+
+_Int = Annotated[int, BeforeValidator(parse_integer)]
+_Bytes = Annotated[int, BeforeValidator(parse_bytes), PlainSerializer(format_bytes)]
+Size = Annotated[_Int, _Rule(4, 256, power_of_two=True)]
+
+
+class _Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+
+
+class Axi(_Settings):
+    """The AXI4 masters through which each core reaches HBM."""
+
+    data_width: Annotated[_Int, _Rule(32, 1024, power_of_two=True)]
+    """Bits per beat, at most one VMEM row. Default: the row, up to 1024."""
+    addr_width: Annotated[_Int, _Rule(24, 64)] = 64
+    """Address bits. A preset's `hbm` shrinks to fit."""
+    max_burst: Annotated[_Int, _Rule(1, 256, power_of_two=True)] = 256
+    """The most beats in a burst."""
+    ports: Annotated[_Int, _Rule(1, 8, power_of_two=True)]
+    """Masters per core. Default: one for every 1024 bits of a VMEM row."""
+
+
+class Chip(_Settings):
+    """A chip with nothing left to resolve. Get one from :func:`tpugen.load_chip`."""
+
+    version: Annotated[_Int, _Rule(1, CHIP_FORMAT_VERSION)] = CHIP_FORMAT_VERSION
+    """The version of the chip file format."""
+    name: Annotated[str, AfterValidator(_printable)] = "custom"
+    """A label for reports."""
+    clock_ghz: Annotated[float, Field(gt=0, le=100)] = 1.0
+    """The clock that peak figures assume. It does not change the hardware."""
+    size: Size
+    """The side of an MXU, and the 32-bit words in a VMEM row."""
+    cores: Annotated[_Int, _Rule(1, 8)] = 1
+    """TensorCores."""
+    mxus: Annotated[_Int, _Rule(1, 8)] = 1
+    """MXUs per core."""
+    sparsecores: Annotated[_Int, _Rule(0, 0)] = 0
+    """SparseCores. tpugen generates none."""
+    links: Annotated[_Int, _Rule(0, 0)] = 0
+    """ICI links. tpugen generates none."""
+    formats: dict[str, Annotated[_Int, _Rule(0, 2)]]
+    """MACs per cell and cycle in this format; 0 removes it. Only 8-bit formats can have 2."""
+    adder_depth: Annotated[_Int, _Rule(1, 5)] = 4
+    """Pipeline stages of the float adder. It changes timing, never results."""
+    vmem: Annotated[_Bytes, _Rule(1 << 12, 1 << 30, in_bytes=True)]
+    """Vector memory per core: at least 64 rows, and whole rows in every bank."""
+    vmem_banks: Annotated[_Int, _Rule(1, 16, power_of_two=True)] = 4
+    """VMEM banks. Each reads one row and writes one per cycle."""
+    accumulators: Annotated[_Bytes, _Rule(1 << 8, 1 << 24, power_of_two=True, in_bytes=True)]
+    """Accumulator memory per MXU: at least 16 rows."""
+    smem: Annotated[_Bytes, _Rule(1 << 12, 1 << 24, power_of_two=True, in_bytes=True)]
+    """Scalar data memory per core."""
+    imem: Annotated[_Bytes, _Rule(1 << 12, 1 << 20, power_of_two=True, in_bytes=True)]
+    """Instruction memory per core."""
+    hbm: Annotated[_Bytes, _Rule(1 << 16, 1 << 39, in_bytes=True)]
+    """Off-chip memory, in whole 4 KiB pages. Simulators allocate only what is touched."""
+    axi: Axi
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        vmem, row = format_bytes(self.vmem), self.row_bytes
+        stripe = row * self.vmem_banks
+        rules = [
+            (any(self.formats.values()), "formats must give at least one format a rate"),
+            *(
+                (rate * FORMATS[name].element_bytes <= 2, f"formats.{name} must be 0 or 1, not 2")
+                for name, rate in self.formats.items()
+            ),
+            (
+                self.vmem >= MIN_VMEM_ROWS * row,
+                f"vmem must be at least {format_bytes(MIN_VMEM_ROWS * row)} at size {self.size}, "
+                f"not {vmem}",
+            ),
+            (
+                self.vmem % stripe == 0,
+                f"vmem must be a multiple of {format_bytes(stripe)}, a row per bank, not {vmem}",
+            ),
+            (
+                self.accumulators >= 16 * row,
+                f"accumulators must be at least {format_bytes(16 * row)} at size {self.size}, "
+                f"not {format_bytes(self.accumulators)}",
+            ),
+            (
+                self.hbm % PAGE_BYTES == 0,
+                f"hbm must be a multiple of 4 KiB, not {format_bytes(self.hbm)}",
+            ),
+            (
+                self.hbm <= 1 << self.axi.addr_width,
+                f"hbm of {format_bytes(self.hbm)} needs more than the {self.axi.addr_width} bits "
+                "of axi.addr_width; shrink one or widen the other",
+            ),
+            (
+                self.axi.data_width <= 8 * row,
+                f"axi.data_width must be at most {8 * row}, one VMEM row at size {self.size}, "
+                f"not {self.axi.data_width}",
+            ),
+        ]
+        for holds, message in rules:
+            if not holds:
+                raise ValueError(message)
+        return self
+
+    @property
+    def row_bytes(self) -> int:
+        """The width of every memory port."""
+        return 4 * self.size
+
+    @property
+    def vmem_rows(self) -> int:
+        return self.vmem // self.row_bytes
+
+    @property
+    def axi_masters(self) -> list[str]:
+        """The prefixes of the top module's AXI4 ports."""
+        return [f"m{index:02}_axi" for index in range(self.cores * self.axi.ports)]
+
+    @property
+    def rates(self) -> dict[Format, int]:
+        """MACs per cell and cycle, for each format that the chip has."""
+        return {f: self.formats[f.name] for f in FORMATS.values() if self.formats.get(f.name)}
+
+    @property
+    def dtypes(self) -> list[Dtype]:
+        """The operand types that the chip multiplies."""
+        return [t for t in DTYPES.values() if t.format in self.rates]
+
+    @property
+    def columns(self) -> int:
+        """The result columns that the MXUs of one core compute side by side."""
+        return self.mxus * self.size
+
+    @property
+    def bank_rows(self) -> int:
+        """Rows in one accumulator bank, which is the most that one matmul command streams."""
+        return self.accumulators // self.row_bytes // ACCUMULATOR_BANKS
+
+    def tile_depth(self, format: Format) -> int:
+        """The K that one weight tile covers."""
+        return self.size * self.rates[format]
+
+    def vector_bytes(self, format: Format) -> int:
+        """The activations that enter an MXU in a cycle: a quarter or a half of a VMEM row."""
+        return self.tile_depth(format) * format.element_bytes
+
+    def peak_macs(self, format: Format) -> int:
+        """The whole chip's MACs per cycle."""
+        return self.cores * self.columns * self.tile_depth(format)
+
+    def capacity(self, space: Space) -> int:
+        """The bytes in one memory."""
+        return (self.imem, self.smem, self.vmem, self.hbm)[space]
+
+    def dtype(self, name: str) -> Dtype:
+        """The operand type called ``name``, which this chip must have."""
+        if name not in DTYPES and name not in RESERVED_DTYPES:
+            raise unknown("dtype", name, [*DTYPES, *RESERVED_DTYPES])
+        if DTYPES.get(name) not in self.dtypes:
+            has = ", ".join(t.name for t in self.dtypes)
+            raise InputError(f"chip {self.name} cannot multiply {name}; it has {has}")
+        return DTYPES[name]
+
+    @property
+    def config_hash(self) -> int:
+        """The 32 bits in the ``config_hash`` register. Labels do not affect it."""
+        hardware = self.model_dump(exclude={"version", "name", "clock_ghz"})
+        return zlib.crc32(json.dumps(hardware, sort_keys=True).encode())
+
+    @property
+    def kernel_target(self) -> dict[str, Any]:
+        """The settings that another chip must share to run a kernel built for this one."""
+        return self.model_dump(include=set(_KERNEL_KEYS))

@@ -1,0 +1,146 @@
+"""The commands that the scalar unit queues for the engines, and the operands that they read."""
+
+from dataclasses import dataclass
+
+from tpugen.arch.address_map import Space
+from tpugen.arch.documented import Documented
+
+TAG_BITS = 16
+K_BITS = 24
+
+
+class Queue(Documented):
+    """A command queue. Its semaphore, of the same number, counts the commands it has retired."""
+
+    LOAD = 0, "DMA that ends in the core."
+    STORE = 1, "DMA that leaves the core."
+    WEIGHTS = 2, "Weight tiles, from VMEM to the MXUs."
+    MATMUL = 3, "Activations, from VMEM through the MXUs to the accumulators."
+    DRAIN = 4, "Sums, from the accumulators to VMEM."
+
+
+class Operand(Documented):
+    """A 32-bit register that ``set`` writes and the next command reads."""
+
+    SRC = 0, "The source address, low word."
+    SRC_HI = 1, "The source address, high word."
+    DST = 2, "The destination address, low word."
+    DST_HI = 3, "The destination address, high word."
+    LENGTH = 4, "Bytes in each contiguous run."
+    COUNT0 = 5, "Runs in the inner loop."
+    COUNT1 = 6, "Passes of the middle loop."
+    COUNT2 = 7, "Passes of the outer loop."
+    SRC_STRIDE0 = 8, "Signed bytes between runs, or between rows of activations."
+    SRC_STRIDE1 = 9, "The source's signed step in the middle loop."
+    SRC_STRIDE2 = 10, "The source's signed step in the outer loop."
+    DST_STRIDE0 = 11, "Signed bytes between runs, or between drained rows."
+    DST_STRIDE1 = 12, "The destination's signed step in the middle loop."
+    DST_STRIDE2 = 13, "The destination's signed step in the outer loop."
+    WEIGHTS = 14, "The address of the weights."
+    WEIGHT_STRIDE = 15, "Signed bytes between rows of the weights, as they lie in VMEM."
+    M = 16, "Rows. They must end within the accumulator bank in which they start."
+    K = 17, f"The length of each sum, below 2^{K_BITS}."
+    N = 18, "Columns, at most `mxus` times `size`."
+    ACC = 19, "The first accumulator row."
+    ACCUMULATE = 20, "If not zero, the first tile adds to the accumulators, as the others do."
+    TAG = 21, f"A label for the event port, of {TAG_BITS} bits. It keeps its value."
+
+    @property
+    def default(self) -> int:
+        """Its value at the start and, except for ``tag``, after every command."""
+        return int(self in COUNTS)
+
+
+COUNTS = (Operand.COUNT0, Operand.COUNT1, Operand.COUNT2)
+SRC_STRIDES = (Operand.SRC_STRIDE0, Operand.SRC_STRIDE1, Operand.SRC_STRIDE2)
+DST_STRIDES = (Operand.DST_STRIDE0, Operand.DST_STRIDE1, Operand.DST_STRIDE2)
+
+
+@dataclass(frozen=True)
+class Command:
+    """What one command instruction queues. Its ticket is that of the last of its ``queues``."""
+
+    name: str
+    code: int
+    queues: tuple[Queue, ...]
+    operands: tuple[Operand, ...]
+    summary: str
+    sources: tuple[Space, ...] = ()
+    destinations: tuple[Space, ...] = ()
+    transposed: bool = False
+
+    @property
+    def queue(self) -> Queue:
+        return self.queues[-1]
+
+
+_FILL = (Operand.DST, Operand.DST_HI, Operand.LENGTH, *COUNTS, *DST_STRIDES)
+_COPY = (Operand.SRC, Operand.SRC_HI, *_FILL, *SRC_STRIDES)
+_BLOCK = (Operand.ACC, Operand.M, Operand.N)
+_MATMUL = (
+    *(Operand.SRC, Operand.SRC_STRIDE0, Operand.WEIGHTS, Operand.WEIGHT_STRIDE),
+    *(*_BLOCK, Operand.K, Operand.ACCUMULATE),
+)
+_LOCAL = (Space.IMEM, Space.SMEM, Space.VMEM)
+
+COMMANDS = {
+    command.name: command
+    for command in (
+        Command(
+            "load",
+            0,
+            (Queue.LOAD,),
+            _COPY,
+            "Copies into the core, or within it.",
+            sources=(Space.VMEM, Space.HBM),
+            destinations=_LOCAL,
+        ),
+        Command(
+            "load.zero", 1, (Queue.LOAD,), _FILL, "Zero-fills in the core.", destinations=_LOCAL
+        ),
+        Command(
+            "store",
+            2,
+            (Queue.STORE,),
+            _COPY,
+            "Copies out of the core.",
+            sources=(Space.SMEM, Space.VMEM),
+            destinations=(Space.HBM,),
+        ),
+        Command(
+            "store.zero", 3, (Queue.STORE,), _FILL, "Zero-fills HBM.", destinations=(Space.HBM,)
+        ),
+        Command(
+            "matmul",
+            4,
+            (Queue.WEIGHTS, Queue.MATMUL),
+            _MATMUL,
+            "Multiplies m-by-k activations by k-by-n weights, into the accumulators.",
+        ),
+        Command(
+            "matmul.t",
+            5,
+            (Queue.WEIGHTS, Queue.MATMUL),
+            _MATMUL,
+            "The same, with weights that lie in VMEM as n-by-k.",
+            transposed=True,
+        ),
+        Command(
+            "drain",
+            6,
+            (Queue.DRAIN,),
+            (Operand.DST, Operand.DST_STRIDE0, *_BLOCK),
+            "Copies m-by-n sums from the accumulators to VMEM.",
+        ),
+    )
+}
+COMMAND_BY_CODE = {command.code: command for command in COMMANDS.values()}
+
+
+def reach(queue: Queue) -> tuple[list[Space], list[Space]]:
+    """The memories that the DMA engine of ``queue`` reads, and those that it writes."""
+    commands = [command for command in COMMANDS.values() if command.queue is queue]
+    return (
+        sorted({space for command in commands for space in command.sources}),
+        sorted({space for command in commands for space in command.destinations}),
+    )

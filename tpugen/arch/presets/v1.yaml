@@ -1,0 +1,14 @@
+# The published dimensions of TPU v1. ~ marks a figure that is derived or assumed.
+version: 1
+name: v1
+clock_ghz: 0.7
+size: 256
+cores: 1
+mxus: 1
+formats:
+  int8: 1
+vmem: 24 MiB
+accumulators: 4 MiB
+smem: 16 KiB  # ~
+imem: 64 KiB  # ~
+hbm: 8 GiB

@@ -1,0 +1,14 @@
+# The published dimensions of TPU v2. ~ marks a figure that is derived or assumed.
+version: 1
+name: v2
+clock_ghz: 0.7
+size: 128
+cores: 2
+mxus: 1
+formats:
+  bf16: 1
+vmem: 16 MiB
+accumulators: 1 MiB  # ~
+smem: 16 KiB
+imem: 64 KiB  # ~
+hbm: 16 GiB

@@ -1,0 +1,14 @@
+# The published dimensions of TPU v3. ~ marks a figure that is derived or assumed.
+version: 1
+name: v3
+clock_ghz: 0.94
+size: 128
+cores: 2
+mxus: 2
+formats:
+  bf16: 1
+vmem: 16 MiB
+accumulators: 1 MiB  # ~
+smem: 16 KiB
+imem: 64 KiB  # ~
+hbm: 32 GiB

@@ -1,0 +1,15 @@
+# The published dimensions of TPU v5e. ~ marks a figure that is derived or assumed.
+version: 1
+name: v5e
+clock_ghz: 1.5
+size: 128
+cores: 1
+mxus: 4
+formats:
+  int8: 2
+  bf16: 1
+vmem: 128 MiB
+accumulators: 1 MiB  # ~
+smem: 1 MiB
+imem: 64 KiB  # ~
+hbm: 16 GiB

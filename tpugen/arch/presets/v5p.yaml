@@ -1,0 +1,15 @@
+# The published dimensions of TPU v5p. ~ marks a figure that is derived or assumed.
+version: 1
+name: v5p
+clock_ghz: 1.75
+size: 128
+cores: 2
+mxus: 4
+formats:
+  int8: 2
+  bf16: 1
+vmem: 64 MiB
+accumulators: 1 MiB  # ~
+smem: 1 MiB
+imem: 64 KiB  # ~
+hbm: 95 GiB

@@ -1,0 +1,15 @@
+# The published dimensions of TPU v6e. ~ marks a figure that is derived or assumed.
+version: 1
+name: v6e
+clock_ghz: 1.75  # ~
+size: 256
+cores: 1
+mxus: 2
+formats:
+  int8: 2
+  bf16: 1
+vmem: 128 MiB
+accumulators: 4 MiB  # ~
+smem: 1 MiB
+imem: 64 KiB  # ~
+hbm: 32 GiB

@@ -1,0 +1,15 @@
+# The published dimensions of TPU v7. ~ marks a figure that is derived or assumed.
+version: 1
+name: v7
+clock_ghz: 2.2  # ~
+size: 256
+cores: 2
+mxus: 2
+formats:
+  int8: 2  # ~
+  bf16: 1
+vmem: 64 MiB
+accumulators: 4 MiB  # ~
+smem: 1 MiB
+imem: 64 KiB  # ~
+hbm: 192 GiB

@@ -1,0 +1,137 @@
+"""The registers that the host reaches over AXI4-Lite.
+
+The RTL, the chip model, the runtime, the C header and the manual all read this declaration.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from tpugen.arch.address_map import PAGE_BYTES
+from tpugen.arch.commands import Queue
+from tpugen.arch.formats import FORMATS
+
+MAGIC = 0x5450_5547  # "TPUG"
+REGISTER_ADDRESS_BITS = 12
+COUNTER_BITS = 48
+
+
+@dataclass(frozen=True)
+class Register:
+    """A register of one 32-bit word, or of two with the low one first.
+
+    ``fields`` maps a name to its (position, width). ``zeros`` are bits that always read as zero.
+    """
+
+    name: str
+    address: int
+    access: str
+    summary: str
+    words: int = 1
+    fields: Mapping[str, tuple[int, int]] = field(default_factory=dict[str, tuple[int, int]])
+    reset: int = 0
+    zeros: int = 0
+
+    def pack(self, **values: int) -> int:
+        return sum(value << self.fields[name][0] for name, value in values.items())
+
+    def unpack(self, value: int) -> dict[str, int]:
+        return {name: (value >> at) % (1 << width) for name, (at, width) in self.fields.items()}
+
+
+REGISTERS = {
+    register.name: register
+    for register in (
+        Register("magic", 0x00, "r", f"Always {MAGIC:#x}."),
+        Register("isa_version", 0x04, "r", "The version of the instruction set."),
+        Register("config_hash", 0x08, "r", "A hash of the chip's hardware settings."),
+        Register(
+            "control",
+            0x0C,
+            "w",
+            "Write 1 to start a program, to abort it, or to lower the interrupt.",
+            fields={"start": (0, 1), "abort": (1, 1), "acknowledge": (2, 1)},
+        ),
+        Register(
+            "status",
+            0x10,
+            "r",
+            "`busy` lasts until the last AXI burst has ended. `done` is the interrupt.",
+            fields={"busy": (0, 1), "done": (1, 1)},
+        ),
+        Register(
+            "fault",
+            0x14,
+            "r",
+            "Why the last program stopped; zero if it ran to its end.",
+            fields={"cause": (0, 8), "unit": (8, 8), "core": (16, 8)},
+        ),
+        Register("fault_pc", 0x18, "r", "The instruction that caused the fault."),
+        Register(
+            "watchdog",
+            0x1C,
+            "rw",
+            "The cycles without progress that are a fault; 0 turns the watchdog off.",
+            reset=1 << 20,
+        ),
+        Register("cycles", 0x20, "r", "Cycles from the start to the interrupt.", words=2),
+        Register(
+            "hbm_base",
+            0x28,
+            "rw",
+            "The AXI address of HBM's first byte, a multiple of 4 KiB.",
+            words=2,
+            zeros=PAGE_BYTES - 1,
+        ),
+        Register(
+            "hbm_limit",
+            0x30,
+            "rw",
+            "The bytes of HBM that programs may reach, a multiple of 4 KiB below 1 TiB.",
+            words=2,
+            zeros=PAGE_BYTES - 1 | 0xFFFF_FF00 << 32,
+        ),
+        Register("text_address", 0x38, "rw", "Where the code is, in the address map.", words=2),
+        Register("data_address", 0x40, "rw", "Where the data is, in the address map.", words=2),
+        Register("text_bytes", 0x48, "rw", "The bytes of code to copy to the start of IMEM."),
+        Register("data_bytes", 0x4C, "rw", "The bytes of data to copy to the start of SMEM."),
+        Register("entry", 0x50, "rw", "The address of the first instruction."),
+    )
+}
+
+COUNTER_BASE = 0x400
+COUNTER_CORE_STRIDE = 0x180
+
+_PER_QUEUE = {
+    "busy": "Cycles with a {} command in flight.",
+    "waiting": "Cycles that the {} queue lost to a semaphore or an accumulator bank.",
+    "stalled": "Cycles that the {} engine lost to a memory or an MXU.",
+}
+
+
+def _counter(slot: int, name: str, summary: str) -> Register:
+    return Register(name, COUNTER_BASE + 8 * slot, "r", summary, words=2)
+
+
+# Core 0's counters. Those of core n lie n * COUNTER_CORE_STRIDE further on.
+COUNTERS = {
+    counter.name: counter
+    for counter in (
+        _counter(0, "instructions", "Instructions retired."),
+        _counter(1, "hbm_read_bytes", "Bytes that commands asked of HBM, the program included."),
+        _counter(2, "hbm_write_bytes", "Bytes that commands wrote to HBM."),
+        *(
+            _counter(4 + index, f"macs_{name}", f"Useful {name} multiply-accumulates.")
+            for index, name in enumerate(FORMATS)
+        ),
+        *(
+            _counter(16 + 4 * queue + index, f"{name}_{kind}", summary.format(name))
+            for queue in Queue
+            for name in [queue.name.lower()]
+            for index, (kind, summary) in enumerate(_PER_QUEUE.items())
+        ),
+    )
+}
+
+
+def counter_address(name: str, core: int) -> int:
+    return COUNTERS[name].address + core * COUNTER_CORE_STRIDE

@@ -1,0 +1,1 @@
+"""From a chip to files and programs: tools, Verilog, simulator builds and their cache."""

@@ -1,0 +1,116 @@
+"""Finds or installs the simulators and Yosys.
+
+Each tool gets its own prefix in the user's cache, with packages from conda-forge, so one that has
+no package for a platform does not hold up the others. Failing that, a recent enough one on PATH
+will do.
+"""
+
+import asyncio
+import os
+import re
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from tpugen.arch.errors import ToolError
+from tpugen.flow.cache import cache_root, cached
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    version: str
+    oldest: tuple[int, ...]
+    version_flag: str
+    packages: tuple[str, ...]
+    brew: str
+
+
+RECIPES = {
+    # cocotb 2 needs Verilator 5.036. Its FST writer needs the two compression libraries.
+    "verilator": _Recipe(
+        "5.052", (5, 36), "--version", ("verilator ==5.052", "zlib", "lz4-c"), "verilator"
+    ),
+    "iverilog": _Recipe("13.0", (12,), "-V", ("iverilog ==13_0",), "icarus-verilog"),
+    "yosys": _Recipe("0.69", (0, 40), "-V", ("yosys ==0.69",), "yosys"),
+    "ccache": _Recipe("4.14", (4,), "--version", ("ccache ==4.14",), "ccache"),
+}
+
+
+@dataclass(frozen=True)
+class Tool:
+    """A program that is ready to run. ``prefix`` is set if tpugen installed it."""
+
+    name: str
+    version: str
+    path: Path
+    prefix: Path | None = None
+
+
+def require(name: str) -> Tool:
+    """The pinned tool, installed now if need be, or else the one on PATH.
+
+    With ``TPUGEN_TOOLS=system`` nothing is installed, and only PATH is searched.
+    """
+    recipe = RECIPES[name]
+    reason = "TPUGEN_TOOLS=system forbids installing it"
+    if os.environ.get("TPUGEN_TOOLS") != "system":
+        try:
+            prefix = cached(
+                "tools",
+                f"{name}-{recipe.version}",
+                f"installing {name} {recipe.version}",
+                lambda folder: _install(recipe, folder),
+            ).path
+            return Tool(name, recipe.version, prefix / "bin" / name, prefix)
+        except ToolError as error:
+            reason = str(error)
+    return _on_path(name, recipe, reason)
+
+
+def child_environment(*tools: Tool) -> dict[str, str]:
+    """The environment in which ``tools`` find their helpers, with this Python still first."""
+    folders = [Path(sys.executable).parent, *(tool.path.parent for tool in tools)]
+    # A calling make's flags and variables must not reach the make that Verilator runs.
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith(("MAKE", "MFLAGS"))}
+    return inherited | {"PATH": os.pathsep.join([*map(str, folders), os.environ.get("PATH", "")])}
+
+
+def _install(recipe: _Recipe, prefix: Path) -> None:
+    from rattler import Gateway, VirtualPackage, install, solve  # slow to import, seldom needed
+
+    async def fetch() -> None:
+        records = await solve(
+            ["conda-forge"],
+            recipe.packages,
+            gateway=Gateway(cache_dir=cache_root() / "repodata"),
+            virtual_packages=VirtualPackage.detect(),
+        )
+        await install(records, prefix, cache_dir=cache_root() / "packages", show_progress=False)
+
+    try:
+        # In a thread, because a notebook already has an event loop running in this one.
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(asyncio.run, fetch()).result()
+    except Exception as error:  # rattler's errors share no base class
+        raise ToolError(f"installing it failed ({str(error).strip().splitlines()[0]})") from None
+
+
+def _on_path(name: str, recipe: _Recipe, reason: str) -> Tool:
+    found = "it is not on PATH"
+    if path := shutil.which(name):
+        try:
+            banner = subprocess.run([path, recipe.version_flag], capture_output=True, text=True)
+            match = re.search(r"\d+\.\d+", banner.stdout)
+        except OSError:
+            match = None
+        if match and tuple(map(int, match[0].split("."))) >= recipe.oldest:
+            return Tool(name, match[0], Path(path))
+        found = f"{path} is {'version ' + match[0] + ', too old' if match else 'not usable'}"
+    command = f"brew install {recipe.brew}" if sys.platform == "darwin" else f"apt install {name}"
+    raise ToolError(
+        f"{name} is missing: {found}, and {reason}. "
+        f"Install version {recipe.version} or one near it, for example with `{command}`"
+    )

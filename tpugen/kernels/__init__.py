@@ -1,0 +1,1 @@
+"""Programs for the chip: the assembler, the kernel builder and the kernel library."""

@@ -1,0 +1,212 @@
+"""Builds programs from Python: variables, loops, conditions and commands."""
+
+import operator
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from itertools import count
+
+from tpugen.arch.address_map import Space
+from tpugen.arch.chip import Chip
+from tpugen.arch.commands import COMMANDS, Operand, Queue
+from tpugen.arch.errors import InputError, unknown
+from tpugen.arch.isa import FIELDS, INSTRUCTIONS, REGISTER_NAMES
+from tpugen.arch.units import format_bytes, round_up, to_signed
+from tpugen.kernels.assembler import assemble
+from tpugen.kernels.expressions import (
+    Comparison,
+    Expression,
+    Operation,
+    Value,
+    Variable,
+    split_offset,
+)
+from tpugen.kernels.program import Buffer, Program, Role, next_address
+
+_IMMEDIATE = FIELDS["imm"].values
+
+
+class KernelBuilder:
+    """Collects one program for ``chip``. Python runs once, now; the chip runs what it emitted."""
+
+    def __init__(self, chip: Chip) -> None:
+        self.chip = chip
+        self._lines: list[str] = []
+        self._free = list(REGISTER_NAMES[:0:-1])
+        self._scopes: list[list[Variable]] = [[]]
+        self._labels = (f".L{number}" for number in count())
+        self._buffers: dict[str, Buffer] = {}
+        self._vmem_used = 0
+
+    def input(self, name: str, dtype: str, shape: Sequence[int]) -> int:
+        """The address of an array that the host puts in HBM."""
+        return self._buffer(name, dtype, shape, "input")
+
+    def output(self, name: str, dtype: str, shape: Sequence[int]) -> int:
+        """The address of an array that the host reads back from HBM."""
+        return self._buffer(name, dtype, shape, "output")
+
+    def vmem(self, size: int) -> int:
+        """The address of ``size`` fresh bytes of VMEM, at the start of a row."""
+        address = Space.VMEM.base + self._vmem_used
+        self._vmem_used += round_up(size, self.chip.row_bytes)
+        if self._vmem_used > self.chip.vmem:
+            raise InputError(
+                f"the kernel needs {format_bytes(self._vmem_used)} of VMEM or more, and the chip "
+                f"has {format_bytes(self.chip.vmem)}"
+            )
+        return address
+
+    def variable(self, value: Value | None = None) -> Variable:
+        """A register that lasts until the enclosing ``loop`` or ``when`` ends."""
+        if not self._free:
+            raise InputError("the kernel needs more than the 31 scalar registers at once")
+        variable = Variable(self._free.pop())
+        self._scopes[-1].append(variable)
+        if value is not None:
+            self.assign(variable, value)
+        return variable
+
+    def assign(self, variable: Variable, value: Value) -> None:
+        with self._scope():
+            self._compute(self._register(variable), value)
+
+    def core_id(self) -> Variable:
+        variable = self.variable()
+        self._emit(f"coreid {variable.register}")
+        return variable
+
+    def minimum(self, a: Value, b: Value) -> Value:
+        """The smaller of two values, as they are now."""
+        if not isinstance(a, Expression) and not isinstance(b, Expression):
+            return min(a, b)
+        smallest = self.variable(a)
+        with self.when(smallest > b):
+            self.assign(smallest, b)
+        return smallest
+
+    @contextmanager
+    def when(self, condition: Comparison | bool) -> Iterator[None]:
+        """Runs the block only if ``condition`` holds."""
+        skip = next(self._labels)
+        if isinstance(condition, Comparison):
+            self._branch(condition.unless, condition.left, condition.right, skip)
+        elif not condition:
+            self._emit(f"j {skip}")
+        with self._scope():
+            yield
+        self._emit(f"{skip}:")
+
+    @contextmanager
+    def loop(self, start: Value, stop: Value, step: int = 1) -> Iterator[Value]:
+        """Runs the block for each value of ``range(start, stop, step)``; ``step`` is positive.
+
+        If that is known to be one value, there is no loop, and the block gets a plain integer.
+        """
+        if step <= 0:
+            raise InputError(f"a loop's step must be positive, not {step}")
+        passes = None
+        if not isinstance(start, Expression) and not isinstance(stop, Expression):
+            passes = len(range(start, stop, step))
+        with self._scope(), ExitStack() as guard:
+            if passes == 1:
+                yield start
+                return
+            index, top = self.variable(start), next(self._labels)
+            if not passes:
+                guard.enter_context(self.when(index < stop))
+            self._emit(f"{top}:")
+            with self._scope():
+                yield index
+            self.assign(index, index + step)
+            self._branch("blt", index, stop, top)
+
+    def issue(
+        self, command: str, *dtypes: str, ticket: Variable | None = None, **operands: Value
+    ) -> None:
+        """Queues ``command`` with the named operands, and puts its ticket in ``ticket``.
+
+        An address of 4 GiB or more may be given as a plain integer; its high word is set too.
+        """
+        if command not in COMMANDS:
+            raise unknown("command", command, COMMANDS)
+        known = {o.name.lower(): o for o in (*COMMANDS[command].operands, Operand.TAG)}
+        for name, value in operands.items():
+            if name not in known:
+                raise unknown(f"operand of {command}", name, known)
+            if not isinstance(value, Expression):
+                value = operator.index(value)
+                if f"{name}_hi" in known and value >> 32 > 0:
+                    self._emit_with_value(f"set {name}_hi", value >> 32)
+                    value %= 1 << 32
+                if value == known[name].default and name != "tag":
+                    continue
+            self._emit_with_value(f"set {name}", value)
+        rd = "zero" if ticket is None else self._register(ticket)
+        self._emit(", ".join([f"{command} {rd}", *(self.chip.dtype(t).name for t in dtypes)]))
+
+    def wait(self, queue: Queue, semaphore: Queue, ticket: Value) -> None:
+        """Holds the later commands of ``queue`` until that ticket of ``semaphore`` has retired."""
+        self._emit_with_value(f"wait {queue.name}, {semaphore.name}", ticket)
+
+    def sync(self, semaphore: Queue, ticket: Value) -> None:
+        """Holds the scalar unit until that ticket of ``semaphore`` has retired."""
+        self._emit_with_value(f"sync {semaphore.name}", ticket)
+
+    def build(self) -> Program:
+        program = assemble("\n".join([*self._lines, "ecall"]), name="the kernel's assembly")
+        return replace(program, buffers=dict(self._buffers), target=self.chip.kernel_target)
+
+    def _buffer(self, name: str, dtype: str, shape: Sequence[int], role: Role) -> int:
+        if name in self._buffers:
+            raise InputError(f"the kernel already has a buffer called {name}")
+        address = next_address(self._buffers)
+        self._buffers[name] = Buffer(address, dtype, tuple(map(operator.index, shape)), role)
+        return address
+
+    def _emit(self, line: str) -> None:
+        self._lines.append(line)
+
+    @contextmanager
+    def _scope(self) -> Iterator[None]:
+        self._scopes.append([])
+        yield
+        for variable in reversed(self._scopes.pop()):
+            variable.alive = False
+            self._free.append(variable.register)
+
+    def _register(self, value: Value) -> str:
+        """A register that holds ``value``. A new one lasts until the current scope ends."""
+        if isinstance(value, Variable):
+            if not value.alive:
+                raise InputError("a variable is used after the block that made it has ended")
+            return value.register
+        if not isinstance(value, Expression) and value == 0:
+            return "zero"
+        return self.variable(value).register
+
+    def _compute(self, rd: str, value: Value) -> None:
+        match value:
+            case Variable():
+                self._emit(f"mv {rd}, {self._register(value)}")
+            case Operation(name, left, int() as right) if (
+                f"{name}i" in INSTRUCTIONS and right in _IMMEDIATE
+            ):
+                self._emit(f"{name}i {rd}, {self._register(left)}, {right}")
+            case Operation(name, left, right):
+                self._emit(f"{name} {rd}, {self._register(left)}, {self._register(right)}")
+            case _:
+                self._emit(f"li {rd}, {value}")
+
+    def _emit_with_value(self, instruction: str, value: Value) -> None:
+        """Adds the operand ``imm(rs1)``, whose immediate takes the low bits of any constant."""
+        base, constant = split_offset(value) if isinstance(value, Expression) else (0, int(value))
+        low = to_signed(constant, 12)
+        rest = constant - low
+        with self._scope():
+            register = self._register(base + (to_signed(rest) if rest == 1 << 32 else rest))
+            self._emit(f"{instruction}, {low}({register})")
+
+    def _branch(self, name: str, left: Value, right: Value, target: str) -> None:
+        with self._scope():
+            self._emit(f"{name} {self._register(left)}, {self._register(right)}, {target}")

@@ -1,0 +1,124 @@
+"""Programs as 32-bit RISC-V ELF files, from tpugen or from a stock compiler."""
+
+import io
+import json
+import struct
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from elftools.elf.elffile import ELFFile
+from elftools.elf.sections import SymbolTableSection
+from pydantic import TypeAdapter
+
+from tpugen.arch.address_map import Space, locate
+from tpugen.arch.errors import InputError
+from tpugen.arch.isa import ISA_VERSION
+from tpugen.arch.text_file import decode_text, read_bytes
+from tpugen.kernels.assembler import assemble
+from tpugen.kernels.program import Buffer, Program
+
+PROGRAM_FORMAT_VERSION = 1
+MAX_FILE_BYTES = 64 << 20
+
+_MAGIC = b"\x7fELF"
+_SECTION = ".tpugen"  # JSON: the versions, the buffers and the target
+_RISCV, _COMPRESSED_OR_FLOAT_ABI = 243, 0b111
+_HEADER, _SEGMENT, _SECTION_HEADER = (struct.Struct(f) for f in ("<16s2H5I6H", "<8I", "<10I"))
+_MAX_IMAGE_BYTES = 1 << 24
+
+
+def load_program(path: str | Path) -> Program:
+    """Reads an ELF file, or assembles a text file."""
+    path = Path(path)
+    raw = read_bytes(path, MAX_FILE_BYTES)
+    if not raw.startswith(_MAGIC):
+        return assemble(decode_text(raw, path), name=str(path))
+    try:
+        return _from_elf(ELFFile(io.BytesIO(raw)))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except Exception:  # damage shows up as almost any error, from three libraries
+        raise InputError(f"{path} is a damaged or truncated ELF file") from None
+
+
+def to_elf(program: Program) -> bytes:
+    """The file that :func:`load_program` reads back as ``program``."""
+    description = {
+        "version": PROGRAM_FORMAT_VERSION,
+        "isa_version": ISA_VERSION,
+        "buffers": {name: asdict(buffer) for name, buffer in program.buffers.items()},
+        "target": dict(program.target),
+    }
+    names = b"\0.text\0.data\0.tpugen\0.shstrtab\0"
+    # Name, contents, section type, section flags, address and, if it is loaded, segment flags.
+    parts = [
+        (b".text", program.text, 1, 0b110, Space.IMEM.base, 0b101),
+        (b".data", program.data, 1, 0b011, Space.SMEM.base, 0b110),
+        (_SECTION.encode(), json.dumps(description).encode(), 1, 0, 0, 0),
+        (b".shstrtab", names, 3, 0, 0, 0),
+    ]
+    start = _HEADER.size + 2 * _SEGMENT.size
+    body, segments, sections = b"", b"", bytes(_SECTION_HEADER.size)
+    for name, contents, kind, flags, address, loaded in parts:
+        at, size = start + len(body), len(contents)
+        sections += _SECTION_HEADER.pack(
+            names.index(name), kind, flags, address, at, size, 0, 0, 4, 0
+        )
+        if loaded:
+            segments += _SEGMENT.pack(1, at, address, address, size, size, loaded, 4)
+        body += contents + bytes(-size % 4)
+    identity = _MAGIC + bytes([1, 1, 1])  # 32 bits, little-endian, version 1
+    header = _HEADER.pack(
+        *(identity, 2, _RISCV, 1, program.entry, _HEADER.size, start + len(body), 0),
+        *(_HEADER.size, _SEGMENT.size, 2, _SECTION_HEADER.size, len(parts) + 1, len(parts)),
+    )
+    return header + segments + body + sections
+
+
+def _from_elf(elf: Any) -> Program:
+    if elf.elfclass != 32 or elf["e_machine"] != "EM_RISCV" or elf["e_type"] != "ET_EXEC":
+        raise InputError("not a linked 32-bit RISC-V program")
+    if elf["e_flags"] & _COMPRESSED_OR_FLOAT_ABI:
+        raise InputError("needs more than RV32IM; build it with -march=rv32im -mabi=ilp32")
+    text, data = _images(elf)
+    if section := elf.get_section_by_name(_SECTION):
+        description = json.loads(section.data())
+        if (
+            description["version"] > PROGRAM_FORMAT_VERSION
+            or description["isa_version"] > ISA_VERSION
+        ):
+            raise InputError("it was written by a newer tpugen; upgrade this one")
+        buffers = TypeAdapter(dict[str, Buffer]).validate_python(description["buffers"])
+        return Program(text, data, elf["e_entry"], buffers, dict(description["target"]))
+    return Program(text, data, elf["e_entry"], _hbm_symbols(elf))
+
+
+def _images(elf: Any) -> tuple[bytes, bytes]:
+    images = {Space.IMEM: bytearray(), Space.SMEM: bytearray()}
+    for segment in elf.iter_segments("PT_LOAD"):
+        (space, offset), size = locate(segment["p_paddr"]), segment["p_memsz"]
+        contents = segment.data()
+        if len(contents) != segment["p_filesz"] or len(contents) > size:
+            raise EOFError
+        if space in images and offset + size <= _MAX_IMAGE_BYTES:
+            image = images[space]
+            image += bytes(max(offset + size - len(image), 0))
+            image[offset : offset + len(contents)] = contents
+        elif any(contents):
+            raise InputError(
+                f"it has contents at {segment['p_paddr']:#x}; link code at {Space.IMEM.base:#x} "
+                f"and data at {Space.SMEM.base:#x}"
+            )
+    return bytes(images[Space.IMEM]), bytes(images[Space.SMEM])
+
+
+def _hbm_symbols(elf: Any) -> dict[str, Buffer]:
+    """A compiler's arrays that were linked into HBM."""
+    return {
+        symbol.name: Buffer(symbol["st_value"], "uint8", (symbol["st_size"],), "raw")
+        for section in elf.iter_sections()
+        if isinstance(section, SymbolTableSection)
+        for symbol in section.iter_symbols()
+        if symbol["st_info"]["type"] == "STT_OBJECT" and symbol["st_value"] >= Space.HBM.base
+    }

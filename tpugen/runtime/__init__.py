@@ -1,0 +1,1 @@
+"""Runs programs: the Device, and the back ends behind it."""

@@ -1,0 +1,162 @@
+"""The simulated HBM for cocotb. It keeps the timing of ``axi_memory.h``, cycle for cycle."""
+
+import random
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from tpugen.arch.address_map import PAGE_BYTES
+from tpugen.arch.errors import MismatchError
+from tpugen.runtime.backends.base import SimulatedHbm
+
+_DECODE_ERROR = 3
+
+
+class Hbm:
+    """Pages appear, full of garbage, when they are first touched."""
+
+    def __init__(self, settings: SimulatedHbm, capacity: int) -> None:
+        self.settings, self._capacity = settings, capacity
+        self._pages: dict[int, bytearray] = {}
+        self._random = random.Random(settings.seed)
+
+    def read(self, offset: int, count: int) -> bytes:
+        return b"".join(part for part, _ in self._parts(offset, count))
+
+    def write(self, offset: int, data: bytes) -> None:
+        for part, at in self._parts(offset, len(data)):
+            part[:] = data[at : at + len(part)]
+
+    def holds(self, offset: int) -> bool:
+        return 0 <= offset < self._capacity
+
+    def stalls(self) -> bool:
+        return self._random.random() < self.settings.stall
+
+    def delay(self) -> int:
+        return self.settings.latency + self._random.randint(0, self.settings.jitter)
+
+    def _parts(self, offset: int, count: int) -> Iterator[tuple[memoryview, int]]:
+        done = 0
+        while done < count:
+            number, start = divmod(offset + done, PAGE_BYTES)
+            if number not in self._pages:
+                garbage = random.Random(self.settings.seed ^ number).randbytes(PAGE_BYTES)
+                self._pages[number] = bytearray(garbage)
+            part = memoryview(self._pages[number])[start : start + count - done]
+            yield part, done
+            done += len(part)
+
+
+@dataclass
+class _Burst:
+    offset: int
+    beats: int
+    due: int = 0
+
+
+class AxiSlave:
+    """Serves the master ``prefix`` of ``dut``, in order. A write lands only with its response."""
+
+    def __init__(self, dut: Any, prefix: str, hbm: Hbm) -> None:
+        self._dut, self._prefix, self._hbm = dut, prefix, hbm
+        self._beat_bytes = len(self._pin("wstrb"))
+        self._driven: dict[str, int] = {}
+        self._drive(arready=0, awready=0, wready=0, rvalid=0, bvalid=0, rid=0, bid=0)
+        self._reads: deque[_Burst] = deque()
+        self._unfilled: deque[_Burst] = deque()
+        self._writes: deque[tuple[_Burst, list[tuple[int, int, int]]]] = deque()
+        self._beats: deque[tuple[int, int, int]] = deque()
+        self._offering = {"r": False, "b": False}
+
+    @property
+    def idle(self) -> bool:
+        waiting = self._reads or self._unfilled or self._writes or self._beats
+        return not waiting and not any(self._offering.values())
+
+    def cycle(self, now: int) -> None:
+        """Sets the pins for the coming edge, and acts on the handshakes that it will complete."""
+        hbm = self._hbm
+        if self._may_offer("r", self._reads and self._reads[0].due <= now):
+            self._answer_read(self._reads[0])
+        if self._may_offer("b", self._writes and self._writes[0][0].due <= now):
+            self._answer_write(*self._writes.popleft())
+        for channel, offering in self._offering.items():
+            self._drive(**{f"{channel}valid": offering})
+            self._offering[channel] = offering and not self._get(f"{channel}ready")
+
+        if self._takes("ar"):
+            self._reads.append(self._burst("ar", now + hbm.delay()))
+        if self._takes("aw"):
+            self._unfilled.append(self._burst("aw", 0))
+        if self._takes("w"):
+            self._beats.append((self._get("wdata"), self._get("wstrb"), self._get("wlast")))
+        if self._unfilled and len(self._beats) >= self._unfilled[0].beats:
+            burst = self._unfilled.popleft()
+            burst.due = now + hbm.delay()
+            self._writes.append((burst, [self._beats.popleft() for _ in range(burst.beats)]))
+
+    def _pin(self, name: str) -> Any:
+        return getattr(self._dut, f"{self._prefix}_{name}")
+
+    def _get(self, name: str) -> int:
+        value = self._pin(name).value
+        try:
+            return int(value)
+        except ValueError:
+            raise MismatchError(
+                f"{self._prefix}_{name} is undefined; the program may have used memory that nothing "
+                "wrote, which the model back end would point out"
+            ) from None
+
+    def _drive(self, **values: int) -> None:
+        for name, value in values.items():
+            if self._driven.get(name) != value:
+                self._pin(name).value = self._driven[name] = int(value)
+
+    def _may_offer(self, channel: str, due: object) -> bool:
+        if self._offering[channel] or not due or self._hbm.stalls():
+            return False
+        self._offering[channel] = True
+        return True
+
+    def _takes(self, channel: str) -> bool:
+        ready = not self._hbm.stalls()
+        self._drive(**{f"{channel}ready": ready})
+        return ready and bool(self._get(f"{channel}valid"))
+
+    def _burst(self, channel: str, due: int) -> _Burst:
+        address, beats = self._get(f"{channel}addr"), self._get(f"{channel}len") + 1
+        if (
+            address % self._beat_bytes
+            or address % PAGE_BYTES + beats * self._beat_bytes > PAGE_BYTES
+        ):
+            raise MismatchError("an AXI burst is misaligned or crosses 4 KiB")
+        return _Burst(address - self._hbm.settings.base, beats, due)
+
+    def _answer_read(self, burst: _Burst) -> None:
+        inside = self._hbm.holds(burst.offset)
+        data = self._hbm.read(burst.offset, self._beat_bytes) if inside else b""
+        burst.offset += self._beat_bytes
+        burst.beats -= 1
+        self._drive(
+            rdata=int.from_bytes(data, "little"),
+            rresp=0 if inside else _DECODE_ERROR,
+            rlast=burst.beats == 0,
+        )
+        if burst.beats == 0:
+            self._reads.popleft()
+
+    def _answer_write(self, burst: _Burst, beats: list[tuple[int, int, int]]) -> None:
+        if [last for _, _, last in beats] != [0] * (burst.beats - 1) + [1]:
+            raise MismatchError("WLAST does not mark the last beat of an AXI burst")
+        inside, width = self._hbm.holds(burst.offset), self._beat_bytes
+        self._drive(bresp=0 if inside else _DECODE_ERROR)
+        if inside:
+            merged = bytearray(self._hbm.read(burst.offset, burst.beats * width))
+            for index, (data, lanes, _) in enumerate(beats):
+                for lane, byte in enumerate(data.to_bytes(width, "little")):
+                    if lanes >> lane & 1:
+                        merged[index * width + lane] = byte
+            self._hbm.write(burst.offset, bytes(merged))

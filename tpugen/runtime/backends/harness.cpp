@@ -1,0 +1,174 @@
+// Drives the Verilated chip as a host would: it clocks it, serves its AXI masters and reaches its
+// registers. It is loaded as a shared library, and each Harness is independent of the others.
+#include <string>
+
+#include "Vtop.h"
+#include "axi_memory.h"
+#include "masters.h"  // generated: BEAT_BYTES, and EACH_MASTER(X)
+#include "verilated.h"
+#if VM_TRACE
+#include "verilated_fst_c.h"
+#endif
+
+namespace {
+
+constexpr int kResetCycles = 2;
+constexpr int kRegisterTimeout = 100;
+
+class Harness {
+ public:
+  Harness(const HbmSettings& settings, const char* waves) : hbm(settings) {
+    context_.threads(1);
+    context_.randReset(2);
+    context_.randSeed(settings.seed + 1);
+    context_.traceEverOn(waves != nullptr);
+    top_ = std::make_unique<Vtop>(&context_);
+#if VM_TRACE
+    top_->trace(&waves_, 99);
+    waves_.open(waves);
+#endif
+#define PIN(master, name) top_->master##_##name
+#define ATTACH(m)                                                                                \
+  slaves_.emplace_back(                                                                          \
+      hbm, AxiPins<Address>{PIN(m, araddr), PIN(m, awaddr), PIN(m, arlen), PIN(m, arvalid),      \
+                            PIN(m, arready), PIN(m, awlen), PIN(m, awvalid), PIN(m, awready),    \
+                            PIN(m, wlast), PIN(m, wvalid), PIN(m, wready), PIN(m, bresp),        \
+                            PIN(m, bvalid), PIN(m, bready), PIN(m, rresp), PIN(m, rlast),        \
+                            PIN(m, rvalid), PIN(m, rready), &PIN(m, wdata), &PIN(m, wstrb),      \
+                            &PIN(m, rdata)});                                                    \
+  PIN(m, rvalid) = PIN(m, bvalid) = 0;
+    EACH_MASTER(ATTACH)
+    top_->s_axil_awvalid = top_->s_axil_wvalid = top_->s_axil_arvalid = top_->aresetn = 0;
+    top_->s_axil_bready = top_->s_axil_rready = 1;
+    for (int cycle = 0; cycle < kResetCycles; ++cycle) clock();
+    top_->aresetn = 1;
+  }
+
+  ~Harness() {
+    Verilated::threadContextp(&context_);
+    top_->final();
+#if VM_TRACE
+    waves_.close();
+#endif
+  }
+
+  bool run(uint64_t limit) {
+    for (; limit && !top_->irq; --limit) cycle();
+#if VM_TRACE
+    waves_.flush();
+#endif
+    return top_->irq;
+  }
+
+  uint32_t read_register(uint32_t address) {
+    top_->s_axil_araddr = address;
+    top_->s_axil_arvalid = 1;
+    await(top_->s_axil_rvalid, top_->s_axil_rresp);
+    const uint32_t value = top_->s_axil_rdata;
+    cycle();
+    return value;
+  }
+
+  void write_register(uint32_t address, uint32_t value) {
+    top_->s_axil_awaddr = address;
+    top_->s_axil_wdata = value;
+    top_->s_axil_wstrb = 0xf;
+    top_->s_axil_awvalid = top_->s_axil_wvalid = 1;
+    await(top_->s_axil_bvalid, top_->s_axil_bresp);
+    cycle();
+  }
+
+  // Runs `action`, and turns an exception into -1 and a message.
+  template <typename Action>
+  int64_t guarded(Action action) {
+    Verilated::threadContextp(&context_);
+    try {
+      return action();
+    } catch (const std::exception& failure) {
+      error = failure.what();
+      return -1;
+    }
+  }
+
+  Hbm hbm;
+  std::string error;
+
+ private:
+  using Address = std::remove_reference_t<decltype(Vtop::m00_axi_araddr)>;
+
+  void clock() {
+    for (const int level : {0, 1}) {
+      top_->aclk = level;
+      top_->eval();
+#if VM_TRACE
+      waves_.dump(10000 * now_ + 5000 * level);  // in picoseconds
+#endif
+    }
+    ++now_;
+  }
+
+  void cycle() {
+    for (auto& slave : slaves_) slave.cycle(now_);
+    clock();
+  }
+
+  // Lowers each AXI4-Lite request as it is taken, until the response comes.
+  void await(const uint8_t& valid, const uint8_t& response) {
+    for (int waited = 0; !valid; ++waited) {
+      if (waited == kRegisterTimeout) throw std::runtime_error("a register access got no answer");
+      const bool ar = top_->s_axil_arready, aw = top_->s_axil_awready, w = top_->s_axil_wready;
+      cycle();
+      top_->s_axil_arvalid &= !ar;
+      top_->s_axil_awvalid &= !aw;
+      top_->s_axil_wvalid &= !w;
+    }
+    if (response) throw std::runtime_error("the chip refused a register access");
+  }
+
+  VerilatedContext context_;
+  std::unique_ptr<Vtop> top_;
+  std::deque<AxiSlave<Address, BEAT_BYTES>> slaves_;
+  uint64_t now_ = 0;
+#if VM_TRACE
+  VerilatedFstC waves_;
+#endif
+};
+
+}  // namespace
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+void* harness_open(const HbmSettings* settings, const char* waves) {
+  return new Harness(*settings, waves);
+}
+
+#define HARNESS static_cast<Harness*>(handle)
+
+void harness_close(void* handle) { delete HARNESS; }
+
+const char* harness_error(void* handle) { return HARNESS->error.c_str(); }
+
+int64_t harness_run(void* handle, uint64_t limit) {
+  return HARNESS->guarded([&] { return HARNESS->run(limit); });
+}
+
+int64_t harness_read_register(void* handle, uint64_t address) {
+  return HARNESS->guarded([&] { return HARNESS->read_register(address); });
+}
+
+int64_t harness_write_register(void* handle, uint64_t address, uint64_t value) {
+  return HARNESS->guarded([&] { return HARNESS->write_register(address, value), 0; });
+}
+
+int64_t harness_read_hbm(void* handle, uint64_t offset, uint64_t count, uint8_t* out) {
+  auto copy = [&](uint8_t* bytes, uint64_t at, uint64_t part) { std::memcpy(out + at, bytes, part); };
+  return HARNESS->guarded([&] { return HARNESS->hbm.each_page(offset, count, copy), 0; });
+}
+
+int64_t harness_write_hbm(void* handle, uint64_t offset, uint64_t count, const uint8_t* in) {
+  auto copy = [&](uint8_t* bytes, uint64_t at, uint64_t part) { std::memcpy(bytes, in + at, part); };
+  return HARNESS->guarded([&] { return HARNESS->hbm.each_page(offset, count, copy), 0; });
+}
+}
+#pragma GCC visibility pop

@@ -1,0 +1,21 @@
+"""The back end that runs the golden model."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from tpugen.arch.chip import Chip
+from tpugen.models.chip import ChipModel
+from tpugen.runtime.backends.base import SimulatedHbm
+
+
+class ModelBackend(ChipModel):
+    """It has no timing and no signals, so it ignores ``hbm`` and ``waves``."""
+
+    def __init__(self, chip: Chip, hbm: SimulatedHbm, waves: Path | None) -> None:
+        super().__init__(chip)
+        self.build_seconds = 0.0
+        self.rtl_hash: str | None = None
+        self.tools: Mapping[str, str] = {}
+
+    def close(self) -> None:
+        """There is nothing to release."""

@@ -1,0 +1,87 @@
+"""The back end that runs the RTL under Verilator, through a compiled C++ harness."""
+
+import ctypes
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from tpugen.arch.chip import Chip
+from tpugen.arch.errors import MismatchError, ToolError
+from tpugen.flow import verilator
+from tpugen.flow.export import export
+from tpugen.flow.tools import require
+from tpugen.runtime.backends.base import SimulatedHbm
+
+
+class _HbmSettings(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_uint64) for name in ("base", "capacity", "latency", "jitter", "seed")),
+        ("stall", ctypes.c_double),
+    )
+
+
+class VerilatorBackend:
+    def __init__(self, chip: Chip, hbm: SimulatedHbm, waves: Path | None) -> None:
+        self.tools: Mapping[str, str] = {"verilator": require("verilator").version}
+        design = export(chip)
+        self.rtl_hash: str | None = design.rtl_hash
+        here = Path(__file__).parent
+        sources = [*design.sources, design.waivers, here / "harness.cpp", here / "axi_memory.h"]
+        masters = " ".join(f"X({name})" for name in chip.axi_masters)
+        header = (
+            f"#define BEAT_BYTES {chip.axi.data_width // 8}\n#define EACH_MASTER(X) {masters}\n"
+        )
+        # This process may have loaded an older C++ library than the compiler's, so bring that one.
+        link = (
+            "-shared"
+            if sys.platform == "darwin"
+            else "-shared -static-libstdc++ -Wl,--exclude-libs,ALL"
+        )
+        flags = ["-CFLAGS", "-fPIC -fvisibility=hidden", "-LDFLAGS", link]
+        entry = verilator.compile_model(
+            design.top,
+            {path.name: path.read_bytes() for path in sources} | {"masters.h": header.encode()},
+            flags + ["--trace-fst"] * (waves is not None),
+            what=f"compiling {chip.name} at size {chip.size} with Verilator",
+            optimise="-O1",
+        )
+        self.build_seconds = design.seconds + entry.seconds
+        try:
+            self._library = ctypes.CDLL(str(entry.path / verilator.PRODUCT))
+        except OSError as error:
+            raise ToolError(f"cannot load the simulator: {error}; delete {entry.path}") from None
+        self._library.harness_open.restype = ctypes.c_void_p
+        self._library.harness_error.restype = ctypes.c_char_p
+        settings = _HbmSettings(hbm.base, chip.hbm, hbm.latency, hbm.jitter, hbm.seed, hbm.stall)
+        handle = self._library.harness_open(ctypes.byref(settings), waves and os.fsencode(waves))
+        self._handle = ctypes.c_void_p(handle)
+
+    def read_hbm(self, offset: int, count: int) -> bytes:
+        out = ctypes.create_string_buffer(count)
+        self._call("read_hbm", offset, count, out)
+        return out.raw
+
+    def write_hbm(self, offset: int, data: bytes) -> None:
+        self._call("write_hbm", offset, len(data), data)
+
+    def read_register(self, address: int) -> int:
+        return self._call("read_register", address)
+
+    def write_register(self, address: int, value: int) -> None:
+        self._call("write_register", address, value)
+
+    def run(self, limit: int) -> bool:
+        return bool(self._call("run", limit))
+
+    def close(self) -> None:
+        self._library.harness_close(self._handle)
+        self._handle = ctypes.c_void_p()
+
+    def _call(self, name: str, *arguments: object) -> int:
+        function = getattr(self._library, f"harness_{name}")
+        function.restype = ctypes.c_int64
+        wide = [ctypes.c_uint64(x) if isinstance(x, int) else x for x in arguments]
+        if (result := function(self._handle, *wide)) < 0:
+            raise MismatchError(self._library.harness_error(self._handle).decode())
+        return result

@@ -1,0 +1,190 @@
+"""A simulated chip that runs one program after another."""
+
+import importlib
+import os
+import time
+import weakref
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from tpugen.arch.chip_file import ChipSpec, load_chip
+from tpugen.arch.errors import ChipFault, InputError, unknown
+from tpugen.kernels.elf import load_program
+from tpugen.kernels.matmul import check_matmul_size, matmul_program
+from tpugen.kernels.program import Program
+from tpugen.runtime.backends.base import Backend, SimulatedHbm
+from tpugen.runtime.driver import Driver, Limits, check_program
+from tpugen.runtime.operands import DtypeSpec, as_array, buffer_contents, matmul_types
+from tpugen.runtime.stats import Stats, measure
+
+
+class _Kind(NamedTuple):
+    factory: str
+    max_cycles: int  # the default limit for a user's program: about a minute at a small size
+    watchdog: int
+
+
+BACKENDS = {
+    "model": _Kind("ModelBackend", 5_000_000, 1),
+    "icarus": _Kind("IcarusBackend", 20_000, 1_000),
+    "verilator": _Kind("VerilatorBackend", 5_000_000, 10_000),
+}
+DEFAULT_BACKEND = "verilator"
+
+
+class Device:
+    """A chip, with its HBM, on a simulator that is built when it is first needed.
+
+    ``chip``, ``size`` and ``overrides`` are as for :func:`load_chip`. ``backend`` is ``model``,
+    ``icarus`` or ``verilator``. ``waves`` names an FST file, which is complete once the device is
+    closed. ``stats`` describes the last call.
+    """
+
+    def __init__(
+        self,
+        chip: ChipSpec,
+        size: int | None = None,
+        backend: str | None = None,
+        overrides: Mapping[str, object] | None = None,
+        *,
+        hbm: SimulatedHbm | None = None,
+        waves: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self.chip = load_chip(chip, size, overrides)
+        self.backend = DEFAULT_BACKEND if backend is None else str(backend).strip().lower()
+        if self.backend not in BACKENDS:
+            raise unknown("backend", backend, BACKENDS)
+        self.stats = Stats()
+        self._hbm = hbm or SimulatedHbm()
+        if self._hbm.base + self.chip.hbm > 1 << self.chip.axi.addr_width:
+            raise InputError(f"HBM at {self._hbm.base:#x} ends past the reach of axi.addr_width")
+        self._waves = None if waves is None else Path(waves).absolute()
+        if self._waves and self.backend == "model":
+            raise InputError("the model has no signals; take waves from verilator or icarus")
+        if self._waves and (self._waves.is_dir() or not os.access(self._waves.parent, os.W_OK)):
+            raise InputError(f"cannot write waves to {waves}")
+        self._driver: Driver | None = None
+        self._release = lambda: None
+
+    def matmul(self, a: Any, b: Any, dtype: DtypeSpec = None) -> np.ndarray:
+        """``a @ b`` on the chip: int32 for integers, and float32, through bf16, for floats.
+
+        ``dtype`` names the operands' type, or a type for each.
+        """
+        a, b = as_array("a", a), as_array("b", b)
+        if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0]:
+            raise InputError(
+                f"cannot multiply shapes {a.shape} and {b.shape}; they must be (M, K) and (K, N)"
+            )
+        (m, k), n = a.shape, b.shape[1]
+        # At a byte per element first, so that no huge array is scanned for its range.
+        check_matmul_size(self.chip, m, k, n, element_bytes=1)
+        program = matmul_program(self.chip, m, k, n, *matmul_types(self.chip, a, b, dtype))
+        # The kernel always ends, and the watchdog catches a hang.
+        return self.execute(program, {"a": a, "b": b}, max_cycles=1 << 62)["c"]
+
+    def execute(
+        self,
+        program: Program | str | os.PathLike[str],
+        inputs: Mapping[str, Any] | None = None,
+        *,
+        max_cycles: int | None = None,
+    ) -> dict[str, np.ndarray]:
+        """Runs a program, or an ELF or assembly file, and returns its outputs by name.
+
+        Raises :class:`ChipFault` if it faults, or runs past ``max_cycles`` (instructions, on the
+        model). The device then takes the next program as usual.
+        """
+        program = program if isinstance(program, Program) else load_program(Path(program))
+        check_program(self.chip, program)
+        contents = _input_bytes(program, inputs or {})
+        limits = self._limits(max_cycles)
+        self.stats = Stats()
+        try:
+            build_seconds = 0.0 if self._driver else self._open().backend.build_seconds
+            return self._run(self._open(), program, contents, limits, build_seconds)
+        except ChipFault:
+            raise
+        except BaseException:
+            self.close()  # the chip may be in mid-run, so the next call starts a fresh one
+            raise
+
+    def close(self) -> None:
+        """Ends the simulator, and with it the contents of HBM. A later call starts another."""
+        self._driver = None
+        self._release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _limits(self, max_cycles: int | None) -> Limits:
+        if max_cycles is not None and max_cycles < 1:
+            raise InputError(f"max_cycles must be at least 1, not {max_cycles}")
+        kind, hbm = BACKENDS[self.backend], self._hbm
+        # Nothing moves during an answer from HBM, a burst on a narrow port, or a pass of the array.
+        quiet = 2 * (hbm.latency + hbm.jitter) + 8 * self.chip.size
+        quiet += self.chip.row_bytes * 8 // self.chip.axi.data_width * 64
+        watchdog = min(int((kind.watchdog + quiet) / (1 - hbm.stall)), (1 << 32) - 1)
+        return Limits(max_cycles or kind.max_cycles, watchdog)
+
+    def _open(self) -> Driver:
+        if self._driver is None:
+            # Imported late: the model needs neither Amaranth nor cocotb.
+            module = importlib.import_module(f"tpugen.runtime.backends.{self.backend}")
+            factory = getattr(module, BACKENDS[self.backend].factory)
+            backend: Backend = factory(self.chip, self._hbm, self._waves)
+            self._release = weakref.finalize(self, backend.close)
+            self._driver = Driver(backend, self.chip, hbm_base=self._hbm.base)
+        return self._driver
+
+    def _run(
+        self,
+        driver: Driver,
+        program: Program,
+        contents: Mapping[str, bytes],
+        limits: Limits,
+        build_seconds: float,
+    ) -> dict[str, np.ndarray]:
+        timed = self.backend != "model"
+        for name, data in contents.items():
+            driver.backend.write_hbm(program.buffers[name].offset, data)
+        began = time.monotonic()
+        driver.run(program, limits, unit="cycles" if timed else "instructions")
+        self.stats = measure(
+            self.chip,
+            driver.read("cycles") if timed else None,
+            driver.counters(),
+            build=build_seconds,
+            sim=time.monotonic() - began,
+        )
+        return {
+            name: np.frombuffer(driver.backend.read_hbm(buffer.offset, buffer.nbytes), buffer.numpy)
+            .reshape(buffer.shape)
+            .copy()
+            for name, buffer in program.buffers.items()
+            if buffer.role != "input"
+        }
+
+
+def _input_bytes(program: Program, inputs: Mapping[str, Any]) -> dict[str, bytes]:
+    takes = {name: buffer for name, buffer in program.buffers.items() if buffer.role != "output"}
+    for name in inputs:
+        if name not in takes:
+            raise unknown("input", name, takes)
+    contents = {}
+    for name, buffer in takes.items():
+        if name in inputs:
+            contents[name] = buffer_contents(name, inputs[name], buffer)
+        elif buffer.role == "raw":
+            contents[name] = bytes(buffer.nbytes)
+        else:
+            raise InputError(
+                f"the input {name} is missing: {buffer.dtype}, of shape {buffer.shape}"
+            )
+    return contents

@@ -1,0 +1,128 @@
+"""Runs a program through a back end's registers, as any host's driver would."""
+
+import time
+from dataclasses import dataclass
+
+from tpugen.arch.address_map import PAGE_BYTES, Space
+from tpugen.arch.chip import Chip
+from tpugen.arch.errors import ChipFault, InputError, MismatchError
+from tpugen.arch.faults import Cause, Unit
+from tpugen.arch.isa import ISA_VERSION
+from tpugen.arch.registers import COUNTERS, MAGIC, REGISTERS, counter_address
+from tpugen.arch.units import format_bytes, round_up
+from tpugen.flow.progress import working
+from tpugen.kernels.disassembler import disassemble_word
+from tpugen.kernels.program import Program
+from tpugen.runtime.backends.base import Backend
+
+# Simulation comes back to Python this often, to show progress and to notice Ctrl-C.
+_SLICE_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Limits:
+    """When to give up on a program: after ``cycles`` in all, or ``watchdog`` with no progress."""
+
+    cycles: int
+    watchdog: int
+
+
+def image_offsets(chip: Chip, program: Program) -> tuple[int, int]:
+    """Where the text and the data go: at the top of HBM, clear of the programs' buffers."""
+    text = chip.hbm - round_up(len(program.text), PAGE_BYTES)
+    return text, text - round_up(len(program.data), PAGE_BYTES)
+
+
+def check_program(chip: Chip, program: Program) -> None:
+    """Refuses a program that was built for another chip, or does not fit this one."""
+    for key, value in program.target.items():
+        if (actual := chip.kernel_target.get(key)) != value:
+            raise InputError(
+                f"the program was built for {key} = {value}, but the chip has {actual}"
+            )
+    if not program.text:
+        raise InputError("the program has no code")
+    for image, space in ((program.text, Space.IMEM), (program.data, Space.SMEM)):
+        if len(image) > chip.capacity(space):
+            raise InputError(
+                f"the program needs {format_bytes(len(image))} of {space.name}, and the chip has "
+                f"{format_bytes(chip.capacity(space))}"
+            )
+    needed = max((buffer.offset + buffer.nbytes for buffer in program.buffers.values()), default=0)
+    if needed > min(image_offsets(chip, program)):
+        raise InputError(
+            f"the program and its buffers of {format_bytes(needed)} do not fit the chip's "
+            f"{format_bytes(chip.hbm)} of HBM"
+        )
+
+
+class Driver:
+    """Checks that ``backend`` is ``chip``, and opens its window on HBM at ``hbm_base``."""
+
+    def __init__(self, backend: Backend, chip: Chip, *, hbm_base: int) -> None:
+        self.backend, self._chip = backend, chip
+        expected = {"magic": MAGIC, "isa_version": ISA_VERSION, "config_hash": chip.config_hash}
+        for name, value in expected.items():
+            if (found := self.read(name)) != value:
+                raise MismatchError(f"the chip's {name} register is {found:#x}, not {value:#x}")
+        self.write("hbm_base", hbm_base)
+        self.write("hbm_limit", chip.hbm)
+
+    def read(self, name: str) -> int:
+        return self._read_words(REGISTERS[name].address, REGISTERS[name].words)
+
+    def write(self, name: str, value: int) -> None:
+        for word in range(REGISTERS[name].words):
+            address = REGISTERS[name].address + 4 * word
+            self.backend.write_register(address, (value >> 32 * word) % (1 << 32))
+
+    def counters(self) -> dict[str, int]:
+        """Each counter of the last run, summed over the cores."""
+        cores = range(self._chip.cores)
+        return {
+            name: sum(self._read_words(counter_address(name, core), 2) for core in cores)
+            for name in COUNTERS
+        }
+
+    def run(self, program: Program, limits: Limits, *, unit: str = "cycles") -> None:
+        """Runs ``program`` to its end, or raises :class:`ChipFault` with the chip ready again."""
+        offsets = image_offsets(self._chip, program)
+        for name, offset in zip(("text", "data"), offsets, strict=True):
+            self.backend.write_hbm(offset, getattr(program, name))
+            self.write(f"{name}_address", Space.HBM.base + offset)
+            self.write(f"{name}_bytes", len(getattr(program, name)))
+        self.write("entry", program.entry)
+        self.write("watchdog", limits.watchdog)
+        control = REGISTERS["control"]
+        self.write("control", control.pack(start=1))
+        if not self._wait(limits.cycles, unit):
+            self.write("control", control.pack(abort=1))
+            self._wait(4 * limits.watchdog, unit)
+        if REGISTERS["status"].unpack(self.read("status"))["busy"]:
+            raise MismatchError("the chip cannot stop, because HBM does not answer")
+        self.write("control", control.pack(acknowledge=1))
+
+        fault = REGISTERS["fault"].unpack(self.read("fault"))
+        if cause := Cause(fault["cause"]):
+            pc, note = self.read("fault_pc"), cause.meaning.replace("`", "'")
+            if cause is Cause.HOST_ABORT:
+                note = f"It was still running after the limit of {limits.cycles:,} {unit}."
+            if pc % 4 == 0 and (word := program.text[pc : pc + 4]):
+                note += (
+                    f" The instruction is '{disassemble_word(int.from_bytes(word, 'little'), pc)}'."
+                )
+            raise ChipFault(cause, Unit(fault["unit"]), pc, fault["core"], note)
+
+    def _read_words(self, address: int, words: int) -> int:
+        return sum(self.backend.read_register(address + 4 * w) << 32 * w for w in range(words))
+
+    def _wait(self, limit: int, unit: str) -> bool:
+        elapsed, step = 0, 64
+        with working("simulating", lambda: f"{elapsed:,} {unit}"):
+            while elapsed < limit:
+                began, step = time.monotonic(), min(step, limit - elapsed)
+                if self.backend.run(step):
+                    return True
+                elapsed += step
+                step *= 2 if time.monotonic() - began < _SLICE_SECONDS else 1
+        return False

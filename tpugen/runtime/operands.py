@@ -1,0 +1,95 @@
+"""Turns users' arrays into the types that the chip takes, never changing a value silently."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from tpugen.arch.chip import Chip
+from tpugen.arch.errors import InputError
+from tpugen.arch.formats import DTYPES, RESERVED_DTYPES, Dtype
+from tpugen.kernels.program import Buffer
+from tpugen.models.numbers import to_bf16
+
+DtypeSpec = str | tuple[str, str] | None
+
+_ALIASES = {"bfloat16": "bf16"}
+_NAMED = {t.numpy: t.name for t in DTYPES.values()} | {v: k for k, v in RESERVED_DTYPES.items()}
+
+
+def as_array(name: str, value: Any) -> np.ndarray:
+    """``value`` as an array of real numbers."""
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError):
+        raise InputError(f"{name} is not a rectangular array of numbers") from None
+    if array.dtype.kind not in "biuf" and array.dtype not in _NAMED:
+        raise InputError(f"{name} holds {array.dtype}, not integers or real floats")
+    return array
+
+
+def _is_integer(array: np.ndarray) -> bool:
+    return array.dtype.kind in "biu"
+
+
+def named_types(chip: Chip, spec: str | tuple[str, str]) -> tuple[Dtype, Dtype]:
+    """The two operand types in ``"A"``, ``"A,B"`` or ``(A, B)``."""
+    names = spec.split(",") if isinstance(spec, str) else spec
+    if not isinstance(names, list | tuple) or len(names) not in (1, 2):
+        raise InputError(f"dtype must be one name or two, such as 'uint8,int8', not {spec!r}")
+    names = [str(name).strip().lower() for name in names]
+    a, b = (chip.dtype(_ALIASES.get(name, name)) for name in (names[0], names[-1]))
+    if a.format is not b.format:
+        raise InputError(f"an MXU cannot multiply {a.name} by {b.name}")
+    return a, b
+
+
+def matmul_types(chip: Chip, a: np.ndarray, b: np.ndarray, spec: DtypeSpec) -> tuple[Dtype, Dtype]:
+    """The types that ``spec`` names, or else those that suit the arrays."""
+    if spec is not None:
+        return named_types(chip, spec)
+    if _is_integer(a) != _is_integer(b):
+        raise InputError(
+            f"a holds {a.dtype} and b holds {b.dtype}; convert one, or give dtype bf16 for both"
+        )
+
+    def natural(array: np.ndarray) -> str:
+        if array.dtype in _NAMED:
+            return _NAMED[array.dtype]
+        if not _is_integer(array):
+            return "bf16"
+        return "uint8" if array.size and array.min() >= 0 and array.max() > 127 else "int8"
+
+    return named_types(chip, (natural(a), natural(b)))
+
+
+def convert(name: str, array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """``array`` in ``dtype``. Floats are rounded; integers must fit."""
+    if array.dtype == dtype:
+        return array
+    if dtype == ml_dtypes.bfloat16:
+        return to_bf16(array)
+    if dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            return array.astype(dtype)
+    if not _is_integer(array):
+        raise InputError(f"{name} holds floats, which never become {dtype} silently; quantise it")
+    limits = np.iinfo(dtype)
+    low, high = (int(array.min()), int(array.max())) if array.size else (0, 0)
+    if low < limits.min or high > limits.max:
+        raise InputError(
+            f"{name} has values from {low} to {high}, and {dtype} holds {limits.min} to {limits.max}"
+        )
+    return array.astype(dtype)
+
+
+def buffer_contents(name: str, value: Any, buffer: Buffer) -> bytes:
+    """The bytes that ``value`` puts in ``buffer``."""
+    array = as_array(name, value)
+    if buffer.role == "raw":
+        if array.nbytes != buffer.nbytes:
+            raise InputError(f"{name} has {array.nbytes} bytes; the program has {buffer.nbytes}")
+        return array.astype(array.dtype.newbyteorder("=")).tobytes()
+    if array.shape != buffer.shape:
+        raise InputError(f"{name} has shape {array.shape}; the program takes {buffer.shape}")
+    return convert(name, array, buffer.numpy).tobytes()

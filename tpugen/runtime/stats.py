@@ -1,0 +1,40 @@
+"""What a run measured."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from tpugen.arch.chip import Chip
+
+
+@dataclass(frozen=True)
+class Stats:
+    """The last call's figures, from the chip's own counters. The model has no cycles.
+
+    ``cycles`` runs from the start to the interrupt, program fetch included. ``macs`` leaves out
+    padding. ``mxu_utilization`` is their share of the whole chip's peak for their types.
+    ``build_seconds`` is 0 if the simulator was cached. ``counters`` are summed over the cores.
+    """
+
+    cycles: int | None = None
+    macs: int = 0
+    mxu_utilization: float | None = None
+    hbm_bytes: int = 0
+    build_seconds: float = 0.0
+    sim_seconds: float = 0.0
+    counters: Mapping[str, int] = field(default_factory=dict[str, int])
+
+
+def measure(
+    chip: Chip, cycles: int | None, counters: Mapping[str, int], *, build: float, sim: float
+) -> Stats:
+    macs = {format: counters[f"macs_{format.name}"] for format in chip.rates}
+    busy = sum(count / chip.peak_macs(format) for format, count in macs.items())
+    return Stats(
+        cycles=cycles,
+        macs=sum(macs.values()),
+        mxu_utilization=busy / cycles if cycles else None,
+        hbm_bytes=counters["hbm_read_bytes"] + counters["hbm_write_bytes"],
+        build_seconds=build,
+        sim_seconds=sim,
+        counters=counters,
+    )
