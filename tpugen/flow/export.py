@@ -1,10 +1,12 @@
 """A block of a chip as a folder of files, ready for a simulator or an FPGA tool."""
 
 import re
+import shutil
 from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from tpugen.arch.chip import Chip
 from tpugen.arch.chip_file import dump_chip
@@ -74,6 +76,46 @@ def export(chip: Chip, block: str = "top", prefix: str = "tpu") -> Export:
     )
     entry = cached("verilog", key, what, write)
     return Export(entry.path, f"{prefix}_{block}", prefix, entry.seconds)
+
+
+def export_to(folder: Path, chip: Chip, block: str = "top", prefix: str = "tpu") -> Export:
+    """Copies an export into ``folder``, in place of any earlier one with the same prefix.
+
+    A file that tpugen did not write is never replaced or removed.
+    """
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"cannot export into {folder}: it is not a folder")
+    design = export(chip, block, prefix)
+    try:
+        for target in (folder / path.name for path in design.files):
+            if not _is_generated(target):
+                raise InputError(f"tpugen did not write {target}; move it, or export elsewhere")
+        listing = folder / FILE_LIST
+        earlier = (
+            [folder / name for name in listing.read_text().split()] if listing.exists() else []
+        )
+        folder.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=folder, prefix=".tpugen-") as staging:
+            staged = [Path(shutil.copy(path, staging)) for path in design.files]
+            for path in earlier:
+                if path.name.startswith(f"{prefix}_"):
+                    path.unlink(missing_ok=True)
+            for path in staged:
+                path.replace(folder / path.name)
+    except OSError as error:
+        raise InputError(f"cannot export into {folder}: {error.strerror}") from None
+    return design
+
+
+def _is_generated(path: Path) -> bool:
+    """Whether ``path`` is absent or ours. A file list has no banner, so its files vouch for it."""
+    if not path.exists():
+        return True
+    text = path.read_text(errors="replace")
+    if path.name != FILE_LIST:
+        return BANNER in text[:200]
+    names = text.split()
+    return all(re.fullmatch(r"\w+\.v", n) and _is_generated(path.with_name(n)) for n in names)
 
 
 @cache

@@ -152,24 +152,11 @@ class Device:
         build_seconds: float,
     ) -> dict[str, np.ndarray]:
         timed = self.backend != "model"
-        for name, data in contents.items():
-            driver.backend.write_hbm(program.buffers[name].offset, data)
+        driver.place(program, contents)
         began = time.monotonic()
         driver.run(program, limits, unit="cycles" if timed else "instructions")
-        self.stats = measure(
-            self.chip,
-            driver.read("cycles") if timed else None,
-            driver.counters(),
-            build=build_seconds,
-            sim=time.monotonic() - began,
-        )
-        return {
-            name: np.frombuffer(driver.backend.read_hbm(buffer.offset, buffer.nbytes), buffer.numpy)
-            .reshape(buffer.shape)
-            .copy()
-            for name, buffer in program.buffers.items()
-            if buffer.role != "input"
-        }
+        self.stats = measure(driver, timed=timed, build=build_seconds, sim=time.monotonic() - began)
+        return driver.collect(program)
 
 
 def _input_bytes(program: Program, inputs: Mapping[str, Any]) -> dict[str, bytes]:

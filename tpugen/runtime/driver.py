@@ -1,7 +1,10 @@
 """Runs a program through a back end's registers, as any host's driver would."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
+
+import numpy as np
 
 from tpugen.arch.address_map import PAGE_BYTES, Space
 from tpugen.arch.chip import Chip
@@ -60,7 +63,7 @@ class Driver:
     """Checks that ``backend`` is ``chip``, and opens its window on HBM at ``hbm_base``."""
 
     def __init__(self, backend: Backend, chip: Chip, *, hbm_base: int) -> None:
-        self.backend, self._chip = backend, chip
+        self.backend, self.chip = backend, chip
         expected = {"magic": MAGIC, "isa_version": ISA_VERSION, "config_hash": chip.config_hash}
         for name, value in expected.items():
             if (found := self.read(name)) != value:
@@ -78,15 +81,29 @@ class Driver:
 
     def counters(self) -> dict[str, int]:
         """Each counter of the last run, summed over the cores."""
-        cores = range(self._chip.cores)
+        cores = range(self.chip.cores)
         return {
             name: sum(self._read_words(counter_address(name, core), 2) for core in cores)
             for name in COUNTERS
         }
 
+    def place(self, program: Program, contents: Mapping[str, bytes]) -> None:
+        """Fills the program's buffers, by name."""
+        for name, data in contents.items():
+            self.backend.write_hbm(program.buffers[name].offset, data)
+
+    def collect(self, program: Program) -> dict[str, np.ndarray]:
+        """Reads back every buffer that is not an input."""
+        outputs = {}
+        for name, buffer in program.buffers.items():
+            if buffer.role != "input":
+                data = bytearray(self.backend.read_hbm(buffer.offset, buffer.nbytes))
+                outputs[name] = np.frombuffer(data, buffer.numpy).reshape(buffer.shape)
+        return outputs
+
     def run(self, program: Program, limits: Limits, *, unit: str = "cycles") -> None:
         """Runs ``program`` to its end, or raises :class:`ChipFault` with the chip ready again."""
-        offsets = image_offsets(self._chip, program)
+        offsets = image_offsets(self.chip, program)
         for name, offset in zip(("text", "data"), offsets, strict=True):
             self.backend.write_hbm(offset, getattr(program, name))
             self.write(f"{name}_address", Space.HBM.base + offset)

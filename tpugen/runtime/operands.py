@@ -8,6 +8,7 @@ import numpy as np
 from tpugen.arch.chip import Chip
 from tpugen.arch.errors import InputError
 from tpugen.arch.formats import DTYPES, RESERVED_DTYPES, Dtype
+from tpugen.kernels.matmul import check_matmul_size
 from tpugen.kernels.program import Buffer
 from tpugen.models.numbers import to_bf16
 
@@ -61,6 +62,22 @@ def matmul_types(chip: Chip, a: np.ndarray, b: np.ndarray, spec: DtypeSpec) -> t
         return "uint8" if array.size and array.min() >= 0 and array.max() > 127 else "int8"
 
     return named_types(chip, (natural(a), natural(b)))
+
+
+def random_operands(
+    chip: Chip, m: int, k: int, n: int, spec: DtypeSpec
+) -> tuple[np.ndarray, np.ndarray]:
+    """Seeded operands: full-range integers, or normal floats. The default type is the chip's first."""
+    a, b = named_types(chip, chip.dtypes[0].name if spec is None else spec)
+    check_matmul_size(chip, m, k, n, element_bytes=a.format.element_bytes)
+    random = np.random.default_rng(0)
+
+    def draw(dtype: Dtype, shape: tuple[int, int]) -> np.ndarray:
+        if dtype.format.is_float:
+            return convert("", random.standard_normal(shape, np.float32), dtype.numpy)
+        return random.integers(0, 256, shape, np.uint8).view(dtype.numpy)
+
+    return draw(a, (m, k)), draw(b, (k, n))
 
 
 def convert(name: str, array: np.ndarray, dtype: np.dtype) -> np.ndarray:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from tpugen.arch.chip import Chip
+from tpugen.runtime.driver import Driver
 
 
 @dataclass(frozen=True)
@@ -13,6 +13,7 @@ class Stats:
     ``cycles`` runs from the start to the interrupt, program fetch included. ``macs`` leaves out
     padding. ``mxu_utilization`` is their share of the whole chip's peak for their types.
     ``build_seconds`` is 0 if the simulator was cached. ``counters`` are summed over the cores.
+    ``rtl_hash`` and the versions in ``tools`` say what was simulated, and by what.
     """
 
     cycles: int | None = None
@@ -22,11 +23,14 @@ class Stats:
     build_seconds: float = 0.0
     sim_seconds: float = 0.0
     counters: Mapping[str, int] = field(default_factory=dict[str, int])
+    rtl_hash: str | None = None
+    tools: Mapping[str, str] = field(default_factory=dict[str, str])
 
 
-def measure(
-    chip: Chip, cycles: int | None, counters: Mapping[str, int], *, build: float, sim: float
-) -> Stats:
+def measure(driver: Driver, *, timed: bool, build: float, sim: float) -> Stats:
+    """Reads the figures of the run that has just ended."""
+    chip, counters = driver.chip, driver.counters()
+    cycles = driver.read("cycles") if timed else None
     macs = {format: counters[f"macs_{format.name}"] for format in chip.rates}
     busy = sum(count / chip.peak_macs(format) for format, count in macs.items())
     return Stats(
@@ -37,4 +41,6 @@ def measure(
         build_seconds=build,
         sim_seconds=sim,
         counters=counters,
+        rtl_hash=driver.backend.rtl_hash,
+        tools=driver.backend.tools,
     )

@@ -1,0 +1,145 @@
+"""The clock, the reset and the ports of a block under test."""
+
+import functools
+import os
+import random
+import warnings
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import cocotb
+import numpy as np
+from amaranth.hdl import UnusedElaboratable
+from amaranth.lib import wiring
+from cocotb.clock import Clock
+from cocotb.triggers import RisingEdge
+
+from tpugen.arch.chip import Chip
+from tpugen.rtl.blocks import BLOCKS
+from tpugen.testbench.payloads import pack, unpack
+
+
+class _Interrupted(Exception):
+    """Cuts a scenario short, so that the next reset comes in mid-run."""
+
+
+class Bench:
+    """A block, clocked a cycle at a time. Ports go by their Verilog names.
+
+    After each rising edge, every function in ``agents`` is called: it sees the values that the edge
+    saw, and sets inputs for the next. ``between_edges``, if set, is called at each falling
+    edge. ``stall`` is the share of cycles in which agents hold back.
+    """
+
+    def __init__(self, dut: Any) -> None:
+        self.dut = dut
+        self.chip = Chip.model_validate_json(os.environ["TPUGEN_BENCH_CHIP"])
+        self.random = random.Random(cocotb.RANDOM_SEED)
+        self.numpy = np.random.default_rng(self.random.getrandbits(64))
+        self.agents: list[Callable[[], None]] = []
+        self.between_edges: Callable[[], None] | None = None
+        self.stall = 0.0
+        self.now = 0
+        self._interrupt_at = -1
+        warnings.simplefilter("ignore", UnusedElaboratable)  # it is built only for its signature
+        block = BLOCKS[os.environ["TPUGEN_BENCH_BLOCK"]](self.chip)
+        self._ports = {
+            "_".join(map(str, path)): member for path, member, _ in block.signature.flatten(block)
+        }
+        self._driven: dict[str, int] = {}
+        self.clock = dut.aclk if "aclk" in self._ports else dut.clk
+        self._edge = RisingEdge(self.clock)
+        Clock(self.clock, 10, "ns").start(start_high=False)
+
+    def get(self, port: str) -> int:
+        """The bits of a port that must be defined."""
+        value = getattr(self.dut, port).value
+        try:
+            return int(value)
+        except ValueError:
+            raise AssertionError(f"{port} is {value} in cycle {self.now}") from None
+
+    def read(self, port: str) -> Any:
+        """A port's value, field by field. Undefined bits become random, so a check fails on them."""
+        bits = str(getattr(self.dut, port).value)
+        if bits.strip("01"):
+            bits = "".join(bit if bit in "01" else random.choice("01") for bit in bits)
+        return unpack(self._ports[port].shape, int(bits, 2))
+
+    def drive(self, **values: Any) -> None:
+        for port, value in values.items():
+            bits = pack(self._ports[port].shape, value)
+            if self._driven.get(port) != bits:
+                getattr(self.dut, port).value = self._driven[port] = bits
+
+    def scramble(self, port: str) -> None:
+        """Drives garbage on a port that the block must now ignore."""
+        self.drive(**{port: self.random.getrandbits(len(getattr(self.dut, port)))})
+
+    def holds_back(self) -> bool:
+        return self.random.random() < self.stall
+
+    def pulses(self, port: str) -> list[int]:
+        """A list that gains each cycle in which ``port`` is high."""
+        cycles: list[int] = []
+        self.agents.append(lambda: cycles.extend([self.now] * self.get(port)))
+        return cycles
+
+    async def reset(self) -> None:
+        """Drops all agents, zeroes all inputs and resets the block for one cycle."""
+        self.agents, self.between_edges, self._interrupt_at = [], None, -1
+        self._driven.clear()
+        inputs = [
+            p for p, member in self._ports.items() if member.flow is wiring.In and p != "aclk"
+        ]
+        self.drive(**dict.fromkeys(inputs, 0))
+        reset, active = (self.dut.aresetn, 0) if "aresetn" in self._ports else (self.dut.rst, 1)
+        reset.value = active
+        await self._edge
+        reset.value = 1 - active
+        self.now = 0
+
+    async def cycles(self, count: int = 1) -> None:
+        for _ in range(count):
+            if self.between_edges:
+                await self.clock.falling_edge
+                self.between_edges()
+            await self._edge
+            self.now += 1
+            if self.now == self._interrupt_at:
+                raise _Interrupted
+            for agent in self.agents:
+                agent()
+
+    async def until(self, condition: Callable[[], object], limit: int = 20_000) -> None:
+        for _ in range(limit):
+            if condition():
+                return
+            await self.cycles()
+        raise AssertionError(f"still waiting after {limit} cycles")
+
+
+def scenario(body: Callable[[Bench], Awaitable[None]]) -> Any:
+    """Makes a cocotb test that runs ``body`` three times, with fresh random choices.
+
+    The first run has no stalls, so ``body`` may assert throughput when ``bench.stall`` is zero. The
+    second is cut off at a random cycle by a reset. The third has random stalls.
+    """
+
+    @functools.wraps(body)
+    async def test(dut: Any) -> None:
+        bench = Bench(dut)
+        await bench.reset()
+        await body(bench)
+        length = bench.now
+        await bench.reset()
+        bench._interrupt_at = bench.random.randint(1, max(length // 2, 1))
+        try:
+            await body(bench)
+        except _Interrupted:
+            dut._log.info("reset in cycle %d", bench.now)
+        await bench.reset()
+        bench.stall = bench.random.uniform(0.2, 0.6)
+        await body(bench)
+
+    return cocotb.test()(test)

@@ -1,0 +1,1 @@
+"""One cocotb module for each block, under the name of the block."""

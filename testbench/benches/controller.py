@@ -1,0 +1,142 @@
+"""The host's view: registers, the interrupt, faults, the watchdog and the counters."""
+
+from typing import Any
+
+import cocotb
+from cocotbext.axi import AxiResp
+
+from tpugen.arch.commands import Queue
+from tpugen.arch.faults import Cause, Stall, Unit
+from tpugen.arch.isa import ISA_VERSION
+from tpugen.arch.registers import MAGIC, REGISTERS, counter_address
+from tpugen.testbench.axi_host import register_master
+from tpugen.testbench.bench import Bench
+
+_TIMEOUT = {"timeout_time": 1, "timeout_unit": "ms"}
+
+
+class _Host:
+    def __init__(self, bench: Bench) -> None:
+        self.bench, self.master = bench, register_master(bench, bench.dut.rst, active=True)
+        bench.stall = 0.3
+
+    async def read(self, name: str) -> Any:
+        register = REGISTERS[name]
+        answer = await self.master.read(register.address, 4 * register.words)
+        assert answer.resp == AxiResp.OKAY
+        value = int.from_bytes(answer.data, "little")
+        return register.unpack(value) if register.fields else value
+
+    async def write(self, name: str, value: int) -> AxiResp:
+        register = REGISTERS[name]
+        data = value.to_bytes(4 * register.words, "little")
+        return (await self.master.write(register.address, data)).resp
+
+    async def control(self, bit: str) -> None:
+        await self.write("control", REGISTERS["control"].pack(**{bit: 1}))
+        await self.bench.cycles(2)
+
+    def cores(self, **status: Any) -> None:
+        self.bench.drive(status=[status] * self.bench.chip.cores)
+
+
+async def _start(dut: Any) -> tuple[Bench, _Host]:
+    bench = Bench(dut)
+    await bench.reset()
+    return bench, _Host(bench)
+
+
+@cocotb.test(**_TIMEOUT)
+async def registers_follow_their_declaration(dut: Any) -> None:
+    bench, host = await _start(dut)
+    identity = [await host.read(name) for name in ("magic", "isa_version", "config_hash")]
+    assert identity == [MAGIC, ISA_VERSION, bench.chip.config_hash]
+    for name, register in REGISTERS.items():
+        value = bench.random.getrandbits(32 * register.words)
+        if register.access == "r":
+            assert await host.write(name, value) == AxiResp.SLVERR
+        elif register.access == "rw":
+            assert await host.read(name) == register.reset
+            assert await host.write(name, value) == AxiResp.OKAY
+            await host.master.write(register.address + 2, b"\x5a")
+            value = (value & ~0xFF0000 | 0x5A0000) & ~register.zeros
+            assert await host.read(name) == value
+            assert value == (
+                bench.get(name) if "hbm" in name else bench.read("launch").get(name, value)
+            )
+    assert (await host.master.read(0x3F0, 4)).resp == AxiResp.SLVERR
+
+
+@cocotb.test(**_TIMEOUT)
+async def a_run_ends_with_the_interrupt(dut: Any) -> None:
+    bench, host = await _start(dut)
+    for _ in range(2):  # the counters start afresh
+        host.cores()
+        bench.drive(bus_idle=0)
+        await host.control("start")
+        assert bench.get("running") and await host.read("status") == {"busy": 1, "done": 0}
+        assert await host.write("entry", 4) == AxiResp.SLVERR
+        queues = [{"busy": 1, "stall": Stall.MEMORY if q % 2 else Stall.SEMAPHORE} for q in Queue]
+        work = {"macs": 1000, "dtype": bench.chip.dtypes[-1].code}
+        event = {"queues": queues, "work": work, "retired": 1, "hbm_write_bytes": 3}
+        bench.drive(events=[event] * bench.chip.cores)
+        await bench.cycles(7)
+        bench.drive(events=0)
+        host.cores(finished=1)
+        await bench.cycles(20)
+        assert not bench.get("running") and not bench.get("irq")
+        bench.drive(bus_idle=1)
+        await bench.cycles(2)
+        assert bench.get("irq") and await host.read("status") == {"busy": 0, "done": 1}
+        assert (await host.read("fault"))["cause"] == Cause.NONE
+        macs = f"macs_{bench.chip.dtypes[-1].format.name}"
+        counts = {"instructions": 7, "hbm_write_bytes": 21, "hbm_read_bytes": 0, macs: 7000}
+        counts |= {"load_waiting": 7, "load_stalled": 0, "store_stalled": 7, "drain_busy": 7}
+        for name, count in counts.items():
+            assert (
+                await host.master.read_qword(counter_address(name, bench.chip.cores - 1)) == count
+            )
+        await host.control("acknowledge")
+        assert not bench.get("irq")
+
+
+@cocotb.test(**_TIMEOUT)
+async def faults_stop_the_chip(dut: Any) -> None:
+    bench, host = await _start(dut)
+    bench.drive(bus_idle=1)
+    busy = []
+
+    async def count_busy_cycles() -> None:
+        while True:
+            await bench.clock.rising_edge
+            busy.append(bench.get("busy"))
+
+    cocotb.start_soon(count_busy_cycles())
+    await host.write("watchdog", 200)
+    fault = {"cause": Cause.AXI_ERROR, "unit": Unit.STORE, "pc": 0x44}
+    for cause, unit, pc in (
+        fault.values(),
+        *((c, Unit.CONTROL, 8) for c in (Cause.HOST_ABORT, Cause.WATCHDOG)),
+    ):
+        host.cores(pc=8)
+        busy.clear()
+        await host.control("start")
+        bench.drive(events=[{"advanced": 1}])
+        await bench.cycles(300)
+        bench.drive(events=0)
+        assert bench.get("running"), "the watchdog ignored progress"
+        if cause is Cause.HOST_ABORT:
+            await host.control("abort")
+        elif cause is not Cause.WATCHDOG:
+            host.cores(fault=fault)
+        await bench.until(lambda: bench.get("irq"), limit=210)
+        assert await host.read("fault") == {"cause": cause, "unit": unit, "core": 0}
+        assert (await host.read("fault_pc"), await host.read("cycles")) == (pc, sum(busy))
+
+    # With the bus hung, the interrupt still comes. A reset in that state clears everything.
+    bench.drive(bus_idle=0)
+    await host.control("start")
+    await bench.until(lambda: bench.get("irq"), limit=420)
+    assert await host.read("status") == {"busy": 1, "done": 1}
+    await bench.reset()
+    assert await host.read("status") == {"busy": 0, "done": 0}

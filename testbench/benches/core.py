@@ -1,0 +1,51 @@
+"""A whole core on random programs, against the chip model. It also checks the event port."""
+
+from typing import Any
+
+import numpy as np
+
+from tpugen.arch.address_map import Space
+from tpugen.arch.chip_file import load_chip
+from tpugen.arch.commands import Queue
+from tpugen.runtime.compare import compare
+from tpugen.runtime.device import Device
+from tpugen.testbench.bench import Bench, scenario
+from tpugen.testbench.random_program import random_program
+from tpugen.testbench.row_memory import RowMemory
+
+
+@scenario
+async def random_programs_match_the_model(bench: Bench) -> None:
+    chip = load_chip(bench.chip, overrides={"cores": 1})
+    case = random_program(chip, bench.random.getrandbits(32), commands=30)
+    model = Device(chip, backend="model")
+    expected = model.execute(case.program, case.inputs)
+
+    memory, text = case.inputs["memory"], np.frombuffer(case.program.text, np.uint8)
+    contents = np.concatenate([memory, text, np.zeros(-(len(memory) + len(text)) % 4096, np.uint8)])
+    hbm = RowMemory(bench, contents, latency=20)
+    hbm.serve_reads("hbm_read")
+    hbm.serve_writes("hbm_write")
+    launch = {"text_address": Space.HBM.base + len(memory), "text_bytes": len(text)}
+    bench.drive(launch=launch, hbm_limit=len(contents))
+    events: list[Any] = []
+    bench.agents.append(lambda: events.append(bench.read("events")))
+    await bench.cycles()
+    await bench.until(
+        lambda: (s := bench.read("status"))["finished"] or s["fault"]["cause"], 100_000
+    )
+    await bench.cycles(2)
+    assert not bench.read("status")["fault"]["cause"], bench.read("status")
+    compare({"memory": hbm.bytes[: len(memory)]}, expected)
+
+    counters = model.stats.counters
+    assert sum(event["retired"] for event in events) == counters["instructions"]
+    assert sum(event["work"]["macs"] for event in events) == model.stats.macs
+    for name in ("hbm_read_bytes", "hbm_write_bytes"):
+        assert sum(event[name] for event in events) == counters[name]
+    for queue in Queue:
+        news = [event["queues"][queue] for event in events]
+        tags = [0] * (queue is Queue.LOAD) + case.tags[queue]  # the boot comes first
+        assert [event["tag"] for event in news if event["start"]] == tags
+        assert sum(event["end"] for event in news) == len(tags)
+    assert max(sum(q["busy"] for q in event["queues"]) for event in events) >= 3

@@ -1,0 +1,171 @@
+"""The dispatcher: tickets, waits and the accumulator interlock, against engines that dawdle."""
+
+from collections import deque
+from typing import Any
+
+from tpugen.arch.address_map import Space
+from tpugen.arch.commands import COMMANDS, Command, Operand, Queue
+from tpugen.arch.errors import HazardError
+from tpugen.arch.faults import Cause, Stall, Unit
+from tpugen.arch.formats import DTYPE_BY_CODE
+from tpugen.models.core import Core
+from tpugen.models.memory import Memory
+from tpugen.models.trap import Trap
+from tpugen.rtl.scalar.requests import Action
+from tpugen.testbench.bench import Bench, scenario
+from tpugen.testbench.streams import StreamDriver, StreamMonitor
+
+
+class _Engine:
+    """Takes a queue's commands, and finishes each a random time later."""
+
+    def __init__(self, bench: Bench, queue: Queue) -> None:
+        self._bench, self._name, self._due = bench, queue.name.lower(), deque[int]()
+        self.commands = StreamMonitor(bench, f"{self._name}_commands", self._take)
+        self.finished: list[int] = []
+        bench.agents.append(self._cycle)
+
+    def _take(self, command: object) -> None:
+        self._due.append(self._bench.now + self._bench.random.choice([1, 5, 150]))
+
+    def _cycle(self) -> None:
+        done = bool(self._due) and self._due[0] <= self._bench.now
+        self._bench.drive(**{f"{self._name}_done": done})
+        if done:
+            self._due.popleft()
+            self.finished.append(self._bench.now + 1)
+
+
+def _legal_operands(bench: Bench, command: Command) -> dict[Operand, int]:
+    chip, random, vmem = bench.chip, bench.random, Space.VMEM.base
+    if command.destinations:
+        operands = {
+            Operand.LENGTH: random.randint(1, 99),
+            Operand.DST: command.destinations[-1].base,
+        }
+        return operands | ({Operand.SRC: vmem + 512} if command.sources else {})
+    operands = {Operand.SRC: vmem, Operand.WEIGHTS: vmem, Operand.DST: vmem, Operand.K: 3}
+    bank = random.randrange(2) * chip.bank_rows
+    return operands | {Operand.M: 1, Operand.N: random.randint(1, chip.columns), Operand.ACC: bank}
+
+
+def _requests(
+    command: Command, operands: dict[Operand, int], **fields: int
+) -> list[dict[str, Any]]:
+    sets = [{"action": Action.SET, "operand": o, "value": v} for o, v in operands.items()]
+    return [*sets, {"action": Action.ISSUE, "command": command.code, **fields}]
+
+
+@scenario
+async def commands_start_only_when_they_may(bench: Bench) -> None:
+    random, code = bench.random, bench.chip.dtypes[0].code
+    engines = {queue: _Engine(bench, queue) for queue in Queue}
+    driver, released = StreamDriver(bench, "dispatch_requests"), bench.pulses("dispatch_released")
+    tickets, events = [], []
+    bench.agents.append(lambda: events.append(bench.read("events")))
+    bench.agents.append(
+        lambda: tickets.extend([bench.get("dispatch_ticket")] * bench.get("dispatch_issued"))
+    )
+
+    # For each queue's commands: the tag, the operands, and the tickets that must have retired.
+    issued: dict[Queue, list[tuple[int, dict[Operand, int], dict[Queue, int]]]] = {
+        q: [] for q in Queue
+    }
+    needs: dict[Queue, dict[Queue, int]] = {queue: {} for queue in Queue}
+    expected_tickets, last_use = [], {}
+    for tag in range(80):
+        command = random.choice(list(COMMANDS.values()))
+        waiter, semaphore = random.choice(command.queues), random.choice(list(Queue))
+        value = len(issued[semaphore]) - random.choice([0, 1, 5, 99])
+        driver.queue.append(
+            {"action": Action.WAIT, "queue": waiter, "semaphore": semaphore, "value": value}
+        )
+        needs[waiter][semaphore] = max(needs[waiter].get(semaphore, 0), value)
+        operands = _legal_operands(bench, command)
+        driver.queue += _requests(command, operands | {Operand.TAG: tag}, a_type=code, w_type=code)
+        for queue in command.queues:
+            issued[queue].append((tag, operands, dict(needs[queue])))
+        expected_tickets.append(len(issued[command.queue]))
+        if other := {Queue.MATMUL: Queue.DRAIN, Queue.DRAIN: Queue.MATMUL}.get(command.queue):
+            must = issued[command.queue][-1][2]
+            must[other] = max(must.get(other, 0), last_use.get((other, operands[Operand.ACC]), 0))
+            last_use[command.queue, operands[Operand.ACC]] = expected_tickets[-1]
+    loads = len(issued[Queue.LOAD])
+    driver.queue += [
+        {"action": Action.SYNC, "semaphore": Queue.LOAD, "value": loads},
+        {"action": Action.FINISH},
+    ]
+    await bench.until(lambda: len(released) == 2)
+    await bench.cycles(2)
+
+    assert tickets == expected_tickets
+    assert released[0] > engines[Queue.LOAD].finished[loads - 1]
+    for queue, engine in engines.items():
+        assert len(engine.finished) == len(issued[queue]) and released[1] > engine.finished[-1]
+        news = [event[queue] for event in events]
+        assert [e["tag"] for e in news if e["start"]] == [tag for tag, _, _ in issued[queue]]
+        assert sum(e["end"] for e in news) == len(issued[queue])
+        for got, start, (_, operands, must) in zip(
+            engine.commands.items, engine.commands.times, issued[queue], strict=True
+        ):
+            assert all(start > engines[q].finished[n - 1] for q, n in must.items() if n > 0)
+            if "length" in got:
+                assert (got["length"], got["counts"]) == (operands[Operand.LENGTH], [1, 1, 1])
+            else:
+                assert got["last_column"] == operands[Operand.N] - 1
+    stalls = {event[queue]["stall"] for event in events for queue in Queue}
+    assert stalls == {Stall.NONE, Stall.SEMAPHORE, Stall.ACCUMULATOR}
+
+
+def _refusal(
+    bench: Bench, command: Command, operands: dict[Operand, int], types: dict[str, int]
+) -> Cause:
+    """What the model's scalar unit has against a command; the engines' faults come later."""
+    core = Core(bench.chip, 0, Memory(Space.HBM, 4096), hbm_limit=0, entry=0)
+    for operand, value in operands.items():
+        core.request("set", {"operand": operand}, value)
+    try:
+        core.request(command.name, types, 0)
+    except Trap as trap:
+        return trap.cause if trap.unit is Unit.SCALAR else Cause.NONE
+    except HazardError:
+        pass  # it was accepted, and found its memory unwritten
+    return Cause.NONE
+
+
+@scenario
+async def bad_commands_are_refused_as_in_the_model(bench: Bench) -> None:
+    chip, random = bench.chip, bench.random
+    odd = [0, 1, chip.size, 2 * chip.size, chip.columns, chip.columns + 1, 256, 1 << 24, 1 << 31]
+    odd += [chip.bank_rows + 1, 2 * chip.bank_rows - 1, 2 * chip.bank_rows, Space.SMEM.base]
+    causes = set()
+    for _ in range(150):
+        command = random.choice(list(COMMANDS.values()))
+        operands = _legal_operands(bench, command)
+        operands |= {random.choice(command.operands): random.choice(odd) for _ in range(2)}
+        codes = [random.choice(list(DTYPE_BY_CODE))] * 2 + [random.choice(list(DTYPE_BY_CODE))]
+        types = {"a_type": codes[0], "w_type": random.choice(codes)}
+        cause = _refusal(bench, command, operands, types)
+        causes.add(cause)
+
+        engine = StreamMonitor(bench, f"{command.queue.name.lower()}_commands")
+        driver = StreamDriver(
+            bench, "dispatch_requests", _requests(command, operands, **types, pc=8)
+        )
+        await bench.until(lambda driver=driver: driver.idle)
+        await bench.until(lambda engine=engine: engine.items or bench.get("fault"))
+        await bench.cycles(6)
+        expected = {"cause": cause, "unit": Unit.SCALAR * bool(cause), "pc": 8 * bool(cause)}
+        assert bench.read("fault") == expected, f"{command.name} {operands} {types}"
+        assert bool(engine.items) == (cause is Cause.NONE)
+        await bench.reset()
+    assert len(causes) >= 4
+
+
+@scenario
+async def a_wait_for_the_future_is_a_fault(bench: Bench) -> None:
+    action = bench.random.choice([Action.WAIT, Action.SYNC])
+    StreamDriver(bench, "dispatch_requests", [{"action": action, "value": 1, "pc": 12}])
+    await bench.cycles()
+    await bench.until(lambda: bench.get("fault"))
+    assert bench.read("fault") == {"cause": Cause.BAD_WAIT, "unit": Unit.SCALAR, "pc": 12}

@@ -1,0 +1,142 @@
+"""The MXUs and their three engines, against the model's matmul and drain commands."""
+
+from typing import Any
+
+import numpy as np
+
+from tpugen.arch.address_map import Space
+from tpugen.arch.commands import Operand
+from tpugen.arch.faults import Cause, Unit
+from tpugen.arch.units import round_up
+from tpugen.models.matrix_unit import MatrixUnit
+from tpugen.models.memory import Access, Memory, Region
+from tpugen.testbench.bench import Bench, scenario
+from tpugen.testbench.row_memory import RowMemory
+from tpugen.testbench.stimulus import float_bits
+from tpugen.testbench.streams import StreamDriver, assert_back_to_back
+
+_QUEUES = ("weights", "matmul", "drain")
+
+
+class _Unit:
+    """Runs commands on the block and on the model. Operands lie in VMEM's first half."""
+
+    def __init__(self, bench: Bench) -> None:
+        self._bench, chip = bench, bench.chip
+        self.half = min(chip.vmem // 2, 64 * chip.size * chip.row_bytes)
+        contents = (float_bits(bench.numpy, (self.half,), 120, 134) >> 16).astype(np.uint16)
+        self.vmem = RowMemory(bench, contents.view(np.uint8))
+        self.vmem.serve_reads("read_weights")
+        self.activation_reads = self.vmem.serve_reads("read_activations")
+        self.vmem.serve_writes("write_sums")
+        self.queues = {name: StreamDriver(bench, f"{name}_commands") for name in _QUEUES}
+        self.done = {name: bench.pulses(f"{name}_done") for name in _QUEUES}
+        self.golden = Memory(Space.VMEM, 2 * self.half)
+        self.golden.write(Region(0, 2 * self.half), self.vmem.bytes, Access({}))
+        self._model = MatrixUnit(chip, self.golden)
+        self.macs = 0
+        bench.agents.append(self._count)
+
+    def _count(self) -> None:
+        self.macs += self._bench.read("work")["macs"]
+
+    def _lines(self, count: int, length: int, align: int) -> dict[str, int]:
+        random = self._bench.random
+        stride = round_up(length, align) + align * random.randint(0, 1)
+        offset = random.randrange(0, self.half - count * stride + 1, align)
+        if random.random() < 0.3:
+            offset, stride = offset + (count - 1) * stride, -stride
+        return {"offset": offset, "stride": stride}
+
+    def matmul(
+        self, shape: tuple[int, int, int], acc: int, *, accumulate: bool, transposed: bool
+    ) -> None:
+        chip, (m, k, n) = self._bench.chip, shape
+        a = self._bench.random.choice(chip.dtypes)
+        w = self._bench.random.choice([t for t in chip.dtypes if t.format is a.format])
+        each, vector = a.format.element_bytes, chip.vector_bytes(a.format)
+        left = self._lines(m, k * each, vector)
+        right = self._lines(
+            *((n, k * each, vector) if transposed else (k, n * each, chip.size * each))
+        )
+        shared = {"last_byte": k * each - 1, "last_column": n - 1, "accumulator": acc}
+        self.queues["weights"].queue.append(
+            shared | right | {"dtype": w.code, "last_line": n - 1, "line_per_k": not transposed}
+        )
+        self.queues["matmul"].queue.append(
+            shared | left | {"dtype": a.code, "last_line": m - 1, "accumulate": accumulate}
+        )
+        operands = {Operand.M: m, Operand.K: k, Operand.N: n, Operand.ACC: acc}
+        operands |= {
+            Operand.SRC: Space.VMEM.base + left["offset"],
+            Operand.SRC_STRIDE0: left["stride"],
+        }
+        operands |= {Operand.WEIGHTS: Space.VMEM.base + right["offset"]}
+        operands |= {Operand.WEIGHT_STRIDE: right["stride"], Operand.ACCUMULATE: accumulate}
+        anyone = Access({})
+        self._model.matmul(
+            operands, a, w, transposed=transposed, weight_access=anyone, activation_access=anyone
+        )
+
+    def drain(self, m: int, n: int, acc: int) -> None:
+        place = self._lines(m, 4 * n, self._bench.chip.row_bytes)
+        place["offset"] += self.half
+        extents = {"last_row": m - 1, "last_column": n - 1, "accumulator": acc}
+        self.queues["drain"].queue.append(place | extents)
+        operands = {
+            Operand.M: m,
+            Operand.N: n,
+            Operand.ACC: acc,
+            Operand.DST_STRIDE0: place["stride"],
+        }
+        self._model.drain(operands | {Operand.DST: Space.VMEM.base + place["offset"]}, Access({}))
+
+    async def finish(self, name: str) -> None:
+        driver = self.queues[name]
+        await self._bench.until(lambda: driver.idle and len(self.done[name]) == len(driver.sent))
+
+
+@scenario
+async def commands_match_the_model(bench: Bench) -> None:
+    unit, chip, random = _Unit(bench), bench.chip, bench.random
+    macs = 0
+    for round in range(8):
+        m = random.choice([1, 2, random.randint(1, min(2 * chip.size + 1, chip.bank_rows))])
+        n, acc = random.randint(1, chip.columns), round % 2 * chip.bank_rows
+        for step in range(random.randint(1, 3)):
+            k = random.randint(1, 5 * chip.size)
+            unit.matmul((m, k, n), acc, accumulate=step > 0, transposed=random.random() < 0.5)
+            macs += m * k * n
+        await unit.finish("drain")  # of the other bank, beside these matmuls
+        assert (unit.vmem.bytes == unit.golden.bytes).all(), f"VMEM differs after round {round}"
+        await unit.finish("matmul")
+        assert len(unit.done["weights"]) == len(unit.done["matmul"])
+        unit.drain(m, n, acc)
+    await unit.finish("drain")
+    assert (unit.vmem.bytes == unit.golden.bytes).all()
+    assert unit.macs == macs
+
+
+@scenario
+async def commands_run_without_a_gap(bench: Bench) -> None:
+    unit, chip = _Unit(bench), bench.chip
+    m = min(max(2 * chip.columns, 8), chip.bank_rows)
+    for step in range(4):
+        unit.matmul(
+            (m, 2 * chip.size, chip.columns), 0, accumulate=step > 0, transposed=step % 2 == 1
+        )
+    await unit.finish("matmul")
+    if not bench.stall and m >= 2 * chip.columns:
+        assert_back_to_back(unit.activation_reads.times[m + 16 :])
+
+
+@scenario
+async def a_row_outside_vmem_is_a_fault(bench: Bench) -> None:
+    unit = _Unit(bench)
+    for name, code in zip(_QUEUES, (Unit.WEIGHTS, Unit.MATMUL, Unit.DRAIN), strict=True):
+        command: dict[str, Any] = {"offset": bench.chip.vmem, "pc": 0x40 + 4 * code}
+        unit.queues[name].queue.append(command)
+        await bench.until(lambda name=name: bench.now and bench.get(f"{name}_fault"))
+        expected = {"cause": Cause.ADDRESS_OUT_OF_RANGE, "unit": code, "pc": command["pc"]}
+        assert bench.read(f"{name}_fault") == expected
+        assert not unit.done[name]

@@ -1,0 +1,108 @@
+"""One MXU against the model."""
+
+from typing import Any
+
+import numpy as np
+
+from tpugen.arch.formats import Dtype
+from tpugen.models import mxu
+from tpugen.testbench.bench import Bench, scenario
+from tpugen.testbench.stimulus import kinds, operands
+from tpugen.testbench.streams import StreamDriver, StreamMonitor, assert_back_to_back
+
+
+class _Mxu:
+    """Feeds whole matmuls to the block, and knows what its accumulators should hold."""
+
+    def __init__(self, bench: Bench) -> None:
+        self._bench = bench
+        self.weights, self.activations, self._drains = (
+            StreamDriver(bench, name) for name in ("weights", "activations", "drains")
+        )
+        self.rows, self._done = StreamMonitor(bench, "rows"), bench.pulses("done")
+        self._expected: dict[int, np.ndarray] = {}
+        self._matmuls = 0
+
+    def multiply(
+        self, dtype: Dtype, shape: tuple[int, int, int], first: int, *, transposed: bool
+    ) -> None:
+        bench, chip, format = self._bench, self._bench.chip, dtype.format
+        other = bench.random.choice([t for t in chip.dtypes if t.format is format])
+        a, w = operands(bench.numpy, bench.random.choice(kinds(dtype)), shape, dtype, other)
+        depth = chip.tile_depth(format)
+        for k in range(0, shape[1], depth):
+            tile = w[k : k + depth]
+            last_byte = len(tile) * format.element_bytes - 1
+            lines = tile.T if transposed else tile
+            shared = {"transposed": transposed, "last_byte": last_byte, "last_column": shape[2] - 1}
+            for index, line in enumerate(lines):
+                item = {"dtype": other.code, "index": index, "last": index == len(lines) - 1}
+                self.weights.queue.append(self._vector(line) | shared | item)
+            for row, line in enumerate(a[:, k : k + depth]):
+                item = {"dtype": dtype.code, "last_byte": last_byte, "next_tile": row == 0}
+                item |= {"accumulator": first + row, "accumulate": k > 0}
+                item["notify"] = row == len(a) - 1 and k + depth >= shape[1]
+                self.activations.queue.append(self._vector(line) | item)
+        sums = mxu.matmul(a, w, format, size=chip.size, rate=chip.rates[format])
+        self._expected |= enumerate(sums.view(np.uint32), first)
+        self._matmuls += 1
+
+    async def start_drain(self) -> dict[int, np.ndarray]:
+        """Waits for every matmul, then asks for all their rows."""
+        await self._bench.until(lambda: len(self._done) == self._matmuls)
+        expected, self._expected = self._expected, {}
+        self.rows.items.clear()
+        self.rows.times.clear()
+        self._drains.queue.extend(expected)
+        return expected
+
+    async def check(self, expected: dict[int, np.ndarray]) -> None:
+        await self._bench.until(lambda: len(self.rows.items) == len(expected))
+        for (row, want), bits in zip(expected.items(), self.rows.items, strict=True):
+            got = np.frombuffer(bits.to_bytes(self._bench.chip.row_bytes, "little"), np.uint32)
+            assert (got[: len(want)] == want).all(), f"accumulator {row} is {got}, not {want}"
+
+    def _vector(self, elements: np.ndarray) -> dict[str, Any]:
+        """Garbage follows the elements."""
+        return {
+            "vector": elements.tobytes() + self._bench.random.randbytes(2 * self._bench.chip.size)
+        }
+
+
+@scenario
+async def ragged_tiles_match_the_model(bench: Bench) -> None:
+    """One bank is computed while the other drains."""
+    block, chip, random = _Mxu(bench), bench.chip, bench.random
+    draining: dict[int, np.ndarray] = {}
+    for round in range(6):
+        first = round % 2 * chip.bank_rows
+        for _ in range(4):
+            dtype = random.choice(chip.dtypes)
+            m = min(random.choice([1, 1, 2, chip.size, chip.size + 1]), chip.bank_rows // 4)
+            k, n = (
+                random.randint(1, 3 * chip.tile_depth(dtype.format)),
+                random.randint(1, chip.size),
+            )
+            block.multiply(dtype, (m, k, n), first, transposed=random.random() < 0.5)
+            first += m
+        await block.check(draining)
+        draining = await block.start_drain()
+    await block.check(draining)
+
+
+@scenario
+async def tiles_run_without_a_gap(bench: Bench) -> None:
+    chip = bench.chip
+    block = _Mxu(bench)
+    for dtype in chip.dtypes:
+        for transposed in (False, True):
+            depth = chip.tile_depth(dtype.format)
+            # Enough rows to cover the tile's own load, and the way round the accumulator's adder.
+            m = max(chip.size if transposed else depth, chip.adder_depth + 3)
+            block.activations.sent.clear()
+            block.multiply(dtype, (m, 8 * depth, chip.size), 0, transposed=transposed)
+            await block.check(await block.start_drain())
+            if not bench.stall:
+                # The first two vectors wait in the input's buffer for the first tile.
+                assert_back_to_back(block.activations.sent[2:])
+                assert_back_to_back(block.rows.times)

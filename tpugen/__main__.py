@@ -1,0 +1,5 @@
+"""``python -m tpugen``."""
+
+from tpugen.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,44 @@
+"""The commands, and the one place where an error becomes a message and an exit status."""
+
+import json
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from tpugen.arch.errors import InputError, TpugenError
+from tpugen.cli import describe, generate, simulate
+from tpugen.cli.output import JSON_SCHEMA_VERSION
+
+_INTERRUPTED = 130
+
+app = typer.Typer(
+    help="Generates TPU-style accelerators, and runs programs on their RTL.",
+    add_completion=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(describe.info)
+app.command()(generate.generate)
+app.command()(simulate.matmul)
+app.command("exec")(simulate.execute)
+app.command()(describe.tools)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    try:
+        return app(arguments or ["--help"], prog_name="tpugen", standalone_mode=False) or 0
+    except TpugenError as error:
+        failure = error
+    except typer.TyperException as error:
+        failure = InputError(error.format_message())
+    except MemoryError:
+        failure = InputError("this machine has too little memory for that; try a smaller size")
+    except (KeyboardInterrupt, typer.Abort):
+        return _INTERRUPTED
+    print(f"tpugen: error: {failure}", file=sys.stderr)
+    if "--json" in arguments:
+        error = {"type": type(failure).__name__, "message": str(failure)}
+        print(json.dumps({"schema_version": JSON_SCHEMA_VERSION, "ok": False, "error": error}))
+    return failure.exit_status

@@ -1,0 +1,48 @@
+"""The arguments that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from tpugen.arch.chip import Chip
+from tpugen.arch.chip_file import load_chip
+from tpugen.arch.errors import InputError
+from tpugen.arch.units import parse_integer
+
+ChipName = Annotated[str, Argument(metavar="CHIP", help="A preset, such as v5e, or a YAML file.")]
+Size = Annotated[
+    str | None,
+    Option(metavar="N", help="The array's side: a power of two from 4 to 256. Default: true size."),
+]
+Settings = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Overrides a key of the chip.")
+]
+Json = Annotated[bool, Option("--json", help="Prints one JSON object, on failure too.")]
+Backend = Annotated[
+    str | None, Option(metavar="NAME", help="model, icarus or verilator (the default).")
+]
+Check = Annotated[bool, Option("--check", help="Compares the result with the golden model.")]
+Waves = Annotated[Path | None, Option(metavar="FILE", help="Writes an FST waveform.")]
+
+
+def pairs(option: str, texts: list[str] | None, form: str) -> dict[str, str]:
+    """The ``NAME=VALUE`` arguments of a repeated option."""
+    found: dict[str, str] = {}
+    for text in texts or []:
+        name, equals, value = (part.strip() for part in text.partition("="))
+        if not (name and equals and value):
+            raise InputError(f"{option} takes {form}, not {text!r}")
+        if found.setdefault(name, value) != value:
+            raise InputError(f"{option} gives {name} twice, as {found[name]} and as {value}")
+    return found
+
+
+def resolve(chip: str, size: str | None, settings: list[str] | None) -> Chip:
+    side = None
+    if size is not None and size.strip().lower() != "full":
+        try:
+            side = parse_integer(size)
+        except ValueError:
+            raise InputError(f"--size takes a number or 'full', not {size!r}") from None
+    return load_chip(chip, side, pairs("--set", settings, "KEY=VALUE"))

@@ -1,0 +1,28 @@
+"""What commands print."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from importlib import metadata
+from typing import Any
+
+from tpugen.arch.chip import Chip
+
+JSON_SCHEMA_VERSION = 1
+
+
+def print_json(
+    chip: Chip | None = None, *, tools: Mapping[str, str] | None = None, **fields: Any
+) -> None:
+    versions = {name: metadata.version(name) for name in ("tpugen", "amaranth")}
+    report = {"schema_version": JSON_SCHEMA_VERSION, "ok": True, **fields}
+    if chip:
+        report["chip"] = chip.model_dump()
+    print(json.dumps(report | {"tools": versions | dict(tools or {})}))
+
+
+def print_table(rows: Iterable[Sequence[object]]) -> None:
+    """Plain columns, which survive a pipe and a narrow terminal."""
+    cells = [[str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
