@@ -27,7 +27,7 @@ def _sparse(count: int, dtype: type) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Region:
-    """Runs of ``length`` bytes from ``offset``, in ``loops`` of (count, stride), outermost first."""
+    """Runs of ``length`` bytes from ``offset``, in (count, stride) ``loops``, outer first."""
 
     offset: int
     length: int
@@ -129,9 +129,9 @@ class Memory:
             latest = int(touched.max())
             if latest > access.clock.get((core, queue), 0):
                 raise HazardError(
-                    f"{verb} {self._first(region, touched == latest)} in a race with a {against} by "
-                    f"command {latest} of core {core}'s {queue.name.lower()} queue; no wait orders "
-                    "the two"
+                    f"{verb} {self._first(region, touched == latest)} in a race with a {against} "
+                    f"by command {latest} of core {core}'s {queue.name.lower()} queue; no wait "
+                    "orders the two"
                 )
 
     def _first(self, region: Region, where: np.ndarray) -> str:

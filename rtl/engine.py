@@ -57,6 +57,6 @@ def engine_port(command: data.Layout) -> wiring.Signature:
 
 
 def report_fault(m: Module, fault: Any, *, cause: Any, unit: Any, pc: Any) -> None:
-    """Under the caller's condition, latches a fault into the register ``fault`` unless it has one."""
+    """Under the caller's condition, latches a fault into ``fault``, unless it has one."""
     with m.If(fault.cause == Cause.NONE):
         m.d.sync += [fault.cause.eq(cause), fault.unit.eq(unit), fault.pc.eq(pc)]

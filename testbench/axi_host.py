@@ -23,7 +23,7 @@ def add_pauses(bench: Bench, *interfaces: Any) -> None:
                 channel.set_pause_generator(pauses())
 
 
-def register_master(bench: Bench, reset: Any, *, active: bool) -> AxiLiteMaster:
+def register_master(bench: Bench, reset: Any, *, active: bool) -> Any:
     master = AxiLiteMaster(AxiLiteBus.from_prefix(bench.dut, "s_axil"), bench.clock, reset, active)
     add_pauses(bench, master.write_if, master.read_if)
     return master

@@ -60,7 +60,7 @@ class Bench:
             raise AssertionError(f"{port} is {value} in cycle {self.now}") from None
 
     def read(self, port: str) -> Any:
-        """A port's value, field by field. Undefined bits become random, so a check fails on them."""
+        """A port's value, field by field. Undefined bits become random, to fail any check."""
         bits = str(getattr(self.dut, port).value)
         if bits.strip("01"):
             bits = "".join(bit if bit in "01" else random.choice("01") for bit in bits)

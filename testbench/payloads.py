@@ -11,8 +11,10 @@ from tpugen.arch.units import to_signed
 
 
 def _layout(shape: Any) -> data.Layout | None:
-    is_struct = isinstance(shape, type) and issubclass(shape, data.Struct)
-    return data.Layout.cast(shape) if is_struct or isinstance(shape, data.Layout) else None
+    try:
+        return data.Layout.cast(shape)
+    except TypeError:
+        return None
 
 
 def pack(shape: Any, value: Any) -> int:

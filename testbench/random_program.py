@@ -129,7 +129,7 @@ class _Generator:
     def _place(
         self, window: range, length: int, counts: Sequence[int], *, align: int = 1, writes: bool
     ) -> Region | None:
-        """Random strides and a random start, if they fit. A written region never overlaps itself."""
+        """Random strides and a random start, if they fit. Writes never overlap each other."""
         loops, span = [], round_up(length, align)
         for count in counts:
             stride = span + align * self._random.choice([0, 0, self._random.randint(1, 5)])

@@ -23,7 +23,7 @@ def kinds(dtype: Dtype) -> tuple[str, ...]:
 def float_bits(
     random: np.random.Generator, shape: tuple[int, ...], low: int, high: int
 ) -> np.ndarray:
-    """fp32 patterns with random signs and fractions, and exponent fields from ``low`` to ``high``."""
+    """fp32 patterns that are random but for their exponent fields, from ``low`` to ``high``."""
     bits = random.integers(0, 1 << 32, shape, np.uint32) & np.uint32(0x807F_FFFF)
     return bits | random.integers(low, high + 1, shape, np.uint32) << np.uint32(23)
 

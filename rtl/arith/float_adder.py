@@ -7,7 +7,7 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from tpugen.rtl.arith.float32 import SPECIAL_EXPONENT, Float32, pack
-from tpugen.rtl.common.logic import assign, delayed, wire
+from tpugen.rtl.common.logic import assign, delayed, view, wire
 
 # Below the 24-bit significand lie a guard, a round and a sticky bit.
 _EXTRA = 3
@@ -80,7 +80,7 @@ class FloatAdder(wiring.Component):
         def cut(step: str, value: Any) -> Any:
             return delayed(m, step, value) if step in self._cuts else value
 
-        ordered = cut("order", _order(m, Float32(self.a), Float32(self.b)))
+        ordered = cut("order", _order(m, view(Float32, self.a), view(Float32, self.b)))
         aligned = cut("align", _align(m, ordered))
         added = cut("add", _add(m, aligned))
         normal = cut("normalise", _normalise(m, added))

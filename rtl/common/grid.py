@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass
 from itertools import product
+from typing import Any
 
 from amaranth import Module, Shape, Value
 from amaranth.lib import data, wiring
 
 from tpugen.rtl.common.library import instance
 
-# Larger grids are built from tiles of this side, so that no module has more than 256 instances.
-TILE = 16
+# Grids are built from tiles of this side, and those from smaller tiles. No module then has more
+# than 16 instances, and a simulator can compile a tile once for all of its copies.
+TILE = 4
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Grid(wiring.Component):
     ) -> None:
         self.name, self.cell, self.joins = name, cell, joins
         self.rows, self.columns = rows, columns
+        self.module = f"{name}_{rows}x{columns}"
         members = {port: cell.signature.members[port] for port in joins.broadcast}
         for pairs, count in ((joins.across, rows), (joins.down, columns)):
             for port in (port for pair in pairs for port in pair):
@@ -47,9 +50,12 @@ class Grid(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         name, unit, rows, columns = self.name, self.cell, self.rows, self.columns
-        if max(rows, columns) > TILE:
-            tile = Grid(name, unit, self.joins, rows=min(rows, TILE), columns=min(columns, TILE))
-            name, unit = f"{name}_tile", tile
+        side = 1
+        while side * TILE < max(rows, columns):
+            side *= TILE
+        if side > 1:
+            tile = Grid(name, unit, self.joins, rows=min(rows, side), columns=min(columns, side))
+            name, unit = tile.module, tile
             rows, columns = rows // tile.rows, columns // tile.columns
 
         units = [[instance(name, unit) for _ in range(columns)] for _ in range(rows)]
@@ -77,3 +83,9 @@ class Grid(wiring.Component):
                 m.d.comb += Value.cast(getattr(unit, into)).eq(wire)
                 wire = Value.cast(getattr(unit, out_of))
             m.d.comb += share(out_of, index).eq(wire)
+
+
+def replicate(name: str, cell: wiring.Component, joins: Wiring, *, rows: int, columns: int) -> Any:
+    """An instance of a :class:`Grid`. Its module and its tiles' are called ``name_RxC``."""
+    grid = Grid(name, cell, joins, rows=rows, columns=columns)
+    return instance(grid.module, grid)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from amaranth import Cat, Const, Module, Mux, Signal, Value
+from amaranth.lib import data
 
 
 def wire(m: Module, name: str, value: Any) -> Any:
@@ -25,6 +26,21 @@ def delayed(m: Module, name: str, value: Any, cycles: int = 1, *, reset: bool = 
 def assign(target: Any, **fields: Any) -> list[Any]:
     """Statements that set the named fields or ports of ``target``."""
     return [getattr(target, name).eq(value) for name, value in fields.items()]
+
+
+def view(layout: Any, bits: Any) -> Any:
+    """``bits``, seen as a struct or an array."""
+    return layout(Value.cast(bits))
+
+
+def join_fields(layout: data.StructLayout, **fields: Any) -> Value:
+    """A struct's bits, from all its fields.
+
+    Amaranth takes quadratic time over a wide signal that is assigned piece by piece, so arrays of
+    structs are built from these and assigned once.
+    """
+    padded = ((Cat(fields[str(name)], Const(0, f.width)), f.width) for name, f in layout)
+    return Cat(bits[:width] for bits, width in padded)
 
 
 def any_of(bits: Iterable[Any]) -> Value:

@@ -92,7 +92,7 @@ class Dma(wiring.Component):
         return m
 
     def _check(self, m: Module, steps: Stream) -> Stream:
-        """Marks a step that leaves its memory. The mark travels on, so that faults stay in order."""
+        """Marks a step that leaves its memory. The mark travels on, so faults stay in order."""
         step, bits = steps.payload, exact_log2(self._row_bytes)
         layout = data.StructLayout({"step": step_layout(self._row_bytes), "cause": CAUSE})
         checked = new_stream("checking", layout)

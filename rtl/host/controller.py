@@ -1,6 +1,6 @@
 """Starts and stops the chip for the host."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import Any
 
 from amaranth import Cat, Const, Module, Mux, Signal, Value
@@ -29,7 +29,9 @@ from tpugen.rtl.scalar.boot import Launch
 
 def _view(name: str, value: Value | None = None) -> Any:
     """The fields of a register, over ``value`` or over a new signal."""
-    fields = {f: data.Field(width, at) for f, (at, width) in REGISTERS[name].fields.items()}
+    fields: dict[int | str, data.Field] = {
+        f: data.Field(width, at) for f, (at, width) in REGISTERS[name].fields.items()
+    }
     layout = data.FlexibleLayout(32, fields)
     return Signal(layout, name=name) if value is None else layout(value)
 
@@ -39,7 +41,7 @@ class Controller(wiring.Component):
 
     A run has two phases. While ``running``, the cores are out of reset. When all have finished, or
     at the first fault, they go back into reset and the chip stays ``busy`` until ``bus_idle``. Then
-    ``irq`` rises. If the bus hangs, ``irq`` rises after the watchdog's time, with ``busy`` still set.
+    ``irq`` rises. If the bus hangs, it rises after the watchdog's time, with ``busy`` still set.
     """
 
     s_axil: Any
@@ -100,7 +102,7 @@ class Controller(wiring.Component):
         m.d.sync += expired.eq((left == 1) & ~restart)
         return expired
 
-    def _run(self, m: Module, control: Any, start: Value, expired: Value) -> Mapping[str, Value]:
+    def _run(self, m: Module, control: Any, start: Value, expired: Value) -> dict[str, Value]:
         """The state of a run, and the registers that describe it."""
         cores = [self.status[core] for core in range(self._cores)]
         found: Any = Signal(Fault)

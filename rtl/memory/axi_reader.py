@@ -126,13 +126,14 @@ class AxiReader(wiring.Component):
         group = describe_group(m, shape, request.payload, taken, self.base)
         turn = take_turns(m, "ask_turn", shape.ports, advance=taken & group.ends)
 
-        answer, row = self.port.answer, Signal(masters[0].rows.payload.shape())
-        ends = fires(answer) & row["ends"]
+        answer = self.port.answer
+        row: Any = Signal(masters[0].rows.payload.shape())
+        ends = fires(answer) & row.ends
         answer_turn = take_turns(m, "answer_turn", shape.ports, advance=ends)
         m.d.comb += [
             row.eq(select(answer_turn, [master.rows.payload for master in masters])),
             answer.valid.eq(select(answer_turn, [master.rows.valid for master in masters])),
-            *assign(answer.payload, data=row["data"], error=row["error"]),
+            *assign(answer.payload, data=row.data, error=row.error),
             self.idle.eq(all_of(master.idle for master in masters)),
         ]
 

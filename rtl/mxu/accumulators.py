@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import EnableInserter, Module, Mux, Signal
+from amaranth import Cat, EnableInserter, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
@@ -11,8 +11,8 @@ from tpugen.arch.chip import ACCUMULATOR_BANKS
 from tpugen.rtl.arith.adder import Adder
 from tpugen.rtl.arith.float32 import NEGATIVE_ZERO
 from tpugen.rtl.common.fifo import answer_queue
-from tpugen.rtl.common.grid import Grid, Wiring
-from tpugen.rtl.common.logic import assign, delayed, select, wire
+from tpugen.rtl.common.grid import Wiring, replicate
+from tpugen.rtl.common.logic import assign, chunks, delayed, select, wire
 from tpugen.rtl.common.ram import Ram
 from tpugen.rtl.common.streams import Stream, fires
 from tpugen.rtl.mxu.geometry import Geometry
@@ -108,12 +108,11 @@ class Accumulators(wiring.Component):
         identity = Mux(reading.is_float, NEGATIVE_ZERO, 0).replicate(g.size)
         old = Mux(reading.accumulate, select(reading.row[bank_at:], stored), identity)
         old = delayed(m, "old", old)
-        lanes: Any = Grid("accumulator_lane", _Lane(g), _LANE_WIRING, rows=1, columns=g.size)
+        lanes = replicate("accumulator_lane", _Lane(g), _LANE_WIRING, rows=1, columns=g.size)
         m.submodules.lanes = lanes
         m.d.comb += assign(lanes, enable=self.enable, is_float=adding.is_float)
-        for lane in range(g.size):
-            m.d.comb += lanes.pair[lane][0].eq(self.sums[lane])
-            m.d.comb += lanes.pair[lane][1].eq(old.word_select(lane, 32))
+        pairs = zip(chunks(self.sums.as_value(), 32), chunks(old, 32), strict=True)
+        m.d.comb += lanes.pair.eq(Cat(Cat(pair) for pair in pairs))
 
         drain, drain_row = wire(m, "drain", fires(self.drains)), self.drains.payload
         answers, room = answer_queue(m, "drained", self.rows, asked=drain)

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from amaranth import Module, Signal
+from amaranth import Cat, Module, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from tpugen.rtl.common.delay import DelayLines
-from tpugen.rtl.common.grid import Grid
+from tpugen.rtl.common.grid import replicate
 from tpugen.rtl.mxu.cell import CELL_WIRING, Cell, beat_layout
 from tpugen.rtl.mxu.geometry import Geometry
 
@@ -37,12 +37,12 @@ class SystolicArray(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         g = self._geometry
-        cells: Any = Grid("mxu_cell", Cell(g), CELL_WIRING, rows=g.size, columns=g.size)
+        cells = replicate("mxu_cell", Cell(g), CELL_WIRING, rows=g.size, columns=g.size)
         m.submodules.cells = cells
         m.d.comb += cells.enable.eq(self.enable)
         lines = DelayLines(m, self.enable, longest=g.size * g.adder_latency)
-        for index in range(g.size):
-            skewed = lines.delay(f"skew{index}", self.beats[index], index * g.adder_latency)
-            level = lines.delay(f"deskew{index}", cells.south[index], g.size - 1 - index)
-            m.d.comb += [cells.west[index].eq(skewed), self.sums[index].eq(level)]
+        lanes = range(g.size)
+        skewed = (lines.delay(f"skew{r}", self.beats[r], r * g.adder_latency) for r in lanes)
+        level = (lines.delay(f"deskew{c}", cells.south[c], g.size - 1 - c) for c in lanes)
+        m.d.comb += [cells.west.eq(Cat(skewed)), self.sums.eq(Cat(level))]
         return m

@@ -15,7 +15,7 @@ from amaranth.lib import data
 
 from tpugen.arch.formats import BF16, DTYPES, INT8, Format
 from tpugen.rtl.arith.float32 import BIAS, SPECIAL_EXPONENT, pack
-from tpugen.rtl.common.logic import delayed, wire
+from tpugen.rtl.common.logic import delayed, view, wire
 
 SLOT = signed(9)
 
@@ -76,12 +76,12 @@ class Bf16Multiplier(Multiplier):
         return 2
 
     def encode(self, word: Value, dtype: Value) -> list[Value]:
-        x: Any = _Bf16(word)
+        x = view(_Bf16, word)
         nan = (x.exponent == SPECIAL_EXPONENT) & x.fraction.any()
         return [Cat(x.fraction, x.exponent.any(), nan), Cat(x.exponent, x.sign)]
 
     def term(self, m: Module, a: Any, w: Any, products: Sequence[Value]) -> Value:
-        a, w = _Bf16Slots(Value.cast(a)), _Bf16Slots(Value.cast(w))
+        a, w = view(_Bf16Slots, a), view(_Bf16Slots, w)
         special = (a.exponent == SPECIAL_EXPONENT) | (w.exponent == SPECIAL_EXPONENT)
         zero = wire(m, "bf16_zero", ~a.normal | ~w.normal)
         nan = delayed(m, "bf16_nan", a.nan | w.nan | special & zero)

@@ -7,10 +7,11 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from tpugen.rtl.common.delay import DelayLines
-from tpugen.rtl.common.logic import any_of, assign, delayed, wire
+from tpugen.rtl.common.logic import any_of, assign, delayed, join_fields, wire
 from tpugen.rtl.common.streams import Stream, buffered, fires, pipe
 from tpugen.rtl.mxu import accumulators, weight_buffer
 from tpugen.rtl.mxu.array import SystolicArray
+from tpugen.rtl.mxu.cell import beat_layout
 from tpugen.rtl.mxu.geometry import Geometry
 from tpugen.rtl.mxu.operands import to_operands, to_words
 
@@ -137,12 +138,9 @@ class Mxu(wiring.Component):
         format = delayed(m, "format", g.by_format(late.dtype, list(g.rates).index))
         swap = delayed(m, "swap", issue & item.next_tile, _ISSUE_LATENCY, reset=True)
         load = delayed(m, "load", tiles.start, _ISSUE_LATENCY, reset=True)
-        for row in range(g.size):
-            m.d.comb += assign(
-                array.beats[row],
-                activation=activations[row],
-                weight=weights[row],
-                format=format,
-                swap=swap,
-                load=load,
-            )
+        shared = {"format": format, "swap": swap, "load": load}
+        beats = (
+            join_fields(beat_layout(g), activation=activations[row], weight=weights[row], **shared)
+            for row in range(g.size)
+        )
+        m.d.comb += array.beats.eq(Cat(beats))

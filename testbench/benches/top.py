@@ -29,10 +29,12 @@ _TIMEOUT = {"timeout_time": 20, "timeout_unit": "ms"}
 class _Board:
     """A back end for the runtime's own driver, which runs in a thread beside the simulation."""
 
-    build_seconds, rtl_hash = 0.0, None
+    build_seconds = 0.0
+    rtl_hash: str | None = None
 
     def __init__(self, bench: Bench) -> None:
-        self.bench, self.tools = bench, dict[str, str]()
+        self.bench = bench
+        self.tools: Mapping[str, str] = {}
         chip, dut = bench.chip, bench.dut
         span = 1 << min(chip.axi.addr_width, 62)
         self._base = span - chip.hbm

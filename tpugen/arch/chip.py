@@ -27,23 +27,25 @@ MIN_VMEM_ROWS = 64
 _KERNEL_KEYS = ("size", "cores", "mxus", "vmem", "accumulators", "formats")
 
 
-class _Rule(AfterValidator):
+class Rule:
     """A range check that can also describe itself, for the manual."""
 
-    def __init__(
-        self, low: int, high: int, *, power_of_two: bool = False, in_bytes: bool = False
-    ) -> None:
+    def __init__(self, low: int, high: int, *, power_of_two: bool, in_bytes: bool) -> None:
+        self._low, self._high, self._power_of_two = low, high, power_of_two
         show = format_bytes if in_bytes else str
-        text = f"{'a power of two ' if power_of_two else ''}from {show(low)} to {show(high)}"
-        text = show(low) if low == high else text
+        span = show(low) if low == high else f"from {show(low)} to {show(high)}"
+        self.text = f"a power of two {span}" if power_of_two else span
 
-        def check(value: int) -> int:
-            if not low <= value <= high or (power_of_two and value.bit_count() != 1):
-                raise ValueError(f"must be {text}")
-            return value
+    def __call__(self, value: int) -> int:
+        if not self._low <= value <= self._high or (self._power_of_two and value.bit_count() != 1):
+            raise ValueError(f"must be {self.text}")
+        return value
 
-        check.__doc__ = text
-        super().__init__(check)
+
+def _within(
+    low: int, high: int, *, power_of_two: bool = False, in_bytes: bool = False
+) -> AfterValidator:
+    return AfterValidator(Rule(low, high, power_of_two=power_of_two, in_bytes=in_bytes))
 
 
 def _printable(name: str) -> str:
@@ -54,7 +56,7 @@ def _printable(name: str) -> str:
 
 _Int = Annotated[int, BeforeValidator(parse_integer)]
 _Bytes = Annotated[int, BeforeValidator(parse_bytes), PlainSerializer(format_bytes)]
-Size = Annotated[_Int, _Rule(4, 256, power_of_two=True)]
+Size = Annotated[_Int, _within(4, 256, power_of_two=True)]
 
 
 class _Settings(BaseModel):
@@ -64,20 +66,20 @@ class _Settings(BaseModel):
 class Axi(_Settings):
     """The AXI4 masters through which each core reaches HBM."""
 
-    data_width: Annotated[_Int, _Rule(32, 1024, power_of_two=True)]
+    data_width: Annotated[_Int, _within(32, 1024, power_of_two=True)]
     """Bits per beat, at most one VMEM row. Default: the row, up to 1024."""
-    addr_width: Annotated[_Int, _Rule(24, 64)] = 64
+    addr_width: Annotated[_Int, _within(24, 64)] = 64
     """Address bits. A preset's `hbm` shrinks to fit."""
-    max_burst: Annotated[_Int, _Rule(1, 256, power_of_two=True)] = 256
+    max_burst: Annotated[_Int, _within(1, 256, power_of_two=True)] = 256
     """The most beats in a burst."""
-    ports: Annotated[_Int, _Rule(1, 8, power_of_two=True)]
+    ports: Annotated[_Int, _within(1, 8, power_of_two=True)]
     """Masters per core. Default: one for every 1024 bits of a VMEM row."""
 
 
 class Chip(_Settings):
     """A chip with nothing left to resolve. Get one from :func:`tpugen.load_chip`."""
 
-    version: Annotated[_Int, _Rule(1, CHIP_FORMAT_VERSION)] = CHIP_FORMAT_VERSION
+    version: Annotated[_Int, _within(1, CHIP_FORMAT_VERSION)] = CHIP_FORMAT_VERSION
     """The version of the chip file format."""
     name: Annotated[str, AfterValidator(_printable)] = "custom"
     """A label for reports."""
@@ -85,29 +87,29 @@ class Chip(_Settings):
     """The clock that peak figures assume. It does not change the hardware."""
     size: Size
     """The side of an MXU, and the 32-bit words in a VMEM row."""
-    cores: Annotated[_Int, _Rule(1, 8)] = 1
+    cores: Annotated[_Int, _within(1, 8)] = 1
     """TensorCores."""
-    mxus: Annotated[_Int, _Rule(1, 8)] = 1
+    mxus: Annotated[_Int, _within(1, 8)] = 1
     """MXUs per core."""
-    sparsecores: Annotated[_Int, _Rule(0, 0)] = 0
+    sparsecores: Annotated[_Int, _within(0, 0)] = 0
     """SparseCores. tpugen generates none."""
-    links: Annotated[_Int, _Rule(0, 0)] = 0
+    links: Annotated[_Int, _within(0, 0)] = 0
     """ICI links. tpugen generates none."""
-    formats: dict[str, Annotated[_Int, _Rule(0, 2)]]
+    formats: dict[str, Annotated[_Int, _within(0, 2)]]
     """MACs per cell and cycle in this format; 0 removes it. Only 8-bit formats can have 2."""
-    adder_depth: Annotated[_Int, _Rule(1, 5)] = 4
+    adder_depth: Annotated[_Int, _within(1, 5)] = 4
     """Pipeline stages of the float adder. It changes timing, never results."""
-    vmem: Annotated[_Bytes, _Rule(1 << 12, 1 << 30, in_bytes=True)]
+    vmem: Annotated[_Bytes, _within(1 << 12, 1 << 30, in_bytes=True)]
     """Vector memory per core: at least 64 rows, and whole rows in every bank."""
-    vmem_banks: Annotated[_Int, _Rule(1, 16, power_of_two=True)] = 4
+    vmem_banks: Annotated[_Int, _within(1, 16, power_of_two=True)] = 4
     """VMEM banks. Each reads one row and writes one per cycle."""
-    accumulators: Annotated[_Bytes, _Rule(1 << 8, 1 << 24, power_of_two=True, in_bytes=True)]
+    accumulators: Annotated[_Bytes, _within(1 << 8, 1 << 24, power_of_two=True, in_bytes=True)]
     """Accumulator memory per MXU: at least 16 rows."""
-    smem: Annotated[_Bytes, _Rule(1 << 12, 1 << 24, power_of_two=True, in_bytes=True)]
+    smem: Annotated[_Bytes, _within(1 << 12, 1 << 24, power_of_two=True, in_bytes=True)]
     """Scalar data memory per core."""
-    imem: Annotated[_Bytes, _Rule(1 << 12, 1 << 20, power_of_two=True, in_bytes=True)]
+    imem: Annotated[_Bytes, _within(1 << 12, 1 << 20, power_of_two=True, in_bytes=True)]
     """Instruction memory per core."""
-    hbm: Annotated[_Bytes, _Rule(1 << 16, 1 << 39, in_bytes=True)]
+    hbm: Annotated[_Bytes, _within(1 << 16, 1 << 39, in_bytes=True)]
     """Off-chip memory, in whole 4 KiB pages. Simulators allocate only what is touched."""
     axi: Axi
 

@@ -91,7 +91,7 @@ class Tiling:
         pieces = ceil_div(self.block_m, self.drain_rows)
         scalar = blocks * (along_k * _STEP_INSTRUCTIONS + pieces * _DRAIN_INSTRUCTIONS)
 
-        # Buffers and accumulator banks each bound the rate by the time that one takes to come round.
+        # Buffers and accumulator banks bound the rate by the time that one takes to come round.
         array = chip.size * ((chip.adder_depth if any(f.is_float for f in chip.rates) else 1) + 1)
         array += _HANDOVER
         drain_row = ceil_div(n, chip.size)
@@ -108,7 +108,7 @@ class Tiling:
         return head + steady + tail + 2 * _DMA_LATENCY + array + 0.02 * loads
 
     def _run_cycles(self, length: int, pitch: int) -> float:
-        """The mean cycles to move ``length`` bytes, from addresses that are multiples of ``pitch``."""
+        """The mean cycles to move ``length`` bytes, from multiples of ``pitch``."""
 
         def units(width: int) -> float:
             return (length + width - gcd(pitch, length, width)) / width

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -57,5 +58,5 @@ def run_process(
 
 def failure(program: str, log: Path) -> ToolError:
     lines = log.read_text(errors="replace").strip().splitlines() or ["no output"]
-    complaints = [line for line in lines if "error" in line.lower() or "%Warning" in line]
+    complaints = [line for line in lines if re.search(r"(?i)\berror:|^%(warning|error)", line)]
     return ToolError(f"{program} failed: {(complaints or lines[-1:])[0][:300]} (see {log})")

@@ -86,8 +86,8 @@ class _Assembler:
     def link(self) -> Program:
         if not self._text.image:
             raise InputError("there are no instructions")
-        for self.line, section, address, size, value in self._holes:
-            at = address - section.base
+        for line, section, address, size, value in self._holes:
+            self.line, at = line, address - section.base
             section.image[at : at + size] = value(address).to_bytes(size, "little")
         text, data = bytes(self._text.image), bytes(self._data.image)
         return Program(text, data, self._symbols.get("_start", 0), self._buffers)

@@ -10,8 +10,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from tpugen.arch.chip import Chip
 from tpugen.arch.chip_file import ChipSpec, load_chip
 from tpugen.arch.errors import ChipFault, InputError, unknown
+from tpugen.flow.progress import notice
 from tpugen.kernels.elf import load_program
 from tpugen.kernels.matmul import check_matmul_size, matmul_program
 from tpugen.kernels.program import Program
@@ -135,6 +137,8 @@ class Device:
 
     def _open(self) -> Driver:
         if self._driver is None:
+            if self.backend != "model" and self.chip.size > 32:
+                notice(_cost_warning(self.chip))
             # Imported late: the model needs neither Amaranth nor cocotb.
             module = importlib.import_module(f"tpugen.runtime.backends.{self.backend}")
             factory = getattr(module, BACKENDS[self.backend].factory)
@@ -157,6 +161,16 @@ class Device:
         driver.run(program, limits, unit="cycles" if timed else "instructions")
         self.stats = measure(driver, timed=timed, build=build_seconds, sim=time.monotonic() - began)
         return driver.collect(program)
+
+
+def _cost_warning(chip: Chip) -> str:
+    cells = chip.cores * chip.mxus * chip.size**2
+    return (
+        f"{chip.name} at size {chip.size} has {cells:,} cells. Unless it is cached, its simulator "
+        f"takes roughly {1 + cells // 8192} minutes and {1 + cells // 16384} GB to build on "
+        f"Verilator, and runs about {max(8_000_000 // cells, 1):,} cycles a second; Icarus is a "
+        "thousand times slower. --size 16 builds in a minute"
+    )
 
 
 def _input_bytes(program: Program, inputs: Mapping[str, Any]) -> dict[str, bytes]:

@@ -67,7 +67,7 @@ def matmul_types(chip: Chip, a: np.ndarray, b: np.ndarray, spec: DtypeSpec) -> t
 def random_operands(
     chip: Chip, m: int, k: int, n: int, spec: DtypeSpec
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Seeded operands: full-range integers, or normal floats. The default type is the chip's first."""
+    """Seeded operands: full-range integers, or normal floats. By default, the chip's first type."""
     a, b = named_types(chip, chip.dtypes[0].name if spec is None else spec)
     check_matmul_size(chip, m, k, n, element_bytes=a.format.element_bytes)
     random = np.random.default_rng(0)
@@ -95,7 +95,7 @@ def convert(name: str, array: np.ndarray, dtype: np.dtype) -> np.ndarray:
     low, high = (int(array.min()), int(array.max())) if array.size else (0, 0)
     if low < limits.min or high > limits.max:
         raise InputError(
-            f"{name} has values from {low} to {high}, and {dtype} holds {limits.min} to {limits.max}"
+            f"{name} runs from {low} to {high}, and {dtype} holds {limits.min} to {limits.max}"
         )
     return array.astype(dtype)
 

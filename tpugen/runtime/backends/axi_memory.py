@@ -106,8 +106,8 @@ class AxiSlave:
             return int(value)
         except ValueError:
             raise MismatchError(
-                f"{self._prefix}_{name} is undefined; the program may have used memory that nothing "
-                "wrote, which the model back end would point out"
+                f"{self._prefix}_{name} is undefined; the program may have used memory that "
+                "nothing wrote, which the model back end would point out"
             ) from None
 
     def _drive(self, **values: int) -> None:

@@ -39,10 +39,13 @@ class VerilatorBackend:
             else "-shared -static-libstdc++ -Wl,--exclude-libs,ALL"
         )
         flags = ["-CFLAGS", "-fPIC -fvisibility=hidden", "-LDFLAGS", link]
+        files = {path.name: path.read_bytes() for path in sources} | {"masters.h": header.encode()}
+        # Waves show the inside of every cell, so they need the flat build.
+        control, more = ({}, ["--trace-fst"]) if waves else verilator.compile_tiles_once(design)
         entry = verilator.compile_model(
             design.top,
-            {path.name: path.read_bytes() for path in sources} | {"masters.h": header.encode()},
-            flags + ["--trace-fst"] * (waves is not None),
+            files | control,
+            flags + more,
             what=f"compiling {chip.name} at size {chip.size} with Verilator",
             optimise="-O1",
         )

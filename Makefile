@@ -1,0 +1,78 @@
+# The front door. The first target that needs them creates .venv and installs the tools.
+
+GEN ?= v5e
+SIZE ?= 8
+BACKEND ?= verilator
+SIM ?= verilator
+SEED ?= 1
+PYTHON ?= python3
+
+BIN := .venv/bin
+PRESETS := $(basename $(notdir $(wildcard tpugen/arch/presets/*.yaml)))
+# A variable as one shell word, whatever it holds.
+quote = '$(subst ','\'',$(1))'
+CHIP := $(call quote,$(GEN))
+SIZED := --size $(call quote,$(SIZE))
+label = $(call quote,$(basename $(notdir $(1)))-$(SIZE))
+WAVING := $(filter-out 0,$(WAVES))
+
+.PHONY: help sim test regress verilog synth bench lint docs clean
+
+help: ## Show this list
+	@sed -n 's/^\([a-z]*\):.* ## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-9s %s\n", $$1, $$2}'
+	@echo "Defaults: GEN=v5e SIZE=8 BACKEND=verilator SIM=verilator SEED=1. GEN may be a chip file."
+
+sim: .venv/run ## Classify handwritten digits on the RTL [GEN SIZE BACKEND WAVES=1]
+	@mkdir -p build
+	@$(BIN)/python examples/digits.py $(CHIP) $(SIZED) --backend $(call quote,$(BACKEND)) \
+		$(if $(WAVING),--waves build/digits.fst)
+
+ifdef BLOCK
+test: .venv/run
+	@$(BIN)/python -m tpugen.testbench $(call quote,$(BLOCK)) --chip $(CHIP) \
+		$(if $(filter file,$(origin SIZE)),--size 4,$(SIZED)) \
+		--simulator $(call quote,$(SIM)) --seed $(call quote,$(SEED)) $(if $(WAVING),--waves)
+else
+test: .venv/dev ## Run the tests, or one cocotb bench at size 4 [SEED; BLOCK SIM GEN SIZE WAVES=1]
+	$(BIN)/pytest -n auto --dist loadgroup --seed $(call quote,$(SEED)) --junitxml build/test.xml
+endif
+
+regress: .venv/dev ## Run the tests that are too long for `make test` [SEED]
+	$(BIN)/pytest -n auto --dist loadgroup --seed $(call quote,$(SEED)) --junitxml build/regress.xml -m regress
+
+verilog: .venv/run ## Export Verilog into build/verilog [GEN=all SIZE=full BLOCK]
+	@$(foreach gen,$(if $(filter all,$(GEN)),$(PRESETS),$(GEN)), \
+		$(BIN)/tpugen generate $(call quote,$(gen)) $(SIZED) -o build/verilog/$(call label,$(gen)) \
+		$(if $(BLOCK),--block $(call quote,$(BLOCK))) &&) true
+
+synth: .venv/dev ## Route on an ECP5-85F, and print size and Fmax [GEN SIZE]
+	@$(BIN)/python scripts/route.py $(CHIP) $(call quote,$(SIZE)) build/synth/$(call label,$(GEN))
+
+bench: .venv/run ## Measure cycles and utilisation against their targets
+	@$(BIN)/python scripts/bench.py
+
+lint: .venv/dev ## Check style, types, import layers and the generated docs
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/pyright
+	$(BIN)/lint-imports --no-cache
+	$(BIN)/python scripts/reference.py --check
+
+docs: .venv/run ## Write the reference tables in docs/ again
+	@$(BIN)/python scripts/reference.py
+
+clean: ## Remove build/ (.venv and the tool cache stay)
+	rm -rf build
+
+# Each stamp is written last, so an interrupted install is redone.
+.venv/run: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "tpugen needs Python 3.11 or later; try PYTHON=python3.11")'
+	@echo "Installing tpugen into .venv"
+	@$(PYTHON) -m venv .venv
+	@$(BIN)/python -m pip install --quiet --editable '.[examples]'
+	@touch $@
+
+.venv/dev: .venv/run
+	@echo "Installing the development tools into .venv"
+	@$(BIN)/python -m pip install --quiet --editable '.[examples,dev]'
+	@touch $@

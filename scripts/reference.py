@@ -1,0 +1,134 @@
+"""Writes the manual's reference tables from the declarations in ``tpugen.arch``.
+
+A table stands between ``<!-- table: NAME -->`` and ``<!-- end -->`` in a page under docs/.
+"""
+
+import argparse
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from tpugen.arch.address_map import Space
+from tpugen.arch.chip import Axi, Chip, Rule
+from tpugen.arch.commands import COMMANDS, Operand, Queue
+from tpugen.arch.documented import Documented
+from tpugen.arch.faults import Cause, Stall, Unit
+from tpugen.arch.isa import FIELDS, INSTRUCTIONS
+from tpugen.arch.registers import COUNTERS, REGISTERS
+
+_Rows = Iterable[Sequence[object]]
+
+
+def _code(names: Iterable[object]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def _codes(members: Iterable[Documented]) -> _Rows:
+    return [
+        ("Code", "Name", "Meaning"),
+        *((int(m), f"`{m.name.lower()}`", m.meaning) for m in members),
+    ]
+
+
+def _keys(model: type[BaseModel], prefix: str = "") -> Iterator[Sequence[object]]:
+    for name, field in model.model_fields.items():
+        if field.annotation is Axi:
+            yield from _keys(Axi, "axi.")
+            continue
+        rules = [
+            rule.func.text
+            for rule in field.metadata
+            if isinstance(getattr(rule, "func", None), Rule)
+        ]
+        key = f"`{prefix}{name}{'.FORMAT' * (name == 'formats')}`"
+        yield key, "".join(rules), "" if field.is_required() else field.default, field.description
+
+
+def _bits(position: int, width: int) -> str:
+    return f"{position + width - 1}:{position}" if width > 1 else str(position)
+
+
+def _tables() -> dict[str, _Rows]:
+    custom = [i for i in INSTRUCTIONS.values() if i.summary]
+    fields = sorted({name for instruction in custom for name in instruction.fields})
+    return {
+        "keys": [("Key", "Range", "Default", "Meaning"), *_keys(Chip)],
+        "address_map": [("Memory", "Base"), *((s.name, f"`{s.base:#011_x}`") for s in Space)],
+        "instructions": [
+            ("Syntax", "Fixed bits", "Effect"),
+            *(
+                (
+                    _code([re.sub("[{}]", "", f"{i.name} {i.syntax}").strip()]),
+                    f"`{i.match:#010x}`",
+                    i.summary,
+                )
+                for i in custom
+            ),
+        ],
+        "fields": [("Field", "Bits"), *((f"`{n}`", _bits(*FIELDS[n].pieces[0])) for n in fields)],
+        "commands": [
+            ("Command", "Queues", "From", "To", "Operands"),
+            *(
+                (
+                    f"`{c.name}`",
+                    _code(queue.name.lower() for queue in c.queues),
+                    *(", ".join(s.name for s in spaces) for spaces in (c.sources, c.destinations)),
+                    _code(operand.name.lower() for operand in sorted(c.operands)),
+                )
+                for c in COMMANDS.values()
+            ),
+        ],
+        "registers": [
+            ("Address", "Name", "Words", "Access", "Fields", "Meaning"),
+            *(
+                (
+                    *(f"`{r.address:#05x}`", f"`{r.name}`", r.words, r.access),
+                    ", ".join(f"`{name}` {_bits(*at)}" for name, at in r.fields.items()),
+                    r.summary,
+                )
+                for r in REGISTERS.values()
+            ),
+        ],
+        "counters": [
+            ("Address", "Name", "Meaning"),
+            *((f"`{c.address:#05x}`", f"`{c.name}`", c.summary) for c in COUNTERS.values()),
+        ],
+        **{
+            f"{kind.__name__.lower()}s": _codes(kind)
+            for kind in (Queue, Operand, Cause, Unit, Stall)
+        },
+    }
+
+
+def _markdown(rows: _Rows) -> str:
+    heading, *body = rows
+    lines = (" | ".join(map(str, row)) for row in (heading, ["---"] * len(heading), *body))
+    return "".join(f"| {line} |\n" for line in lines)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--check", action="store_true", help="fail if a page is out of date")
+    check, tables, stale = parser.parse_args().check, _tables(), []
+    for page in sorted((Path(__file__).parents[1] / "docs").glob("*.md")):
+        old = page.read_text(encoding="utf-8")
+        new = re.sub(
+            r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)",
+            lambda match: match[1] + _markdown(tables[match[2]]) + match[3],
+            old,
+            flags=re.DOTALL,
+        )
+        if new != old and check:
+            stale.append(page.name)
+        elif new != old:
+            page.write_text(new, encoding="utf-8")
+    if stale:
+        print(f"out of date: {', '.join(stale)}; run `make docs`", file=sys.stderr)
+    return bool(stale)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,117 @@
+import json
+import pickle
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tpugen import load_chip
+from tpugen.cli import main
+from tpugen.models import mxu
+
+GRAM = Path(__file__).parents[2] / "examples" / "gram.s"
+A = np.arange(-32, 32, dtype=np.int8).reshape(8, 8)
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    np.save("a.npy", A)
+
+    def run(line):
+        status = main(shlex.split(line))
+        return status, *capsys.readouterr()
+
+    return run
+
+
+def test_info(run):
+    assert "v5e   128x128" in run("info")[1]
+    Path("chip.yaml").write_text(run("info V1 --size 8 --set mxus=2")[1])
+    assert load_chip("chip.yaml") == load_chip("v1", 8, {"mxus": 2})
+
+
+def test_tools(run):
+    versions = json.loads(run("tools --json")[1])["tools"]
+    assert {"verilator", "iverilog", "yosys", "ccache"} <= set(versions)
+
+
+def test_generate(run):
+    assert run("generate v1 --size 4 --block mxu_cell --name npu -o 'my rtl'")[0] == 0
+    assert "npu_mxu_cell.v" in Path("my rtl/files.f").read_text().split()
+
+
+@pytest.mark.parametrize("config", ["v1-8"])
+def test_matmul_and_exec(run, config):
+    status, out, _ = run("matmul v1 a.npy a.npy --size 8 -o c.npy --check --json")
+    report = json.loads(out)
+    assert (status, report["macs"], report["check"], report["chip"]["size"]) == (
+        0,
+        512,
+        "bit-exact",
+        8,
+    )
+    assert report["mxu_utilization"] == 8 / report["cycles"]
+    assert report["rtl_hash"] and report["tools"]["verilator"]
+    assert (np.load("c.npy") == A.astype(int) @ A).all()
+
+    status, out, _ = run(f"exec v1 {shlex.quote(str(GRAM))} --size 8 -i a=a.npy -o out.npz --check")
+    assert status == 0 and "bit-exact" in out
+    assert (np.load("out.npz")["c"] == A.astype(int) @ A.T).all()
+
+
+@pytest.mark.parametrize("config", ["v1-8"])
+def test_a_mismatch_fails_the_check(run, config, monkeypatch):
+    golden = mxu.matmul
+    monkeypatch.setattr(mxu, "matmul", lambda *a, **k: golden(*a, **k) + 1)
+    status, _, err = run("matmul v1 --random 3x3x3 --size 8 --check -o c.npy")
+    assert status == 1 and "9 of 9 values differ" in err
+    assert not Path("c.npy").exists()
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "message"),
+    [
+        ("info v9", 2, "unknown chip 'v9'"),
+        ("info missing.yaml", 2, "cannot read missing.yaml"),
+        ("info a.npy", 2, "not a text file"),
+        ("info v1 --set mxu=2", 2, "did you mean 'mxus'"),
+        ("info v1 --set mxus", 2, "KEY=VALUE"),
+        ("info v1 --size 512", 2, "from 4 to 256"),
+        ("info v1 --colour", 2, "No such option"),
+        ("generate v1 -o out --name 'a;b'", 2, "must be a letter"),
+        ("generate v1 -o out --block gpu", 2, "unknown block"),
+        ("generate v1 -o a.npy", 2, "not a folder"),
+        ("matmul v1 a.npy -o out", 2, "two .npy files"),
+        ("matmul v1 a.npy a.npy --dtype bf16 -o out", 2, "cannot multiply bf16"),
+        ("matmul v1 a.npy tall.npy -o out", 2, "cannot multiply shapes"),
+        ("matmul v1 a.npy objects.npy -o out", 2, "pickled objects"),
+        ("matmul v1 a.npy pickle.npy -o out", 2, "a pickle"),
+        ("matmul v1 a.npy cut.npy -o out", 2, "truncated"),
+        ("matmul v1 a.npy none.npy -o out", 2, "cannot read"),
+        ("matmul v1 a.npy a.npy -o out/c.npy", 2, "cannot write"),
+        ("matmul v1 --random 4x4 -o out", 2, "MxKxN"),
+        ("matmul v1 --random 999999x999999x999999 -o out", 2, "too large"),
+        ("exec v1 a.npy -o out", 2, "not a text file"),
+        ("exec v1 stop.s --size 4 --backend model -o out", 1, "breakpoint"),
+        ("matmul v1 a.npy a.npy --size 4 -o out", 3, "verilator is missing"),
+        ("matmul v1 a.npy a.npy --size 4 --backend icarus -o out", 3, "iverilog is missing"),
+    ],
+)
+def test_a_failure_gives_one_message_and_no_output(run, monkeypatch, line, status, message):
+    monkeypatch.setenv("TPUGEN_TOOLS", "system")
+    monkeypatch.setenv("PATH", "")
+    np.save("tall.npy", A[:3])
+    np.save("objects.npy", np.array([[{}]]))
+    Path("pickle.npy").write_bytes(pickle.dumps(A))
+    Path("cut.npy").write_bytes(Path("a.npy").read_bytes()[:-5])
+    Path("stop.s").write_text("ebreak")
+    before = sorted(Path().iterdir())
+
+    got, out, err = run(line)
+    assert (got, out, err.count("\n")) == (status, "", 1)
+    assert message in err
+    got, out, _ = run(f"{line} --json")
+    assert got == status and message in json.loads(out)["error"]["message"]
+    assert sorted(Path().iterdir()) == before

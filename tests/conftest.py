@@ -1,0 +1,68 @@
+"""Seeds, and simulators that several tests share."""
+
+import logging
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+import tpugen
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=100, database=None)
+settings.load_profile("quick")
+logging.getLogger("tpugen").setLevel(logging.ERROR)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--seed", type=int, default=1, help="seeds the benches and random programs")
+
+
+def pytest_report_header(config):
+    return f"seed: {config.getoption('--seed')}"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests of one chip go to one worker, so that neither waits for the other's build."""
+    for item in items:
+        parameters = getattr(item, "callspec", None) and item.callspec.params
+        if parameters and "config" in parameters:
+            item.add_marker(pytest.mark.xdist_group(parameters["config"]))
+
+
+@pytest.fixture
+def seed(request):
+    return request.config.getoption("--seed")
+
+
+@pytest.fixture
+def random(seed):
+    return np.random.default_rng(seed)
+
+
+# Each one is a Verilator build, so the odd settings are packed into few chips.
+CONFIGS = {
+    **{f"{name}-{size}": (name, size, {}) for name in ("v1", "v5e") for size in (4, 8, 16)},
+    "narrow": (
+        "v5e",
+        4,
+        {"axi": {"data_width": 32, "addr_width": 32, "max_burst": 2}, "hbm": "1 MiB"}
+        | {"mxus": 3, "adder_depth": 1, "vmem": "4 KiB", "vmem_banks": 1, "accumulators": 256},
+    ),
+    "two-ports": (
+        "v4",
+        4,
+        {"axi": {"data_width": 64, "ports": 2}, "mxus": 1, "adder_depth": 5, "vmem": "6 KiB"},
+    ),
+}
+
+
+@pytest.fixture
+def chip(config):
+    return tpugen.load_chip(*CONFIGS[config])
+
+
+@pytest.fixture
+def rough_hbm(seed):
+    """Stalls on every channel, answers out of order across ports, and a base that is not zero."""
+    return tpugen.SimulatedHbm(latency=5, jitter=60, stall=0.3, seed=seed, base=0x7654_3000)

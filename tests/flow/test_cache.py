@@ -1,0 +1,80 @@
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+from tpugen import ToolError
+from tpugen.flow import tools
+from tpugen.flow.cache import cached
+
+# Its build is a shell that notes its own process id, then sleeps.
+BUILDER = """
+import sys
+from tpugen.flow.cache import cached
+from tpugen.flow.process import run_process
+script = f'echo $$ >> ../builds; touch half; sleep {sys.argv[1]}; touch whole'
+build = lambda folder: run_process(["sh", "-c", script], log=folder / "log")
+entry = cached("kind", "key", "building", build)
+assert (entry.path / "whole").exists()
+"""
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("TPUGEN_CACHE", str(tmp_path))
+    return tmp_path
+
+
+def start(seconds):
+    return subprocess.Popen(
+        [sys.executable, "-c", BUILDER, str(seconds)],
+        stderr=subprocess.DEVNULL,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+
+
+def test_concurrent_runs_build_once(cache):
+    assert [process.wait() for process in [start(1) for _ in range(3)]] == [0, 0, 0]
+    assert len((cache / "kind" / "builds").read_text().split()) == 1
+    assert cached("kind", "key", "building", pytest.fail).seconds == 0
+
+
+def test_ctrl_c_ends_the_build_and_leaves_nothing_that_counts(cache):
+    process = start(600)
+    while not (cache / "kind" / "key" / "half").exists():
+        assert process.poll() is None
+        time.sleep(0.05)
+    process.send_signal(signal.SIGINT)
+    assert process.wait() != 0
+    with pytest.raises(ProcessLookupError):
+        os.kill(int((cache / "kind" / "builds").read_text()), 0)
+    entry = cached("kind", "key", "building", lambda folder: (folder / "new").touch())
+    assert not (entry.path / "half").exists()
+    assert (entry.path / "new").exists()
+
+
+def test_a_cache_that_cannot_be_written_is_named(cache):
+    (cache / "kind").touch()
+    with pytest.raises(ToolError, match="TPUGEN_CACHE"):
+        cached("kind", "key", "building", print)
+
+
+@pytest.mark.parametrize(
+    ("banner", "usable"), [("Verilator 5.040 2025", True), ("Verilator 5.006", False)]
+)
+def test_if_installing_fails_a_recent_tool_on_path_will_do(cache, monkeypatch, banner, usable):
+    def fail(recipe, prefix):
+        raise ToolError("installing it failed (no network)")
+
+    (cache / "verilator").write_text(f"#!/bin/sh\necho {banner}\n")
+    (cache / "verilator").chmod(0o755)
+    monkeypatch.setenv("PATH", str(cache))
+    monkeypatch.setattr(tools, "_install", fail)
+    if usable:
+        assert tools.require("verilator").version == "5.040"
+    else:
+        with pytest.raises(ToolError, match=r"5\.006, too old.*no network.*install verilator"):
+            tools.require("verilator")

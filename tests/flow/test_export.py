@@ -1,0 +1,96 @@
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from tpugen import InputError, ToolError, load_chip
+from tpugen.flow.export import Export, export, export_to
+from tpugen.flow.tools import child_environment, require
+from tpugen.flow.verilator import lint
+from tpugen.flow.verilog import convert
+
+CHIP = load_chip("v1", 4)
+
+
+def test_the_top_has_the_usual_ports():
+    text = (export(CHIP).folder / "tpu_top.v").read_text()
+    ports = re.findall(r"^  (?:input|output) (?:\[\d+:0\] )?(\w+);", text, re.MULTILINE)
+    assert {"s_axil_rdata", "m00_axi_awaddr", "m00_axi_rlast"} <= set(ports)
+    assert {p for p in ports if not p.startswith(("s_axil_", "m00_axi_"))} == {
+        "aclk",
+        "aresetn",
+        "irq",
+    }
+
+
+def test_the_prefix_is_on_every_module_and_macro():
+    design = export(CHIP, "mxu", "npu2")
+    for path in design.sources:
+        assert re.findall(r"^module (\w+)", path.read_text(), re.MULTILINE) == [path.stem]
+        assert path.stem.startswith("npu2_")
+    macros = re.findall(r"#define (\w+)", (design.folder / "npu2.h").read_text())
+    assert macros and all(macro.startswith("NPU2_") for macro in macros)
+    assert load_chip(design.folder / "npu2.yaml") == CHIP
+
+
+def test_exports_repeat_and_hold_no_paths():
+    modules = convert(CHIP, "dma", "tpu")
+    for path in export(CHIP, "dma").sources:
+        assert path.read_text().endswith(modules[path.stem])
+        assert ".py" not in path.read_text()
+
+
+def test_a_feature_that_a_chip_lacks_has_no_module():
+    assert not [path for path in export(CHIP).sources if "fp32" in path.name]
+    assert [path for path in export(load_chip("v5e", 4)).sources if "fp32" in path.name]
+
+
+@pytest.mark.parametrize(
+    ("name", "size"),
+    [("v1", 4), ("v5e", 4), ("v1", None), pytest.param("v7", None, marks=pytest.mark.regress)],
+)
+def test_lint(name, size):
+    design = export(load_chip(name, size))
+    assert sum(path.stat().st_size for path in design.sources) < 20e6
+    lint(design)
+
+
+def test_lint_catches_a_latch(tmp_path):
+    folder = shutil.copytree(export(CHIP, "smem").folder, tmp_path / "copy")
+    path = folder / "tpu_smem.v"
+    latch = "reg held; always @* if (rst) held = word_read;\nendmodule"
+    path.write_text(path.read_text().replace("endmodule", latch))
+    with pytest.raises(ToolError, match="LATCH"):
+        lint(Export(folder, "tpu_smem", "tpu", 0))
+
+
+def test_exporting_again_replaces_only_our_files(tmp_path):
+    export_to(tmp_path, CHIP, "mxu")
+    (tmp_path / "tpu_mine.v").write_text("mine")
+    export_to(tmp_path, CHIP, "smem")
+    assert not (tmp_path / "tpu_mxu.v").exists()
+    assert (tmp_path / "tpu_mine.v").read_text() == "mine"
+
+    (tmp_path / "tpu.yaml").write_text("base: v1")
+    with pytest.raises(InputError, match=r"did not write .*tpu\.yaml"):
+        export_to(tmp_path, CHIP, "mxu")
+    assert (tmp_path / "tpu.yaml").read_text() == "base: v1"
+    assert (tmp_path / "tpu_smem.v").exists()
+
+
+def test_the_header_compiles():
+    verilator = require("verilator")
+    env = child_environment(verilator)
+    compiler = next(verilator.path.parent.glob("*-c++"), "c++")
+    source = '#include "tpu.h"\nstatic_assert(TPU_SIZE == 4 && TPU_FAULT_UNIT_MASK == 0xff00, "");'
+    command = [
+        compiler,
+        "-fsyntax-only",
+        "-Werror",
+        "-xc++",
+        "-I",
+        export(CHIP, "smem").folder,
+        "-",
+    ]
+    assert subprocess.run(command, input=source, text=True, env=env).returncode == 0

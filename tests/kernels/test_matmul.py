@@ -1,0 +1,63 @@
+"""The kernel on the model, which refuses any race. tests/rtl runs it on the RTL."""
+
+from dataclasses import replace
+from itertools import product
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tpugen import Device, InputError, load_chip
+from tpugen.arch.chip_file import PRESETS
+from tpugen.arch.formats import INT8
+from tpugen.kernels import matmul
+
+
+def check(device, m, k, n, dtype=None):
+    random = np.random.default_rng(m + k + n)
+    a, b = random.integers(-128, 128, (m, k)), random.integers(-128, 128, (k, n))
+    assert (device.matmul(a, b, dtype) == a @ b).all()  # such sums are exact in fp32 too
+    assert device.stats.macs == m * k * n
+
+
+@given(
+    st.sampled_from(PRESETS),
+    st.tuples(*[st.integers(0, 70)] * 3),
+    st.sampled_from([{}, {"vmem": "4 KiB", "accumulators": 256}, {"cores": 3, "mxus": 3}]),
+)
+def test_any_shape_on_any_preset(name, shape, overrides):
+    device = Device(name, 4, "model", overrides)
+    check(device, *shape, device.chip.dtypes[-1].name if name != "v1" else None)
+
+
+@pytest.mark.parametrize(
+    ("a_resident", "b_resident", "slots"), list(product((0, 1), (0, 1), (1, 4)))
+)
+def test_every_way_of_buffering_is_free_of_races(a_resident, b_resident, slots):
+    device = Device("v1", 4, "model")
+    tiling = replace(
+        matmul.choose_tiling(device.chip, INT8, 37, 27, 14),
+        **{"block_m": 8, "block_k": 8, "drain_rows": 3},
+        **{"a_resident": a_resident, "b_resident": b_resident, "slots": slots},
+    )
+    with patch.object(matmul, "choose_tiling", return_value=tiling):
+        check(device, 37, 27, 14)
+
+
+def test_true_size():
+    check(Device("v5e", backend="model"), 130, 300, 520)
+
+
+def test_floats_do_not_depend_on_cores_mxus_or_memories(random):
+    a, b = random.normal(size=(33, 70)), random.normal(size=(70, 21))
+    small = {"cores": 1, "mxus": 1, "vmem": "4 KiB", "accumulators": 256}
+    results = [Device("v4", 4, "model", overrides).matmul(a, b) for overrides in ({}, small)]
+    assert results[0].tobytes() == results[1].tobytes()
+    assert np.abs(results[0] - a @ b).max() < 0.15
+
+
+def test_a_matmul_past_the_limit_is_refused():
+    with pytest.raises(InputError, match="too large"):
+        matmul.check_matmul_size(load_chip("v1"), 30_000, 8, 30_000, element_bytes=1)

@@ -1,0 +1,108 @@
+import ml_dtypes
+import numpy as np
+import pytest
+
+from tpugen import Device, InputError, MismatchError, SimulatedHbm, assemble, load_chip
+from tpugen.kernels.matmul import matmul_program
+from tpugen.runtime.compare import compare
+
+ONE, HALF = np.ones((1, 1), int), np.full((1, 1), 0.5)
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "dtype", "result"),
+    [
+        ([[200]], [[-3]], None, np.int32(-600)),
+        (np.uint8([[255]]), np.uint8([[255]]), None, np.int32(65025)),
+        ([[True]], np.array([[7]], ">i4"), None, np.int32(7)),
+        ([[257]], HALF, "BF16", np.float32(128)),
+        (HALF.astype(ml_dtypes.bfloat16), np.float16([[3]]), None, np.float32(1.5)),
+        (np.ones((1, 0)), np.ones((0, 1)), None, np.float32(0)),
+    ],
+)
+def test_operand_types(a, b, dtype, result):
+    product = Device("v5e", 4, "model").matmul(a, b, dtype)
+    assert (product.dtype, product.tolist()) == (result.dtype, [[result]])
+
+
+def test_views_are_multiplied_by_value():
+    a = np.arange(60, dtype=np.int8).reshape(6, 10)
+    product = Device("v1", 4, "model").matmul(a[::-1, ::2], a.T[:5])
+    assert (product == a[::-1, ::2].astype(int) @ a.T[:5]).all()
+
+
+@pytest.mark.parametrize(
+    ("chip", "a", "b", "dtype", "message"),
+    [
+        ("v1", HALF, HALF, None, "cannot multiply bf16; it has int8, uint8"),
+        ("v3", ONE, ONE, None, "cannot multiply int8"),
+        ("v5e", HALF, HALF, "fp8_e4m3", "cannot multiply fp8_e4m3"),
+        ("v5e", HALF, HALF, "int8", "never become int8 silently"),
+        ("v5e", ONE, HALF, None, "give dtype bf16"),
+        ("v5e", ONE, ONE, "int8,bf16", "cannot multiply int8 by bf16"),
+        ("v5e", ONE, ONE, "int4", "unknown dtype"),
+        ("v5e", ONE * 300, ONE, None, "from 300 to 300"),
+        ("v5e", -ONE, ONE, "uint8", "holds 0 to 255"),
+        ("v5e", np.ones((2, 3)), np.ones((2, 3)), None, r"shapes \(2, 3\) and \(2, 3\)"),
+        ("v5e", [1], [1], None, "must be"),
+        ("v5e", [[1], [1, 2]], ONE, None, "not a rectangular"),
+        ("v5e", ONE * 1j, ONE, None, "complex"),
+        (
+            "v5e",
+            np.broadcast_to(1, (10**6, 10**6)),
+            np.broadcast_to(1, (10**6, 1)),
+            None,
+            "too large",
+        ),
+    ],
+)
+def test_bad_operands_are_refused_before_anything_is_built(chip, a, b, dtype, message):
+    with pytest.raises(InputError, match=message):
+        Device(chip).matmul(a, b, dtype)
+
+
+def test_bad_programs_and_settings_are_refused():
+    device, other = Device("v1", 4), load_chip("v1", 8)
+    takes_x = assemble(".input x, int8, 2\necall")
+    for mistake, message in [
+        (
+            lambda: device.execute(matmul_program(other, 1, 1, 1, *other.dtypes)),
+            "built for size = 8",
+        ),
+        (lambda: device.execute(assemble("ecall\n.space 20000")), "of IMEM"),
+        (lambda: device.execute(assemble(".output y, int32, 0x80000000\necall")), "do not fit"),
+        (lambda: device.execute(takes_x), "x is missing"),
+        (lambda: device.execute(takes_x, {"y": 1}), "unknown input 'y'"),
+        (lambda: device.execute(takes_x, {"x": [1]}), "has shape"),
+        (lambda: Device("v1", 4, "vcs"), "unknown backend"),
+        (lambda: Device("v1", 4, "model", waves="x.fst"), "no signals"),
+        (lambda: SimulatedHbm(stall=1), "below 1"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            mistake()
+
+
+def test_the_check_compares_bits():
+    nan, zero = np.float32([np.nan]), np.float32([0.0])
+    compare({"c": nan}, {"c": nan})
+    with pytest.raises(MismatchError, match=r"c\[0\] is -0.0 \(0x80000000\)"):
+        compare({"c": -zero}, {"c": zero})
+
+
+@pytest.mark.parametrize("config", ["v1-4"])
+def test_devices_are_independent_and_reopen(chip):
+    first, second = Device(chip), Device(chip)
+    assert (first.matmul([[2]], [[3]]), second.matmul([[4]], [[5]])) == (6, 20)
+    assert second.stats.build_seconds == 0
+    first.close()
+    assert (second.matmul([[1]], [[7]]), first.matmul([[3]], [[3]])) == (7, 9)
+    assert first.stats.cycles == second.stats.cycles
+
+
+@pytest.mark.parametrize(
+    "backend", ["icarus", pytest.param("verilator", marks=pytest.mark.regress)]
+)
+def test_waves(backend, tmp_path):
+    with Device("v1", 4, backend, waves=tmp_path / "my waves.fst") as device:
+        assert device.matmul([[2]], [[3]]) == 6
+    assert (tmp_path / "my waves.fst").stat().st_size > 10_000

@@ -1,0 +1,68 @@
+"""Launches the cocotb benches."""
+
+import re
+
+import pytest
+
+from tpugen import MismatchError, load_chip
+from tpugen.flow.cocotb_build import SIMULATORS
+from tpugen.flow.export import export_to
+from tpugen.rtl.blocks import BLOCKS
+from tpugen.testbench import run_bench
+
+# Two MXUs show all that four would, and Icarus is slow.
+SMALL = load_chip("v5e", 4, {"mxus": 2})
+VARIANTS = [
+    ("float_adder", "v2", 4, {"adder_depth": 1}),
+    ("float_adder", "v2", 4, {"adder_depth": 2}),
+    ("float_adder", "v2", 4, {"adder_depth": 3}),
+    ("float_adder", "v2", 4, {"adder_depth": 5}),
+    ("mxu", "v1", 8, {}),
+    ("mxu", "v3", 4, {}),
+    ("mxu", "v4", 4, {}),
+    ("axi_adapter", "v1", 8, {"axi": {"data_width": 32, "max_burst": 4, "addr_width": 32}}),
+    ("axi_adapter", "v1", 64, {}),
+    ("dma", "v1", 16, {}),
+    ("vmem", "v1", 4, {"vmem": "6 KiB", "vmem_banks": 8}),
+    ("controller", "v3", 4, {}),
+]
+
+
+@pytest.mark.parametrize("simulator", SIMULATORS)
+@pytest.mark.parametrize("block", BLOCKS)
+def test_bench(block, simulator, seed, tmp_path):
+    assert run_bench(block, SMALL, simulator=simulator, seed=seed, folder=tmp_path).passed
+
+
+@pytest.mark.parametrize(("block", "name", "size", "overrides"), VARIANTS)
+def test_bench_on_another_chip(block, name, size, overrides, seed, tmp_path):
+    chip = load_chip(name, size, overrides)
+    assert run_bench(block, chip, simulator="icarus", seed=seed, folder=tmp_path).passed
+
+
+@pytest.mark.regress
+@pytest.mark.parametrize("name", ["v1", "v3", "v4", "v5e"])
+@pytest.mark.parametrize("block", BLOCKS)
+def test_bench_at_size_8(block, name, seed, tmp_path):
+    assert run_bench(block, load_chip(name, 8), seed=seed, folder=tmp_path).passed
+
+
+@pytest.mark.parametrize("simulator", SIMULATORS)
+def test_a_users_copy_passes_until_it_is_broken(simulator, tmp_path):
+    chip, copy = load_chip("v1", 4), tmp_path / "copy"
+    options = {"simulator": simulator, "folder": tmp_path, "waves": True}
+    export_to(copy, chip, "mxu")
+    assert run_bench("mxu", chip, copy, **options).passed
+    assert (tmp_path / "dump.fst").stat().st_size > 1000
+
+    cell = copy / "tpu_mxu_cell.v"
+    broken, count = re.subn(r"\$signed\((\S+)\) \* \$signed", r"(\1) * $signed", cell.read_text())
+    assert count == 1
+    cell.write_text(broken)
+    with pytest.raises(MismatchError, match=r"failed in the mxu bench .* seed 1: accumulator"):
+        run_bench("mxu", chip, sorted(copy.glob("*.v")), **options)
+
+
+def test_a_run_with_no_tests_fails(tmp_path):
+    with pytest.raises(MismatchError, match="ran no test"):
+        run_bench("smem", SMALL, simulator="icarus", folder=tmp_path, module="json")
