@@ -6,6 +6,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from amaranth.back import rtlil  # pyright: ignore[reportAttributeAccessIssue]
 from amaranth.hdl._ir import PortDirection
@@ -30,6 +31,7 @@ def convert(chip: Chip, block: str, prefix: str) -> dict[str, str]:
         while pending := [name for name in library.blocks if name not in designs]:
             for name in pending:
                 designs[name] = _elaborate(name, library)
+                gc.collect()
     text = _write_verilog("\n".join(designs.values()))
     # Verilator refuses a line of over 40,000 tokens, which a wide concatenation can reach.
     text = re.sub(r"(?m)^.{200,}$", lambda line: _fold(line[0]), text)
@@ -41,18 +43,19 @@ def convert(chip: Chip, block: str, prefix: str) -> dict[str, str]:
 def _quick_elaboration(*, check_loops: bool) -> Iterator[None]:
     """Spares Amaranth two costs that grow faster than the design.
 
-    It makes millions of objects and no garbage, so the collector only wastes time. Its search for
+    It keeps millions of objects until a module is done, so the collector is paused. Its search for
     combinational loops takes minutes on wide rows, and finds nothing that it would not find in the
     same design at a small size.
     """
-    collecting, check = gc.isenabled(), Netlist.check_comb_cycles
+    netlist: Any = Netlist
+    collecting, check = gc.isenabled(), netlist.check_comb_cycles
     gc.disable()
     if not check_loops:
-        Netlist.check_comb_cycles = lambda self: None
+        netlist.check_comb_cycles = lambda self: None
     try:
         yield
     finally:
-        Netlist.check_comb_cycles = check
+        netlist.check_comb_cycles = check
         if collecting:
             gc.enable()
 
