@@ -1,6 +1,7 @@
 """Builds a block and runs its bench."""
 
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,7 @@ from tpugen.arch.chip_file import ChipSpec, load_chip
 from tpugen.arch.errors import InputError, MismatchError
 from tpugen.flow.cocotb_build import LOG_FILE, RESULTS_FILE, WAVES_FILE, build_simulation
 from tpugen.flow.export import FILE_LIST, export
-from tpugen.flow.process import end_process, failure
+from tpugen.flow.process import failure
 from tpugen.flow.progress import working
 from tpugen.rtl.blocks import block_name
 
@@ -44,7 +45,8 @@ def run_bench(
     """
     block, chip, simulator = block_name(block), load_chip(chip), simulator.strip().lower()
     files = None if sources is None else _source_files(sources)
-    simulation = build_simulation(simulator, export(chip, block), sources=files, waves=waves)
+    design = export(chip, block) if files is None else export(chip, block, _prefix(files, block))
+    simulation = build_simulation(simulator, design, sources=files, waves=waves)
     folder = Path(folder or Path("build", "benches", f"{block}-{simulator}")).absolute()
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -60,7 +62,7 @@ def run_bench(
         with working(f"running the {block} bench on {simulator}"):
             status = process.wait()
     finally:
-        end_process(process)
+        process.end()
 
     where = f"the {block} bench on {simulator}, with seed {seed}"
     if not (folder / RESULTS_FILE).exists():
@@ -80,6 +82,14 @@ def _source_files(sources: _PathLike | Iterable[_PathLike]) -> list[Path]:
     if missing := [file for file in files if not file.is_file()]:
         raise InputError(f"{missing[0]} is neither a Verilog file nor a folder with {FILE_LIST}")
     return files
+
+
+def _prefix(files: list[Path], block: str) -> str:
+    """The ``--name`` that ``files`` were exported with."""
+    text = "\n".join(file.read_text(errors="replace") for file in files)
+    if not (prefixes := re.findall(rf"\bmodule\s+(\w+)_{block}\b", text)):
+        raise InputError(f"the sources have no module such as tpu_{block}, which the bench drives")
+    return "tpu" if "tpu" in prefixes else min(prefixes, key=len)
 
 
 def _passed(folder: Path, where: str) -> tuple[str, ...]:

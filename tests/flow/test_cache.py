@@ -1,7 +1,9 @@
+import asyncio
 import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 
 import pytest
@@ -54,6 +56,36 @@ def test_ctrl_c_ends_the_build_and_leaves_nothing_that_counts(cache):
     entry = cached("kind", "key", "building", lambda folder: (folder / "new").touch())
     assert not (entry.path / "half").exists()
     assert (entry.path / "new").exists()
+
+
+def test_a_build_does_not_outlive_a_killed_process(cache):
+    """It would go on writing in a folder that the next process is building in."""
+    (cache / "kind").mkdir()
+    os.mkfifo(cache / "kind" / "alive")
+    process = start("20 > ../alive")
+    with (cache / "kind" / "alive").open() as held_by_the_build:
+        began = time.monotonic()
+        process.kill()
+        process.wait()
+        held_by_the_build.read()
+    assert time.monotonic() - began < 10
+
+
+def test_ctrl_c_does_not_wait_for_a_download(monkeypatch):
+    async def solve(*arguments, **options):
+        await asyncio.sleep(0.2)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        await asyncio.sleep(20)
+
+    monkeypatch.delenv("TPUGEN_TOOLS", raising=False)
+    monkeypatch.setattr("rattler.solve", solve)
+    handler, began = signal.signal(signal.SIGINT, signal.default_int_handler), time.monotonic()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            tools.require("ccache")
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    assert time.monotonic() - began < 10
 
 
 def test_a_cache_that_cannot_be_written_is_named(cache):

@@ -5,7 +5,7 @@ signal public, which slows Verilator several times over. This one does none of t
 """
 
 import os
-import subprocess
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from tpugen.arch.errors import ToolError, unknown
 from tpugen.flow import verilator
 from tpugen.flow.cache import cached, digest
 from tpugen.flow.export import Export
-from tpugen.flow.process import run_process, start_process
+from tpugen.flow.process import Process, run_process, start_process
 from tpugen.flow.tools import child_environment, require
 
 SIMULATORS = ("verilator", "icarus")
@@ -45,7 +45,7 @@ class Simulation:
         seed: int = 0,
         settings: Mapping[str, str],
         pass_fds: Sequence[int] = (),
-    ) -> subprocess.Popen[bytes]:
+    ) -> Process:
         libpython = os.environ.get("LIBPYTHON_LOC") or find_libpython.find_libpython()
         if not libpython:
             raise ToolError("cocotb needs Python's shared library, and this Python has none")
@@ -71,11 +71,13 @@ def build_simulation(
     """Builds ``design``, or other ``sources`` for the same top module."""
     if simulator not in SIMULATORS:
         raise unknown("simulator", simulator, SIMULATORS)
-    paths = design.sources if sources is None else sources
-    # Numbered, so that any two files can be given, whatever their names.
-    files = {f"{design.prefix}_{index}.v": path.read_bytes() for index, path in enumerate(paths)}
     if sources is None:
-        files = dict(zip((path.name for path in paths), files.values(), strict=True))
+        files = {path.name: path.read_bytes() for path in design.sources}
+    else:
+        # Numbered, so that any two files can be given. A tool's error still shows whose it is.
+        stems = (re.sub(r"\W", "_", path.stem, flags=re.ASCII) for path in sources)
+        names = (f"{design.prefix}_{index}_{stem}.v" for index, stem in enumerate(stems))
+        files = {name: path.read_bytes() for name, path in zip(names, sources, strict=True)}
     return (_icarus if simulator == "icarus" else _verilator)(design, files, waves)
 
 

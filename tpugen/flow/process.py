@@ -6,17 +6,33 @@ import re
 import signal
 import subprocess
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from tpugen.arch.errors import ToolError
 
+# Leads a program's process group, and kills the group once its input closes. That input is a pipe
+# from this process, so the group goes even when this process is killed and cleans nothing up.
+_GUARD = ("/bin/sh", "-c", "read line; kill -s KILL 0")
 
-def end_process(process: subprocess.Popen[bytes]) -> None:
-    """Kills a process that was started in a session of its own, with all that it started."""
-    if process.poll() is None:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+
+@dataclass(frozen=True)
+class Process:
+    """A running program. Whoever starts it must call :meth:`end`."""
+
+    _program: subprocess.Popen[bytes]
+    _guard: subprocess.Popen[bytes]
+
+    def wait(self, timeout: float | None = None) -> int:
+        return self._program.wait(timeout)
+
+    def end(self) -> None:
+        """Kills the program, if it is still running, and all that it started."""
+        if self._guard.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._guard.pid, signal.SIGKILL)
+            self._guard.communicate()
+        self._program.wait()
 
 
 def start_process(
@@ -25,11 +41,14 @@ def start_process(
     log: Path,
     env: Mapping[str, str] | None = None,
     pass_fds: Sequence[int] = (),
-) -> subprocess.Popen[bytes]:
+) -> Process:
     """Starts ``command`` in the folder of ``log``, to which its output is added."""
     with log.open("ab") as output:
+        guard = subprocess.Popen(
+            _GUARD, stdin=subprocess.PIPE, stdout=output, stderr=output, process_group=0
+        )
         try:
-            return subprocess.Popen(
+            program = subprocess.Popen(
                 command,
                 cwd=log.parent,
                 env=env,
@@ -37,10 +56,12 @@ def start_process(
                 stdout=output,
                 stderr=subprocess.STDOUT,
                 pass_fds=pass_fds,
-                start_new_session=True,
+                process_group=guard.pid,
             )
         except OSError as error:
+            guard.communicate()
             raise ToolError(f"cannot run {command[0]}: {error.strerror}") from None
+    return Process(program, guard)
 
 
 def run_process(
@@ -51,7 +72,7 @@ def run_process(
     try:
         status = process.wait()
     finally:
-        end_process(process)
+        process.end()
     if status:
         raise failure(Path(command[0]).name, log)
 

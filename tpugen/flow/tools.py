@@ -11,7 +11,9 @@ import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -91,11 +93,20 @@ def _install(recipe: _Recipe, prefix: Path) -> None:
         await install(records, prefix, cache_dir=cache_root() / "packages", show_progress=False)
 
     try:
-        # In a thread, because a notebook already has an event loop running in this one.
-        with ThreadPoolExecutor(1) as thread:
-            thread.submit(asyncio.run, fetch()).result()
+        _run_in_thread(fetch())
     except Exception as error:  # rattler's errors share no base class
-        raise ToolError(f"installing it failed ({str(error).strip().splitlines()[0]})") from None
+        reason = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise ToolError(f"installing it failed ({reason})") from None
+
+
+def _run_in_thread(work: Coroutine[None, None, None]) -> None:
+    """A notebook already has an event loop running in this thread. Ctrl-C cancels ``work``."""
+    with closing(asyncio.new_event_loop()) as loop, ThreadPoolExecutor(1) as thread:
+        task = loop.create_task(work)
+        try:
+            thread.submit(loop.run_until_complete, task).result()
+        finally:
+            loop.call_soon_threadsafe(task.cancel)
 
 
 def _on_path(name: str, recipe: _Recipe, reason: str) -> Tool:

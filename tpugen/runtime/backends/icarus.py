@@ -14,7 +14,7 @@ from tpugen.arch.chip import Chip
 from tpugen.arch.errors import MismatchError
 from tpugen.flow.cocotb_build import LOG_FILE, WAVES_FILE, build_simulation
 from tpugen.flow.export import export
-from tpugen.flow.process import end_process, failure
+from tpugen.flow.process import failure
 from tpugen.flow.tools import require
 from tpugen.runtime.backends.base import SimulatedHbm
 
@@ -62,7 +62,7 @@ class IcarusBackend:
         self._connection.close()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(timeout=10)
-        end_process(self._process)
+        self._process.end()
         if self._waves and (self._folder / WAVES_FILE).exists():
             shutil.move(self._folder / WAVES_FILE, self._waves)
         if not self._crashed:  # or else the error has named the log in it
