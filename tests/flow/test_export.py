@@ -79,6 +79,12 @@ def test_exporting_again_replaces_only_our_files(tmp_path):
     assert (tmp_path / "tpu_smem.v").exists()
 
 
+def test_an_export_leaves_one_whose_prefix_starts_with_its_own(tmp_path):
+    other = export_to(tmp_path, CHIP, "smem", "tpu_a")
+    export_to(tmp_path, CHIP, "smem")
+    assert all((tmp_path / path.name).exists() for path in other.sources)
+
+
 def test_the_header_compiles():
     verilator = require("verilator")
     env = child_environment(verilator)

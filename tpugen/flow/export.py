@@ -83,28 +83,33 @@ def export_to(folder: Path, chip: Chip, block: str = "top", prefix: str = "tpu")
 
     A file that tpugen did not write is never replaced or removed.
     """
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"cannot export into {folder}: it is not a folder")
-    design = export(chip, block, prefix)
     try:
+        if folder.exists() and not folder.is_dir():
+            raise InputError(f"cannot export into {folder}: it is not a folder")
+        design = export(chip, block, prefix)
         for target in (folder / path.name for path in design.files):
             if not _is_generated(target):
                 raise InputError(f"tpugen did not write {target}; move it, or export elsewhere")
-        listing = folder / FILE_LIST
-        earlier = (
-            [folder / name for name in listing.read_text().split()] if listing.exists() else []
-        )
+        earlier = _earlier_sources(folder, prefix)
         folder.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=folder, prefix=".tpugen-") as staging:
             staged = [Path(shutil.copy(path, staging)) for path in design.files]
             for path in earlier:
-                if path.name.startswith(f"{prefix}_"):
-                    path.unlink(missing_ok=True)
+                path.unlink(missing_ok=True)
             for path in staged:
                 path.replace(folder / path.name)
     except OSError as error:
         raise InputError(f"cannot export into {folder}: {error.strerror}") from None
     return design
+
+
+def _earlier_sources(folder: Path, prefix: str) -> list[Path]:
+    """What the file list names, if that export had ``prefix``, and not one such as ``prefix_a``."""
+    listing = folder / FILE_LIST
+    names = listing.read_text().split() if listing.exists() else []
+    exported = (path.stem for path in folder.glob("*.vlt"))
+    fitting = [stem for stem in exported if all(name.startswith(f"{stem}_") for name in names)]
+    return [folder / name for name in names] if max(fitting, key=len, default="") == prefix else []
 
 
 def _is_generated(path: Path) -> bool:
