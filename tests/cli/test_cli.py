@@ -1,12 +1,15 @@
+import io
 import json
+import os
 import pickle
 import shlex
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 
-from tpugen import load_chip
+from tpugen import Device, load_chip
 from tpugen.cli import main
 from tpugen.models import mxu
 
@@ -89,6 +92,12 @@ def test_a_mismatch_fails_the_check(run, config, monkeypatch):
         ("matmul v1 a.npy objects.npy -o out", 2, "pickled objects"),
         ("matmul v1 a.npy pickle.npy -o out", 2, "a pickle"),
         ("matmul v1 a.npy cut.npy -o out", 2, "truncated"),
+        ("matmul v1 a.npy table.csv -o out", 2, "table.csv is not a .npy file"),
+        ("matmul v1 a.npy bfloat16.npy -o out", 2, "save it as float32"),
+        ("matmul v1 a.npy float8_e5m2.npy -o out", 2, "save it as float32"),
+        ("matmul v1 a.npy a.npy --waves a.npy/w.fst", 2, "cannot write"),
+        pytest.param(f"matmul v1 a.npy a.npy -o {'c' * 300}", 2, "cannot write", id="long file"),
+        pytest.param(f"generate v1 -o {'c' * 300}", 2, "cannot export", id="long folder"),
         ("matmul v1 a.npy none.npy -o out", 2, "cannot read"),
         ("matmul v1 a.npy a.npy -o out/c.npy", 2, "cannot write"),
         ("matmul v1 --random 4x4 -o out", 2, "MxKxN"),
@@ -106,6 +115,9 @@ def test_a_failure_gives_one_message_and_no_output(run, monkeypatch, line, statu
     np.save("objects.npy", np.array([[{}]]))
     Path("pickle.npy").write_bytes(pickle.dumps(A))
     Path("cut.npy").write_bytes(Path("a.npy").read_bytes()[:-5])
+    Path("table.csv").write_text("Price,1")
+    for name in ("bfloat16", "float8_e5m2"):
+        np.save(name, A.astype(getattr(ml_dtypes, name)))
     Path("stop.s").write_text("ebreak")
     before = sorted(Path().iterdir())
 
@@ -115,3 +127,28 @@ def test_a_failure_gives_one_message_and_no_output(run, monkeypatch, line, statu
     got, out, _ = run(f"{line} --json")
     assert got == status and message in json.loads(out)["error"]["message"]
     assert sorted(Path().iterdir()) == before
+
+
+@pytest.mark.parametrize(
+    ("error", "status", "message"),
+    [(KeyboardInterrupt(), 130, "interrupted"), (OSError(28, "Full", "x"), 3, "x: Full")],
+)
+def test_a_run_that_is_cut_short_still_reports(run, monkeypatch, error, status, message):
+    def fail(*arguments):
+        raise error
+
+    monkeypatch.setattr(Device, "matmul", fail)
+    got, out, err = run("matmul v1 a.npy a.npy -o c.npy --json")
+    assert (got, err) == (status, f"tpugen: error: {message}\n")
+    assert json.loads(out)["error"]["message"] == message
+    assert not Path("c.npy").exists()
+
+
+def test_output_to_a_device_or_a_pipe(run):
+    gram = f"exec v1 {shlex.quote(str(GRAM))} --size 8 --backend model -i a=a.npy"
+    assert run(f"{gram} -o {os.devnull}")[0] == 0
+    read, write = os.pipe()
+    with os.fdopen(read, "rb") as pipe:
+        status = run(f"matmul v1 a.npy a.npy --size 4 --backend model -o /dev/fd/{write}")[0]
+        os.close(write)
+        assert status == 0 and (np.load(io.BytesIO(pipe.read())) == A.astype(int) @ A).all()

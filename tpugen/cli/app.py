@@ -6,11 +6,16 @@ from collections.abc import Sequence
 
 import typer
 
-from tpugen.arch.errors import InputError, TpugenError
+from tpugen.arch.errors import InputError, ToolError, TpugenError
 from tpugen.cli import describe, generate, simulate
 from tpugen.cli.output import JSON_SCHEMA_VERSION
 
-_INTERRUPTED = 130
+
+class Interrupted(TpugenError):
+    """Ctrl-C."""
+
+    exit_status = 130
+
 
 app = typer.Typer(
     help="Generates TPU-style accelerators, and runs programs on their RTL.",
@@ -28,15 +33,21 @@ app.command()(describe.tools)
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     try:
-        return app(arguments or ["--help"], prog_name="tpugen", standalone_mode=False) or 0
+        status = app(arguments or ["--help"], prog_name="tpugen", standalone_mode=False) or 0
+        if status != Interrupted.exit_status:  # which is what Typer makes of Ctrl-C
+            return status
+        failure = Interrupted("interrupted")
     except TpugenError as error:
         failure = error
     except typer.TyperException as error:
         failure = InputError(error.format_message())
     except MemoryError:
         failure = InputError("this machine has too little memory for that; try a smaller size")
+    except OSError as error:  # such as a full disk, or a file deleted from the cache
+        where = f"{error.filename}: " if error.filename else ""
+        failure = ToolError(f"{where}{error.strerror or error}")
     except (KeyboardInterrupt, typer.Abort):
-        return _INTERRUPTED
+        failure = Interrupted("interrupted")
     print(f"tpugen: error: {failure}", file=sys.stderr)
     if "--json" in arguments:
         error = {"type": type(failure).__name__, "message": str(failure)}

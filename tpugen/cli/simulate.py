@@ -105,6 +105,7 @@ def _simulate(
     waves: Path | None,
     check: bool,
 ) -> tuple[Device, _Arrays]:
+    check_writable(waves)
     with Device(chip, backend=backend, waves=waves) as device:
         if check and device.backend == "model":
             raise InputError("--check compares the RTL with the model; choose an RTL back end")
