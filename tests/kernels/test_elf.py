@@ -44,6 +44,7 @@ def test_a_stock_compilers_arrays_in_hbm_become_buffers(load):
         (lambda elf: elf[:18] + b"\x3e\0" + elf[20:], "not a linked 32-bit RISC-V"),
         (lambda elf: elf[:36] + b"\x01" + elf[37:], "-march=rv32im"),
         (lambda elf: elf.replace(b'{"version": 1', b'{"version": 9'), "newer tpugen"),
+        (lambda elf: elf.replace(b".text", b".data"), ".data is at 0x0, which loads cannot reach"),
         (lambda elf: elf[:64] + struct.pack("<I", 0x8000_0000) + elf[68:], "link code at 0x0"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import struct
 from dataclasses import asdict
 from pathlib import Path
@@ -26,6 +27,7 @@ _SECTION = ".tpugen"  # JSON: the versions, the buffers and the target
 _RISCV, _COMPRESSED_OR_FLOAT_ABI = 243, 0b111
 _HEADER, _SEGMENT, _SECTION_HEADER = (struct.Struct(f) for f in ("<16s2H5I6H", "<8I", "<10I"))
 _MAX_IMAGE_BYTES = 1 << 24
+_DATA_SECTION = re.compile(r"\.s?(rodata|data|bss)\b")
 
 
 def load_program(path: str | Path) -> Program:
@@ -81,6 +83,7 @@ def _from_elf(elf: Any) -> Program:
         raise InputError("not a linked 32-bit RISC-V program")
     if elf["e_flags"] & _COMPRESSED_OR_FLOAT_ABI:
         raise InputError("needs more than RV32IM; build it with -march=rv32im -mabi=ilp32")
+    _check_data_placement(elf)
     text, data = _images(elf)
     if section := elf.get_section_by_name(_SECTION):
         description = json.loads(section.data())
@@ -92,6 +95,17 @@ def _from_elf(elf: Any) -> Program:
         buffers = TypeAdapter(dict[str, Buffer]).validate_python(description["buffers"])
         return Program(text, data, elf["e_entry"], buffers, dict(description["target"]))
     return Program(text, data, elf["e_entry"], _hbm_symbols(elf))
+
+
+def _check_data_placement(elf: Any) -> None:
+    """By default a linker puts constants beside the code, where no load reaches them."""
+    for section in elf.iter_sections():
+        in_imem = locate(section["sh_addr"])[0] is Space.IMEM
+        if _DATA_SECTION.match(section.name) and section["sh_size"] and in_imem:
+            raise InputError(
+                f"its {section.name} is at {section['sh_addr']:#x}, which loads cannot reach; link "
+                f"code at {Space.IMEM.base:#x}, and data and constants at {Space.SMEM.base:#x}"
+            )
 
 
 def _images(elf: Any) -> tuple[bytes, bytes]:
@@ -108,7 +122,7 @@ def _images(elf: Any) -> tuple[bytes, bytes]:
         elif any(contents):
             raise InputError(
                 f"it has contents at {segment['p_paddr']:#x}; link code at {Space.IMEM.base:#x} "
-                f"and data at {Space.SMEM.base:#x}"
+                f"and data at {Space.SMEM.base:#x}, and give arrays in HBM no initial values"
             )
     return bytes(images[Space.IMEM]), bytes(images[Space.SMEM])
 
