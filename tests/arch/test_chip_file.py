@@ -84,6 +84,7 @@ def test_labels_do_not_change_the_hash():
         codecs.BOM_UTF16_BE + CLEAN.encode("utf-16-be"),
         ("# r\xe9sum\xe9\n" + CLEAN).encode("cp1252"),
         CLEAN.replace("v5e", "V5E").replace("16 MiB", "16MiB").replace("16\n", '"16"\n'),
+        CLEAN.replace("16 MiB", "0x100_0000"),
         CLEAN.replace("size: 16", "Size: 016").replace("  ", "\t").replace(" MiB", "\u00a0mib"),
         "---\nbase: \u201cv5\u201d\nsize: 16.0\nvmem: 16777216\naxi.data-width: 0x40\n...\n",
     ],

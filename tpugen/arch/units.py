@@ -1,5 +1,6 @@
 """Numbers and byte sizes as people type and read them."""
 
+import contextlib
 import re
 from fractions import Fraction
 
@@ -19,6 +20,8 @@ def parse_integer(value: object) -> int:
 
 def parse_bytes(value: object) -> int:
     """A byte count from a number, or from text such as ``"16 MiB"`` or ``"1.5mib"``."""
+    with contextlib.suppress(ValueError):
+        return parse_integer(value)
     match = re.fullmatch(rf"({_NUMBER})\s*([kmgt]?)(i?)b?", str(value).strip().lower())
     if not match:
         raise ValueError("must be a size such as '16 MiB'")

@@ -12,7 +12,8 @@ from tpugen.kernels.matmul import check_matmul_size
 from tpugen.kernels.program import Buffer
 from tpugen.models.numbers import to_bf16
 
-DtypeSpec = str | tuple[str, str] | None
+_Type = str | type | np.dtype
+DtypeSpec = _Type | tuple[_Type, _Type] | None
 
 _ALIASES = {"bfloat16": "bf16"}
 _NAMED = {t.numpy: t.name for t in DTYPES.values()} | {v: k for k, v in RESERVED_DTYPES.items()}
@@ -33,12 +34,13 @@ def _is_integer(array: np.ndarray) -> bool:
     return array.dtype.kind in "biu"
 
 
-def named_types(chip: Chip, spec: str | tuple[str, str]) -> tuple[Dtype, Dtype]:
-    """The two operand types in ``"A"``, ``"A,B"`` or ``(A, B)``."""
+def named_types(chip: Chip, spec: _Type | tuple[_Type, _Type]) -> tuple[Dtype, Dtype]:
+    """The two operand types in ``"A"``, ``"A,B"`` or ``(A, B)``. NumPy's types will do."""
     names = spec.split(",") if isinstance(spec, str) else spec
+    names = [names] if isinstance(names, type | np.dtype) else names
     if not isinstance(names, list | tuple) or len(names) not in (1, 2):
         raise InputError(f"dtype must be one name or two, such as 'uint8,int8', not {spec!r}")
-    names = [str(name).strip().lower() for name in names]
+    names = [str(getattr(name, "__name__", name)).strip().lower() for name in names]
     a, b = (chip.dtype(_ALIASES.get(name, name)) for name in (names[0], names[-1]))
     if a.format is not b.format:
         raise InputError(f"an MXU cannot multiply {a.name} by {b.name}")
