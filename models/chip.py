@@ -94,10 +94,10 @@ class ChipModel:
         for _ in range(limit):
             if scalar.finished or not self._busy:
                 return
-            before = scalar.pc
+            before = scalar.pc, scalar.registers.copy()
             scalar.step()
             core.counters["instructions"] += 1
-            if scalar.pc == before and registers["watchdog"]:
+            if (scalar.pc, scalar.registers) == before and registers["watchdog"]:
                 raise Trap(Cause.WATCHDOG, Unit.CONTROL)
 
     def _control(self, *, start: int, abort: int, acknowledge: int) -> None:

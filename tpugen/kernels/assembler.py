@@ -48,7 +48,7 @@ def assemble(source: str, *, name: str = "program") -> Program:
             assembler.read(text)
         return assembler.link()
     except InputError as error:
-        raise InputError(f"{name}, line {assembler.line}: {error}") from None
+        raise InputError(f"{name}, line {max(assembler.line, 1)}: {error}") from None
 
 
 @dataclass

@@ -5,6 +5,7 @@ import os
 import time
 import weakref
 from collections.abc import Mapping
+from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -17,6 +18,7 @@ from tpugen.flow.progress import notice
 from tpugen.kernels.elf import load_program
 from tpugen.kernels.matmul import check_matmul_size, matmul_program
 from tpugen.kernels.program import Program
+from tpugen.runtime.array_files import check_writable
 from tpugen.runtime.backends.base import Backend, SimulatedHbm
 from tpugen.runtime.driver import Driver, Limits, check_program
 from tpugen.runtime.operands import DtypeSpec, as_array, buffer_contents, matmul_types
@@ -66,8 +68,7 @@ class Device:
         self._waves = None if waves is None else Path(waves).absolute()
         if self._waves and self.backend == "model":
             raise InputError("the model has no signals; take waves from verilator or icarus")
-        if self._waves and (self._waves.is_dir() or not os.access(self._waves.parent, os.W_OK)):
-            raise InputError(f"cannot write waves to {waves}")
+        check_writable(self._waves)
         self._driver: Driver | None = None
         self._release = lambda: None
 
@@ -126,8 +127,8 @@ class Device:
         self.close()
 
     def _limits(self, max_cycles: int | None) -> Limits:
-        if max_cycles is not None and max_cycles < 1:
-            raise InputError(f"max_cycles must be at least 1, not {max_cycles}")
+        if max_cycles is not None and (not isinstance(max_cycles, Integral) or max_cycles < 1):
+            raise InputError(f"max_cycles must be a whole number from 1 up, not {max_cycles!r}")
         kind, hbm = BACKENDS[self.backend], self._hbm
         # Nothing moves during an answer from HBM, a burst on a narrow port, or a pass of the array.
         quiet = 2 * (hbm.latency + hbm.jitter) + 8 * self.chip.size
