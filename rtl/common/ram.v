@@ -31,7 +31,7 @@ module PREFIX_ram #(
     // Simulation makes a collision visible, so that nothing comes to rely on its outcome.
     if (read_enable && |write_enable && read_address == write_address)
       for (i = 0; i < LANES; i = i + 1)
-        if (write_enable[i]) read_data[i*LANE+:LANE] <= 'bx;
+        if (write_enable[i]) read_data[i*LANE+:LANE] <= {LANE{1'bx}};
 `endif
   end
 endmodule

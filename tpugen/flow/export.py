@@ -22,6 +22,7 @@ FILE_LIST = "files.f"
 # Yosys spells out no implicit extension or truncation, and leaves unused wires and open cases
 # behind. Latches, multiple drivers and combinational loops stay fatal.
 _WAIVED = ("WIDTHEXPAND", "WIDTHTRUNC", "CASEINCOMPLETE", "CASEOVERLAP", "UNSIGNED", "CMPCONST")
+_WAIVED += ("WIDTHCONCAT",)  # a row of a large chip is wider than Verilator expects
 
 
 @dataclass(frozen=True)

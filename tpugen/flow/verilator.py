@@ -65,6 +65,9 @@ def compile_model(
     """Builds ``files`` (Verilog, C++ and control files, by name) into ``PRODUCT``, once."""
     verilator = require("verilator")
     flags = [*_FLAGS, "--top-module", top, *flags]
+    if (prefix := verilator.prefix) and "--trace-fst" in flags:  # for its compression libraries
+        flags += ["-CFLAGS", f"-I{prefix}/include"]
+        flags += ["-LDFLAGS", f"-L{prefix}/lib -Wl,-rpath,{prefix}/lib"]
     key = digest(str(verilator.path), verilator.version, optimise, *flags, *files, *files.values())
 
     def build(folder: Path) -> None:
