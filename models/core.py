@@ -16,6 +16,7 @@ from tpugen.models.matrix_unit import MatrixUnit
 from tpugen.models.memory import Memory, Region
 from tpugen.models.ordering import Ordering
 from tpugen.models.scalar import Scalar
+from tpugen.models.vpu import Vpu
 
 
 class Core:
@@ -34,6 +35,7 @@ class Core:
         }
         self._limits = {space: chip.capacity(space) for space in Space} | {Space.HBM: hbm_limit}
         self._matrix_unit = MatrixUnit(chip, self.memories[Space.VMEM])
+        self._vpu = Vpu(chip, self.memories)
         self._ordering = Ordering(index)
         self._operands = {operand: operand.default for operand in Operand}
         self._fetched: dict[int, int] = {}
@@ -92,6 +94,8 @@ class Core:
             )
             macs = prod(operands[extent] for extent in (Operand.M, Operand.K, Operand.N))
             self.counters[f"macs_{a_type.format.name}"] += macs
+        elif command.queue is Queue.VECTOR:
+            self._vpu.run(operands, access)
         elif command.queue is Queue.DRAIN:
             self._matrix_unit.drain(operands, access)
         else:

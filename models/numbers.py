@@ -1,6 +1,7 @@
 """fp32 arithmetic as the chip defines it, and each format's products."""
 
 from collections.abc import Callable
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -33,6 +34,17 @@ def to_bf16(x: np.ndarray) -> np.ndarray:
     """Rounds to fp32, flushes subnormals, then rounds to nearest even."""
     with np.errstate(all="ignore"):
         return flush(x.astype(np.float32)).astype(ml_dtypes.bfloat16)
+
+
+def to_fp8(x: np.ndarray, dtype: Any, *, saturate: bool = False) -> np.ndarray:
+    """Rounds through fp32 as ``ml_dtypes`` does, but every NaN is positive.
+
+    With ``saturate``, overflow and infinity become the largest finite value.
+    """
+    with np.errstate(all="ignore"):
+        x, largest = x.astype(np.float32), np.float32(ml_dtypes.finfo(dtype).max)
+        narrow = (x.clip(-largest, largest) if saturate else x).astype(dtype)
+        return np.where(np.isnan(narrow), _NAN.astype(dtype), narrow)
 
 
 def _int8_product(a: np.ndarray, w: np.ndarray) -> np.ndarray:

@@ -9,7 +9,8 @@ from tpugen.arch.commands import Queue
 from tpugen.arch.errors import unknown
 from tpugen.rtl.arith.float_adder import FloatAdder
 from tpugen.rtl.chip import Top, axi_shape, controller
-from tpugen.rtl.core import Core
+from tpugen.rtl.core import Core, vector_unit
+from tpugen.rtl.vpu.lane import Lane
 from tpugen.rtl.dma.dma import Dma
 from tpugen.rtl.memory.axi_adapter import AxiAdapter
 from tpugen.rtl.memory.vmem import Vmem
@@ -26,11 +27,13 @@ BLOCKS: dict[str, Callable[[Chip], wiring.Component]] = {
     "mxu_cell": lambda c: Cell(Geometry.of(c)),
     "mxu": lambda c: Mxu(Geometry.of(c)),
     "matrix_unit": lambda c: MatrixUnit(Geometry.of(c), mxus=c.mxus, vmem_rows=c.vmem_rows),
+    "vpu_lane": lambda c: Lane(floats=c.has_floats),
+    "vpu": vector_unit,
     "scalar": lambda c: Scalar(imem_bytes=c.imem, smem_bytes=c.smem),
     "dispatcher": lambda c: Dispatcher(Geometry.of(c), mxus=c.mxus),
     "dma": lambda c: Dma(queue=Queue.LOAD, row_bytes=c.row_bytes),
     "vmem": lambda c: Vmem(
-        row_bytes=c.row_bytes, rows=c.vmem_rows, banks=c.vmem_banks, readers=4, writers=2
+        row_bytes=c.row_bytes, rows=c.vmem_rows, banks=c.vmem_banks, readers=6, writers=3
     ),
     "smem": lambda c: WordMemory(row_bytes=c.row_bytes, capacity=c.smem, readable=True),
     "axi_adapter": lambda c: AxiAdapter(axi_shape(c)),

@@ -22,6 +22,8 @@ from tpugen.rtl.mxu.matrix_unit import MatrixUnit
 from tpugen.rtl.scalar.boot import Boot, Launch
 from tpugen.rtl.scalar.dispatcher import EVENTS, Dispatcher
 from tpugen.rtl.scalar.scalar import Scalar
+from tpugen.rtl.vpu.vpu import Vpu
+from tpugen.rtl.common.library import instance
 
 
 class CoreEvents(data.Struct):
@@ -39,6 +41,10 @@ class CoreStatus(data.Struct):
     finished: unsigned(1)
     pc: unsigned(32)
     fault: Fault
+
+
+def vector_unit(chip: Chip) -> Vpu:
+    return Vpu(size=chip.size, floats=chip.has_floats, vmem_bytes=chip.vmem, rmem_bytes=chip.rmem)
 
 
 class Core(wiring.Component):
@@ -85,10 +91,13 @@ class Core(wiring.Component):
             row_bytes=row_bytes, capacity=chip.smem, readable=True
         )
 
+        m.submodules.rmem = rmem = WordMemory(row_bytes=row_bytes, capacity=chip.rmem, readable=False)
+        m.submodules.vpu = vpu = instance("vpu", vector_unit(chip))
+
         # In order of priority: what an MXU waits for goes first.
-        readers = [matrix.read_activations, matrix.read_weights]
+        readers = [matrix.read_activations, matrix.read_weights, *vpu.reads]
         readers += [store.reader(Space.VMEM), load.reader(Space.VMEM)]
-        writers = [load.writer(Space.VMEM), matrix.write_sums]
+        writers = [load.writer(Space.VMEM), matrix.write_sums, vpu.write]
         m.submodules.vmem = vmem = Vmem(
             row_bytes=row_bytes,
             rows=rows,
@@ -96,13 +105,15 @@ class Core(wiring.Component):
             readers=len(readers),
             writers=len(writers),
         )
-        engines = [load.engine, store.engine, matrix.weights, matrix.matmul, matrix.drain]
+        engines = [load.engine, store.engine, matrix.weights, matrix.matmul, matrix.drain, vpu.engine]
         for user, provider in (
             *zip(readers, vmem.reads, strict=True),
             *zip(writers, vmem.writes, strict=True),
             *zip(map(dispatcher.engine, Queue), engines, strict=True),
             (scalar.imem, imem.word),
             (scalar.smem, smem.word),
+            (vpu.rmem, rmem.word),
+            (load.writer(Space.RMEM), rmem.write),
             (load.writer(Space.IMEM), imem.write),
             (load.writer(Space.SMEM), smem.write),
             (store.reader(Space.SMEM), smem.read),

@@ -1,5 +1,7 @@
 """The layout of fp32, and its special values."""
 
+from typing import Any
+
 from amaranth import Cat, Const, Mux, Value, unsigned
 from amaranth.lib import data
 
@@ -13,6 +15,10 @@ class Float32(data.Struct):
     fraction: unsigned(23)
     exponent: unsigned(8)
     sign: unsigned(1)
+
+
+def is_nan(x: Any) -> Value:
+    return (x.exponent == SPECIAL_EXPONENT) & x.fraction.any()
 
 
 def pack(

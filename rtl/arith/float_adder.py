@@ -7,6 +7,7 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from tpugen.rtl.arith.float32 import SPECIAL_EXPONENT, Float32, pack
+from tpugen.rtl.arith.shifts import normalise, rounds_up, shift_down
 from tpugen.rtl.common.logic import assign, delayed, view, wire
 
 # Below the 24-bit significand lie a guard, a round and a sticky bit.
@@ -122,11 +123,7 @@ def _order(m: Module, a: Any, b: Any) -> Any:
 
 def _align(m: Module, ordered: Any) -> Any:
     """Shifts the smaller operand down. The bits that fall off gather in the sticky bit."""
-    small = Cat(Const(0, _EXTRA), ordered.small)
-    for bit in reversed(range(5)):
-        step = 1 << bit
-        shifted = Cat(small[: step + 1].any(), small[step + 1 :])
-        small = wire(m, f"small_by_{step}", Mux(ordered.distance[bit], shifted, small))
+    small = shift_down(m, "small", Cat(Const(0, _EXTRA), ordered.small), ordered.distance)
     out: Any = Signal(_Aligned, name="aligned")
     m.d.comb += assign(out, head=ordered.head, large=ordered.large, small=small)
     return out
@@ -144,20 +141,15 @@ def _add(m: Module, aligned: Any) -> Any:
 
 def _normalise(m: Module, added: Any) -> Any:
     """Shifts the leading one to the top, and decides the rounding."""
-    total, shift = added.total, []
-    for step in (16, 8, 4, 2, 1):
-        empty = wire(m, f"top_{step}_empty", total[-step:] == 0)
-        total = wire(m, f"total_by_{step}", Mux(empty, Cat(Const(0, step), total[:-step]), total))
-        shift.insert(0, empty)
-    fraction, half, rest = total[_EXTRA + 1 : -1], total[_EXTRA], total[:_EXTRA]
+    total, shift = normalise(m, "total", added.total)
     out: Any = Signal(_Normal, name="normal")
     m.d.comb += assign(
         out,
         head=added.head,
-        shift=Cat(shift),
+        shift=shift,
         nonzero=total[-1],
-        fraction=fraction,
-        round_up=half & (rest.any() | fraction[0]),
+        fraction=total[_EXTRA + 1 : -1],
+        round_up=rounds_up(total, _EXTRA + 1),
     )
     return out
 

@@ -14,7 +14,7 @@ from amaranth import Cat, Const, Module, Mux, Value, signed, unsigned
 from amaranth.lib import data
 
 from tpugen.arch.formats import BF16, DTYPES, INT8, Format
-from tpugen.rtl.arith.float32 import BIAS, SPECIAL_EXPONENT, pack
+from tpugen.rtl.arith.float32 import BIAS, SPECIAL_EXPONENT, is_nan, pack
 from tpugen.rtl.common.logic import delayed, view, wire
 
 SLOT = signed(9)
@@ -77,8 +77,7 @@ class Bf16Multiplier(Multiplier):
 
     def encode(self, word: Value, dtype: Value) -> list[Value]:
         x = view(_Bf16, word)
-        nan = (x.exponent == SPECIAL_EXPONENT) & x.fraction.any()
-        return [Cat(x.fraction, x.exponent.any(), nan), Cat(x.exponent, x.sign)]
+        return [Cat(x.fraction, x.exponent.any(), is_nan(x)), Cat(x.exponent, x.sign)]
 
     def term(self, m: Module, a: Any, w: Any, products: Sequence[Value]) -> Value:
         a, w = view(_Bf16Slots, a), view(_Bf16Slots, w)

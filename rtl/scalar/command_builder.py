@@ -12,10 +12,13 @@ from tpugen.arch.chip import ACCUMULATOR_BANKS
 from tpugen.arch.commands import COUNTS, DST_STRIDES, K_BITS, SRC_STRIDES, Command, Operand, Queue
 from tpugen.arch.faults import Cause
 from tpugen.arch.formats import DTYPES
+from tpugen.arch.commands import ADDRESSES, SCALARS
+from tpugen.arch.vector import BUNDLE_BYTES, EXTENT_BITS
 from tpugen.rtl.common.logic import any_of, assign, delayed, select, wire
 from tpugen.rtl.dma.command import DmaCommand
 from tpugen.rtl.mxu.commands import drain_command, tiles_command
 from tpugen.rtl.mxu.geometry import Geometry
+from tpugen.rtl.vpu.steps import VectorCommand
 
 
 def command_layouts(g: Geometry, mxus: int) -> dict[Queue, data.Layout]:
@@ -26,6 +29,7 @@ def command_layouts(g: Geometry, mxus: int) -> dict[Queue, data.Layout]:
         Queue.WEIGHTS: tiles,
         Queue.MATMUL: tiles,
         Queue.DRAIN: drain_command(g, mxus),
+        Queue.VECTOR: data.Layout.cast(VectorCommand),
     }
 
 
@@ -54,6 +58,7 @@ class CommandBuilder:
                 layouts[Queue.MATMUL], Operand.SRC, Operand.SRC_STRIDE0, Operand.M
             ),
             Queue.DRAIN: self._drain(layouts[Queue.DRAIN]),
+            Queue.VECTOR: self._vector(),
         }
         self._bad_loops = wire(
             m, "bad_loops", any_of(operands[o] == 0 for o in (Operand.LENGTH, *COUNTS))
@@ -86,6 +91,13 @@ class CommandBuilder:
                     for (_, space, unmapped), allowed in sides
                     if allowed
                 ),
+            }
+        if command.queue is Queue.VECTOR:
+            m, n, most = operands[Operand.M], operands[Operand.N], 1 << EXTENT_BITS
+            too_many = (m > most) | (n > most * g.size) | (operands[Operand.LANES] > g.size)
+            return {
+                Cause.BAD_EXTENT: (m == 0) | (n == 0) | too_many,
+                Cause.MISALIGNED_ADDRESS: self._misaligned((Operand.ROUTINE,), BUNDLE_BYTES),
             }
         if command.queue is Queue.DRAIN:
             return {
@@ -190,4 +202,22 @@ class CommandBuilder:
     def _drain(self, layout: data.Layout) -> Any:
         command = self._block(layout, Operand.DST, Operand.DST_STRIDE0)
         self._m.d.comb += command.last_row.eq(self._operands[Operand.M] - 1)
+        return command
+
+    def _vector(self) -> Any:
+        m, operands, bits = self._m, self._operands, exact_log2(self._g.size)
+        last_column = wire(m, "last_column", operands[Operand.N] - 1)
+        last_lane = wire(m, "last_lane", (operands[Operand.LANES] - 1)[:bits])
+        command: Any = Signal(VectorCommand, name="vector_command")
+        m.d.comb += assign(
+            command,
+            routine=(operands[Operand.ROUTINE] - Space.RMEM.base)[exact_log2(BUNDLE_BYTES) :],
+            offsets=Cat((operands[address] - Space.VMEM.base)[:32] for address in ADDRESSES),
+            scalars=Cat(operands[scalar] for scalar in SCALARS),
+            last_row=operands[Operand.M] - 1,
+            last_pass=last_column[bits:],
+            last_lane=last_lane,
+            final_lane=Mux(last_column[:bits] < last_lane, last_column[:bits], last_lane),
+            pc=self._request.pc,
+        )
         return command

@@ -4,17 +4,18 @@ from enum import IntEnum
 
 
 class Space(IntEnum):
-    """A memory. IMEM, SMEM and VMEM are those of the core that issues the access."""
+    """A memory. All but HBM are those of the core that issues the access."""
 
     IMEM = 0
-    SMEM = 1
-    VMEM = 2
-    HBM = 3
+    RMEM = 1
+    SMEM = 2
+    VMEM = 3
+    HBM = 4
 
     @property
     def base(self) -> int:
         """The address of its first byte. Its window runs up to the next one's."""
-        return (0x0000_0000, 0x1000_0000, 0x4000_0000, 0x8000_0000)[self]
+        return (0x0000_0000, 0x0800_0000, 0x1000_0000, 0x4000_0000, 0x8000_0000)[self]
 
 
 # Commands carry 64-bit addresses, of which this many bits are mapped.

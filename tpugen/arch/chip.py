@@ -24,7 +24,7 @@ ACCUMULATOR_BANKS = 2
 MIN_VMEM_ROWS = 64
 
 # The keys that a compiled kernel depends on.
-_KERNEL_KEYS = ("size", "cores", "mxus", "vmem", "accumulators", "formats")
+_KERNEL_KEYS = ("size", "cores", "mxus", "vmem", "accumulators", "rmem", "formats")
 
 
 class Rule:
@@ -109,6 +109,8 @@ class Chip(_Settings):
     """Scalar data memory per core."""
     imem: Annotated[_Bytes, _within(1 << 12, 1 << 20, power_of_two=True, in_bytes=True)]
     """Instruction memory per core."""
+    rmem: Annotated[_Bytes, _within(1 << 12, 1 << 20, power_of_two=True, in_bytes=True)] = 16 << 10
+    """Memory for the vector unit's routines, per core. It does not scale."""
     hbm: Annotated[_Bytes, _within(1 << 16, 1 << 39, in_bytes=True)]
     """Off-chip memory, in whole 4 KiB pages. Simulators allocate only what is touched."""
     axi: Axi
@@ -177,6 +179,11 @@ class Chip(_Settings):
         return {f: self.formats[f.name] for f in FORMATS.values() if self.formats.get(f.name)}
 
     @property
+    def has_floats(self) -> bool:
+        """Without a float format, the vector unit too has only integers."""
+        return any(format.is_float for format in self.rates)
+
+    @property
     def dtypes(self) -> list[Dtype]:
         """The operand types that the chip multiplies."""
         return [t for t in DTYPES.values() if t.format in self.rates]
@@ -205,7 +212,7 @@ class Chip(_Settings):
 
     def capacity(self, space: Space) -> int:
         """The bytes in one memory."""
-        return (self.imem, self.smem, self.vmem, self.hbm)[space]
+        return (self.imem, self.rmem, self.smem, self.vmem, self.hbm)[space]
 
     def dtype(self, name: str) -> Dtype:
         """The operand type called ``name``, which this chip must have."""

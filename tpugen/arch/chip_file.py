@@ -172,7 +172,7 @@ def _scaled(preset: _Settings, size: int, explicit: _Settings) -> _Settings:
         "vmem": min(4096 * row_bytes, 256 << 10),
         "accumulators": min(512 * row_bytes, 256 << 10),
         "smem": 16 << 10,
-        "imem": 16 << 10,
+        "imem": 32 << 10,
     }
     ratio = Fraction(size, parse_integer(preset["size"])) ** 2
     scaled = {key: max(int(parse_bytes(preset[key]) * ratio), low) for key, low in floors.items()}

@@ -17,6 +17,7 @@ class Queue(Documented):
     WEIGHTS = 2, "Weight tiles, from VMEM to the MXUs."
     MATMUL = 3, "Activations, from VMEM through the MXUs to the accumulators."
     DRAIN = 4, "Sums, from the accumulators to VMEM."
+    VECTOR = 5, "Routines of the vector unit, from VMEM to VMEM."
 
 
 class Operand(Documented):
@@ -38,12 +39,22 @@ class Operand(Documented):
     DST_STRIDE2 = 13, "The destination's signed step in the outer loop."
     WEIGHTS = 14, "The address of the weights."
     WEIGHT_STRIDE = 15, "Signed bytes between rows of the weights, as they lie in VMEM."
-    M = 16, "Rows. They must end within the accumulator bank in which they start."
+    M = 16, "Rows. In the accumulators, they must end within the bank in which they start."
     K = 17, f"The length of each sum, below 2^{K_BITS}."
-    N = 18, "Columns, at most `mxus` times `size`."
+    N = 18, "Columns. In the accumulators, at most `mxus` times `size`."
     ACC = 19, "The first accumulator row."
     ACCUMULATE = 20, "If not zero, the first tile adds to the accumulators, as the others do."
     TAG = 21, f"A label for the event port, of {TAG_BITS} bits. It keeps its value."
+    ROUTINE = 22, "The address of a vector routine in RMEM, a multiple of 32."
+    LANES = 23, "If not zero, only this many lanes are live."
+    SCALAR0 = 24, "A value for the routine."
+    SCALAR1 = 25, "Another."
+    ADDRESS0 = 26, "Where the routine's loads and stores with base 0 start, in VMEM."
+    ADDRESS1 = 27, "The same for base 1."
+    ADDRESS2 = 28, "The same for base 2."
+    ADDRESS3 = 29, "The same for base 3."
+    ADDRESS4 = 30, "The same for base 4."
+    ADDRESS5 = 31, "The same for base 5."
 
     @property
     def default(self) -> int:
@@ -54,6 +65,8 @@ class Operand(Documented):
 COUNTS = (Operand.COUNT0, Operand.COUNT1, Operand.COUNT2)
 SRC_STRIDES = (Operand.SRC_STRIDE0, Operand.SRC_STRIDE1, Operand.SRC_STRIDE2)
 DST_STRIDES = (Operand.DST_STRIDE0, Operand.DST_STRIDE1, Operand.DST_STRIDE2)
+SCALARS = (Operand.SCALAR0, Operand.SCALAR1)
+ADDRESSES = tuple(Operand(Operand.ADDRESS0 + base) for base in range(6))
 
 
 @dataclass(frozen=True)
@@ -81,7 +94,7 @@ _MATMUL = (
     *(Operand.SRC, Operand.SRC_STRIDE0, Operand.WEIGHTS, Operand.WEIGHT_STRIDE),
     *(*_BLOCK, Operand.K, Operand.ACCUMULATE),
 )
-_LOCAL = (Space.IMEM, Space.SMEM, Space.VMEM)
+_LOCAL = (Space.IMEM, Space.RMEM, Space.SMEM, Space.VMEM)
 
 COMMANDS = {
     command.name: command
@@ -131,6 +144,13 @@ COMMANDS = {
             (Queue.DRAIN,),
             (Operand.DST, Operand.DST_STRIDE0, *_BLOCK),
             "Copies m-by-n sums from the accumulators to VMEM.",
+        ),
+        Command(
+            "vector",
+            7,
+            (Queue.VECTOR,),
+            (Operand.ROUTINE, Operand.M, Operand.N, Operand.LANES, *SCALARS, *ADDRESSES),
+            "Runs a routine of the vector unit over m rows and n columns.",
         ),
     )
 }

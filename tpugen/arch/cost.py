@@ -92,7 +92,7 @@ class Tiling:
         scalar = blocks * (along_k * _STEP_INSTRUCTIONS + pieces * _DRAIN_INSTRUCTIONS)
 
         # Buffers and accumulator banks bound the rate by the time that one takes to come round.
-        array = chip.size * ((chip.adder_depth if any(f.is_float for f in chip.rates) else 1) + 1)
+        array = chip.size * ((chip.adder_depth if chip.has_floats else 1) + 1)
         array += _HANDOVER
         drain_row = ceil_div(n, chip.size)
         banks = (compute + blocks * (array + _HANDOVER + self.block_m * drain_row)) / 2

@@ -26,6 +26,7 @@ class Unit(Documented):
     WEIGHTS = 2, "The reader of weight tiles."
     MATMUL = 3, "The reader of activations."
     DRAIN = 4, "The writer of accumulator rows."
+    VECTOR = 5, "The vector unit."
     SCALAR = 14, "The scalar unit, which also checks each command as it is issued."
     CONTROL = 15, "The chip's controller."
 

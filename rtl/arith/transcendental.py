@@ -1,0 +1,87 @@
+"""exp2, log2, reciprocal and rsqrt, from the parabolas in ``arch.curves``."""
+
+from typing import Any
+
+from amaranth import Cat, Const, Module, Mux, Signal, Value, signed, unsigned
+from amaranth.lib import data
+
+from tpugen.arch.curves import CURVES, OFFSET_BITS, POINT
+from tpugen.arch.vector import Op
+from tpugen.rtl.arith.float32 import BIAS, SPECIAL_EXPONENT, Float32, is_nan, pack
+from tpugen.rtl.arith.shifts import normalise
+from tpugen.rtl.common.logic import assign, delayed, select, view, wire
+
+LATENCY = 5
+_TABLES = list(CURVES)
+
+
+class _Outline(data.Struct):
+    """The result is (whole + the curve's value) * 2^scale, unless a flag overrides it."""
+
+    whole: signed(8)
+    scale: signed(9)
+    sign: unsigned(1)
+    nan: unsigned(1)
+    infinite: unsigned(1)
+    zero: unsigned(1)
+
+
+def evaluate(m: Module, op: Value, word: Value) -> Value:
+    """The function ``op`` of an fp32, ``LATENCY`` cycles later. The last step truncates."""
+    outline, table, fraction = _reduce(m, op, view(Float32, word))
+    index = delayed(m, "curve_index", Cat(fraction[OFFSET_BITS:], table))
+    x = delayed(m, "curve_x", fraction[:OFFSET_BITS], 2)
+    c0, c1, c2 = (delayed(m, f"c{n}", _coefficient(index, n)) for n in range(3))
+    slope = delayed(m, "slope", c1 + (c2 * x)[OFFSET_BITS:].as_signed())
+    step = (slope * delayed(m, "curve_x_late", x))[OFFSET_BITS:].as_signed()
+    outline = delayed(m, "outline", outline, 3)
+    total = (delayed(m, "c0_late", c0) + (outline.whole << POINT)) + step
+    total, outline = delayed(m, "total", total[: POINT + 9].as_signed()), delayed(m, "outline_late", outline)
+
+    normal, moved = normalise(m, "curve", wire(m, "magnitude", abs(total)[: POINT + 8]))
+    exponent = wire(m, "curve_exponent", outline.scale + (BIAS + 7) - moved)
+    result = pack(
+        sign=outline.sign | (total < 0) & ~outline.infinite & ~outline.zero,
+        exponent=exponent,
+        fraction=normal[-24:-1],
+        nan=outline.nan,
+        infinite=outline.infinite | ~outline.zero & (exponent >= SPECIAL_EXPONENT),
+        zero=outline.zero | ~normal[-1] | (exponent <= 0),
+    )
+    return delayed(m, "curve_result", result)
+
+
+def _coefficient(index: Value, which: int) -> Value:
+    values = [parabola[which] for curve in CURVES.values() for parabola in curve]
+    width = max(abs(value) for value in values).bit_length() + 1
+    return select(index, [Const(value % (1 << width), width) for value in values]).as_signed()
+
+
+def _reduce(m: Module, op: Value, x: Any) -> tuple[Any, Value, Value]:
+    """Splits the work into what the exponent settles, and a fraction to look up in a table."""
+    outline: Any = Signal(_Outline)
+    table, fraction = Signal(range(len(_TABLES))), Signal(23)
+    power = wire(m, "power", x.exponent - BIAS)
+    zero, special = x.exponent == 0, x.exponent == SPECIAL_EXPONENT
+    negative = x.sign & ~zero
+    m.d.comb += [fraction.eq(x.fraction), outline.nan.eq(is_nan(x))]
+    with m.Switch(op):
+        with m.Case(Op.EXP2):
+            distance = wire(m, "exp2_distance", 6 - power)  # from the largest that is in range
+            magnitude = Cat(Const(0, 6), x.fraction, 1) >> Mux(distance[5:].any(), 31, distance[:5])[:5]
+            fixed = wire(m, "exp2_fixed", Mux(x.sign, -magnitude, magnitude))
+            m.d.comb += [table.eq(_TABLES.index("exp2")), fraction.eq(fixed)]
+            large = distance < 0
+            m.d.comb += assign(outline, scale=fixed >> 23, infinite=large & ~x.sign, zero=large & x.sign)
+        with m.Case(Op.LOG2):
+            m.d.comb += table.eq(_TABLES.index("log2"))
+            m.d.comb += assign(outline, whole=power, sign=zero, infinite=zero | special, nan=is_nan(x) | negative)
+        with m.Case(Op.RECIPROCAL):
+            m.d.comb += table.eq(_TABLES.index("reciprocal"))
+            m.d.comb += assign(outline, scale=-power, sign=x.sign, infinite=zero, zero=special)
+        with m.Default():
+            m.d.comb += table.eq(_TABLES.index("rsqrt_even") + power[0])
+            m.d.comb += assign(
+                outline, scale=-(power >> 1), sign=x.sign, infinite=zero, zero=special, nan=is_nan(x) | negative
+            )
+    return outline, table, fraction

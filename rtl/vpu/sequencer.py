@@ -1,0 +1,165 @@
+"""Runs a routine's loops, and turns each bundle into eight steps with their addresses."""
+
+from typing import Any
+
+from amaranth import Cat, Const, Module, Mux, Signal, Value
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
+
+from tpugen.arch.commands import ADDRESSES
+from tpugen.arch.faults import Cause, Unit
+from tpugen.arch.vector import BUNDLE_BYTES, SUBLANES, Cross, Packing, Source, legal_ops
+from tpugen.rtl.common.fifo import add_fifo
+from tpugen.rtl.common.logic import any_of, assign, delayed, select, up_down_counter, view, wire
+from tpugen.rtl.common.streams import Stream, buffered, fires, handshake, new_stream, registered
+from tpugen.rtl.engine import CAUSE, PC_BITS, Fault, report_fault
+from tpugen.rtl.memory.word_memory import word_port
+from tpugen.rtl.vpu.steps import BUNDLE, TRANSFERS, Place, Step, VectorCommand
+
+_WORDS = BUNDLE_BYTES // 4
+_FETCHED = data.StructLayout({"step": Step, "last_sublane": range(SUBLANES), "cause": CAUSE, "pc": PC_BITS})
+
+
+class Sequencer(wiring.Component):
+    """Gives a step per cycle, with no gap between bundles or commands. Latency about 14 cycles.
+
+    A bundle is eight words, so the next is read from RMEM while this one's sublanes issue. An
+    undefined bundle, and an address that is misaligned or out of range, are faults.
+    """
+
+    commands: In(stream.Signature(VectorCommand))
+    rmem: Out(word_port())
+    steps: Out(stream.Signature(Step))
+    fault: Out(Fault)
+
+    def __init__(self, *, size: int, floats: bool, vmem_bytes: int, rmem_bytes: int) -> None:
+        self._size, self._floats = size, floats
+        self._vmem_bytes, self._bundles = vmem_bytes, rmem_bytes // BUNDLE_BYTES
+        super().__init__()
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        located = registered(m, "located", self._locate(m, self._fetch(m)))
+        checked = buffered(m, "checked", self._check(m, located))
+        item, good = checked.payload, ~checked.payload.cause.any()
+        m.d.comb += assign(self.steps, valid=checked.valid & good, payload=item.step)
+        m.d.comb += checked.ready.eq(self.steps.ready & good)
+        with m.If(checked.valid & ~good):
+            report_fault(m, self.fault, cause=item.cause, unit=Unit.VECTOR, pc=item.pc)
+        return m
+
+    def _fetch(self, m: Module) -> Stream:
+        command: Any = Signal(VectorCommand, reset_less=True)
+        place: Any = Signal(Place)
+        active, word = Signal(), Signal(range(_WORDS))
+        address, loop = (Signal.like(command.routine, name=name) for name in ("address", "loop"))
+        row, pass_number = Signal.like(place.row), Signal.like(place.pass_number)
+
+        fetched = add_fifo(m, "bundles", _FETCHED, 4)
+        ending = wire(m, "ending", word == _WORDS - 1)
+        begins = Signal()
+        reserved = up_down_counter(m, "reserved", 4, up=begins, down=fires(fetched.head))
+        m.d.comb += begins.eq(active & (word == 0) & ~reserved[-1])
+        m.d.comb += assign(self.rmem, read=begins | word.any(), address=Cat(0, 0, word, address))
+        words = Signal(32 * (_WORDS - 1), reset_less=True)
+        m.d.sync += [words.eq(Cat(words[32:], self.rmem.read_data)), word.eq(word + self.rmem.read)]
+
+        # By a bundle's last word, its first has long arrived, with the flags that say what is next.
+        outside = wire(m, "outside", address >= self._bundles)
+        flags = view(BUNDLE, Cat(words[32:64], Const(0, BUNDLE.size - 32)))
+        last_pass = pass_number == command.last_pass
+        repeats = wire(m, "repeats", flags.ends_loop & ~last_pass)
+        last_group = row[3:] == command.last_row[3:]
+        m.d.comb += assign(
+            place,
+            row=row,
+            pass_number=pass_number,
+            last_lane=Mux(last_pass, command.final_lane, command.last_lane),
+            last=flags.ends_routine & ~repeats & last_group,
+        )
+        m.d.comb += self.commands.ready.eq(~active | ending & place.last)
+        with m.If(ending):
+            m.d.sync += address.eq(address + 1)
+            with m.If(flags.starts_loop):
+                m.d.sync += loop.eq(address)
+            with m.If(flags.ends_loop):
+                m.d.sync += pass_number.eq(Mux(repeats, pass_number + 1, 0))
+            with m.If(repeats):
+                m.d.sync += address.eq(Mux(flags.starts_loop, address, loop))
+            with m.Elif(flags.ends_routine):
+                m.d.sync += [address.eq(command.routine), loop.eq(command.routine)]
+                m.d.sync += row.eq(row + SUBLANES)
+        with m.If(self.commands.ready):
+            m.d.sync += active.eq(self.commands.valid)
+        with m.If(fires(self.commands)):
+            new = self.commands.payload
+            m.d.sync += [command.eq(new), address.eq(new.routine), loop.eq(new.routine), row.eq(0)]
+
+        item, late = fetched.tail.payload, delayed(m, "command", command)
+        bundle = view(BUNDLE, Cat(words, self.rmem.read_data)[: BUNDLE.size])
+        bases = [late.offsets[index] for index in range(len(ADDRESSES))]
+        m.d.comb += fetched.tail.valid.eq(delayed(m, "ending", ending, reset=True))
+        m.d.comb += assign(
+            item.step,
+            bundle=bundle,
+            place=delayed(m, "place", place),
+            scalars=late.scalars,
+            offsets=Cat(select(bundle[name].base, bases) for name in TRANSFERS),
+        )
+        m.d.comb += assign(
+            item,
+            last_sublane=delayed(m, "last_sublane", Mux(last_group, command.last_row[:3], 7)),
+            cause=Mux(delayed(m, "outside", outside), Cause.ADDRESS_OUT_OF_RANGE, 0),
+            pc=late.pc,
+        )
+        return fetched.head
+
+    def _locate(self, m: Module, bundles: Stream) -> Stream:
+        """Repeats each bundle for its sublanes, and works out their addresses."""
+        steps, sublane = new_stream("sublane", _FETCHED), Signal(range(SUBLANES))
+        old, new = bundles.payload.step, steps.payload.step
+        row = wire(m, "row", old.place.row | sublane)
+        m.d.comb += [steps.payload.eq(bundles.payload), new.live.eq(sublane <= bundles.payload.last_sublane)]
+        m.d.comb += assign(new.place, row=row, last=old.place.last & sublane.all())
+        for index, name in enumerate(TRANSFERS):
+            transfer = old.bundle[name]
+            units = row * transfer.row_stride + old.place.pass_number * transfer.pass_stride
+            offset = wire(m, f"{name}_offset", old.offsets[index] + units.shift_left(exact_log2(self._size)))
+            m.d.comb += new.offsets[index].eq(offset[:32] | offset[32:].any() << 31)  # never wraps
+        m.d.comb += [steps.valid.eq(bundles.valid), bundles.ready.eq(steps.ready & sublane.all())]
+        with m.If(fires(steps)):
+            m.d.sync += sublane.eq(sublane + 1)
+        return steps
+
+    def _check(self, m: Module, steps: Stream) -> Stream:
+        checked, step = new_stream("checking", _FETCHED), steps.payload.step
+        m.d.comb += [*handshake(steps, checked), checked.payload.eq(steps.payload)]
+        bits, misaligned, outside = exact_log2(self._size), [], []
+        for index, name in enumerate(TRANSFERS):
+            offset, packing = step.offsets[index], step.bundle[name].packing
+            moves = step.live & packing.any()
+            crooked = [offset[: bits + exact_log2(p.bytes or 1)].any() for p in Packing]
+            misaligned.append(moves & select(packing, crooked))
+            outside.append(moves & (offset >= self._vmem_bytes))
+        with m.If(steps.payload.cause.any()):
+            m.d.comb += checked.payload.cause.eq(steps.payload.cause)
+        with m.Elif(self._undefined(step.bundle)):
+            m.d.comb += checked.payload.cause.eq(Cause.ILLEGAL_INSTRUCTION)
+        with m.Elif(any_of(misaligned)):
+            m.d.comb += checked.payload.cause.eq(Cause.MISALIGNED_ADDRESS)
+        with m.Elif(any_of(outside)):
+            m.d.comb += checked.payload.cause.eq(Cause.ADDRESS_OUT_OF_RANGE)
+        return checked
+
+    def _undefined(self, bundle: Any) -> Value:
+        alus, transfers = (bundle.alu0, bundle.alu1), [bundle[name] for name in TRANSFERS]
+        return any_of(
+            [
+                *(~x.op.matches(*legal_ops(n, floats=self._floats)) for n, x in enumerate(alus)),
+                *(source > max(Source) for x in alus for source in (x.a, x.b)),
+                *((x.packing > max(Packing)) | (x.base >= len(ADDRESSES)) for x in transfers),
+                bundle.c > max(Source),
+                bundle.cross > max(Cross),
+            ]
+        )
