@@ -44,7 +44,9 @@ def log2(x: np.ndarray) -> np.ndarray:
 
 def reciprocal(x: np.ndarray) -> np.ndarray:
     ordinary, fraction, power = _split(x)
-    return _finish(ordinary, np.copysign(np.ldexp(_curve("reciprocal", fraction), -power), x), 1 / x)
+    return _finish(
+        ordinary, np.copysign(np.ldexp(_curve("reciprocal", fraction), -power), x), 1 / x
+    )
 
 
 def rsqrt(x: np.ndarray) -> np.ndarray:

@@ -46,14 +46,20 @@ class _Stream:
 
     def regions(self) -> Iterator[tuple[slice, int, Region]]:
         """Its passes, in at most two groups of equal width."""
-        row_step, pass_step = (s * self.size for s in (self.transfer.row_stride, self.transfer.pass_stride))
+        row_step, pass_step = (
+            s * self.size for s in (self.transfer.row_stride, self.transfer.pass_stride)
+        )
         whole = self.lanes.count(self.lanes[0])
         for first, count in ((0, whole), (whole, len(self.lanes) - whole)):
             if count:
                 width = self.lanes[first]
                 length = width * Packing(self.transfer.packing).bytes
                 loops = [(count, pass_step), (self.rows, row_step)]
-                yield slice(first, first + count), width, Region(self.offset + first * pass_step, length, loops)
+                yield (
+                    slice(first, first + count),
+                    width,
+                    Region(self.offset + first * pass_step, length, loops),
+                )
 
     def same_place(self, other: "_Stream") -> bool:
         def place(stream: _Stream) -> object:
@@ -97,14 +103,19 @@ class Vpu:
             # A store may replace what an earlier load of the routine read, element for element.
             in_place = any(later >= index and stream.same_place(s) for later, s in stores.items())
             reader = replace(access, agent=None) if in_place else access
-            vectors[index, slot] = self._blank(stream) if slot == "store" else self._load(stream, reader)
+            vectors[index, slot] = (
+                self._blank(stream) if slot == "store" else self._load(stream, reader)
+            )
 
         run = _Run(rows, size, [operands[scalar] for scalar in SCALARS], self._cross_lane)
         order = [(index, 0) for index in range(loop.start)]
         order += [(index, number) for number in range(passes) for index in loop]
         order += [(index, 0) for index in range(loop.stop, len(routine))]
         for index, number in order:
-            loaded = [vectors[index, s][number] if (index, s) in vectors else 0 for s in ("load0", "load1")]
+            loaded = [
+                vectors[index, s][number] if (index, s) in vectors else 0
+                for s in ("load0", "load1")
+            ]
             stored = run.bundle(routine[index], number, live[number], loaded)
             if index in stores:
                 vectors[index, "store"][number] = stored
@@ -126,7 +137,9 @@ class Vpu:
         for stream in streams:
             for _, _, region in stream.regions():
                 steps = [region.offset, *(stride for count, stride in region.loops if count > 1)]
-                if any(step % (stream.size * Packing(stream.transfer.packing).bytes) for step in steps):
+                if any(
+                    step % (stream.size * Packing(stream.transfer.packing).bytes) for step in steps
+                ):
                     raise Trap(Cause.MISALIGNED_ADDRESS, Unit.VECTOR)
                 if not region.fits(self._vmem.capacity):
                     raise Trap(Cause.ADDRESS_OUT_OF_RANGE, Unit.VECTOR)
@@ -143,7 +156,9 @@ class Vpu:
 
     def _store(self, stream: _Stream, vectors: np.ndarray, access: Access) -> None:
         packing = stream.transfer.packing
-        elements = (vectors >> 16 if packing == Packing.HIGH_HALF else vectors).astype(_TYPES[packing])
+        elements = (vectors >> 16 if packing == Packing.HIGH_HALF else vectors).astype(
+            _TYPES[packing]
+        )
         for passes, width, region in stream.regions():
             self._vmem.check_writable(region)
             self._vmem.write(region, elements[passes, :, :width].copy().view(np.uint8), access)
@@ -156,7 +171,9 @@ class _Run:
         self._shape, self._scalars, self._cross_lane = (rows, size), scalars, cross_lane
         self._registers: dict[int, np.ndarray] = {}
 
-    def bundle(self, bundle: Bundle, number: int, live: int, loaded: Sequence[np.ndarray | int]) -> np.ndarray:
+    def bundle(
+        self, bundle: Bundle, number: int, live: int, loaded: Sequence[np.ndarray | int]
+    ) -> np.ndarray:
         """Runs ``bundle`` in pass ``number``, and returns what it would store."""
         rows, size = self._shape
         sources: dict[int, np.ndarray | int] = {
@@ -203,7 +220,9 @@ def _is_defined(bundle: Bundle, *, floats: bool) -> bool:
 
 def _find_loop(routine: Sequence[Bundle]) -> range:
     """The bundles that repeat. Also refuses what the hardware would run in another order."""
-    starts, ends = ([i for i, b in enumerate(routine) if getattr(b, f)] for f in ("starts_loop", "ends_loop"))
+    starts, ends = (
+        [i for i, b in enumerate(routine) if getattr(b, f)] for f in ("starts_loop", "ends_loop")
+    )
     if len(starts) > 1 or len(starts) != len(ends) or starts > ends:
         raise HazardError("runs a routine whose flags do not mark one loop, or none")
     uses = [b.cross for b in routine if b.cross >= Cross.PUSH]

@@ -91,7 +91,9 @@ class Core(wiring.Component):
             row_bytes=row_bytes, capacity=chip.smem, readable=True
         )
 
-        m.submodules.rmem = rmem = WordMemory(row_bytes=row_bytes, capacity=chip.rmem, readable=False)
+        m.submodules.rmem = rmem = WordMemory(
+            row_bytes=row_bytes, capacity=chip.rmem, readable=False
+        )
         m.submodules.vpu = vpu = instance("vpu", vector_unit(chip))
 
         # In order of priority: what an MXU waits for goes first.
@@ -105,7 +107,14 @@ class Core(wiring.Component):
             readers=len(readers),
             writers=len(writers),
         )
-        engines = [load.engine, store.engine, matrix.weights, matrix.matmul, matrix.drain, vpu.engine]
+        engines = [
+            load.engine,
+            store.engine,
+            matrix.weights,
+            matrix.matmul,
+            matrix.drain,
+            vpu.engine,
+        ]
         for user, provider in (
             *zip(readers, vmem.reads, strict=True),
             *zip(writers, vmem.writes, strict=True),

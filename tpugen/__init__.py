@@ -1,6 +1,6 @@
 """An open generator of TPU-style accelerators.
 
-The names here and in ``tpugen.testbench`` are the public interface. Every other module is private,
+The names here, in ``lang``, ``ops`` and ``tpugen.testbench`` are the public interface. Every other module is private,
 and may change in any release.
 """
 
@@ -15,6 +15,7 @@ from tpugen.arch.errors import (
     ToolError,
     TpugenError,
 )
+from tpugen.kernels import lang, ops
 from tpugen.kernels.assembler import assemble
 from tpugen.kernels.builder import KernelBuilder
 from tpugen.kernels.disassembler import disassemble
@@ -40,7 +41,9 @@ __all__ = [
     "TpugenError",
     "assemble",
     "disassemble",
+    "lang",
     "load_chip",
     "load_program",
+    "ops",
     "to_elf",
 ]

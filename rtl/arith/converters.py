@@ -29,7 +29,10 @@ def int_to_float(m: Module, word: Value) -> Value:
     """Rounds to nearest even."""
     magnitude = delayed(m, "itof_magnitude", Mux(word[31], -word, word)[:32])
     normal, moved = normalise(m, "itof", magnitude)
-    normal, exponent = delayed(m, "itof_normal", normal), delayed(m, "itof_exponent", BIAS + 31 - moved)
+    normal, exponent = (
+        delayed(m, "itof_normal", normal),
+        delayed(m, "itof_exponent", BIAS + 31 - moved),
+    )
     rounded = Cat(normal[8:31], exponent[:8]) + rounds_up(normal, 8)
     return Mux(normal[31], Cat(rounded[:31], delayed(m, "itof_sign", word[31], LATENCY)), 0)
 
@@ -40,8 +43,12 @@ def float_to_int(m: Module, word: Value, *, nearest: Value) -> Value:
     distance = wire(m, "ftoi_distance", BIAS + 31 - x.exponent)
     # Two bits lie below the point. Anything that moves 63 places is as good as zero.
     amount = Mux(distance[6:].any(), 63, distance[:6])[:6]
-    fixed = delayed(m, "ftoi_fixed", shift_down(m, "ftoi", Cat(Const(0, 10), x.fraction, 1), amount))
-    magnitude = delayed(m, "ftoi_magnitude", fixed[2:] + (delayed(m, "ftoi_nearest", nearest) & rounds_up(fixed, 2)))
+    fixed = delayed(
+        m, "ftoi_fixed", shift_down(m, "ftoi", Cat(Const(0, 10), x.fraction, 1), amount)
+    )
+    magnitude = delayed(
+        m, "ftoi_magnitude", fixed[2:] + (delayed(m, "ftoi_nearest", nearest) & rounds_up(fixed, 2))
+    )
     sign, nan, large = delayed(m, "ftoi_flags", Cat(x.sign, is_nan(x), distance <= 0), LATENCY)
     limit = Cat((~sign).replicate(31), sign)
     return Mux(nan, 0, Mux(large, limit, Mux(sign, -magnitude, magnitude)[:32]))
@@ -93,5 +100,3 @@ def from_fp8(m: Module, kind: Fp8, word: Value) -> Value:
         zero=code == 0,
     )
     return delayed(m, name, result, LATENCY)
-
-

@@ -12,7 +12,9 @@ LATENCY = 3
 def multiply_floats(m: Module, left: Value, right: Value) -> Value:
     """The product, ``LATENCY`` cycles later, rounded to nearest even. Subnormals become zero."""
     a, b = view(Float32, left), view(Float32, right)
-    special = wire(m, "fmul_special", (a.exponent == SPECIAL_EXPONENT) | (b.exponent == SPECIAL_EXPONENT))
+    special = wire(
+        m, "fmul_special", (a.exponent == SPECIAL_EXPONENT) | (b.exponent == SPECIAL_EXPONENT)
+    )
     zero = wire(m, "fmul_zero", (a.exponent == 0) | (b.exponent == 0))
     flags = Cat(a.sign ^ b.sign, is_nan(a) | is_nan(b) | special & zero, special, zero)
     sign, nan, special, zero = delayed(m, "fmul_flags", flags, LATENCY)
@@ -22,7 +24,10 @@ def multiply_floats(m: Module, left: Value, right: Value) -> Value:
     scale = delayed(m, "fmul_scale", a.exponent + b.exponent - BIAS, 2)
     normal = wire(m, "fmul_normal", Mux(product[47], product[:47], Cat(0, product[:46])))
     exponent = delayed(m, "fmul_exponent", scale + product[47])
-    fraction, up = delayed(m, "fmul_fraction", normal[24:]), delayed(m, "fmul_up", rounds_up(normal, 24))
+    fraction, up = (
+        delayed(m, "fmul_fraction", normal[24:]),
+        delayed(m, "fmul_up", rounds_up(normal, 24)),
+    )
 
     # Just under the normal range, rounding has one bit less: all ones reach the smallest normal.
     rescued = wire(m, "fmul_rescued", (exponent == 0) & fraction.all())

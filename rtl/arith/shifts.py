@@ -10,7 +10,9 @@ def shift_down(m: Module, name: str, value: Value, amount: Value) -> Value:
     signed = value.shape().signed
     for bit in reversed(range(len(amount))):
         step = min(1 << bit, len(value) - 1)
-        shifted = Cat(value[: step + 1].any(), value[step + 1 :], (value[-1] & signed).replicate(step))
+        shifted = Cat(
+            value[: step + 1].any(), value[step + 1 :], (value[-1] & signed).replicate(step)
+        )
         value = wire(m, f"{name}_by_{1 << bit}", Mux(amount[bit], shifted, value.as_unsigned()))
     return value.as_signed() if signed else value
 

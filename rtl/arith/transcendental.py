@@ -36,7 +36,10 @@ def evaluate(m: Module, op: Value, word: Value) -> Value:
     step = (slope * delayed(m, "curve_x_late", x))[OFFSET_BITS:].as_signed()
     outline = delayed(m, "outline", outline, 3)
     total = (delayed(m, "c0_late", c0) + (outline.whole << POINT)) + step
-    total, outline = delayed(m, "total", total[: POINT + 9].as_signed()), delayed(m, "outline_late", outline)
+    total, outline = (
+        delayed(m, "total", total[: POINT + 9].as_signed()),
+        delayed(m, "outline_late", outline),
+    )
 
     normal, moved = normalise(m, "curve", wire(m, "magnitude", abs(total)[: POINT + 8]))
     exponent = wire(m, "curve_exponent", outline.scale + (BIAS + 7) - moved)
@@ -68,20 +71,31 @@ def _reduce(m: Module, op: Value, x: Any) -> tuple[Any, Value, Value]:
     with m.Switch(op):
         with m.Case(Op.EXP2):
             distance = wire(m, "exp2_distance", 6 - power)  # from the largest that is in range
-            magnitude = Cat(Const(0, 6), x.fraction, 1) >> Mux(distance[5:].any(), 31, distance[:5])[:5]
+            magnitude = (
+                Cat(Const(0, 6), x.fraction, 1) >> Mux(distance[5:].any(), 31, distance[:5])[:5]
+            )
             fixed = wire(m, "exp2_fixed", Mux(x.sign, -magnitude, magnitude))
             m.d.comb += [table.eq(_TABLES.index("exp2")), fraction.eq(fixed)]
             large = distance < 0
-            m.d.comb += assign(outline, scale=fixed >> 23, infinite=large & ~x.sign, zero=large & x.sign)
+            m.d.comb += assign(
+                outline, scale=fixed >> 23, infinite=large & ~x.sign, zero=large & x.sign
+            )
         with m.Case(Op.LOG2):
             m.d.comb += table.eq(_TABLES.index("log2"))
-            m.d.comb += assign(outline, whole=power, sign=zero, infinite=zero | special, nan=is_nan(x) | negative)
+            m.d.comb += assign(
+                outline, whole=power, sign=zero, infinite=zero | special, nan=is_nan(x) | negative
+            )
         with m.Case(Op.RECIPROCAL):
             m.d.comb += table.eq(_TABLES.index("reciprocal"))
             m.d.comb += assign(outline, scale=-power, sign=x.sign, infinite=zero, zero=special)
         with m.Default():
             m.d.comb += table.eq(_TABLES.index("rsqrt_even") + power[0])
             m.d.comb += assign(
-                outline, scale=-(power >> 1), sign=x.sign, infinite=zero, zero=special, nan=is_nan(x) | negative
+                outline,
+                scale=-(power >> 1),
+                sign=x.sign,
+                infinite=zero,
+                zero=special,
+                nan=is_nan(x) | negative,
             )
     return outline, table, fraction

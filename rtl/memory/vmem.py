@@ -1,8 +1,6 @@
 """VMEM, the banked scratchpad."""
 
 from collections.abc import Sequence
-from functools import reduce
-from operator import xor
 from typing import Any
 
 from amaranth import Const, Module, Mux, Value
@@ -22,8 +20,8 @@ class Vmem(wiring.Component):
 
     When ports meet in a bank, the lowest-numbered one goes first, so port 0 never waits. An
     unhindered read is answered after four cycles, and a write is ``done`` after two. A row's bank
-    is a hash of all its address bits, so strides that are powers of two spread over the banks as
-    well as consecutive rows do. The caller keeps addresses in range.
+    is its number plus the digits of its upper bits. So strides that are powers of two spread over
+    the banks, and two streams of consecutive rows soon stop meeting. The caller checks addresses.
     """
 
     reads: Sequence[Any]
@@ -55,8 +53,9 @@ class Vmem(wiring.Component):
     def _bank(self, m: Module, name: str, row: Value) -> Value:
         if self._banks == 1:
             return Const(0)
-        folded = reduce(xor, chunks(row[: ceil_log2(self._rows)], exact_log2(self._banks)))
-        return wire(m, f"{name}_bank", folded)
+        bits = exact_log2(self._banks)
+        digits = chunks(row[bits + 1 : max(ceil_log2(self._rows), bits + 1)], bits)
+        return wire(m, f"{name}_bank", sum(digits, start=row[:bits])[:bits])
 
     def _read(self, m: Module, rams: list[Ram]) -> None:
         claims: list[tuple[Value, Value, Value]] = []

@@ -36,7 +36,9 @@ class Datapath(wiring.Component):
     def __init__(self, *, size: int, floats: bool) -> None:
         self._size, self._floats = size, floats
         vectors = data.ArrayLayout(32 * size, len(LOADS))
-        super().__init__({"valid": In(1), "step": In(Step), "loaded": In(vectors), "stored": Out(32 * size)})
+        super().__init__(
+            {"valid": In(1), "step": In(Step), "loaded": In(vectors), "stored": Out(32 * size)}
+        )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
@@ -45,23 +47,35 @@ class Datapath(wiring.Component):
             steps.append(delayed(m, f"step{stage}", steps[-1]))
             valids.append(delayed(m, f"valid{stage}", valids[-1], reset=True))
 
-        m.submodules.lanes = lanes = replicate("vpu_lane", Lane(floats=self._floats), LANE_WIRING, rows=1, columns=size)
+        m.submodules.lanes = lanes = replicate(
+            "vpu_lane", Lane(floats=self._floats), LANE_WIRING, rows=1, columns=size
+        )
         words = chunks(lanes.results.as_value(), 32)
         results = [wire(m, f"result{alu}", Cat(words[alu::ALUS])) for alu in range(ALUS)]
         writes = [self._write(m, alu, steps[-1], valids[-1], results[alu]) for alu in range(ALUS)]
 
         def sources(step: Any) -> dict[str, Value]:
             first, second = step.bundle.alu0, step.bundle.alu1
-            return {"a0": first.a, "b0": first.b, "a1": second.a, "b1": second.b, "c": step.bundle.c}
+            return {
+                "a0": first.a,
+                "b0": first.b,
+                "a1": second.a,
+                "b1": second.b,
+                "c": step.bundle.c,
+            }
 
         operands = {}
         for name, source in sources(steps[0]).items():
             registers = self._read(m, name, Cat(steps[0].place.row[:3], source[:4]), writes)
-            operands[name] = wire(m, name, self._operand(sources(steps[1])[name], steps[1], registers))
+            operands[name] = wire(
+                m, name, self._operand(sources(steps[1])[name], steps[1], registers)
+            )
 
         m.submodules.cross_lane = cross = CrossLane(size=size)
         bundle = steps[1].bundle
-        m.d.comb += assign(cross, mode=Mux(valids[1], bundle.cross, 0), amount=bundle.amount, vector=operands["b0"])
+        m.d.comb += assign(
+            cross, mode=Mux(valids[1], bundle.cross, 0), amount=bundle.amount, vector=operands["b0"]
+        )
         m.d.comb += assign(cross, valid=valids[1] & steps[1].live, row=steps[1].place.row)
         late = [delayed(m, "a0", operands["a0"], 2), cross.result]
         late += [delayed(m, name, operands[name]) for name in ("a1", "b1", "c")]
@@ -74,7 +88,9 @@ class Datapath(wiring.Component):
         m.d.comb += self.stored.eq(select(steps[-1].bundle.stored_alu, results))
         return m
 
-    def _write(self, m: Module, alu: int, step: Any, valid: Value, result: Value) -> dict[str, Value]:
+    def _write(
+        self, m: Module, alu: int, step: Any, valid: Value, result: Value
+    ) -> dict[str, Value]:
         slot = step.bundle[f"alu{alu}"]
         lanes = Mux(slot.masked, lanes_through(step.place.last_lane, self._size), -1)[: self._size]
         return {
@@ -83,8 +99,13 @@ class Datapath(wiring.Component):
             "write_data": result,
         }
 
-    def _read(self, m: Module, name: str, address: Value, writes: Sequence[dict[str, Value]]) -> list[Value]:
-        rams = [Ram(width=32 * self._size, lanes=self._size, depth=REGISTERS_PER_ALU * SUBLANES) for _ in writes]
+    def _read(
+        self, m: Module, name: str, address: Value, writes: Sequence[dict[str, Value]]
+    ) -> list[Value]:
+        rams = [
+            Ram(width=32 * self._size, lanes=self._size, depth=REGISTERS_PER_ALU * SUBLANES)
+            for _ in writes
+        ]
         for alu, (ram, write) in enumerate(zip(rams, writes, strict=True)):
             m.submodules[f"registers{alu}_{name}"] = ram
             m.d.comb += assign(ram, read_enable=self.valid, read_address=address, **write)

@@ -77,7 +77,9 @@ class Lane(wiring.Component):
         x = self.operands
         m.submodules.alu0 = first = _Alu(0, floats=self._floats)
         m.submodules.alu1 = second = _Alu(1, floats=self._floats)
-        m.d.comb += assign(first, op=delayed(m, "op0", self.ops[0]), a=x.a0, b=x.b0, c=delayed(m, "c", x.c))
+        m.d.comb += assign(
+            first, op=delayed(m, "op0", self.ops[0]), a=x.a0, b=x.b0, c=delayed(m, "c", x.c)
+        )
         m.d.comb += assign(second, op=self.ops[1], a=x.a1, b=x.b1, c=x.c)
         m.d.comb += [self.results[0].eq(first.result), self.results[1].eq(second.result)]
         return EnableInserter(self.enable)(m)

@@ -104,7 +104,11 @@ def float_comparisons(m: Module, x: Inputs) -> Results:
 
 def integer_conversions(m: Module, x: Inputs) -> Results:
     integer = wire(m, "integer", converters.float_to_int(m, x.a, nearest=x.op == Op.ROUND))
-    results = {Op.TO_FLOAT: converters.int_to_float(m, x.a), Op.TRUNCATE: integer, Op.ROUND: integer}
+    results = {
+        Op.TO_FLOAT: converters.int_to_float(m, x.a),
+        Op.TRUNCATE: integer,
+        Op.ROUND: integer,
+    }
     return results, converters.LATENCY
 
 
@@ -114,7 +118,9 @@ def float_products(m: Module, x: Inputs) -> Results:
 
 def transcendentals(m: Module, x: Inputs) -> Results:
     result = transcendental.evaluate(m, x.op, x.a)
-    return dict.fromkeys((Op.EXP2, Op.LOG2, Op.RECIPROCAL, Op.RSQRT), result), transcendental.LATENCY
+    return dict.fromkeys(
+        (Op.EXP2, Op.LOG2, Op.RECIPROCAL, Op.RSQRT), result
+    ), transcendental.LATENCY
 
 
 def narrow_floats(m: Module, x: Inputs) -> Results:

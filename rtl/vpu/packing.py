@@ -9,7 +9,9 @@ from tpugen.arch.vector import Packing
 from tpugen.rtl.common.logic import chunks, lanes_through, select, wire
 
 
-def unpack(m: Module, name: str, row: Value, offset: Value, transfer: Any, last_lane: Value) -> Value:
+def unpack(
+    m: Module, name: str, row: Value, offset: Value, transfer: Any, last_lane: Value
+) -> Value:
     """The vector at ``offset`` in its ``row``. Lanes past ``last_lane`` are zero."""
     size = len(row) // 32
     quarter = offset[exact_log2(size) :]
@@ -38,4 +40,8 @@ def last_byte(transfer: Any, last_lane: Value) -> Value:
 
 
 def _by_packing(transfer: Any, byte: Value, half: Value, word: Value) -> Value:
-    return Mux(transfer.packing == Packing.WORD, word, Mux(transfer.packing == Packing.HIGH_HALF, half, byte))
+    return Mux(
+        transfer.packing == Packing.WORD,
+        word,
+        Mux(transfer.packing == Packing.HIGH_HALF, half, byte),
+    )

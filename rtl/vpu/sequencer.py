@@ -18,7 +18,9 @@ from tpugen.rtl.memory.word_memory import word_port
 from tpugen.rtl.vpu.steps import BUNDLE, TRANSFERS, Place, Step, VectorCommand
 
 _WORDS = BUNDLE_BYTES // 4
-_FETCHED = data.StructLayout({"step": Step, "last_sublane": range(SUBLANES), "cause": CAUSE, "pc": PC_BITS})
+_FETCHED = data.StructLayout(
+    {"step": Step, "last_sublane": range(SUBLANES), "cause": CAUSE, "pc": PC_BITS}
+)
 
 
 class Sequencer(wiring.Component):
@@ -120,12 +122,17 @@ class Sequencer(wiring.Component):
         steps, sublane = new_stream("sublane", _FETCHED), Signal(range(SUBLANES))
         old, new = bundles.payload.step, steps.payload.step
         row = wire(m, "row", old.place.row | sublane)
-        m.d.comb += [steps.payload.eq(bundles.payload), new.live.eq(sublane <= bundles.payload.last_sublane)]
+        m.d.comb += [
+            steps.payload.eq(bundles.payload),
+            new.live.eq(sublane <= bundles.payload.last_sublane),
+        ]
         m.d.comb += assign(new.place, row=row, last=old.place.last & sublane.all())
         for index, name in enumerate(TRANSFERS):
             transfer = old.bundle[name]
             units = row * transfer.row_stride + old.place.pass_number * transfer.pass_stride
-            offset = wire(m, f"{name}_offset", old.offsets[index] + units.shift_left(exact_log2(self._size)))
+            offset = wire(
+                m, f"{name}_offset", old.offsets[index] + units.shift_left(exact_log2(self._size))
+            )
             m.d.comb += new.offsets[index].eq(offset[:32] | offset[32:].any() << 31)  # never wraps
         m.d.comb += [steps.valid.eq(bundles.valid), bundles.ready.eq(steps.ready & sublane.all())]
         with m.If(fires(steps)):

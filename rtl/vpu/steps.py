@@ -15,7 +15,9 @@ LANE = range(256)
 
 
 def _layout(widths: dict[str, Any]) -> data.StructLayout:
-    return data.StructLayout({n: _layout(w) if isinstance(w, dict) else w for n, w in widths.items()})
+    return data.StructLayout(
+        {n: _layout(w) if isinstance(w, dict) else w for n, w in widths.items()}
+    )
 
 
 BUNDLE = _layout(field_widths(Bundle))

@@ -38,7 +38,9 @@ class Vpu(wiring.Component):
 
     def __init__(self, *, size: int, floats: bool, vmem_bytes: int, rmem_bytes: int) -> None:
         self._size, self._row_bits = size, exact_log2(4 * size)
-        self._sequencer = Sequencer(size=size, floats=floats, vmem_bytes=vmem_bytes, rmem_bytes=rmem_bytes)
+        self._sequencer = Sequencer(
+            size=size, floats=floats, vmem_bytes=vmem_bytes, rmem_bytes=rmem_bytes
+        )
         self._datapath = datapath.Datapath(size=size, floats=floats)
         super().__init__(
             {
@@ -82,22 +84,36 @@ class Vpu(wiring.Component):
         step, go, answers = steps.payload, fires(steps), [port.answer for port in self.reads]
         moves = [wire(m, f"{name}_moves", _moves(step, name)) for name in LOADS]
         # The cross-lane unit's RAMs need a cycle between a write and a read.
-        wrote = delayed(m, "wrote", go & step.bundle.cross.matches(Cross.PUSH, Cross.FILL), reset=True)
+        wrote = delayed(
+            m, "wrote", go & step.bundle.cross.matches(Cross.PUSH, Cross.FILL), reset=True
+        )
         too_soon = wrote & step.bundle.cross.matches(Cross.POP, Cross.LOOKUP)
-        arrived = all_of(~wanted | answer.valid for wanted, answer in zip(moves, answers, strict=True))
+        arrived = all_of(
+            ~wanted | answer.valid for wanted, answer in zip(moves, answers, strict=True)
+        )
         m.d.comb += steps.ready.eq(arrived & room & ~too_soon)
         m.d.comb += assign(self._datapath, valid=go, step=step)
         for index, (name, answer) in enumerate(zip(LOADS, answers, strict=True)):
             m.d.comb += answer.ready.eq(go & moves[index])
             vector = packing.unpack(
-                m, name, answer.payload.data, step.offsets[index], step.bundle[name], step.place.last_lane
+                m,
+                name,
+                answer.payload.data,
+                step.offsets[index],
+                step.bundle[name],
+                step.place.last_lane,
             )
-            m.d.comb += self._datapath.loaded[index].eq(delayed(m, name, Mux(moves[index], vector, 0)))
+            m.d.comb += self._datapath.loaded[index].eq(
+                delayed(m, name, Mux(moves[index], vector, 0))
+            )
 
     def _store(self, m: Module, step: Any, go: Value) -> Value:
         """Queues the stores, and each command's end behind them. Returns whether there is room."""
         note = data.StructLayout({"span": span_layout(4 * self._size), "stores": 1, "last": 1})
-        notes, rows = add_fifo(m, "notes", note, _STEPS_AHEAD), add_fifo(m, "rows", 32 * self._size, _STEPS_AHEAD)
+        notes, rows = (
+            add_fifo(m, "notes", note, _STEPS_AHEAD),
+            add_fifo(m, "rows", 32 * self._size, _STEPS_AHEAD),
+        )
         stores = wire(m, "stores", _moves(step, "store"))
         m.d.comb += self._span(notes.tail.payload.span, step, "store")
         m.d.comb += assign(notes.tail.payload, stores=stores, last=step.place.last)
@@ -113,7 +129,9 @@ class Vpu(wiring.Component):
         # If a command's last step stores, that write reports the end. If not, the end waits here.
         request, head = self.write.request, notes.head.payload
         ends = add_fifo(m, "ends", 1, _STEPS_AHEAD)
-        landing = up_down_counter(m, "landing", MOST_IN_FLIGHT, up=fires(request), down=self.write.done)
+        landing = up_down_counter(
+            m, "landing", MOST_IN_FLIGHT, up=fires(request), down=self.write.done
+        )
         quiet_end = wire(m, "quiet_end", rows.head.valid & ~head.stores & (landing == 0))
         m.d.comb += [
             request.valid.eq(rows.head.valid & head.stores & ends.tail.ready),

@@ -4,27 +4,27 @@ It serves to choose between tilings. Reported cycles always come from a simulate
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from math import gcd
 
 from tpugen.arch.chip import Chip
 from tpugen.arch.formats import Format
-from tpugen.arch.units import ceil_div, round_up
+from tpugen.arch.units import ceil_div
 
 HBM_LATENCY = 40
 
 _DMA_LATENCY = HBM_LATENCY + 30  # from the issue of a command to its semaphore, less its rows
 _HANDOVER = 20  # from one engine's last write to the next engine's first read
-_STEP_INSTRUCTIONS = 70  # scalar cycles to issue two loads and a matmul
-_DRAIN_INSTRUCTIONS = 40  # and to issue a drain and a store
+_STEP_CYCLES = 60  # for the scalar unit to issue a step's loads and its matmul
+_BLOCK_CYCLES = 50  # and a drain and a store
 
 
 @dataclass(frozen=True)
 class Tiling:
-    """One core's share of a matmul, ``m`` by ``k`` by ``n``, cut into steps of one command each.
+    """A matmul of ``m`` by ``k`` by ``n``, cut into steps of one command each.
 
-    Steps run over K, then N, then M. A resident operand is loaded once and kept: all of B, or A's
-    current block of rows. Otherwise it streams through ``slots`` buffers. A finished block leaves
-    in pieces of ``drain_rows``, through twice ``slots`` buffers.
+    Steps run over K innermost, and over M outermost if ``rows_outer``. An operand is loaded again
+    whenever a loop moves that lies outside it or cuts it. Each has up to ``slots`` buffers.
     """
 
     chip: Chip
@@ -35,38 +35,36 @@ class Tiling:
     block_m: int
     block_k: int
     block_n: int
-    drain_rows: int
+    rows_outer: bool
     slots: int
-    a_resident: bool
-    b_resident: bool
 
-    @property
+    @cached_property
     def steps(self) -> tuple[int, int, int]:
         """The number of blocks along M, K and N."""
         blocks = ((self.m, self.block_m), (self.k, self.block_k), (self.n, self.block_n))
         along_m, along_k, along_n = (ceil_div(extent, block) for extent, block in blocks)
         return along_m, along_k, along_n
 
-    @property
-    def buffers(self) -> dict[str, tuple[int, int, int]]:
-        """For "a", "b" and "c": the number of buffers, the bytes of each, and of a line in it."""
+    @cached_property
+    def loads(self) -> tuple[int, int]:
+        """How many blocks of each operand are loaded."""
         along_m, along_k, along_n = self.steps
-        each = self.format.element_bytes
-        a_count = min(along_m, 2) * along_k if self.a_resident else self.slots
-        b_count = along_k * along_n if self.b_resident else self.slots
-        shapes = {
-            "a": (a_count, self.block_m, self.block_k * each),
-            "b": (b_count, self.block_k, self.block_n * each),
-            "c": (2 * self.slots, self.drain_rows, self.block_n * 4),
-        }
-        return {
-            name: (count, round_up(lines * pitch, self.chip.row_bytes), pitch)
-            for name, (count, lines, pitch) in shapes.items()
-        }
+        every = along_m * along_k * along_n
+        a_stays = along_k == 1 and (self.rows_outer or along_m == 1)
+        b_stays = along_k == 1 and (not self.rows_outer or along_n == 1)
+        return along_m if a_stays else every, along_n if b_stays else every
 
-    @property
+    @cached_property
     def vmem_bytes(self) -> int:
-        return sum(count * size for count, size, _ in self.buffers.values())
+        each, (along_m, _, along_n) = self.format.element_bytes, self.steps
+        counts = (*self.loads, along_m * along_n)
+        k = min(self.block_k, self.k)
+        sizes = (
+            self.block_m * self.block_k * each,
+            k * self.block_n * each,
+            self.block_m * self.block_n * 4,
+        )
+        return sum(min(count, self.slots) * size for count, size in zip(counts, sizes, strict=True))
 
     @property
     def cost(self) -> float:
@@ -83,29 +81,21 @@ class Tiling:
 
         load_a = self.block_m * self._run_cycles(k * each, self.k * each)
         load_b = k * self._run_cycles(n * each, self.n * each)
-        loads = along_k * (
-            load_a * (along_m if self.a_resident else blocks)
-            + load_b * (along_n if self.b_resident else blocks)
-        )
-        store_row = self._run_cycles(4 * n, 4 * self.n)
-        pieces = ceil_div(self.block_m, self.drain_rows)
-        scalar = blocks * (along_k * _STEP_INSTRUCTIONS + pieces * _DRAIN_INSTRUCTIONS)
+        loads = load_a * self.loads[0] + load_b * self.loads[1]
+        store_row, drain_row = self._run_cycles(4 * n, 4 * self.n), ceil_div(n, chip.size)
+        scalar = blocks * (along_k * _STEP_CYCLES + _BLOCK_CYCLES)
 
-        # Buffers and accumulator banks bound the rate by the time that one takes to come round.
-        array = chip.size * ((chip.adder_depth if chip.has_floats else 1) + 1)
-        array += _HANDOVER
-        drain_row = ceil_div(n, chip.size)
+        # Banks and buffers bound the rate by the time that one of them takes to come round.
+        array = chip.size * ((chip.adder_depth if chip.has_floats else 1) + 1) + _HANDOVER
         banks = (compute + blocks * (array + _HANDOVER + self.block_m * drain_row)) / 2
-        buffers = 0.0
-        if not (self.a_resident and self.b_resident):
-            buffers = (compute + loads + blocks * along_k * (_DMA_LATENCY + array)) / self.slots
+        refills = (compute + loads + blocks * along_k * (_DMA_LATENCY + array)) / self.slots
+        stores = blocks * (self.block_m * (drain_row + store_row) + _DMA_LATENCY) / self.slots
 
-        # Until the first block is done, nothing is resident yet.
-        warm_up = (along_k - 1) * max(load_a + load_b - compute / blocks / along_k, 0)
-        head = load_a + load_b
-        tail = last_rows * max(drain_row, store_row) + min(self.drain_rows, last_rows) * drain_row
-        steady = max(compute + warm_up, loads, self.m * along_n * store_row, scalar, banks, buffers)
-        return head + steady + tail + 2 * _DMA_LATENCY + array + 0.02 * loads
+        steady = max(compute, loads, self.m * along_n * store_row, scalar, banks, refills, stores)
+        shared = max(along_m, along_n)  # the axis that the cores split
+        share = ceil_div(shared, chip.cores) / shared
+        ends = load_a + load_b + last_rows * (drain_row + store_row) + 2 * _DMA_LATENCY + array
+        return steady * share + ends + 0.02 * loads
 
     def _run_cycles(self, length: int, pitch: int) -> float:
         """The mean cycles to move ``length`` bytes, from multiples of ``pitch``."""

@@ -42,13 +42,18 @@ def split_constant(value: int) -> tuple[int, int]:
 
 def assemble(source: str, *, name: str = "program") -> Program:
     """Assembles ``source``. Errors are reported with ``name`` and the line."""
-    assembler = _Assembler()
-    try:
-        for assembler.line, text in enumerate(source.splitlines(), 1):
-            assembler.read(text)
-        return assembler.link()
-    except InputError as error:
-        raise InputError(f"{name}, line {max(assembler.line, 1)}: {error}") from None
+    far_branches: set[int] = set()
+    while True:
+        assembler = _Assembler(far_branches)
+        try:
+            for assembler.line, text in enumerate(source.splitlines(), 1):
+                assembler.read(text)
+            known = len(far_branches)
+            program = assembler.link()
+        except InputError as error:
+            raise InputError(f"{name}, line {max(assembler.line, 1)}: {error}") from None
+        if len(far_branches) == known:
+            return program
 
 
 @dataclass
@@ -64,8 +69,9 @@ class _Section:
 class _Assembler:
     """Reading lays out the sections. Linking fills in whatever may name a later label."""
 
-    def __init__(self) -> None:
+    def __init__(self, far_branches: set[int]) -> None:
         self.line = 0
+        self._far_branches = far_branches  # by line; linking adds those that do not reach
         self._text, self._data = _Section(Space.IMEM.base), _Section(Space.SMEM.base)
         self._section = self._text
         self._symbols = {space.name: space.base for space in Space}
@@ -142,7 +148,14 @@ class _Assembler:
                 raise InputError("an instruction must start on a multiple of 4; add '.align 2'")
             instruction = INSTRUCTIONS[word]
             texts = _match_syntax(instruction, operands)
-            self._reserve(4, lambda pc: self._encode(instruction, texts, pc))
+            if instruction.group == "branch" and self.line in self._far_branches:
+                opposite = next(
+                    i for i in INSTRUCTIONS.values() if i.match == instruction.match ^ 1 << 12
+                )
+                self._reserve(4, lambda pc: self._encode(opposite, texts | {"near": ".+8"}, pc))
+                self.read(f"j {texts['near']}")
+            else:
+                self._reserve(4, lambda pc: self._encode(instruction, texts, pc))
         else:
             raise unknown("instruction", word, [*INSTRUCTIONS, *_ALIASES, "li", "la"])
 
@@ -167,7 +180,9 @@ class _Assembler:
                 values[name] = kind.names[text.lower()]
                 continue
             values[name] = self._evaluate(text, here=pc) - (pc if kind.pc_relative else 0)
-            if values[name] not in kind.values:
+            if name == "near" and values[name] not in kind.values:
+                self._far_branches.add(self.line)
+            elif values[name] not in kind.values:
                 what = "the distance to " if kind.pc_relative else ""
                 raise InputError(
                     f"{what}{text} is {values[name]}, but {instruction.name} takes "

@@ -36,6 +36,7 @@ class KernelBuilder:
         self._scopes: list[list[Variable]] = [[]]
         self._labels = (f".L{number}" for number in count())
         self._buffers: dict[str, Buffer] = {}
+        self._constants: dict[str, bytes] = {}
         self._vmem_used = 0
 
     def input(self, name: str, dtype: str, shape: Sequence[int]) -> int:
@@ -45,6 +46,14 @@ class KernelBuilder:
     def output(self, name: str, dtype: str, shape: Sequence[int]) -> int:
         """The address of an array that the host reads back from HBM."""
         return self._buffer(name, dtype, shape, "output")
+
+    def constant(self, data: bytes) -> int:
+        """The address in HBM of bytes that are part of the program."""
+        name = next((n for n, held in self._constants.items() if held == data), None)
+        if name is None:
+            self._constants[name := f".constant{len(self._constants)}"] = data
+            self._buffer(name, "uint8", (len(data),), "internal")
+        return self._buffers[name].address
 
     def vmem(self, size: int) -> int:
         """The address of ``size`` fresh bytes of VMEM, at the start of a row."""
@@ -98,16 +107,15 @@ class KernelBuilder:
         self._emit(f"{skip}:")
 
     @contextmanager
-    def loop(self, start: Value, stop: Value, step: int = 1) -> Iterator[Value]:
+    def loop(self, start: Value, stop: Value, step: Value = 1) -> Iterator[Value]:
         """Runs the block for each value of ``range(start, stop, step)``; ``step`` is positive.
 
         If that is known to be one value, there is no loop, and the block gets a plain integer.
         """
-        if step <= 0:
+        if not isinstance(step, Expression) and step <= 0:
             raise InputError(f"a loop's step must be positive, not {step}")
-        passes = None
-        if not isinstance(start, Expression) and not isinstance(stop, Expression):
-            passes = len(range(start, stop, step))
+        fixed = [x for x in (start, stop, step) if not isinstance(x, Expression)]
+        passes = len(range(*fixed)) if len(fixed) == 3 else None
         with self._scope(), ExitStack() as guard:
             if passes == 1:
                 yield start
@@ -154,8 +162,14 @@ class KernelBuilder:
         self._emit_with_value(f"sync {semaphore.name}", ticket)
 
     def build(self) -> Program:
-        program = assemble("\n".join([*self._lines, "ecall"]), name="the kernel's assembly")
-        return replace(program, buffers=dict(self._buffers), target=self.chip.kernel_target)
+        return self._link(self._lines)
+
+    def _link(self, lines: Sequence[str]) -> Program:
+        program = assemble("\n".join([*lines, "ecall"]), name="the kernel's assembly")
+        buffers, constants = dict(self._buffers), dict(self._constants)
+        return replace(
+            program, buffers=buffers, constants=constants, target=self.chip.kernel_target
+        )
 
     def _buffer(self, name: str, dtype: str, shape: Sequence[int], role: Role) -> int:
         if name in self._buffers:
@@ -170,10 +184,12 @@ class KernelBuilder:
     @contextmanager
     def _scope(self) -> Iterator[None]:
         self._scopes.append([])
-        yield
-        for variable in reversed(self._scopes.pop()):
-            variable.alive = False
-            self._free.append(variable.register)
+        try:
+            yield
+        finally:
+            for variable in reversed(self._scopes.pop()):
+                variable.alive = False
+                self._free.append(variable.register)
 
     def _register(self, value: Value) -> str:
         """A register that holds ``value``. A new one lasts until the current scope ends."""

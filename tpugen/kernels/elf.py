@@ -51,6 +51,7 @@ def to_elf(program: Program) -> bytes:
         "isa_version": ISA_VERSION,
         "buffers": {name: asdict(buffer) for name, buffer in program.buffers.items()},
         "target": dict(program.target),
+        "constants": {name: data.hex() for name, data in program.constants.items()},
     }
     names = b"\0.text\0.data\0.tpugen\0.shstrtab\0"
     # Name, contents, section type, section flags, address and, if it is loaded, segment flags.
@@ -93,7 +94,10 @@ def _from_elf(elf: Any) -> Program:
         ):
             raise InputError("it was written by a newer tpugen; upgrade this one")
         buffers = TypeAdapter(dict[str, Buffer]).validate_python(description["buffers"])
-        return Program(text, data, elf["e_entry"], buffers, dict(description["target"]))
+        constants = {n: bytes.fromhex(held) for n, held in description["constants"].items()}
+        if any(len(held) != buffers[name].nbytes for name, held in constants.items()):
+            raise EOFError
+        return Program(text, data, elf["e_entry"], buffers, dict(description["target"]), constants)
     return Program(text, data, elf["e_entry"], _hbm_symbols(elf))
 
 

@@ -9,20 +9,22 @@ import numpy as np
 
 from tpugen.arch.address_map import PAGE_BYTES, Space
 from tpugen.arch.errors import InputError, unknown
-from tpugen.arch.formats import DTYPES
+from tpugen.arch.formats import DTYPES, RESERVED_DTYPES
 from tpugen.arch.units import round_up
 
 _PLAIN = ("int16", "uint16", "int32", "uint32", "int64", "uint64", "float32")
-BUFFER_DTYPES = {t.name: t.numpy for t in DTYPES.values()} | {n: np.dtype(n) for n in _PLAIN}
+BUFFER_DTYPES = {t.name: t.numpy for t in DTYPES.values()} | RESERVED_DTYPES
+BUFFER_DTYPES |= {name: np.dtype(name) for name in _PLAIN}
 
-Role = Literal["input", "output", "raw"]
+Role = Literal["input", "output", "state", "internal", "raw"]
 
 
 @dataclass(frozen=True)
 class Buffer:
     """A row-major array in HBM, at ``address`` in the address map.
 
-    A ``raw`` buffer is bytes of unknown type: it may be given any array of its size, starts as
+    ``state`` is both an input and an output. The host never sees an ``internal`` one. A ``raw``
+    buffer is bytes of unknown type: it may be given any array of its size, starts as
     zeros otherwise, and is read back.
     """
 
@@ -61,6 +63,7 @@ class Program:
     """``text`` is loaded at the start of IMEM and ``data`` at the start of SMEM, on every core.
 
     ``target`` has the chip settings that the program was built for, if it depends on any.
+    ``constants`` has the contents of those internal buffers that the loader fills.
     """
 
     text: bytes
@@ -68,3 +71,4 @@ class Program:
     entry: int = 0
     buffers: Mapping[str, Buffer] = field(default_factory=dict[str, Buffer])
     target: Mapping[str, Any] = field(default_factory=dict[str, Any])
+    constants: Mapping[str, bytes] = field(default_factory=dict[str, bytes])

@@ -16,7 +16,7 @@ from tpugen.arch.chip_file import ChipSpec, load_chip
 from tpugen.arch.errors import ChipFault, InputError, unknown
 from tpugen.flow.progress import notice
 from tpugen.kernels.elf import load_program
-from tpugen.kernels.matmul import check_matmul_size, matmul_program
+from tpugen.kernels.ops.matmul import check_matmul_size, matmul_program
 from tpugen.kernels.program import Program
 from tpugen.runtime.array_files import check_writable
 from tpugen.runtime.backends.base import Backend, SimulatedHbm
@@ -175,7 +175,11 @@ def _cost_warning(chip: Chip) -> str:
 
 
 def _input_bytes(program: Program, inputs: Mapping[str, Any]) -> dict[str, bytes]:
-    takes = {name: buffer for name, buffer in program.buffers.items() if buffer.role != "output"}
+    takes = {
+        name: buffer
+        for name, buffer in program.buffers.items()
+        if buffer.role not in ("output", "internal")
+    }
     for name in inputs:
         if name not in takes:
             raise unknown("input", name, takes)

@@ -89,14 +89,14 @@ class Driver:
 
     def place(self, program: Program, contents: Mapping[str, bytes]) -> None:
         """Fills the program's buffers, by name."""
-        for name, data in contents.items():
+        for name, data in {**program.constants, **contents}.items():
             self.backend.write_hbm(program.buffers[name].offset, data)
 
     def collect(self, program: Program) -> dict[str, np.ndarray]:
-        """Reads back every buffer that is not an input."""
+        """Reads back the buffers that the host is meant to see."""
         outputs = {}
         for name, buffer in program.buffers.items():
-            if buffer.role != "input":
+            if buffer.role not in ("input", "internal"):
                 data = bytearray(self.backend.read_hbm(buffer.offset, buffer.nbytes))
                 outputs[name] = np.frombuffer(data, buffer.numpy).reshape(buffer.shape)
         return outputs

@@ -8,9 +8,9 @@ import numpy as np
 from tpugen.arch.chip import Chip
 from tpugen.arch.errors import InputError
 from tpugen.arch.formats import DTYPES, RESERVED_DTYPES, Dtype
-from tpugen.kernels.matmul import check_matmul_size
+from tpugen.kernels.ops.matmul import check_matmul_size
 from tpugen.kernels.program import Buffer
-from tpugen.models.numbers import to_bf16
+from tpugen.models.numbers import to_bf16, to_fp8
 
 _Type = str | type | np.dtype
 DtypeSpec = _Type | tuple[_Type, _Type] | None
@@ -88,6 +88,8 @@ def convert(name: str, array: np.ndarray, dtype: np.dtype) -> np.ndarray:
         return array
     if dtype == ml_dtypes.bfloat16:
         return to_bf16(array)
+    if dtype in RESERVED_DTYPES.values():
+        return to_fp8(array, dtype)
     if dtype.kind == "f":
         with np.errstate(over="ignore"):
             return array.astype(dtype)

@@ -1,0 +1,77 @@
+"""The kernel language: a grid, blocks, and a Python function over those blocks in VMEM.
+
+``docs/kernels.md`` is its manual.
+"""
+
+from tpugen.kernels.lang.arrays import Array, maximum, minimum, where
+from tpugen.kernels.lang.blocks import Block
+from tpugen.kernels.lang.body import (
+    Accumulator,
+    dot,
+    iota,
+    keep,
+    lookup,
+    program_id,
+    scratch,
+    transpose,
+    when,
+)
+from tpugen.kernels.lang.errors import KernelError
+from tpugen.kernels.lang.functions import (
+    clip,
+    exp,
+    exp2,
+    gelu,
+    log,
+    log2,
+    random_bits,
+    reciprocal,
+    relu,
+    requantize,
+    rint,
+    rsqrt,
+    sigmoid,
+    silu,
+    sqrt,
+    tanh,
+)
+from tpugen.kernels.lang.program import ProgramBuilder
+from tpugen.kernels.lang.refs import Ref
+from tpugen.kernels.lang.tensors import Tensor
+
+__all__ = [
+    "Accumulator",
+    "Array",
+    "Block",
+    "KernelError",
+    "ProgramBuilder",
+    "Ref",
+    "Tensor",
+    "clip",
+    "dot",
+    "exp",
+    "exp2",
+    "gelu",
+    "iota",
+    "keep",
+    "log",
+    "log2",
+    "lookup",
+    "maximum",
+    "minimum",
+    "program_id",
+    "random_bits",
+    "reciprocal",
+    "relu",
+    "requantize",
+    "rint",
+    "rsqrt",
+    "scratch",
+    "sigmoid",
+    "silu",
+    "sqrt",
+    "tanh",
+    "transpose",
+    "when",
+    "where",
+]

@@ -1,0 +1,256 @@
+"""Values in a kernel's body. They are formulas, which are computed when they are written."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from tpugen.arch.vector import Op, Source
+from tpugen.kernels.expressions import Expression
+from tpugen.kernels.lang.errors import KernelError
+from tpugen.kernels.lang.refs import ONE, Extent, Ref
+
+FLOATS = ("float32", "bf16", "fp8_e4m3", "fp8_e5m2")
+INTEGERS = ("int32", "int8", "uint8")
+_FP8 = {"fp8_e4m3": (Op.TO_E4M3, Op.FROM_E4M3), "fp8_e5m2": (Op.TO_E5M2, Op.FROM_E5M2)}
+SIGN = 0x8000_0000
+
+
+@dataclass(frozen=True, eq=False)
+class Read:
+    """A block as it was after ``version`` writes."""
+
+    ref: Ref
+    version: int
+
+
+@dataclass(frozen=True)
+class Reduce:
+    op: Op
+    axis: int
+    identity: int
+
+
+@dataclass(frozen=True)
+class Sums:
+    """What the MXUs compute, and ``drain`` into a block."""
+
+    drain: Callable[[Ref], None]
+
+
+@dataclass(eq=False)
+class Array:
+    """Rows by columns of one type. An extent of 1 broadcasts, and numbers count as 1 by 1.
+
+    Arithmetic gives float32 or int32, and comparisons give bool.
+    """
+
+    # An operation on `operands`, or a leaf: a block, an index, constant bits or a scalar.
+    kind: Op | Reduce | Sums | Read | Source | int | Expression
+    dtype: str
+    rows: Extent = ONE
+    columns: Extent = ONE
+    operands: tuple["Array", ...] = ()
+    # Where it has been computed already, and the section in which that happened.
+    home: tuple[Read, object] | None = field(default=None, repr=False)
+    # The reductions along its rows, which a pass that computes it can do as well.
+    reductions: list["Array"] = field(default_factory=list["Array"], repr=False)
+
+    __array_ufunc__ = None  # so that NumPy's scalars defer to the operators here
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows.most, self.columns.most
+
+    def astype(self, dtype: str, *, saturate: bool = False) -> "Array":
+        """Floats round to nearest even, but truncate to integers, which wrap unless ``saturate``."""
+        if dtype == self.dtype:
+            return self
+        if dtype not in FLOATS + INTEGERS:
+            raise KernelError(f"unknown type {dtype!r}; choose from {', '.join(FLOATS + INTEGERS)}")
+        x = self
+        if x.dtype == "bool":
+            x = apply(
+                Op.AND, "float32" if dtype in FLOATS else "int32", x, lift(1, dtype in FLOATS)
+            )
+        elif x.dtype in _FP8:
+            x = apply(_FP8[x.dtype][1], "float32", x)
+        if dtype in FLOATS:
+            x = x if x.dtype in FLOATS else apply(Op.TO_FLOAT, "float32", x)
+            if dtype in _FP8:
+                return apply(_FP8[dtype][0], dtype, x, lift(int(saturate)))
+            return apply(Op.TO_BF16, dtype, x) if dtype == "bf16" else x
+        x = apply(Op.TRUNCATE, "int32", x) if x.dtype in FLOATS else x
+        if dtype == "int32":
+            return x
+        limits = np.iinfo(dtype)
+        if saturate:
+            return apply(Op.MIN, dtype, maximum(x, int(limits.min)), lift(int(limits.max)))
+        if dtype == "uint8":
+            return apply(Op.AND, dtype, x, lift(0xFF))
+        return apply(Op.SRA, dtype, x << 24, lift(24))
+
+    def bitcast(self, dtype: str) -> "Array":
+        """The same 32 bits, as float32 or int32."""
+        return apply(Op.OR, dtype, self, lift(0))
+
+    def sum(self, axis: int = -1) -> "Array":
+        """Keeps the axis, with an extent of 1, as all reductions do."""
+        return self._reduce(axis, (Op.ADD, 0), (Op.FADD, 0))
+
+    def max(self, axis: int = -1) -> "Array":
+        return self._reduce(axis, (Op.MAX, SIGN), (Op.FMAX, 0xFF80_0000))
+
+    def min(self, axis: int = -1) -> "Array":
+        return self._reduce(axis, (Op.MIN, SIGN - 1), (Op.FMIN, 0x7F80_0000))
+
+    def _reduce(self, axis: int, integer: tuple[Op, int], floating: tuple[Op, int]) -> "Array":
+        if axis not in (-2, -1, 0, 1):
+            raise KernelError(f"a block has the axes 0 and 1, and not {axis}")
+        (x,), dtype = promote(self)
+        op, identity = floating if dtype == "float32" else integer
+        rows, columns = (x.rows, ONE) if axis % 2 else (ONE, x.columns)
+        result = Array(Reduce(op, axis % 2, identity), dtype, rows, columns, (x,))
+        x.reductions += [result] * (axis % 2)
+        return result
+
+    def __add__(self, other: Any) -> "Array":
+        return arithmetic(Op.ADD, Op.FADD, self, other)
+
+    def __sub__(self, other: Any) -> "Array":
+        return arithmetic(Op.SUB, Op.FSUB, self, other)
+
+    def __rsub__(self, other: Any) -> "Array":
+        return arithmetic(Op.SUB, Op.FSUB, other, self)
+
+    def __mul__(self, other: Any) -> "Array":
+        return arithmetic(Op.MUL, Op.FMUL, self, other)
+
+    def __truediv__(self, other: Any) -> "Array":
+        """Multiplies by the reciprocal."""
+        if isinstance(other, Array | Expression):
+            return self * unary(Op.RECIPROCAL, other)
+        return self * (1 / float(other))
+
+    def __rtruediv__(self, other: Any) -> "Array":
+        return unary(Op.RECIPROCAL, self) * other
+
+    def __neg__(self) -> "Array":
+        (x,), dtype = promote(self)
+        return apply(Op.XOR, dtype, x, lift(SIGN)) if dtype == "float32" else 0 - x
+
+    def __abs__(self) -> "Array":
+        (x,), dtype = promote(self)
+        return apply(Op.AND, dtype, x, lift(SIGN - 1)) if dtype == "float32" else maximum(x, -x)
+
+    def __and__(self, other: Any) -> "Array":
+        return _bitwise(Op.AND, self, other)
+
+    def __or__(self, other: Any) -> "Array":
+        return _bitwise(Op.OR, self, other)
+
+    def __xor__(self, other: Any) -> "Array":
+        return _bitwise(Op.XOR, self, other)
+
+    def __invert__(self) -> "Array":
+        return _bitwise(Op.XOR, self, Array(0xFFFF_FFFF, self.dtype))
+
+    def __lshift__(self, other: Any) -> "Array":
+        return _bitwise(Op.SHL, self, other)
+
+    def __rshift__(self, other: Any) -> "Array":
+        return _bitwise(Op.SRA, self, other)
+
+    __radd__, __rmul__, __rand__, __ror__, __rxor__ = __add__, __mul__, __and__, __or__, __xor__
+
+    def __lt__(self, other: Any) -> "Array":
+        return _less(self, other, or_equal=False)
+
+    def __gt__(self, other: Any) -> "Array":
+        return _less(other, self, or_equal=False)
+
+    def __le__(self, other: Any) -> "Array":
+        return _less(self, other, or_equal=True)
+
+    def __ge__(self, other: Any) -> "Array":
+        return _less(other, self, or_equal=True)
+
+    def __eq__(self, other: Any) -> "Array":  # pyright: ignore[reportIncompatibleMethodOverride]
+        operands, dtype = promote(self, other)
+        return apply(Op.FEQ if dtype == "float32" else Op.EQ, "bool", *operands)
+
+    def __ne__(self, other: Any) -> "Array":  # pyright: ignore[reportIncompatibleMethodOverride]
+        return ~(self == other)
+
+    __hash__ = object.__hash__
+
+    def __bool__(self) -> bool:
+        raise KernelError("a block has no truth value while the kernel is built; use where()")
+
+
+def lift(value: Any, as_float: bool = False) -> Array:
+    """A number, or a value of the scalar unit, as an array."""
+    if isinstance(value, Array):
+        return value
+    if isinstance(value, Expression):
+        return Array(value, "int32")
+    if isinstance(value, float | np.floating) or (as_float and isinstance(value, int | np.integer)):
+        with np.errstate(over="ignore"):
+            return Array(int(np.float32(value).view(np.uint32)), "float32")
+    if isinstance(value, int | np.integer) and -(1 << 31) <= value < 1 << 32:
+        return Array(int(value) % (1 << 32), "int32")
+    hint = "; read a block with ref[...]" if isinstance(value, Ref) else ""
+    raise KernelError(f"a kernel cannot compute with this {type(value).__name__}{hint}")
+
+
+def promote(*values: Any, as_float: bool = False) -> tuple[list[Array], str]:
+    """The values in the type that they are combined in, float32 or int32."""
+    as_float = as_float or any(lift(value).dtype in FLOATS for value in values)
+    dtype = "float32" if as_float else "int32"
+    return [lift(value, as_float).astype(dtype) for value in values], dtype
+
+
+def apply(op: Op, dtype: str, *operands: Array) -> Array:
+    rows = reduce(Extent.broadcast, (x.rows for x in operands))
+    return Array(op, dtype, rows, reduce(Extent.broadcast, (x.columns for x in operands)), operands)
+
+
+def arithmetic(integer: Op, floating: Op, a: Any, b: Any) -> Array:
+    operands, dtype = promote(a, b)
+    return apply(floating if dtype == "float32" else integer, dtype, *operands)
+
+
+def unary(op: Op, x: Any, dtype: str = "float32") -> Array:
+    return apply(op, dtype, *promote(x, as_float=True)[0])
+
+
+def maximum(a: Any, b: Any) -> Array:
+    return arithmetic(Op.MAX, Op.FMAX, a, b)
+
+
+def minimum(a: Any, b: Any) -> Array:
+    return arithmetic(Op.MIN, Op.FMIN, a, b)
+
+
+def where(condition: Array, a: Any, b: Any) -> Array:
+    operands, dtype = promote(a, b)
+    condition = condition if condition.dtype == "bool" else condition != 0
+    return apply(Op.SELECT, dtype, *operands, condition)
+
+
+def _less(a: Any, b: Any, *, or_equal: bool) -> Array:
+    (a, b), dtype = promote(a, b)
+    if dtype == "float32":
+        return apply(Op.FLE if or_equal else Op.FLT, "bool", a, b)
+    return ~apply(Op.LT, "bool", b, a) if or_equal else apply(Op.LT, "bool", a, b)
+
+
+def _bitwise(op: Op, a: Array, b: Any) -> Array:
+    if a.dtype == lift(b).dtype == "bool" and op not in (Op.SHL, Op.SRA):
+        return apply(op, "bool", a, b)
+    operands, dtype = promote(a, b)
+    if dtype != "int32":
+        raise KernelError("logic and shifts take integers; bitcast a float first")
+    return apply(op, dtype, *operands)

@@ -1,0 +1,135 @@
+"""Which part of a tensor each step of a grid works on, and the DMA that moves it."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from itertools import product
+from math import prod
+from typing import Any
+
+from tpugen.arch.commands import COMMANDS
+from tpugen.kernels.expressions import Expression, Operation, Value, Variable
+from tpugen.kernels.lang.errors import KernelError
+from tpugen.kernels.lang.lowering import Lowering
+from tpugen.kernels.lang.refs import Extent, Ref
+from tpugen.kernels.lang.tensors import Tensor
+from tpugen.kernels.lang.waits import Use
+
+
+@dataclass(frozen=True)
+class Block:
+    """Cuts ``tensor`` into blocks of ``shape``; ``index`` maps the grid's ids to one of them.
+
+    By default the block is the whole tensor, and the index is the ids themselves. In VMEM the last
+    ``column_axes`` axes make the columns, and the others the rows.
+    """
+
+    tensor: Tensor
+    shape: Sequence[int] | None = None
+    index: Callable[..., Sequence[Value]] | None = None
+    column_axes: int = 1
+
+
+def _depends(value: Value, on: Variable) -> bool:
+    return value is on or (
+        isinstance(value, Operation) and (_depends(value.left, on) or _depends(value.right, on))
+    )
+
+
+class Window:
+    """A block within one kernel. It moves only when an axis of the grid that it uses does."""
+
+    def __init__(self, block: Block, grid: Sequence[int], lowering: Lowering, buffers: int) -> None:
+        self._tensor = tensor = block.tensor
+        self._shape = tuple(tensor.shape if block.shape is None else block.shape)
+        whole = block.shape is None
+        self._index = block.index or (lambda *ids: (0,) * len(self._shape) if whole else ids)
+        self._split, self._lowering = max(len(self._shape) - block.column_axes, 0), lowering
+        self._check(grid)
+        ids = [Variable("") for _ in grid]
+        index = self._index(*(i if count > 1 else 0 for i, count in zip(ids, grid, strict=True)))
+        self.axes = [axis for axis, i in enumerate(ids) if any(_depends(x, i) for x in index)]
+        self.level = max(self.axes, default=-1) + 1  # the loops that lie outside it
+        rows, columns = (Extent.of(prod(part)) for part in self._parts(self._shape))
+        self.ref = lowering.block(
+            tensor.dtype, rows, columns, min(buffers, prod(grid[: self.level]))
+        )
+        self._address: Value = 0
+        self._counts: list[Value] = []
+
+    def _parts(self, values: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:
+        return values[: self._split], values[self._split :]
+
+    def _check(self, grid: Sequence[int]) -> None:
+        shape, extents = self._shape, self._tensor.shape
+        if len(shape) != len(extents) or min(shape, default=1) < 1:
+            raise KernelError(f"blocks of {shape} cannot cut a tensor of {extents}")
+        for part in self._parts(list(zip(shape, extents, strict=True))):
+            wide = [(block, extent) for block, extent in part if block > 1]
+            if any(extent % block for block, extent in wide[1:]):
+                raise KernelError(
+                    f"of the axes that blocks of {shape} merge, only the first may be ragged"
+                )
+        for corner in product(*({0, count - 1} for count in grid)):
+            index = tuple(self._index(*corner))
+            spans = zip(index, shape, extents, strict=False)
+            if len(index) != len(shape) or not all(
+                isinstance(i, Expression) or 0 <= i * b < e for i, b, e in spans
+            ):
+                raise KernelError(
+                    f"at step {corner}, block {index} of size {shape} is out of bounds for a tensor of {extents}"
+                )
+
+    def enter(self, ids: Sequence[Value]) -> None:
+        """Finds this step's block. ``ids`` needs to be right only up to this window's level."""
+        emitter, tensor = self._lowering.emitter, self._tensor
+        self._address, self._counts = tensor.address, []
+        for i, block, extent, stride in zip(
+            self._index(*ids), self._shape, tensor.shape, tensor.strides, strict=True
+        ):
+            self._address = i * (block * stride) + self._address if stride else self._address
+            self._counts.append(emitter.extent(i * block, extent, block))
+        rows, columns = (
+            Extent(prod(shape), prod(counts))
+            for shape, counts in zip(
+                self._parts(self._shape), self._parts(self._counts), strict=True
+            )
+        )
+        self.ref = replace(self.ref, rows=rows, columns=columns)
+
+    def move(self, command: str) -> None:
+        """Issues the ``load`` or the ``store`` of the current block."""
+        emitter, ref = self._lowering.emitter, self.ref
+        uses = [Use(COMMANDS[command].queue, ref.storage, writes=command == "load")]
+        hbm, vmem = ("src", "dst") if command == "load" else ("dst", "src")
+        length, loops = self._loops(ref)
+        operands = {hbm: self._address, vmem: ref.address, "length": length}
+        for n, (count, outer, inner) in enumerate(loops[:3]):
+            operands |= {f"count{n}": count, f"{hbm}_stride{n}": outer, f"{vmem}_stride{n}": inner}
+        emitter.order(uses)
+        with ExitStack() as stack:
+            for count, outer, inner in loops[3:]:  # more than the engine has
+                i = stack.enter_context(emitter.loop(0, count))
+                operands |= {hbm: operands[hbm] + i * outer, vmem: operands[vmem] + i * inner}
+            emitter.command(command, uses, ordered=True, **operands)
+
+    def _loops(self, ref: Ref) -> tuple[Value, list[tuple[Value, int, int]]]:
+        """The bytes in a run, and the (count, HBM stride, VMEM stride) round it, innermost first."""
+        packed = [
+            unit * prod(part[axis + 1 :])
+            for unit, part in zip((ref.pitch, ref.itemsize), self._parts(self._shape), strict=True)
+            for axis in range(len(part))
+        ]
+        loops: list[tuple[Value, int, int]] = [(ref.itemsize, 1, 1)]
+        for count, outer, inner in reversed(
+            list(zip(self._counts, self._tensor.strides, packed, strict=True))
+        ):
+            below, below_outer, below_inner = loops[-1]
+            if isinstance(below, int) and (outer, inner) == (
+                below * below_outer,
+                below * below_inner,
+            ):
+                loops[-1] = count * below, below_outer, below_inner
+            elif isinstance(count, Expression) or count > 1:
+                loops.append((count, outer, inner))
+        return loops[0][0], loops[1:]

@@ -1,0 +1,170 @@
+"""What a kernel's body can do besides arithmetic."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from tpugen.arch.commands import Queue
+from tpugen.arch.units import ceil_div
+from tpugen.arch.vector import TABLE_ENTRIES, Alu, Bundle, Cross, Op, Source
+from tpugen.kernels.expressions import Comparison, Value
+from tpugen.kernels.lang.arrays import INTEGERS, Array, Sums
+from tpugen.kernels.lang.errors import KernelError, VmemError
+from tpugen.kernels.lang.lowering import Lowering
+from tpugen.kernels.lang.matrix import Piece, Product
+from tpugen.kernels.lang.refs import ONE, Extent, Ref
+from tpugen.kernels.lang.vector_pass import transfer
+from tpugen.kernels.lang.waits import Use
+
+CURRENT: ContextVar[Lowering] = ContextVar("the kernel that is being built")
+
+
+def _current() -> Lowering:
+    if (lowering := CURRENT.get(None)) is None:
+        raise KernelError("this works only in the body of a kernel")
+    return lowering
+
+
+def program_id(axis: int) -> Value:
+    """The current step along an axis of the grid."""
+    ids = _current().program_ids
+    if not 0 <= axis < len(ids):
+        raise KernelError(f"the grid has {len(ids)} axes, and no axis {axis}")
+    return ids[axis]
+
+
+@contextmanager
+def when(condition: Comparison | bool) -> Iterator[None]:
+    """Runs the block only in the steps in which a comparison of program ids holds."""
+    if not isinstance(condition, Comparison | bool):
+        raise KernelError("when() takes a comparison of program ids; for elements, use where()")
+    with _current().emitter.when(condition):
+        yield
+
+
+def scratch(dtype: str, rows: Extent | int, columns: Extent | int) -> Ref:
+    """A block that keeps its contents from step to step. An extent may be another block's."""
+    return _current().block(dtype, Extent.of(rows), Extent.of(columns))
+
+
+def keep(x: Array) -> Array:
+    """Computes ``x`` now, into a block of its own."""
+    lowering = _current()
+    if x.dtype == "bool":
+        lowering.keep(x)
+        return x
+    return lowering.read(lowering.copy(x))
+
+
+def iota(extent: Extent | int, axis: int) -> Array:
+    """0, 1, 2 and so on: down one column for axis 0, or along one row for axis 1."""
+    if axis % 2:
+        return Array(Source.COLUMN, "int32", ONE, Extent.of(extent))
+    return Array(Source.ROW, "int32", Extent.of(extent), ONE)
+
+
+def dot(a: Array, b: Array, *, transpose_b: bool = False) -> Array:
+    """``a @ b`` on the MXUs, as int32 or float32."""
+    lowering = _current()
+    if lowering.accumulating:
+        raise KernelError("a kernel with an Accumulator has no bank left for dot()")
+    lowering.multiplying = True
+    product = Product(lowering, a, b, transposed=transpose_b)
+    return Array(Sums(product.into), product.dtype, product.rows, product.columns)
+
+
+class Accumulator:
+    """A sum of products that stays in the MXUs' accumulators, across steps of the grid too."""
+
+    def __init__(self) -> None:
+        self._lowering = lowering = _current()
+        if lowering.accumulating or lowering.multiplying:
+            raise KernelError("a kernel has either one Accumulator, or dot()")
+        lowering.accumulating = True
+        self._last: tuple[Product, Piece] | None = None
+
+    def add(self, a: Array, b: Array, *, accumulate: Value = 1, transpose_b: bool = False) -> None:
+        """Adds ``a @ b``, or starts afresh with it if ``accumulate`` is zero."""
+        emitter, chip = self._lowering.emitter, self._lowering.chip
+        product = Product(self._lowering, a, b, transposed=transpose_b)
+        rows, columns = product.rows, product.columns
+        if (needed := rows.most * ceil_div(columns.most, chip.columns)) > chip.bank_rows:
+            raise VmemError(
+                f"the sum needs {needed} accumulator rows, and a bank has {chip.bank_rows}"
+            )
+        piece = Piece(emitter, (rows.most, columns.most), 0, rows.now, 0, columns.now)
+        emitter.order(product.uses)
+        product.multiply(piece, accumulate)
+        self._last = product, piece
+
+    def take(self, out: Ref | None = None) -> Array:
+        """Moves the sum to ``out``, or to a block of its own, and returns it. The next starts afresh."""
+        if self._last is None:
+            raise KernelError("nothing has been added to this Accumulator")
+        (product, piece), lowering = self._last, self._lowering
+        out = out or lowering.block(product.dtype, product.rows, product.columns)
+        if (out.dtype, out.shape) != (
+            product.dtype,
+            shape := (product.rows.most, product.columns.most),
+        ):
+            raise KernelError(f"the sum is {product.dtype}{shape}, not {out.dtype}{out.shape}")
+        lowering.emitter.order([Use(Queue.DRAIN, out.storage, writes=True)])
+        piece.drain(out)
+        return lowering.read(out)
+
+
+def _through_cross_lane(
+    mode: Cross, source: Ref | None, out: Ref | None, *, skip: Value = 0, **extents: Value
+) -> None:
+    """One bundle, from a block or to one, or both. ``skip`` is bytes into the only one."""
+    emitter, size = _current().emitter, _current().chip.size
+    slots = {
+        n: transfer(ref, size, base)
+        for base, (n, ref) in enumerate((("load0", source), ("store", out)))
+        if ref
+    }
+    alu = Alu(Op.OR, b=Source.LOAD0)
+    bundle = Bundle(1, 1, 1, cross=mode, alu0=alu, **slots)  # pyright: ignore[reportArgumentType]
+    addresses = {
+        f"address{base}": ref.address + skip for base, ref in enumerate((source, out)) if ref
+    }
+    routine = emitter.routine([bundle])
+    emitter.command(
+        "vector", _uses(source, out), ordered=True, routine=routine, **addresses, **extents
+    )
+
+
+def _uses(source: Ref | None, out: Ref | None) -> list[Use]:
+    return [Use(Queue.VECTOR, ref.storage, ref is out) for ref in (source, out) if ref]
+
+
+def transpose(x: Array) -> Array:
+    """Goes through the cross-lane unit, a tile at a time, and keeps every bit."""
+    lowering = _current()
+    emitter, size, source = lowering.emitter, lowering.chip.size, lowering.keep(x)
+    out = lowering.block(source.dtype, source.columns, source.rows)
+    emitter.order(_uses(source, out))
+    with emitter.spans(source.rows.most, source.rows.now, size) as (row, rows):
+        with emitter.spans(source.columns.most, source.columns.now, size) as (column, columns):
+            skip = row * source.pitch + column * source.itemsize
+            _through_cross_lane(Cross.PUSH, source, None, skip=skip, m=rows, n=columns)
+            skip = column * out.pitch + row * out.itemsize
+            _through_cross_lane(Cross.POP, None, out, skip=skip, m=columns, n=rows)
+    result = lowering.read(out)
+    result.dtype = x.dtype
+    return result
+
+
+def lookup(table: Array, x: Array) -> Array:
+    """For each integer of ``x``, the entry for its low byte. ``table`` is 256 rows by 1."""
+    if table.shape != (TABLE_ENTRIES, 1) or x.dtype not in INTEGERS:
+        raise KernelError(
+            f"lookup() takes a table of (256, 1) and integers, not {table.shape} and {x.dtype}"
+        )
+    lowering = _current()
+    entries, indices = lowering.keep(table), lowering.keep(x)
+    out = lowering.block(entries.dtype, indices.rows, indices.columns)
+    lowering.emitter.order(_uses(entries, None) + _uses(indices, out))
+    _through_cross_lane(Cross.FILL, entries, None, m=TABLE_ENTRIES, n=1)
+    _through_cross_lane(Cross.LOOKUP, indices, out, m=out.rows.now, n=out.columns.now)
+    return lowering.read(out)

@@ -1,0 +1,174 @@
+"""Emits kernels' commands, and keeps the record from which their waits are placed."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from tpugen.arch.address_map import Space
+from tpugen.arch.chip import Chip
+from tpugen.arch.commands import COMMANDS, Queue
+from tpugen.arch.units import format_bytes, round_up
+from tpugen.arch.vector import Bundle, encode_bundle
+from tpugen.kernels.builder import KernelBuilder
+from tpugen.kernels.expressions import Comparison, Expression, Value, Variable
+from tpugen.kernels.lang.errors import KernelError, VmemError
+from tpugen.kernels.lang.waits import Advance, Issue, Order, Section, Use, place_waits
+from tpugen.kernels.program import Program, Role
+
+_ROUTINES = object()  # RMEM, as a buffer
+
+
+@dataclass(eq=False)
+class Storage:
+    """``slots`` buffers in VMEM that are used in turn. ``version`` counts the writes so far."""
+
+    base: int
+    size: int
+    slots: int
+    address: Value
+    version: int = 0
+
+
+class Emitter(KernelBuilder):
+    """Each kernel has all of VMEM and RMEM, and starts when the one before has finished."""
+
+    def __init__(self, chip: Chip) -> None:
+        super().__init__(chip)
+        self._tickets = {q: self.variable() for q in Queue if q is not Queue.WEIGHTS}
+        self._tickets[Queue.WEIGHTS] = self._tickets[Queue.MATMUL]
+        self.bank = self.variable()
+        self.sections = [Section()]
+        self._routines = bytearray()
+        self._orders: dict[str, Order] = {}
+
+    @contextmanager
+    def kernel(self, *, after_another: bool) -> Iterator[None]:
+        """Collects one kernel. If it is refused, the program stays as it was."""
+        before, outer = self._lines, self.sections
+        self._lines, self.sections, self._orders = [], [Section()], {}
+        self._vmem_used, self._routines = 0, bytearray()
+        try:
+            with self._scope():
+                yield
+            body, events = self._lines, self.sections[0].events
+            self._lines, self.sections = [], [Section()]
+            for queue in Queue if after_another else ():
+                self.sync(queue, self._tickets[queue])
+            if self._routines:
+                source = self.constant(bytes(self._routines))
+                operands = {"src": source, "dst": Space.RMEM.base, "length": len(self._routines)}
+                self.command("load", [Use(Queue.LOAD, _ROUTINES, writes=True)], **operands)
+            place_waits(Section(events=self.sections[0].events + events))
+            before += [text for line in self._lines + body for text in self._with_waits(line)]
+        finally:
+            self._lines, self.sections = before, outer
+
+    def buffer(self, name: str, dtype: str, shape: Sequence[int], role: Role) -> int:
+        return self._buffer(name, dtype, shape, role)
+
+    def share_out(self) -> tuple[Variable, Variable]:
+        """This core's number, and how many cores take part, which :meth:`build_for` settles."""
+        cores = self.variable()
+        self._emit(f"addi {cores.register}, zero, CORES")
+        core = self.core_id()
+        with self.when(core >= cores):
+            self._emit("ecall")
+        return core, cores
+
+    def build_for(self, cores: int) -> Program:
+        return self._link([f".equ CORES, {cores}", *self._lines])
+
+    def storage(self, size: int, slots: int = 1) -> Storage:
+        size = round_up(size, self.chip.row_bytes)
+        if (needed := self._vmem_used + size * slots) > self.chip.vmem:
+            raise VmemError(
+                f"the kernel needs at least {format_bytes(needed)} of VMEM, and the chip has "
+                f"{format_bytes(self.chip.vmem)}; use smaller blocks"
+            )
+        base = self.vmem(size * slots)
+        return Storage(base, size, slots, self.variable(base) if slots > 1 else base)
+
+    def advance(self, storage: Storage) -> None:
+        if isinstance(address := storage.address, Variable):
+            self.assign(address, address + storage.size)
+            with self.when(address == storage.base + storage.slots * storage.size):
+                self.assign(address, storage.base)
+            self.sections[-1].events.append(Advance(storage, storage.slots))
+
+    def routine(self, bundles: Sequence[Bundle]) -> int:
+        """The address of a routine, which the kernel will load as it starts."""
+        code = b"".join(map(encode_bundle, bundles))
+        starts = range(0, len(self._routines), len(code) // len(bundles))
+        at = next((s for s in starts if self._routines.startswith(code, s)), len(self._routines))
+        self._routines[at : at + len(code)] = code
+        if len(self._routines) > self.chip.rmem:
+            raise KernelError(
+                f"the kernel's routines do not fit {format_bytes(self.chip.rmem)} of RMEM"
+            )
+        return Space.RMEM.base + at
+
+    def order(self, uses: Sequence[Use]) -> None:
+        """Waits here for whatever ``uses`` would race with."""
+        reads_routines = [Use(u.queue, _ROUTINES, False) for u in uses if u.queue is Queue.VECTOR]
+        self._orders[marker := f"# waits {len(self._orders)}"] = event = Order(
+            [*uses, *reads_routines]
+        )
+        self.sections[-1].events.append(event)
+        self._emit(marker)
+
+    def command(
+        self, name: str, uses: Sequence[Use], *dtypes: str, ordered: bool = False, **operands: Value
+    ) -> None:
+        """Issues a command. Pieces of one job that share no bytes are ``ordered`` once, before."""
+        if not ordered:
+            self.order(uses)
+        command = COMMANDS[name]
+        self.issue(name, *dtypes, ticket=self._tickets[command.queue], **operands)
+        self.sections[-1].events.append(Issue(command.queues, uses))
+        for use in uses:
+            if use.writes and isinstance(use.buffer, Storage):
+                use.buffer.version += 1
+
+    @contextmanager
+    def when(self, condition: Comparison | bool) -> Iterator[None]:
+        with super().when(condition), self._section(Section(least=int(condition is True))):
+            yield
+
+    @contextmanager
+    def loop(self, start: Value, stop: Value, step: Value = 1) -> Iterator[Value]:
+        fixed = [x for x in (start, stop, step) if not isinstance(x, Expression)]
+        passes = len(range(*fixed)) if len(fixed) == 3 else 0
+        with super().loop(start, stop, step) as index, self._section(Section(passes, passes != 1)):
+            yield index
+
+    def extent(self, start: Value, stop: Value, block: int) -> Value:
+        """The size of the block at ``start``, a multiple of ``block``: less at a ragged edge."""
+        if isinstance(stop, int) and stop % block == 0:
+            return block
+        return self.minimum(stop - start, block)
+
+    @contextmanager
+    def spans(self, most: int, now: Value, block: int) -> Iterator[tuple[Value, Value]]:
+        """A loop over ``now`` things, of ``most`` at most, in blocks: each one's start and size."""
+        if most <= block:
+            yield 0, now
+            return
+        with self.loop(0, now, block) as start:
+            yield start, self.extent(start, now, block)
+
+    @contextmanager
+    def _section(self, section: Section) -> Iterator[None]:
+        self.sections[-1].events.append(section)
+        self.sections.append(section)
+        try:
+            yield
+        finally:
+            self.sections.pop()
+
+    def _with_waits(self, line: str) -> list[str]:
+        if line not in self._orders:
+            return [line]
+        return [
+            f"wait {queue.name}, {semaphore.name}, {-min(back, 2048)}({self._tickets[semaphore].register})"
+            for (queue, semaphore), back in self._orders[line].waits.items()
+        ]

@@ -1,0 +1,147 @@
+"""Decides where a kernel's values are computed: fused into one pass, or kept in a block."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from tpugen.arch.commands import ADDRESSES
+from tpugen.arch.formats import DTYPES
+from tpugen.arch.units import round_up
+from tpugen.arch.vector import Source
+from tpugen.kernels.expressions import Value
+from tpugen.kernels.lang.arrays import FLOATS, INTEGERS, Array, Read, Reduce, Sums, lift
+from tpugen.kernels.lang.emitter import Emitter
+from tpugen.kernels.lang.errors import KernelError
+from tpugen.kernels.lang.refs import Extent, Ref
+from tpugen.kernels.lang.vector_pass import VectorPass
+from tpugen.kernels.program import BUFFER_DTYPES
+
+
+class Lowering:
+    """The state of the kernel that is being built."""
+
+    def __init__(self, emitter: Emitter) -> None:
+        self.emitter, self.chip = emitter, emitter.chip
+        self.program_ids: list[Value] = []
+        self.accumulating = self.multiplying = False
+
+    def block(self, dtype: str, rows: Extent, columns: Extent, slots: int = 1) -> Ref:
+        """A new block. Its rows are aligned for the vector unit, and for the MXU if it may go there."""
+        if dtype not in FLOATS + INTEGERS:
+            raise KernelError(
+                f"a block cannot hold {dtype}; choose from {', '.join(FLOATS + INTEGERS)}"
+            )
+        if dtype in FLOATS and not self.chip.has_floats:
+            raise KernelError(f"chip {self.chip.name} has no {dtype}; it has {', '.join(INTEGERS)}")
+        each = BUFFER_DTYPES[dtype].itemsize
+        for_mxu = DTYPES.get(dtype) in self.chip.dtypes
+        alignment = (
+            self.chip.vector_bytes(DTYPES[dtype].format) if for_mxu else each * self.chip.size
+        )
+        pitch = round_up(columns.most * each, alignment)
+        return Ref(
+            dtype, rows, columns, pitch, self.emitter.storage(rows.most * pitch, slots), self
+        )
+
+    def read(self, ref: Ref) -> Array:
+        return Array(Read(ref, ref.storage.version), ref.dtype, ref.rows, ref.columns)
+
+    def write(self, ref: Ref, value: Any) -> None:
+        x = lift(value, ref.dtype in FLOATS)
+        if x.dtype in FLOATS and ref.dtype in INTEGERS:
+            raise KernelError(f"floats never become {ref.dtype} silently; use astype() or rint()")
+        if any(have not in (1, room) for have, room in zip(x.shape, ref.shape, strict=True)):
+            raise KernelError(f"a value of {x.shape} does not fit a block of {ref.shape}")
+        # A store keeps the low bits of an integer by itself.
+        x = x if x.dtype in INTEGERS and ref.dtype in INTEGERS else x.astype(ref.dtype)
+        whole = x.shape == ref.shape and x.dtype == ref.dtype
+        if isinstance(x.kind, Sums) and whole and not self.stored(x):
+            x.kind.drain(ref)
+        else:
+            self._compute(x, ref, whole=whole)
+        if whole and not isinstance(x.kind, Read):
+            self._settle(x, ref)
+
+    def keep(self, x: Array) -> Ref:
+        """The block that holds ``x``, which is computed now if it has none."""
+        if not (ref := self.stored(x)):
+            ref = self._temporary(x)
+            self.write(ref, x if x.dtype != "bool" else replace(x, dtype="int32"))
+            self._settle(x, ref)
+        return replace(
+            ref, rows=x.rows.broadcast(ref.rows), columns=x.columns.broadcast(ref.columns)
+        )
+
+    def stored(self, x: Array) -> Ref | None:
+        if x.home and x.home[1] in self.emitter.sections:
+            if x.home[0].version == x.home[0].ref.storage.version:
+                return x.home[0].ref
+        if not isinstance(x.kind, Read):
+            return None
+        if x.kind.version != x.kind.ref.storage.version:
+            raise KernelError(
+                "a block was overwritten before a value that reads it was computed; keep() it first"
+            )
+        return x.kind.ref
+
+    def _temporary(self, x: Array) -> Ref:
+        return self.block("int32" if x.dtype == "bool" else x.dtype, x.rows, x.columns)
+
+    def _settle(self, x: Array, ref: Ref) -> None:
+        x.home = Read(ref, ref.storage.version), self.emitter.sections[-1]
+
+    def _formula(self, *roots: Array) -> Iterator[Array]:
+        """Each node once, operands first, stopping at whatever is in a block or needs one."""
+        seen: set[Array] = set()
+
+        def visit(x: Array) -> Iterator[Array]:
+            if x not in seen:
+                seen.add(x)
+                if not (self.stored(x) or isinstance(x.kind, Reduce)):
+                    for operand in x.operands:
+                        yield from visit(operand)
+                yield x
+
+        for root in roots:
+            yield from visit(root)
+
+    def _blocks(self, *roots: Array) -> dict[object, Ref]:
+        refs = filter(None, map(self.stored, self._formula(*roots)))
+        return {(ref.storage, ref.offset, ref.shape): ref for ref in refs}
+
+    def _prepare(self, x: Array) -> None:
+        """Computes the parts of ``x`` that one pass cannot: sums, and what it has no bases for."""
+        for node in list(self._formula(x)):
+            if isinstance(node.kind, Reduce | Sums):
+                self.keep(node)
+            while len(self._blocks(node)) >= len(ADDRESSES):
+                self.keep(max(node.operands, key=lambda operand: len(self._blocks(operand))))
+
+    def _compute(self, x: Array, ref: Ref, *, whole: bool) -> None:
+        reduction = x.kind if isinstance(x.kind, Reduce) and whole and not self.stored(x) else None
+        term = x.operands[0] if reduction else x
+        self._prepare(term)
+        indexed = any(isinstance(node.kind, Source) for node in self._formula(term))
+        if reduction and reduction.axis == 0 and indexed:
+            self.keep(term)
+        # In place is safe only element for element.
+        shared = [key for key, read in self._blocks(term).items() if read.storage is ref.storage]
+        if shared and (reduction or shared != [(ref.storage, ref.offset, ref.shape)]):
+            self.write(ref, self.read(self.copy(x)))
+            return
+        outputs = [(x, ref), *([] if reduction else self._riders(x, ref))]
+        VectorPass(self.emitter, self.stored, outputs).emit()
+        for rider, block in outputs[1:]:
+            self._settle(rider, block)
+
+    def copy(self, x: Array) -> Ref:
+        """A fresh block with the value of ``x``."""
+        self.write(ref := self._temporary(x), x)
+        return ref
+
+    def _riders(self, x: Array, ref: Ref) -> list[tuple[Array, Ref]]:
+        """Sums along the rows of what this pass computes anyway, which come free with it."""
+        computed = [n for n in self._formula(x) if n.shape == ref.shape and not self.stored(n)]
+        riders = [r for node in computed for r in node.reductions if not self.stored(r)]
+        room = len(ADDRESSES) - 1 - len(self._blocks(x))
+        return [(rider, self._temporary(rider)) for rider in riders[:room]]

@@ -1,0 +1,140 @@
+"""Turns products of blocks into matmul and drain commands."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tpugen.arch.commands import Queue
+from tpugen.arch.formats import DTYPES
+from tpugen.arch.units import ceil_div
+from tpugen.kernels.expressions import Value
+from tpugen.kernels.lang.arrays import FLOATS, Array
+from tpugen.kernels.lang.emitter import Emitter
+from tpugen.kernels.lang.errors import KernelError
+from tpugen.kernels.lang.lowering import Lowering
+from tpugen.kernels.lang.refs import Ref
+from tpugen.kernels.lang.waits import Use
+
+
+class Product:
+    """``a @ b``, or ``a @ b.T``, with both operands in VMEM. Floats are rounded to bf16 first."""
+
+    def __init__(self, lowering: Lowering, a: Array, b: Array, *, transposed: bool) -> None:
+        chip, self._emitter, self._transposed = lowering.chip, lowering.emitter, transposed
+        names = ["bf16" if x.dtype in FLOATS else x.dtype for x in (a, b)]
+        types = [DTYPES.get(name) for name in names]
+        if (
+            not (types[0] and types[1])
+            or types[0].format is not types[1].format
+            or types[0] not in chip.dtypes
+        ):
+            has = ", ".join(dtype.name for dtype in chip.dtypes)
+            raise KernelError(
+                f"chip {chip.name} cannot multiply {a.dtype} by {b.dtype}; it has {has}"
+            )
+        self.dtype = types[0].format.result.name
+        self._a, self._b = (
+            lowering.keep(x.astype(name)) for x, name in zip((a, b), names, strict=True)
+        )
+        self.columns, depth = (
+            (self._b.rows, self._b.columns) if transposed else (self._b.columns, self._b.rows)
+        )
+        if self._a.columns.most != depth.most:
+            raise KernelError(
+                f"cannot multiply blocks of {a.shape} and {b.shape}{'.T' * transposed}"
+            )
+        if any(ref.offset % chip.vector_bytes(types[0].format) for ref in (self._a, self._b)):
+            raise KernelError(
+                f"an operand must start at a multiple of {chip.tile_depth(types[0].format)} columns"
+            )
+        self.rows, self._depth = self._a.rows, self._a.columns.broadcast(depth)
+        self._versions = [ref.storage.version for ref in (self._a, self._b)]
+        self.uses = [
+            Use(Queue.WEIGHTS, self._b.storage, False),
+            Use(Queue.MATMUL, self._a.storage, False),
+        ]
+
+    def multiply(self, piece: "Piece", accumulate: Value = 0) -> None:
+        a, b, emitter = self._a, self._b, self._emitter
+        if self._versions != [ref.storage.version for ref in (a, b)]:
+            raise KernelError(
+                "an operand was overwritten before its product was computed; keep() it first"
+            )
+        with piece.panels() as (accumulator, column, columns):
+            emitter.command(
+                "matmul.t" if self._transposed else "matmul",
+                self.uses,
+                a.dtype,
+                b.dtype,
+                ordered=True,
+                src=a.address + piece.row * a.pitch,
+                src_stride0=a.pitch,
+                weights=b.address + column * (b.pitch if self._transposed else b.itemsize),
+                weight_stride=b.pitch,
+                m=piece.rows,
+                k=self._depth.now,
+                n=columns,
+                acc=accumulator,
+                accumulate=accumulate,
+            )
+
+    def into(self, out: Ref) -> None:
+        """Computes it all, a bank at a time, so that each piece drains while the next one runs."""
+        emitter, chip = self._emitter, self._emitter.chip
+        height = ceil_div(self.rows.most, ceil_div(self.rows.most, chip.bank_rows))
+        width = chip.bank_rows // height * chip.columns
+        emitter.order([*self.uses, Use(Queue.DRAIN, out.storage, writes=True)])
+        with emitter.spans(self.rows.most, self.rows.now, height) as (row, rows):
+            with emitter.spans(self.columns.most, self.columns.now, width) as (column, columns):
+                piece = Piece(
+                    emitter, (height, min(width, self.columns.most)), row, rows, column, columns
+                )
+                self.multiply(piece)
+                piece.drain(out)
+
+
+class Piece:
+    """A part of a result, of at most ``shape``, in the current accumulator bank.
+
+    Its columns go to the MXUs in panels, which lie one below the other in the bank.
+    """
+
+    def __init__(
+        self,
+        emitter: Emitter,
+        shape: tuple[int, int],
+        row: Value,
+        rows: Value,
+        column: Value,
+        columns: Value,
+    ) -> None:
+        self._emitter, self._shape = emitter, shape
+        self.row, self.rows, self._column, self._columns = row, rows, column, columns
+
+    @contextmanager
+    def panels(self) -> Iterator[tuple[Value, Value, Value]]:
+        """A loop over the panels: the accumulator row, the column and the width of each."""
+        emitter, (height, width) = self._emitter, self._shape
+        if width <= emitter.chip.columns:
+            yield emitter.bank, self._column, self._columns
+            return
+        with emitter.when(True):  # which frees the register afterwards
+            accumulator = emitter.variable(emitter.bank)
+            with emitter.spans(width, self._columns, emitter.chip.columns) as (column, columns):
+                yield accumulator, self._column + column, columns
+                emitter.assign(accumulator, accumulator + height)
+
+    def drain(self, out: Ref) -> None:
+        """Moves it to ``out``, and turns to the other bank."""
+        emitter = self._emitter
+        with self.panels() as (accumulator, column, columns):
+            emitter.command(
+                "drain",
+                [Use(Queue.DRAIN, out.storage, writes=True)],
+                ordered=True,
+                acc=accumulator,
+                m=self.rows,
+                n=columns,
+                dst=out.address + self.row * out.pitch + column * 4,
+                dst_stride0=out.pitch,
+            )
+        emitter.assign(emitter.bank, emitter.bank ^ emitter.chip.bank_rows)

@@ -1,0 +1,39 @@
+"""The kernel library, written in the kernel language.
+
+Each function adds its kernels to a program, and returns the tensor that holds the result: ``out``
+if one is given, or else a temporary. Block sizes are chosen to fit the chip.
+"""
+
+from tpugen.kernels.ops.attention import attention
+from tpugen.kernels.ops.elementwise import (
+    dropout,
+    elementwise,
+    gelu,
+    relu,
+    silu,
+    tabulated,
+    transpose,
+)
+from tpugen.kernels.ops.matmul import matmul
+from tpugen.kernels.ops.reductions import argmax, batch_norm, layer_norm, reduce, rms_norm, softmax
+from tpugen.kernels.ops.spatial import conv2d, pool2d
+
+__all__ = [
+    "argmax",
+    "attention",
+    "batch_norm",
+    "conv2d",
+    "dropout",
+    "elementwise",
+    "gelu",
+    "layer_norm",
+    "matmul",
+    "pool2d",
+    "reduce",
+    "relu",
+    "rms_norm",
+    "silu",
+    "softmax",
+    "tabulated",
+    "transpose",
+]

@@ -1,0 +1,174 @@
+"""Kernels that treat each element on its own."""
+
+from collections.abc import Callable
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from tpugen.arch.units import ceil_div
+from tpugen.kernels import lang as tl
+from tpugen.kernels.expressions import Value
+from tpugen.kernels.lang import Block, KernelError, ProgramBuilder, Ref, Tensor
+from tpugen.kernels.ops.tiling import (
+    as_matrix,
+    cut,
+    first_that_fits,
+    following,
+    halving,
+    result,
+    steps,
+)
+
+# Short blocks start and finish soon, and four of them cover the latency of HBM.
+_VECTORS, _BUFFERS = 128, 4
+
+
+def elementwise(
+    p: ProgramBuilder,
+    formula: Callable[..., Any],
+    *inputs: Tensor,
+    out: Tensor | None = None,
+    dtype: str | None = None,
+) -> Tensor:
+    """``formula`` of the inputs, which broadcast as in NumPy. ``dtype`` defaults to the first's."""
+    try:
+        shape = np.broadcast_shapes(*(x.shape for x in (*inputs, *filter(None, [out]))))
+    except ValueError:
+        raise KernelError(f"the shapes {[x.shape for x in inputs]} do not broadcast") from None
+    out = result(p, out, dtype or (out or inputs[0]).dtype, shape)
+
+    def body(*refs: Ref) -> None:
+        refs[-1][...] = formula(*(ref[...] for ref in refs[:-1]))
+
+    _over_blocks(p, body, [*(x.broadcast_to(shape) for x in inputs), out])
+    return out
+
+
+def _over_blocks(
+    p: ProgramBuilder,
+    body: Callable[..., None],
+    tensors: list[Tensor],
+    whole: tuple[Tensor, ...] = (),
+) -> None:
+    """Calls a body on matching blocks of ``tensors``, the last of which is the output."""
+    size = p.chip.size
+    if all(x.is_dense for x in tensors) and prod(tensors[0].shape) % size == 0:
+        tensors = [x.reshape(-1, size) for x in tensors]  # full vectors, in long bursts
+    tensors = [as_matrix(x) for x in tensors]
+    shape = tensors[0].shape
+
+    def build(vectors: int) -> None:
+        columns = min(shape[-1], max(vectors // min(shape[-2], 8), 1) * size)
+        block = (*cut(shape[:-1], vectors // ceil_div(columns, size)), columns)
+        *inputs, out = (following(x, block, range(len(shape))) for x in tensors)
+        p.call(
+            body,
+            grid=steps(shape, block),
+            inputs=[*whole, *inputs],
+            outputs=[out],
+            parallel=range(len(shape)),
+            buffers=_BUFFERS if vectors > 8 else 2,
+        )
+
+    first_that_fits(halving(_VECTORS), build)
+
+
+def relu(p: ProgramBuilder, x: Tensor, out: Tensor | None = None) -> Tensor:
+    return elementwise(p, tl.relu, x, out=out)
+
+
+def gelu(p: ProgramBuilder, x: Tensor, out: Tensor | None = None) -> Tensor:
+    return elementwise(p, tl.gelu, x, out=out)
+
+
+def silu(p: ProgramBuilder, x: Tensor, out: Tensor | None = None) -> Tensor:
+    return elementwise(p, tl.silu, x, out=out)
+
+
+def tabulated(
+    p: ProgramBuilder,
+    function: Callable[[np.ndarray], np.ndarray],
+    x: Tensor,
+    *,
+    scale: float,
+    out_scale: float,
+    out: Tensor | None = None,
+) -> Tensor:
+    """``function(x * scale) / out_scale`` for 8-bit ``x``, as int8, from a table. It needs no floats.
+
+    This is how an integer chip computes sigmoid or tanh.
+    """
+    if x.dtype not in ("int8", "uint8"):
+        raise KernelError(f"a table takes int8 or uint8, not {x.dtype}")
+    arguments = np.arange(256, dtype=np.uint8).view(x.dtype) * scale
+    entries = np.rint(function(arguments) / out_scale).clip(-128, 127).astype(np.int8)
+    out = result(p, out, "int8", x.shape)
+
+    def body(table: Ref, source: Ref, target: Ref) -> None:
+        target[...] = tl.lookup(table[...], source[...])
+
+    _over_blocks(p, body, [x, out], whole=(p.constant(entries[:, None]),))
+    return out
+
+
+def dropout(
+    p: ProgramBuilder, x: Tensor, rate: float, seed: Value, out: Tensor | None = None
+) -> Tensor:
+    """Zeroes a share ``rate`` of the elements, and scales up the rest.
+
+    Which ones depends only on ``seed`` and each element's position, so not on the chip.
+    """
+    if not 0 <= rate < 1:
+        raise KernelError(f"a dropout rate is from 0 to below 1, not {rate}")
+    out = result(p, out, x.dtype, x.shape)
+    source, target = (t.reshape(-1, x.shape[-1]) for t in (x, out))
+    width = source.shape[1]
+
+    def build(vectors: int) -> None:
+        block = (min(source.shape[0], 8, vectors), min(width, max(vectors // 8, 1) * p.chip.size))
+
+        def body(values: Ref, kept: Ref) -> None:
+            corner = tl.program_id(0) * (block[0] * width) + tl.program_id(1) * block[1]
+            position = tl.iota(values.rows, 0) * width + corner + tl.iota(values.columns, 1)
+            draw = tl.random_bits(position, seed) & 0xFF_FFFF
+            kept[...] = tl.where(draw < round(rate * 2**24), 0.0, values[...] / (1 - rate))
+
+        grid = steps(source.shape, block)
+        p.call(
+            body,
+            grid=grid,
+            inputs=[Block(source, block)],
+            outputs=[Block(target, block)],
+            parallel=(0, 1),
+        )
+
+    first_that_fits(halving(_VECTORS), build)
+    return out
+
+
+def transpose(p: ProgramBuilder, x: Tensor, out: Tensor | None = None) -> Tensor:
+    """Swaps the last two axes."""
+    if len(x.shape) < 2:
+        raise KernelError(f"cannot transpose the shape {x.shape}")
+    *batch, m, n = x.shape
+    out = result(p, out, x.dtype, (*batch, n, m))
+    axes, ones = range(len(x.shape)), (1,) * len(batch)
+
+    def body(source: Ref, target: Ref) -> None:
+        target[...] = tl.transpose(source[...])
+
+    def build(side: int) -> None:
+        rows, columns = min(m, side), min(n, side)
+        swapped = Block(out, (*ones, columns, rows), lambda *ids: (*ids[:-2], ids[-1], ids[-2]))
+        block = (*ones, rows, columns)
+        p.call(
+            body,
+            grid=steps(x.shape, block),
+            inputs=[Block(x, block)],
+            outputs=[swapped],
+            parallel=axes,
+        )
+
+    first_that_fits(halving(4 * p.chip.size), build)
+    return out

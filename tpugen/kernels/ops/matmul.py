@@ -1,0 +1,202 @@
+"""Matrix products."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
+from itertools import product
+from math import prod
+from operator import or_
+from typing import Any
+
+import numpy as np
+
+from tpugen.arch.chip import Chip
+from tpugen.arch.cost import Tiling
+from tpugen.arch.errors import InputError
+from tpugen.arch.formats import BF16, INT8, Dtype, Format
+from tpugen.arch.units import ceil_div, format_bytes, round_up
+from tpugen.kernels import lang as tl
+from tpugen.kernels.builder import KernelBuilder
+from tpugen.kernels.lang import Array, Block, KernelError, ProgramBuilder, Ref, Tensor
+from tpugen.kernels.lang.arrays import FLOATS
+from tpugen.kernels.lang.program import MAX_TENSOR_BYTES
+from tpugen.kernels.ops.tiling import cut, first_that_fits, following, result, steps
+from tpugen.kernels.program import Program
+
+# Which bf16 pieces of a and b each pass multiplies. The smallest products come first.
+_PASSES = {
+    1: [(0, 0)],
+    3: [(1, 0), (0, 1), (0, 0)],
+    6: [(2, 0), (1, 1), (0, 2), (1, 0), (0, 1), (0, 0)],
+}
+
+
+def matmul(
+    p: ProgramBuilder,
+    a: Tensor,
+    b: Tensor,
+    out: Tensor | None = None,
+    *,
+    epilogue: Callable[..., Any] | None = None,
+    extras: Sequence[Tensor] = (),
+    dtype: str | None = None,
+    transpose_b: bool = False,
+    passes: int = 1,
+) -> Tensor:
+    """``a @ b``, with leading axes that broadcast as in NumPy.
+
+    ``epilogue(sums, *extras)`` is fused in; each extra broadcasts to the result. Floats are rounded
+    to bf16, unless ``passes`` is 3 or 6, which give about 16 or 24 bits of each finite operand.
+    """
+    if min(len(a.shape), len(b.shape)) < 2 or a.shape[-1] != b.shape[-1 if transpose_b else -2]:
+        raise KernelError(f"cannot multiply shapes {a.shape} and {b.shape}{'.T' * transpose_b}")
+    if passes not in _PASSES or (passes > 1 and a.dtype not in FLOATS):
+        raise KernelError(f"passes must be 1, or 3 or 6 for floats, not {passes}")
+    try:
+        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    except ValueError:
+        raise KernelError(f"the leading axes of {a.shape} and {b.shape} do not broadcast") from None
+    shape = (*batch, a.shape[-2], b.shape[-2 if transpose_b else -1])
+    out = result(p, out, dtype or format_of(a).result.name, shape)
+    a, b = (x.broadcast_to(batch + x.shape[-2:]) for x in (a, b))
+    extras = [x.broadcast_to(shape) for x in extras]
+    contract(p, a, b, out, epilogue=epilogue, extras=extras, transpose_b=transpose_b, passes=passes)
+    return out
+
+
+def format_of(x: Tensor) -> Format:
+    return BF16 if x.dtype in FLOATS else INT8
+
+
+def contract(
+    p: ProgramBuilder,
+    a: Tensor,
+    b: Tensor,
+    out: Tensor,
+    *,
+    row_axes: int = 1,
+    epilogue: Callable[..., Any] | None,
+    extras: Sequence[Tensor],
+    transpose_b: bool = False,
+    passes: int = 1,
+) -> None:
+    """A matmul in which M and K may each be several axes, as a convolution's are.
+
+    The shapes are (batch, M, K) for ``a``, (batch, K, N) for ``b`` and (batch, M, N) for the rest.
+    """
+    batch_axes, format = len(out.shape) - row_axes - 1, format_of(a)
+    if format not in p.chip.rates or 0 in a.shape:
+        raise KernelError(f"chip {p.chip.name} cannot multiply {a.dtype} of shape {a.shape}")
+    *rows, n = out.shape[batch_axes:]
+    depth, ones = a.shape[batch_axes + row_axes :], (1,) * batch_axes
+
+    def build(t: Tiling) -> None:
+        block_m, block_k, block_n = cut(rows, t.block_m), cut(depth, t.block_k), min(n, t.block_n)
+        counts = {
+            "m": steps(rows, block_m),
+            "n": (ceil_div(n, block_n),),
+            "k": steps(depth, block_k),
+        }
+        grid, axes = list(out.shape[:batch_axes]), {"batch": list(range(batch_axes))}
+        for name in "mnk" if t.rows_outer else "nmk":
+            axes[name] = list(range(len(grid), len(grid) + len(counts[name])))
+            grid += counts[name]
+
+        def block(x: Tensor, first: str, second: str) -> Block:
+            sizes = {"m": block_m, "k": block_k, "n": (block_n,)}
+            order = axes["batch"] + axes[first] + axes[second]
+            # A batch axis that is broadcast keeps its block in VMEM.
+            still = [axis < batch_axes and not x.strides[axis] for axis in order]
+            return Block(
+                x,
+                ones + sizes[first] + sizes[second],
+                lambda *ids: [
+                    0 if stays else ids[axis] for stays, axis in zip(still, order, strict=True)
+                ],
+                len(sizes[second]),
+            )
+
+        def body(left: Ref, right: Ref, *others: Ref) -> None:
+            k_ids = [(tl.program_id(axis), grid[axis] - 1) for axis in axes["k"] if grid[axis] > 1]
+            sums = tl.Accumulator()
+            terms = 1 + max(i for i, _ in _PASSES[passes])
+            xs, ws = (_pieces(ref[...], terms) for ref in (left, right))
+            for number, (i, j) in enumerate(_PASSES[passes]):
+                begun = number or reduce(or_, [k for k, _ in k_ids] or [0])
+                sums.add(xs[i], ws[j], accumulate=begun, transpose_b=transpose_b)
+            with tl.when(reduce(or_, [k ^ last for k, last in k_ids] or [0]) == 0):
+                if epilogue is None and others[-1].dtype == format.result.name:
+                    sums.take(others[-1])
+                else:
+                    others[-1][...] = (epilogue or (lambda x: x))(
+                        sums.take(), *(ref[...] for ref in others[:-1])
+                    )
+
+        like_out = (*ones, *block_m, block_n), axes["batch"] + axes["m"] + axes["n"]
+        p.call(
+            body,
+            grid=grid,
+            inputs=[
+                block(a, "m", "k"),
+                block(b, *("nk" if transpose_b else "kn")),
+                *(following(x, *like_out) for x in extras),
+            ],
+            outputs=[block(out, "m", "n")],
+            parallel=like_out[1],
+            buffers=t.slots,
+        )
+
+    first_that_fits(_tilings(p.chip, format, prod(rows), prod(depth), n), build)
+
+
+def _pieces(x: Array, count: int) -> list[Array]:
+    """bf16 arrays that add up to ``x``, each holding what the ones before it rounded off."""
+    pieces = [x] if count == 1 else []
+    while len(pieces) < count:
+        pieces.append(tl.keep(x.astype("bf16")))
+        x = x - pieces[-1]
+    return pieces
+
+
+def _tilings(chip: Chip, format: Format, m: int, k: int, n: int) -> Iterator[Tiling]:
+    """The cheapest first. After one that did not fit come only much smaller ones."""
+    depth, widest = chip.tile_depth(format), min(chip.columns, round_up(n, chip.size))
+    # Blocks of even height, so that no thin last one has to wait for its weights.
+    heights = {ceil_div(m, ceil_div(m, 1 << bit)) for bit in range(chip.bank_rows.bit_length())}
+    depths = {min(depth << bit, round_up(k, depth)) for bit in range(10)}
+    room = chip.vmem
+    for width in range(widest, 0, -chip.size):
+        shapes = product(sorted(heights), sorted(depths), [width], (True, False), (3, 2, 1))
+        tilings = [Tiling(chip, format, m, k, n, *shape) for shape in shapes]
+        for tiling in sorted((t for t in tilings if t.vmem_bytes <= room), key=lambda t: t.cost):
+            if tiling.vmem_bytes <= room:
+                yield tiling
+                room = tiling.vmem_bytes * 7 // 8
+
+
+def check_matmul_size(chip: Chip, m: int, k: int, n: int, *, element_bytes: int) -> None:
+    """Refuses a matmul that is too large, without touching its operands."""
+    needed, limit = (m + n) * k * element_bytes + 4 * m * n, min(MAX_TENSOR_BYTES, chip.hbm)
+    if needed > limit or max(m, k, n) > MAX_TENSOR_BYTES:
+        raise InputError(
+            f"a {m}x{k}x{n} matmul is too large: its operands and result take {needed:,} bytes, "
+            f"and the limit is {format_bytes(limit)}"
+        )
+
+
+def matmul_program(chip: Chip, m: int, k: int, n: int, a_type: Dtype, b_type: Dtype) -> Program:
+    """``c = a @ b``, from HBM to HBM, for any M, K and N."""
+    check_matmul_size(chip, m, k, n, element_bytes=a_type.format.element_bytes)
+    shapes = (
+        ("a", a_type.name, (m, k)),
+        ("b", b_type.name, (k, n)),
+        ("c", a_type.format.result.name, (m, n)),
+    )
+    if m and k and n:
+        p = ProgramBuilder(chip)
+        matmul(p, p.input(*shapes[0]), p.input(*shapes[1]), p.output(*shapes[2]))
+        return p.build()
+    empty = KernelBuilder(chip)
+    *_, c = empty.input(*shapes[0]), empty.input(*shapes[1]), empty.output(*shapes[2])
+    with empty.when(empty.core_id() == 0 if m and n else False):
+        empty.issue("store.zero", dst=c, length=4 * m * n)
+    return empty.build()

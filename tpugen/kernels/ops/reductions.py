@@ -1,0 +1,240 @@
+"""Kernels that reduce along an axis, and the normalisations that are built on them."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import count
+from typing import Any
+
+from tpugen.arch.units import ceil_div
+from tpugen.kernels import lang as tl
+from tpugen.kernels.expressions import Value
+from tpugen.kernels.lang import Array, Block, KernelError, ProgramBuilder, Ref, Tensor
+from tpugen.kernels.lang.arrays import FLOATS
+from tpugen.kernels.lang.errors import VmemError
+from tpugen.kernels.ops.elementwise import elementwise
+from tpugen.kernels.ops.tiling import first_that_fits, following, halving, result, steps
+
+_COMBINE: dict[str, Callable[[Array, Array], Array]] = {
+    "sum": Array.__add__,
+    "max": tl.maximum,
+    "min": tl.minimum,
+}
+_VECTORS = 256
+
+# `formula(over, column, x, *extras)`: `over("sum", y)` reduces y over the whole axis, and `column`
+# is each element's position on it.
+_Formula = Callable[..., Any]
+
+
+class _Reached(Exception):
+    """Stops a formula at the reduction that the current kernel is for."""
+
+
+def _along(
+    p: ProgramBuilder,
+    formula: _Formula,
+    inputs: Sequence[Tensor],
+    out: Tensor,
+    kinds: Sequence[str],
+    axis: int = 1,
+) -> None:
+    """Runs a formula on matrices. ``kinds`` has the type of each reduction that it makes.
+
+    If whole lines fit VMEM, that is one kernel. If not, each reduction gets a kernel that streams
+    the lines and leaves its result in HBM, and a last kernel computes the output from those.
+    """
+    shape, size = inputs[0].shape, p.chip.size
+    inputs = [x.broadcast_to(shape) for x in inputs]
+    lines, length = shape[1 - axis], shape[axis]
+    order = (0, 1) if axis else (1, 0)  # the grid's last axis is the one that is reduced
+
+    def call(
+        known: Sequence[Tensor], target: Tensor, block: tuple[int, int], *, partial: bool
+    ) -> None:
+        def body(*refs: Ref) -> None:
+            arrays, numbers, chunk = [ref[...] for ref in refs[:-1]], count(), tl.program_id(1)
+
+            def over(how: str, y: Array) -> Array:
+                if (number := next(numbers)) < len(known):
+                    return arrays[len(inputs) + number]
+                reduced = getattr(y, how)(axis)
+                if partial:
+                    _gather(refs[-1], how, reduced, chunk)
+                    raise _Reached
+                return reduced
+
+            extent = refs[0].columns if axis else refs[0].rows
+            with suppress(_Reached):
+                refs[-1][...] = formula(
+                    over, tl.iota(extent, axis) + chunk * block[axis], *arrays[: len(inputs)]
+                )
+
+        counts = steps(shape, block)
+        grid = (counts[1 - axis], counts[axis] if partial or target.shape[axis] > 1 else 1)
+        blocks = [Block(inputs[0], block, lambda *ids: [ids[i] for i in order])]
+        *blocks, last = (
+            *blocks,
+            *(following(x, block, order) for x in (*inputs[1:], *known, target)),
+        )
+        p.call(body, grid=grid, inputs=blocks, outputs=[last], parallel=(0,))
+
+    def blocks(along: int, across: int) -> tuple[int, int]:
+        along, across = min(length, along), min(lines, across)
+        return (across, along) if axis else (along, across)
+
+    per_block = max(_VECTORS // ceil_div(length, size) // 8 * 8, 8) if axis else 8 * size
+    try:
+        if length > 4096 * (size if axis else 1):
+            raise VmemError("the lines are too long")
+        choices = [n for n in halving(per_block) if n >= (8 if axis else size)]
+        return first_that_fits(choices, lambda n: call([], out, blocks(length, n), partial=False))
+    except VmemError:
+        known: list[Tensor] = []
+    one_per_line = (lines, 1) if axis else (1, lines)
+    for target in (*(p.temporary(kind, one_per_line) for kind in kinds), out):
+
+        def build(vectors: int, target: Tensor = target) -> None:
+            across = min(vectors, 8)
+            block = (
+                blocks(vectors // across * size, across)
+                if axis
+                else blocks(vectors // across, across * size)
+            )
+            call(known, target, block, partial=target is not out)
+
+        first_that_fits(halving(_VECTORS), build)
+        known.append(target)
+
+
+def _gather(total: Ref, how: str, part: Array, chunk: Value) -> None:
+    part = tl.keep(part)
+    with tl.when(chunk == 0):
+        total[...] = part
+    with tl.when(chunk != 0):
+        total[...] = _COMBINE[how](total[...], part)
+
+
+def _rows(x: Tensor) -> Tensor:
+    return x if len(x.shape) == 2 else x.reshape(-1, x.shape[-1])
+
+
+def _wide(x: Tensor) -> str:
+    return "float32" if x.dtype in FLOATS else "int32"
+
+
+def reduce(
+    p: ProgramBuilder, how: str, x: Tensor, axis: int = -1, out: Tensor | None = None
+) -> Tensor:
+    """The "sum", "mean", "max" or "min" over the first axis or the last."""
+    if how not in (*_COMBINE, "mean") or axis not in (0, -1, len(x.shape) - 1):
+        raise KernelError(
+            f"cannot take the {how!r} over axis {axis}; use the first axis or the last"
+        )
+    first = axis == 0 and len(x.shape) > 1
+    matrix = x.reshape(x.shape[0], -1) if first else _rows(x)
+    length = matrix.shape[not first]
+    out = result(
+        p, out, "float32" if how == "mean" else _wide(x), x.shape[1:] if first else x.shape[:-1]
+    )
+
+    def formula(over: Any, position: Array, x: Array) -> Array:
+        return over("sum", x) / length if how == "mean" else over(how, x)
+
+    _along(
+        p,
+        formula,
+        [matrix],
+        out.reshape(*((1, -1) if first else (-1, 1))),
+        [_wide(x)],
+        int(not first),
+    )
+    return out
+
+
+def argmax(p: ProgramBuilder, x: Tensor, out: Tensor | None = None) -> Tensor:
+    """The first position of the largest value along the last axis. A NaN is the largest."""
+    out = result(p, out, "int32", x.shape[:-1])
+
+    def formula(over: Any, position: Array, x: Array) -> Array:
+        wins = x == over("max", x)
+        return over(
+            "min", tl.where(wins | (x != x) if x.dtype in FLOATS else wins, position, 2**31 - 1)
+        )
+
+    _along(p, formula, [_rows(x)], out.reshape(-1, 1), [_wide(x), "int32"])
+    return out
+
+
+def softmax(p: ProgramBuilder, x: Tensor, out: Tensor | None = None) -> Tensor:
+    """Along the last axis."""
+    out = result(p, out, "float32", x.shape)
+
+    def formula(over: Any, position: Array, x: Array) -> Array:
+        weights = tl.exp(x - over("max", x))
+        return weights / over("sum", weights)
+
+    _along(p, formula, [_rows(x)], _rows(out), [_wide(x), "float32"])
+    return out
+
+
+def _standardise(
+    p: ProgramBuilder, tensors: Sequence[Tensor], out: Tensor, epsilon: float, axis: int
+) -> None:
+    x, scale, bias = tensors
+    length = _rows(x).shape[axis]
+
+    def formula(over: Any, position: Array, x: Array, scale: Array, bias: Array) -> Array:
+        centred = x - over("sum", x) / length
+        return centred * tl.rsqrt(over("sum", centred * centred) / length + epsilon) * scale + bias
+
+    _along(p, formula, [_rows(x), scale, bias], _rows(out), [_wide(x), "float32"], axis)
+
+
+def layer_norm(
+    p: ProgramBuilder,
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    out: Tensor | None = None,
+    *,
+    epsilon: float = 1e-5,
+) -> Tensor:
+    """Along the last axis."""
+    _standardise(p, (x, scale, bias), out := result(p, out, "float32", x.shape), epsilon, axis=1)
+    return out
+
+
+def rms_norm(
+    p: ProgramBuilder, x: Tensor, scale: Tensor, out: Tensor | None = None, *, epsilon: float = 1e-6
+) -> Tensor:
+    """Along the last axis."""
+    out, length = result(p, out, "float32", x.shape), x.shape[-1]
+
+    def formula(over: Any, position: Array, x: Array, scale: Array) -> Array:
+        x = x.astype("float32")
+        return x * tl.rsqrt(over("sum", x * x) / length + epsilon) * scale
+
+    _along(p, formula, [_rows(x), scale], _rows(out), ["float32"])
+    return out
+
+
+def batch_norm(
+    p: ProgramBuilder,
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    out: Tensor | None = None,
+    *,
+    statistics: tuple[Tensor, Tensor] | None = None,
+    epsilon: float = 1e-5,
+) -> Tensor:
+    """Channels are the last axis. Without a mean and a variance in ``statistics``, it takes the batch's."""
+    out = result(p, out, "float32", x.shape)
+    if statistics is None:
+        _standardise(p, (x, scale, bias), out, epsilon, axis=0)
+        return out
+
+    def formula(x: Array, scale: Array, bias: Array, mean: Array, variance: Array) -> Array:
+        return (x - mean) * tl.rsqrt(variance + epsilon) * scale + bias
+
+    return elementwise(p, formula, x, scale, bias, *statistics, out=out)
