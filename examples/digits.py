@@ -1,76 +1,78 @@
-"""Classifies scikit-learn's handwritten digits on the RTL.
+"""Runs a small neural network on scikit-learn's handwritten digits, as one program on the RTL.
 
-A linear classifier is fitted on half of the images. The chip then scores the other half in one
-int8 matmul, or in bf16 if it has no int8, and each image's digit is the one that scores highest.
+The network is fitted on half of the images, on the host. The chip then classifies the other half:
+in bf16 with a softmax if it has floats, and in int8 if it does not.
 """
 
-import argparse
 import sys
+import warnings
 
 import numpy as np
-from sklearn.datasets import load_digits
-from sklearn.linear_model import LogisticRegression
+from common import digits, run_checked, run_example
+from sklearn.neural_network import MLPClassifier
 
 import tpugen
+from tpugen import lang as tl
+from tpugen import ops
 
-BRIGHTEST = 16
+HIDDEN = 32
+Weights = list[np.ndarray]
 
 
-def fit(images: np.ndarray, digits: np.ndarray) -> np.ndarray:
-    """A weight for each feature and digit."""
-    return (
-        LogisticRegression(fit_intercept=False, C=0.01, max_iter=1000).fit(images, digits).coef_.T
+def fit(images: np.ndarray, labels: np.ndarray) -> Weights:
+    network = MLPClassifier((HIDDEN,), max_iter=60, learning_rate_init=0.005, random_state=0)
+    with warnings.catch_warnings(action="ignore"):  # it is good long before it has converged
+        network.fit(images / 16, labels)
+    (w1, w2), (b1, b2) = network.coefs_, network.intercepts_
+    return [np.asarray(w, np.float32) for w in (w1 / 16, b1, w2, b2)]
+
+
+def in_bf16(p: tl.ProgramBuilder, count: int, weights: Weights) -> tl.Tensor:
+    w1, b1, w2, b2 = map(p.constant, weights)
+    images = p.input("images", "bf16", (count, 64))
+    hidden = ops.matmul(
+        p, images, w1, epilogue=lambda x, b: tl.relu(x + b), extras=[b1], dtype="bf16"
+    )
+    return ops.softmax(p, ops.matmul(p, hidden, w2, epilogue=lambda x, b: x + b, extras=[b2]))
+
+
+def in_int8(p: tl.ProgramBuilder, count: int, weights: Weights, sample: np.ndarray) -> tl.Tensor:
+    """Each tensor is an integer times a scale. ``sample`` shows the range of the hidden layer."""
+    w1, b1, w2, b2 = weights
+    scale1, scale2 = np.abs(w1).max() / 127, np.abs(w2).max() / 127
+    hidden_scale = (sample @ w1 + b1).max() / 255
+    multiplier = round(scale1 / hidden_scale * 2**24)
+
+    def quantised(x: np.ndarray, scale: float, dtype: type) -> tl.Tensor:
+        return p.constant(np.rint(x / scale).astype(dtype))
+
+    def activate(sums: tl.Array, bias: tl.Array) -> tl.Array:
+        return tl.requantize(sums + bias, multiplier, 24).astype("uint8", saturate=True)  # and ReLU
+
+    images, bias1 = p.input("images", "uint8", (count, 64)), quantised(b1, scale1, np.int32)
+    hidden = ops.matmul(
+        p, images, quantised(w1, scale1, np.int8), epilogue=activate, extras=[bias1], dtype="uint8"
+    )
+    bias2 = quantised(b2, scale2 * hidden_scale, np.int32)
+    return ops.matmul(
+        p, hidden, quantised(w2, scale2, np.int8), epilogue=lambda x, b: x + b, extras=[bias2]
     )
 
 
-def classify(device: tpugen.Device) -> bool:
-    """Prints the figures, and returns whether the chip matched the golden model."""
-    pixels, digits = (np.asarray(array) for array in load_digits(return_X_y=True))
-    # The first pixel is blank in every image, so a constant there gives each digit its bias.
-    images = pixels.astype(np.uint8)
-    images[:, 0] = BRIGHTEST
-    weights = fit(images[::2], digits[::2])
-    images, digits = images[1::2], digits[1::2]
-    reference = np.mean((images @ weights).argmax(axis=1) == digits)
+def classify(device: tpugen.Device) -> None:
+    (known, known_labels), (images, labels) = digits()
+    weights = w1, b1, w2, b2 = fit(known, known_labels)
+    reference = (np.maximum(images.astype(np.float32) @ w1 + b1, 0) @ w2 + b2).argmax(axis=1)
 
-    dtype = "bf16"
-    if device.chip.formats["int8"]:
-        dtype = "uint8,int8"
-        weights = np.round(weights * 127 / np.abs(weights).max()).astype(np.int8)
-    scores = device.matmul(images, weights, dtype)
-    golden = tpugen.Device(device.chip, backend="model").matmul(images, weights, dtype)
-    exact = scores.tobytes() == golden.tobytes()
-
-    chip, stats = device.chip, device.stats
-    accuracy = np.mean(scores.argmax(axis=1) == digits)
-    print(f"chip         {chip.name} at size {chip.size}, {dtype}, on {device.backend}")
+    p, floats = tl.ProgramBuilder(device.chip), device.chip.has_floats
+    scores = in_bf16(p, len(images), weights) if floats else in_int8(p, len(images), weights, known)
+    ops.argmax(p, scores, p.output("digits", "int32", (len(images),)))
+    answers = run_checked(device, p.build(), {"images": images})["digits"]
     print(
-        f"accuracy     {accuracy:.2%} of {len(digits)} held-out digits ({reference:.2%} in float64)"
+        f"accuracy     {np.mean(answers == labels):.2%} of {len(labels)} held-out digits in "
+        f"{'bf16' if floats else 'int8'} ({np.mean(reference == labels):.2%} in NumPy's fp32)"
     )
-    if stats.cycles is not None:
-        print(f"cycles       {stats.cycles:,}")
-        print(f"utilisation  {stats.mxu_utilization:.1%} of {chip.cores * chip.mxus} MXU(s)")
-        print(f"check        {'bit-exact against' if exact else 'DIFFERS from'} the golden model")
-    return exact
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("chip", nargs="?", default="v5e")
-    parser.add_argument("--size", default="8", help="the array's side, or 'full'")
-    parser.add_argument("--backend")
-    parser.add_argument("--waves", help="an FST file to write")
-    args = parser.parse_args()
-    size = {} if args.size == "full" else {"size": args.size}
-    try:
-        with tpugen.Device(
-            args.chip, backend=args.backend, overrides=size, waves=args.waves
-        ) as device:
-            return 0 if classify(device) else 1
-    except tpugen.TpugenError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return error.exit_status
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(run_example(classify, __doc__))

@@ -10,7 +10,6 @@ from tpugen.arch.errors import unknown
 from tpugen.rtl.arith.float_adder import FloatAdder
 from tpugen.rtl.chip import Top, axi_shape, controller
 from tpugen.rtl.core import Core, vector_unit
-from tpugen.rtl.vpu.lane import Lane
 from tpugen.rtl.dma.dma import Dma
 from tpugen.rtl.memory.axi_adapter import AxiAdapter
 from tpugen.rtl.memory.vmem import Vmem
@@ -21,6 +20,7 @@ from tpugen.rtl.mxu.matrix_unit import MatrixUnit
 from tpugen.rtl.mxu.mxu import Mxu
 from tpugen.rtl.scalar.dispatcher import Dispatcher
 from tpugen.rtl.scalar.scalar import Scalar
+from tpugen.rtl.vpu.lane import Lane
 
 BLOCKS: dict[str, Callable[[Chip], wiring.Component]] = {
     "float_adder": lambda c: FloatAdder(depth=c.adder_depth),

@@ -9,6 +9,7 @@ from amaranth.lib.wiring import In, Out, connect, flipped
 from tpugen.arch.address_map import ADDRESS_BITS, Space
 from tpugen.arch.chip import Chip
 from tpugen.arch.commands import Queue
+from tpugen.rtl.common.library import instance
 from tpugen.rtl.common.logic import assign
 from tpugen.rtl.common.streams import Stream, fires
 from tpugen.rtl.dma.dma import Dma
@@ -23,7 +24,6 @@ from tpugen.rtl.scalar.boot import Boot, Launch
 from tpugen.rtl.scalar.dispatcher import EVENTS, Dispatcher
 from tpugen.rtl.scalar.scalar import Scalar
 from tpugen.rtl.vpu.vpu import Vpu
-from tpugen.rtl.common.library import instance
 
 
 class CoreEvents(data.Struct):

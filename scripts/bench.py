@@ -1,111 +1,112 @@
-"""Measures matmuls from HBM to HBM at size 16, on the RTL, against their targets."""
+"""Measures kernels from HBM to HBM at size 16, on the RTL, against their targets."""
 
-import os
 import sys
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scalesim_reference import VERSION, compute_cycles
 
 import tpugen
+from tpugen import lang as tl
+from tpugen import ops
 from tpugen.cli.output import print_table
-from tpugen.flow.cache import cached
-from tpugen.flow.process import run_process
 from tpugen.runtime.compare import compare
-from tpugen.runtime.operands import random_operands
 
 SIZE = 16
-SCALE_SIM = "3.0.0"
+_Build = Callable[[tl.ProgramBuilder], object]
 
 
-@dataclass(frozen=True)
-class Case:
+class Result(NamedTuple):
     chip: str
-    mxus: int
-    dtype: str
-    side: int
-    least_utilization: float = 0.0
-    most_cycles: int = sys.maxsize
+    work: str
+    cycles: int
+    figure: str
+    target: str
+    met: bool
 
 
-CASES = (
-    Case("v1", 1, "int8", 512, least_utilization=0.99),
-    Case("v5e", 1, "bf16", 512, least_utilization=0.99),
-    Case("v5e", 4, "int8", 512, least_utilization=0.96),
-    Case("v5e", 4, "bf16", 512, least_utilization=0.96),
-    Case("v1", 1, "int8", 64, most_cycles=1500),
-)
-
-
-def measure(case: Case) -> tuple[list[str], bool]:
-    """A row of the table, and whether the target is met. The result must be bit-exact."""
-    chip = tpugen.load_chip(case.chip, SIZE, {"mxus": case.mxus})
-    a, b = random_operands(chip, case.side, case.side, case.side, case.dtype)
+def run(name: str, mxus: int, build: _Build) -> tuple[str, int, float]:
+    """A label, the cycles and the utilisation, on random inputs. The result must be bit-exact."""
+    chip, random = tpugen.load_chip(name, SIZE, {"mxus": mxus}), np.random.default_rng(0)
+    build(p := tl.ProgramBuilder(chip))
+    program = p.build()
+    inputs = {
+        key: random.integers(-128, 128, x.shape)
+        if x.dtype == "int8"
+        else random.normal(size=x.shape)
+        for key, x in program.buffers.items()
+        if x.role == "input"
+    }
     with tpugen.Device(chip, backend="verilator") as device:
-        result = device.matmul(a, b)
-    compare({"c": result}, {"c": tpugen.Device(chip, backend="model").matmul(a, b)})
-    stats = device.stats
-    assert stats.cycles and stats.mxu_utilization
-    met = stats.mxu_utilization >= case.least_utilization and stats.cycles <= case.most_cycles
-    target = (
-        f"{case.least_utilization:.0%}"
-        if case.least_utilization
-        else f"{case.most_cycles:,} cycles"
+        compare(
+            device.execute(program, inputs),
+            tpugen.Device(chip, backend="model").execute(program, inputs),
+        )
+    return f"{name}, {mxus} MXU", device.stats.cycles or 0, device.stats.mxu_utilization or 0.0
+
+
+def matmul(side: int, dtype: str, *, fused: bool = False) -> _Build:
+    def build(p: tl.ProgramBuilder) -> None:
+        a, b = (p.input(name, dtype, (side, side)) for name in "ab")
+        c = p.output("c", "int32" if dtype == "int8" else "float32", (side, side))
+        if fused:
+            bias = p.input("bias", "float32", (side,))
+            ops.matmul(p, a, b, c, epilogue=lambda x, bias: tl.gelu(x + bias), extras=[bias])
+        else:
+            ops.matmul(p, a, b, c)
+
+    return build
+
+
+def relu(p: tl.ProgramBuilder) -> None:
+    ops.relu(p, p.input("x", "float32", (512, 512)), p.output("y", "float32", (512, 512)))
+
+
+def attention(p: tl.ProgramBuilder) -> None:
+    q, k, v = (p.input(name, "bf16", (256, 64)) for name in "qkv")
+    ops.attention(p, q, k, v, p.output("y", "float32", (256, 64)))
+
+
+def busy(name: str, mxus: int, work: str, build: _Build, least: float) -> Result:
+    chip, cycles, utilization = run(name, mxus, build)
+    return Result(
+        chip, work, cycles, f"{utilization:.2%} utilisation", f"{least:.0%}", utilization >= least
     )
-    row = [case.chip, str(case.mxus), case.dtype, "x".join([str(case.side)] * 3)]
-    row += [
-        f"{stats.cycles:,}",
-        f"{stats.mxu_utilization:.2%}",
-        f"{target}: {'met' if met else 'MISSED'}",
-    ]
-    return [*row, f"{stats.cycles / stats.sim_seconds:,.0f}"], met
 
 
-def scale_sim(side: int) -> int:
-    """SCALE-Sim's compute cycles for the same matmul on a weight-stationary array of this size."""
+def results() -> Iterator[Result]:
+    chip, cycles, _ = run("v1", 1, matmul(64, "int8"))
+    yield Result(chip, "int8 64x64x64", cycles, "", "1,500 cycles", cycles <= 1500)
+    yield busy("v1", 1, "int8 512x512x512", matmul(512, "int8"), 0.99)
+    for dtype in ("int8", "bf16"):
+        yield busy("v5e", 4, f"{dtype} 512x512x512", matmul(512, dtype), 0.96)
+    yield (plain := busy("v5e", 1, "bf16 512x512x512", matmul(512, "bf16"), 0.99))
 
-    def install(
-        folder: Path,
-    ) -> None:  # it needs an old NumPy, so it gets an environment of its own
-        log = folder / "install.log"
-        run_process([sys.executable, "-m", "venv", "venv"], log=log)
-        packages = [f"scalesim=={SCALE_SIM}", "numpy==1.26.4"]
-        run_process([folder / "venv/bin/python", "-m", "pip", "install", *packages], log=log)
-
-    home = cached("tools", f"scalesim-{SCALE_SIM}", "installing SCALE-Sim", install).path
-    folder = Path("build", "scalesim").absolute()
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "matmul.csv").write_text(f"Layer,M,N,K,\nmatmul,{side},{side},{side},\n")
-    (folder / "layout.csv").write_text("Layer,\n")
-    script = Path(__file__).with_name("scalesim.cfg").absolute()
-    arguments = [
-        "-c",
-        os.fspath(script),
-        "-t",
-        "matmul.csv",
-        "-l",
-        "layout.csv",
-        "-p",
-        ".",
-        "-i",
-        "gemm",
-    ]
-    run_process(
-        [home / "venv/bin/python", "-m", "scalesim.scale", *arguments], log=folder / "run.log"
+    chip, cycles, _ = run("v5e", 1, matmul(512, "bf16", fused=True))
+    extra = cycles / plain.cycles - 1
+    yield Result(
+        chip, "the same, + bias and GELU", cycles, f"{extra:.2%} more", "2%", extra <= 0.02
     )
-    heading, row = (folder / "run" / "COMPUTE_REPORT.csv").read_text().splitlines()[:2]
-    report = dict(zip(map(str.strip, heading.split(",")), row.split(","), strict=False))
-    return int(report["Total Cycles"]) - int(report["Stall Cycles"])
+    chip, cycles, _ = run("v5e", 1, relu)
+    rate = (1 << 20) / (4 * SIZE) / cycles
+    yield Result(chip, "ReLU of 1 MiB", cycles, f"{rate:.3f} rows/cycle", "0.85", rate >= 0.85)
+    yield busy("v5e", 1, "attention, 256 by 64", attention, 0.85)
 
 
 def main() -> int:
     try:
-        rows, verdicts = zip(*map(measure, CASES), strict=True)
-        heading = ["chip", "MXUs", "type", "MxKxN", "cycles", "utilisation", "target", "cycles/s"]
-        print_table([heading, *rows])
-        print(f"\nSCALE-Sim {SCALE_SIM}, 64x64x64, compute alone: {scale_sim(64):,} cycles")
+        measured = list(results())
+        rows = [
+            (*r[:2], f"{r.cycles:,}", r.figure, r.target, "met" if r.met else "MISSED")
+            for r in measured
+        ]
+        print_table([("chip", "work", "cycles", "figure", "target", ""), *rows])
+        print(f"\nSCALE-Sim {VERSION}, 64x64x64, compute alone: {compute_cycles(64):,} cycles")
     except tpugen.TpugenError as error:
         print(f"error: {error}", file=sys.stderr)
         return error.exit_status
-    return 0 if all(verdicts) else 1
+    return 0 if all(result.met for result in measured) else 1
 
 
 if __name__ == "__main__":

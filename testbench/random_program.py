@@ -12,11 +12,22 @@ import numpy as np
 
 from tpugen.arch.address_map import Space
 from tpugen.arch.chip import ACCUMULATOR_BANKS, Chip
-from tpugen.arch.commands import COMMANDS, COUNTS, DST_STRIDES, SRC_STRIDES, Command, Operand, Queue
+from tpugen.arch.commands import (
+    ADDRESSES,
+    COMMANDS,
+    COUNTS,
+    DST_STRIDES,
+    SCALARS,
+    SRC_STRIDES,
+    Command,
+    Operand,
+    Queue,
+)
 from tpugen.arch.units import round_up
 from tpugen.kernels.assembler import assemble
 from tpugen.kernels.program import Buffer, Program
 from tpugen.models.memory import Region
+from tpugen.testbench.random_routine import random_routine
 from tpugen.testbench.random_scalar import HBM_POINTER, SCRATCH, SMEM_USED, SMEM_WINDOW, ScalarCode
 from tpugen.testbench.stimulus import float_bits
 
@@ -67,6 +78,7 @@ class _Generator:
         self._chip, self._random = chip, random.Random(seed)
         self._scalar = ScalarCode(self._random)
         self._lines: list[str] = []
+        self._routines, self._routines_at = b"", 0
         self._history: list[tuple[_Use, int]] = []
         self._tags: dict[Queue, list[int]] = {queue: [] for queue in Queue}
         self._columns = np.zeros(ACCUMULATOR_BANKS * chip.bank_rows, int)  # written, in each row
@@ -74,6 +86,7 @@ class _Generator:
         vmem = min(chip.vmem, 256 * chip.row_bytes)
         self._windows = {
             Space.IMEM: range(chip.imem - 256, chip.imem),
+            Space.RMEM: range(chip.rmem - 256, chip.rmem),
             Space.SMEM: range(SMEM_WINDOW),
             Space.VMEM: range(vmem // 4, vmem),
             Space.HBM: range(max(vmem, 8192)),
@@ -81,7 +94,8 @@ class _Generator:
 
     def generate(self, commands: int) -> RandomProgram:
         chip, hbm, vmem = self._chip, self._windows[Space.HBM].stop, self._windows[Space.VMEM].stop
-        share = round_up(hbm + vmem + SMEM_USED, chip.row_bytes)
+        self._routines_at = round_up(hbm + vmem + SMEM_USED, chip.row_bytes)
+        share = self._routines_at + 256 * commands
         self._lines += [f"coreid {HBM_POINTER}", f"li {SCRATCH}, {share}"]
         self._lines += [f"mul {HBM_POINTER}, {HBM_POINTER}, {SCRATCH}", *self._scalar.prologue()]
         self._copy("load", (Space.HBM, 0), (Space.SMEM, 0), SMEM_WINDOW)
@@ -92,10 +106,12 @@ class _Generator:
             command = self._random.choice(list(COMMANDS.values()))
             if command.queue is Queue.DRAIN and not self._columns.any():
                 command = COMMANDS["matmul"]
-            draw = {Queue.MATMUL: self._matmul, Queue.DRAIN: self._drain}.get(
-                command.queue, self._dma
-            )
-            self._emit(command, draw(command))
+            draws = {
+                Queue.MATMUL: self._matmul,
+                Queue.DRAIN: self._drain,
+                Queue.VECTOR: self._vector,
+            }
+            self._emit(command, draws.get(command.queue, self._dma)(command))
         self._lines += self._scalar.epilogue()
         self._copy("store", (Space.VMEM, 0), (Space.HBM, hbm), vmem)
         self._copy("store", (Space.SMEM, 0), (Space.HBM, hbm + vmem), SMEM_USED)
@@ -104,8 +120,10 @@ class _Generator:
         buffer = Buffer(Space.HBM.base, "uint8", (chip.cores * share,), "raw")
         generator = np.random.default_rng(self._random.getrandbits(64))
         memory = (float_bits(generator, (buffer.nbytes // 2,), 120, 134) >> 16).astype(np.uint16)
+        memory = memory.view(np.uint8).reshape(chip.cores, share)
+        memory[:, self._routines_at :][:, : len(self._routines)] = list(self._routines)
         program = replace(assemble(source), buffers={"memory": buffer})
-        return RandomProgram(source, program, {"memory": memory.view(np.uint8)}, self._tags)
+        return RandomProgram(source, program, {"memory": memory.ravel()}, self._tags)
 
     def _scalar_block(self) -> None:
         memory = self._random.random() < 0.3
@@ -230,6 +248,24 @@ class _Generator:
             names = (Operand.DST, Operand.DST_STRIDE0)
             if self._matrix(draft, command.queue, names, (m, 4 * n, chip.row_bytes)):
                 return draft
+
+    def _vector(self, command: Command) -> _Draft:
+        """Loads its routine into RMEM first, over an earlier one now and then."""
+        window = self._windows[Space.VMEM]
+        routine = random_routine(self._chip, self._random, range(window.start), window)
+        at, length = self._random.randrange(4) * 256, len(routine.code)
+        self._copy(
+            "load", (Space.HBM, self._routines_at + len(self._routines)), (Space.RMEM, at), length
+        )
+        self._routines += routine.code
+        draft = _Draft([_Use(command.queue, Space.RMEM, Region(at, length), writes=False)])
+        draft.operands = {Operand.M: routine.rows, Operand.N: routine.columns}
+        draft.operands |= {Operand.ROUTINE: (Space.RMEM, at), Operand.LANES: routine.lanes}
+        draft.operands |= {scalar: self._random.getrandbits(32) for scalar in SCALARS}
+        for address, (region, writes) in zip(ADDRESSES, routine.regions, strict=True):
+            draft.uses.append(_Use(command.queue, Space.VMEM, region, writes))
+            draft.operands[address] = (Space.VMEM, region.offset)
+        return draft
 
     def _order(self, use: _Use) -> None:
         """Waits for the last command of each queue that ``use`` conflicts with."""

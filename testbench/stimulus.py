@@ -33,6 +33,36 @@ def with_specials(random: np.random.Generator, bits: np.ndarray, share: float) -
     return np.where(random.random(bits.shape) < share, specials, bits)
 
 
+def float_pairs(random: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """About ``count`` pairs of fp32 patterns that are hard to add, multiply or convert."""
+
+    def bits(low: int, high: int) -> np.ndarray:
+        return float_bits(random, (count // 10,), low, high)
+
+    def sparse(low: int, high: int) -> np.ndarray:
+        """Long runs of zeros or ones in the fraction, which make ties and carries."""
+        x = bits(low, high)
+        run = ((1 << random.integers(0, 24, len(x))) - 1).astype(np.uint32)
+        return np.where(random.random(len(x)) < 0.5, x & ~run, x | run)
+
+    close = bits(0, 254)
+    nudge = bits(0, 0) % (1 << random.integers(0, 24, len(close)))
+    pairs = [
+        (bits(0, 255), bits(0, 255)),
+        (bits(110, 140), bits(110, 140)),
+        (sparse(105, 145), sparse(110, 140)),
+        (sparse(120, 160), sparse(120, 134)),
+        (close, close ^ np.uint32(1 << 31) ^ nudge),
+        (sparse(0, 3), sparse(0, 3)),
+        (sparse(0, 3), sparse(124, 127)),
+        (sparse(253, 254), sparse(228, 254)),
+        (sparse(252, 254), sparse(126, 129)),
+        (with_specials(random, bits(0, 254), 0.7), with_specials(random, bits(0, 254), 0.7)),
+    ]
+    a, b = (np.concatenate(side).astype(np.uint32) for side in zip(*pairs, strict=True))
+    return a, b
+
+
 def operands(
     random: np.random.Generator, kind: str, shape: tuple[int, int, int], a: Dtype, b: Dtype
 ) -> tuple[np.ndarray, np.ndarray]:

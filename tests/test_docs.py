@@ -23,7 +23,18 @@ def test_an_example_in_the_manual(code, config, tmp_path):
 
 @pytest.mark.parametrize("config", ["v1-8", "v5e-8"])
 def test_digits(config):
-    command = [sys.executable, ROOT / "examples" / "digits.py", config.split("-")[0]]
+    printed = run_example("digits.py", config.split("-")[0])
+    on_chip, in_numpy = map(float, re.findall(r"([\d.]+)%", printed.splitlines()[-1]))
+    assert in_numpy > 93 and abs(on_chip - in_numpy) <= 1
+
+
+@pytest.mark.regress
+def test_training():
+    assert float(re.search(r"accuracy +([\d.]+)%", run_example("train.py"))[1]) > 90
+
+
+def run_example(name, *arguments):
+    command = [sys.executable, ROOT / "examples" / name, *arguments]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    assert float(re.search(r"accuracy +([\d.]+)%", printed)[1]) > 94
     assert "bit-exact" in printed
+    return printed

@@ -1,7 +1,7 @@
 """An open generator of TPU-style accelerators.
 
-The names here, in ``lang``, ``ops`` and ``tpugen.testbench`` are the public interface. Every other module is private,
-and may change in any release.
+The names here, in ``lang``, ``ops`` and ``tpugen.testbench`` are the public interface. Every other
+module is private, and may change in any release.
 """
 
 from tpugen.arch.chip import Chip

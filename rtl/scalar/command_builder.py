@@ -9,10 +9,19 @@ from amaranth.utils import exact_log2
 
 from tpugen.arch.address_map import ADDRESS_BITS, Space
 from tpugen.arch.chip import ACCUMULATOR_BANKS
-from tpugen.arch.commands import COUNTS, DST_STRIDES, K_BITS, SRC_STRIDES, Command, Operand, Queue
+from tpugen.arch.commands import (
+    ADDRESSES,
+    COUNTS,
+    DST_STRIDES,
+    K_BITS,
+    SCALARS,
+    SRC_STRIDES,
+    Command,
+    Operand,
+    Queue,
+)
 from tpugen.arch.faults import Cause
 from tpugen.arch.formats import DTYPES
-from tpugen.arch.commands import ADDRESSES, SCALARS
 from tpugen.arch.vector import BUNDLE_BYTES, EXTENT_BITS
 from tpugen.rtl.common.logic import any_of, assign, delayed, select, wire
 from tpugen.rtl.dma.command import DmaCommand

@@ -1,4 +1,4 @@
-"""A lane's operations, in groups. A group gives its results by opcode, and says how late they are."""
+"""A lane's operations, in groups. A group gives its results by opcode, and their latency."""
 
 from collections.abc import Callable
 from typing import NamedTuple

@@ -24,7 +24,7 @@ BUNDLE = _layout(field_widths(Bundle))
 
 
 class VectorCommand(data.Struct):
-    """``routine`` counts bundles from the start of RMEM, and ``offsets`` bytes from that of VMEM."""
+    """``routine`` counts bundles into RMEM, and ``offsets`` count bytes into VMEM."""
 
     routine: unsigned(27)
     offsets: data.ArrayLayout(32, len(ADDRESSES))
@@ -46,7 +46,7 @@ class Place(data.Struct):
 
 
 class Step(data.Struct):
-    """A sublane past the command's last row is not ``live``: it takes its cycle, and moves nothing."""
+    """A sublane past the command's last row is not ``live``: it only takes its cycle."""
 
     bundle: BUNDLE
     place: Place

@@ -45,6 +45,7 @@ def _legal_operands(bench: Bench, command: Command) -> dict[Operand, int]:
         }
         return operands | ({Operand.SRC: vmem + 512} if command.sources else {})
     operands = {Operand.SRC: vmem, Operand.WEIGHTS: vmem, Operand.DST: vmem, Operand.K: 3}
+    operands[Operand.ROUTINE] = Space.RMEM.base
     bank = random.randrange(2) * chip.bank_rows
     return operands | {Operand.M: 1, Operand.N: random.randint(1, chip.columns), Operand.ACC: bank}
 
@@ -111,6 +112,11 @@ async def commands_start_only_when_they_may(bench: Bench) -> None:
             assert all(start > engines[q].finished[n - 1] for q, n in must.items() if n > 0)
             if "length" in got:
                 assert (got["length"], got["counts"]) == (operands[Operand.LENGTH], [1, 1, 1])
+            elif "last_pass" in got:
+                assert divmod(operands[Operand.N] - 1, bench.chip.size) == (
+                    got["last_pass"],
+                    got["final_lane"],
+                )
             else:
                 assert got["last_column"] == operands[Operand.N] - 1
     stalls = {event[queue]["stall"] for event in events for queue in Queue}

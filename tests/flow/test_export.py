@@ -43,6 +43,7 @@ def test_exports_repeat_and_hold_no_paths():
 
 def test_a_feature_that_a_chip_lacks_has_no_module():
     assert not [path for path in export(CHIP).sources if "fp32" in path.name]
+    assert "fmul" not in "".join(path.read_text() for path in export(CHIP).sources)
     assert [path for path in export(load_chip("v5e", 4)).sources if "fp32" in path.name]
 
 

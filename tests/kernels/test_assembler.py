@@ -47,6 +47,14 @@ def test_labels_data_and_buffers():
     assert (program.buffers["x"].nbytes, program.buffers["y"].role) == (30, "output")
 
 
+def test_a_branch_that_does_not_reach_becomes_a_jump():
+    lines = disassemble(assemble("bltu t0, t1, end\n.space 8000\nend: ecall").text).splitlines()
+    assert [line.split("#")[0].strip() for line in lines[:2]] == [
+        "bgeu t0, t1, 0x8",
+        "jal zero, 0x1f48",
+    ]
+
+
 @given(st.lists(st.integers(0, 2**32 - 1), min_size=1, max_size=20))
 def test_any_words_survive_disassembly(words):
     text = b"".join(word.to_bytes(4, "little") for word in words)

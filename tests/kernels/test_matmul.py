@@ -1,7 +1,6 @@
 """The kernel on the model, which refuses any race. tests/rtl runs it on the RTL."""
 
-from dataclasses import replace
-from itertools import product
+from importlib import import_module
 from unittest.mock import patch
 
 import numpy as np
@@ -11,8 +10,10 @@ from hypothesis import strategies as st
 
 from tpugen import Device, InputError, load_chip
 from tpugen.arch.chip_file import PRESETS
+from tpugen.arch.cost import Tiling
 from tpugen.arch.formats import INT8
-from tpugen.kernels import matmul
+
+matmul = import_module("tpugen.kernels.ops.matmul")  # the package's own `matmul` is the function
 
 
 def check(device, m, k, n, dtype=None):
@@ -32,17 +33,13 @@ def test_any_shape_on_any_preset(name, shape, overrides):
     check(device, *shape, device.chip.dtypes[-1].name if name != "v1" else None)
 
 
-@pytest.mark.parametrize(
-    ("a_resident", "b_resident", "slots"), list(product((0, 1), (0, 1), (1, 4)))
-)
-def test_every_way_of_buffering_is_free_of_races(a_resident, b_resident, slots):
+@pytest.mark.parametrize("slots", [1, 2, 3])
+@pytest.mark.parametrize("rows_outer", [False, True])
+@pytest.mark.parametrize("block_k", [8, 28])
+def test_every_way_of_buffering_is_free_of_races(block_k, rows_outer, slots):
     device = Device("v1", 4, "model")
-    tiling = replace(
-        matmul.choose_tiling(device.chip, INT8, 37, 27, 14),
-        **{"block_m": 8, "block_k": 8, "drain_rows": 3},
-        **{"a_resident": a_resident, "b_resident": b_resident, "slots": slots},
-    )
-    with patch.object(matmul, "choose_tiling", return_value=tiling):
+    tiling = Tiling(device.chip, INT8, 37, 27, 14, 8, block_k, 4, rows_outer, slots)
+    with patch.object(matmul, "_tilings", return_value=[tiling]):
         check(device, 37, 27, 14)
 
 

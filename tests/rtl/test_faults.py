@@ -41,6 +41,12 @@ FAULTS = [
     (BLOCK + "set weights, s2\nbad: matmul zero, int8, int8", RANGE, Unit.WEIGHTS),
     (BLOCK + "set src_stride0, -16\nbad: matmul zero, int8, int8", RANGE, Unit.MATMUL),
     (BLOCK + "set dst, s2\nbad: drain zero", RANGE, Unit.DRAIN),
+    (
+        BLOCK + "li t0, RMEM + 8\nset routine, t0\nbad: vector zero",
+        Cause.MISALIGNED_ADDRESS,
+        Unit.SCALAR,
+    ),
+    (BLOCK + "bad: vector zero", RANGE, Unit.VECTOR),
 ]
 
 

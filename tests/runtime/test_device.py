@@ -69,7 +69,7 @@ def test_bad_programs_and_settings_are_refused():
             lambda: device.execute(matmul_program(other, 1, 1, 1, *other.dtypes)),
             "built for size = 8",
         ),
-        (lambda: device.execute(assemble("ecall\n.space 20000")), "of IMEM"),
+        (lambda: device.execute(assemble("ecall\n.space 40000")), "of IMEM"),
         (lambda: device.execute(assemble(".output y, int32, 0x80000000\necall")), "do not fit"),
         (lambda: device.execute(takes_x), "x is missing"),
         (lambda: device.execute(takes_x, {"y": 1}), "unknown input 'y'"),

@@ -22,6 +22,7 @@ VARIANTS = [
     ("mxu", "v4", 4, {}),
     ("axi_adapter", "v1", 8, {"axi": {"data_width": 32, "max_burst": 4, "addr_width": 32}}),
     ("axi_adapter", "v1", 64, {}),
+    ("vpu", "v1", 8, {}),
     ("dma", "v1", 16, {}),
     ("vmem", "v1", 4, {"vmem": "6 KiB", "vmem_banks": 8}),
     ("controller", "v3", 4, {}),

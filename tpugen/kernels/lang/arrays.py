@@ -65,7 +65,7 @@ class Array:
         return self.rows.most, self.columns.most
 
     def astype(self, dtype: str, *, saturate: bool = False) -> "Array":
-        """Floats round to nearest even, but truncate to integers, which wrap unless ``saturate``."""
+        """Floats round to nearest even, but truncate to integers, and wrap unless ``saturate``."""
         if dtype == self.dtype:
             return self
         if dtype not in FLOATS + INTEGERS:

@@ -77,7 +77,8 @@ class Window:
                 isinstance(i, Expression) or 0 <= i * b < e for i, b, e in spans
             ):
                 raise KernelError(
-                    f"at step {corner}, block {index} of size {shape} is out of bounds for a tensor of {extents}"
+                    f"at step {corner}, block {index} of size {shape} is out of bounds for a "
+                    f"tensor of {extents}"
                 )
 
     def enter(self, ids: Sequence[Value]) -> None:
@@ -114,7 +115,7 @@ class Window:
             emitter.command(command, uses, ordered=True, **operands)
 
     def _loops(self, ref: Ref) -> tuple[Value, list[tuple[Value, int, int]]]:
-        """The bytes in a run, and the (count, HBM stride, VMEM stride) round it, innermost first."""
+        """The bytes in a run, and loops of (count, HBM stride, VMEM stride), inner first."""
         packed = [
             unit * prod(part[axis + 1 :])
             for unit, part in zip((ref.pitch, ref.itemsize), self._parts(self._shape), strict=True)

@@ -98,7 +98,7 @@ class Accumulator:
         self._last = product, piece
 
     def take(self, out: Ref | None = None) -> Array:
-        """Moves the sum to ``out``, or to a block of its own, and returns it. The next starts afresh."""
+        """Moves the sum to ``out``, or to a block of its own, and returns it."""
         if self._last is None:
             raise KernelError("nothing has been added to this Accumulator")
         (product, piece), lowering = self._last, self._lowering

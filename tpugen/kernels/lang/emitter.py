@@ -168,7 +168,8 @@ class Emitter(KernelBuilder):
     def _with_waits(self, line: str) -> list[str]:
         if line not in self._orders:
             return [line]
+        tickets = {queue: variable.register for queue, variable in self._tickets.items()}
         return [
-            f"wait {queue.name}, {semaphore.name}, {-min(back, 2048)}({self._tickets[semaphore].register})"
+            f"wait {queue.name}, {semaphore.name}, {-min(back, 2048)}({tickets[semaphore]})"
             for (queue, semaphore), back in self._orders[line].waits.items()
         ]

@@ -26,7 +26,7 @@ class Lowering:
         self.accumulating = self.multiplying = False
 
     def block(self, dtype: str, rows: Extent, columns: Extent, slots: int = 1) -> Ref:
-        """A new block. Its rows are aligned for the vector unit, and for the MXU if it may go there."""
+        """A new block. Its rows are aligned for the vector unit and, if need be, the MXU."""
         if dtype not in FLOATS + INTEGERS:
             raise KernelError(
                 f"a block cannot hold {dtype}; choose from {', '.join(FLOATS + INTEGERS)}"
@@ -73,9 +73,11 @@ class Lowering:
         )
 
     def stored(self, x: Array) -> Ref | None:
-        if x.home and x.home[1] in self.emitter.sections:
-            if x.home[0].version == x.home[0].ref.storage.version:
-                return x.home[0].ref
+        """The block that holds ``x`` now, on every path that leads here."""
+        if x.home:
+            read, section = x.home
+            if section in self.emitter.sections and read.version == read.ref.storage.version:
+                return read.ref
         if not isinstance(x.kind, Read):
             return None
         if x.kind.version != x.kind.ref.storage.version:

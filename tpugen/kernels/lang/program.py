@@ -77,7 +77,8 @@ class ProgramBuilder:
         """
         if min((*grid, buffers)) < 1 or not all(0 <= axis < len(grid) for axis in parallel):
             raise KernelError(
-                f"a grid of {tuple(grid)} cannot have {buffers} buffers and the parallel axes {parallel}"
+                f"a grid of {tuple(grid)} cannot have {buffers} buffers and the "
+                f"parallel axes {parallel}"
             )
         emitter, lowering = self._emitter, Lowering(self._emitter)
         shared = max(parallel, key=lambda axis: grid[axis], default=None)
@@ -93,8 +94,8 @@ class ProgramBuilder:
                 due = {axis for axis in (*range(window.level), *parallel) if grid[axis] > 1}
                 if due - set(window.axes):
                     raise KernelError(
-                        f"an output ignores axis {min(due - set(window.axes))} of the grid, so that "
-                        "axis must not be parallel, and must come after those that the output uses"
+                        f"an output ignores axis {min(due - set(window.axes))} of the grid, so "
+                        "that axis must not be parallel, and must follow those that it uses"
                     )
 
             def run(level: int) -> None:

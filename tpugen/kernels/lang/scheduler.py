@@ -85,7 +85,7 @@ class Scheduler:
         return self.add(Operation(Op.OR, (x, Source.ZERO), part), earliest=earliest, alus=alus)
 
     def store(self, x: Operand, transfer: Transfer, part: Part) -> None:
-        """Call it last: a store stays behind the loads of its own base, so that it may replace them."""
+        """Call it last: a store stays behind the loads of its base, whose bytes it replaces."""
         bundles = self._parts[part]
         taken = [
             index + (slots.store is not None)

@@ -23,7 +23,7 @@ class Use:
 
 @dataclass(eq=False)
 class Order:
-    """A place for waits that make ``uses`` safe. ``waits`` gains each (queue, semaphore)'s distance."""
+    """A place for waits that make ``uses`` safe. ``waits`` is by (queue, semaphore)."""
 
     uses: Sequence[Use]
     waits: dict[tuple[Queue, Queue], int] = field(default_factory=dict[tuple[Queue, Queue], int])

@@ -95,7 +95,7 @@ def tabulated(
     out_scale: float,
     out: Tensor | None = None,
 ) -> Tensor:
-    """``function(x * scale) / out_scale`` for 8-bit ``x``, as int8, from a table. It needs no floats.
+    """``function(x * scale) / out_scale`` for 8-bit ``x``, as int8, from a table.
 
     This is how an integer chip computes sigmoid or tanh.
     """

@@ -228,7 +228,7 @@ def batch_norm(
     statistics: tuple[Tensor, Tensor] | None = None,
     epsilon: float = 1e-5,
 ) -> Tensor:
-    """Channels are the last axis. Without a mean and a variance in ``statistics``, it takes the batch's."""
+    """Channels are the last axis. ``statistics`` is a mean and a variance, or else the batch's."""
     out = result(p, out, "float32", x.shape)
     if statistics is None:
         _standardise(p, (x, scale, bias), out, epsilon, axis=0)

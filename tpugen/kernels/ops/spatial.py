@@ -34,7 +34,7 @@ def _patches(
     window, stride, padding, dilation = (_pair(v) for v in (window, stride, padding, dilation))
     if len(x.shape) != 4 or min(*window, *stride, *dilation) < 1 or min(padding) < 0:
         raise KernelError(
-            f"an image has four axes, not {x.shape}, and windows, strides and dilations are positive"
+            f"an image has four axes, not {x.shape}, and windows and steps are positive"
         )
     batch, *sides, channels = x.shape
     padded = [side + 2 * pad for side, pad in zip(sides, padding, strict=True)]

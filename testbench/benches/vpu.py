@@ -1,0 +1,163 @@
+"""The vector unit against the model's vector command."""
+
+import numpy as np
+
+from tpugen.arch.address_map import Space
+from tpugen.arch.commands import ADDRESSES, SCALARS, Operand
+from tpugen.arch.faults import Cause, Unit
+from tpugen.arch.vector import (
+    BUNDLE_BYTES,
+    Alu,
+    Bundle,
+    Cross,
+    Op,
+    Packing,
+    Source,
+    Transfer,
+    encode_bundle,
+)
+from tpugen.models.memory import Access, Memory, Region
+from tpugen.models.vpu import Vpu
+from tpugen.testbench.bench import Bench, scenario
+from tpugen.testbench.random_routine import random_routine
+from tpugen.testbench.row_memory import RowMemory
+from tpugen.testbench.stimulus import float_bits
+from tpugen.testbench.streams import StreamDriver, assert_back_to_back
+
+_LOAD, _STORE = Transfer(Packing.WORD, 0, row_stride=4), Transfer(Packing.WORD, 1, row_stride=4)
+_MOVE = Alu(Op.OR, b=Source.LOAD0)
+
+
+class _Unit:
+    """Runs commands on the block and on the model. VMEM's first half is only read."""
+
+    def __init__(self, bench: Bench) -> None:
+        self._bench, chip = bench, bench.chip
+        self.half = min(chip.vmem // 2, 256 * chip.row_bytes)
+        contents = (float_bits(bench.numpy, (self.half,), 120, 134) >> 16).astype(np.uint16)
+        self._vmem, self._rmem = RowMemory(bench, contents.view(np.uint8)), b""
+        for port in ("reads_0", "reads_1"):
+            self._vmem.serve_reads(port)
+        self.writes = self._vmem.serve_writes("write")
+        self._commands, self.done = (
+            StreamDriver(bench, "engine_commands"),
+            bench.pulses("engine_done"),
+        )
+        self._golden = {
+            Space.VMEM: Memory(Space.VMEM, 2 * self.half),
+            Space.RMEM: Memory(Space.RMEM, chip.rmem),
+        }
+        self._golden[Space.VMEM].write(Region(0, 2 * self.half), self._vmem.bytes, Access({}))
+        self._model = Vpu(chip, self._golden)
+        bench.agents.append(self._serve_rmem)
+
+    def _serve_rmem(self) -> None:
+        if self._bench.get("rmem_read"):
+            address = self._bench.get("rmem_address")
+            self._bench.drive(rmem_read_data=self._rmem[address : address + 4])
+
+    def send(
+        self, code: bytes, rows: int, columns: int, offsets: list[int], lanes: int = 0
+    ) -> dict[Operand, int]:
+        size, at = self._bench.chip.size, len(self._rmem)
+        self._rmem += code
+        scalars, last_lane = (
+            [self._bench.random.getrandbits(32) for _ in SCALARS],
+            (lanes or size) - 1,
+        )
+        last_pass, final_lane = divmod(columns - 1, size)
+        command = {
+            "routine": at // BUNDLE_BYTES,
+            "offsets": offsets,
+            "scalars": scalars,
+            "pc": 0x40,
+        }
+        command |= {"last_row": rows - 1, "last_pass": last_pass, "last_lane": last_lane}
+        self._commands.queue.append(command | {"final_lane": min(final_lane, last_lane)})
+        self._golden[Space.RMEM].write(
+            Region(at, len(code)), np.frombuffer(code, np.uint8), Access({})
+        )
+        operands = {
+            Operand.ROUTINE: Space.RMEM.base + at,
+            Operand.M: rows,
+            Operand.N: columns,
+            Operand.LANES: lanes,
+        }
+        operands |= {
+            a: Space.VMEM.base + offset for a, offset in zip(ADDRESSES, offsets, strict=False)
+        }
+        return operands | dict(zip(SCALARS, scalars, strict=True))
+
+    def run(self, code: bytes, rows: int, columns: int, offsets: list[int], lanes: int = 0) -> None:
+        self._model.run(self.send(code, rows, columns, offsets, lanes), Access({}))
+
+    async def finish(self) -> None:
+        await self._bench.until(
+            lambda: self._commands.idle and len(self.done) == len(self._commands.sent)
+        )
+        wrong = np.flatnonzero(self._vmem.bytes != self._golden[Space.VMEM].bytes)
+        assert not len(wrong), f"VMEM differs at {wrong[:8]}"
+
+
+def _one_bundle(**slots: object) -> bytes:
+    return encode_bundle(Bundle(1, 1, 1, **slots))  # pyright: ignore[reportArgumentType]
+
+
+@scenario
+async def random_routines_match_the_model(bench: Bench) -> None:
+    unit = _Unit(bench)
+    for _ in range(5):
+        for start in (unit.half, unit.half * 3 // 2):
+            writes = range(start, start + unit.half // 2)
+            r = random_routine(bench.chip, bench.random, range(unit.half), writes)
+            unit.run(r.code, r.rows, r.columns, [region.offset for region, _ in r.regions], r.lanes)
+        await unit.finish()
+
+
+@scenario
+async def tiles_and_tables_go_through_the_cross_lane_unit(bench: Bench) -> None:
+    unit, size, row = _Unit(bench), bench.chip.size, bench.chip.row_bytes
+    push = _one_bundle(load0=_LOAD, cross=Cross.PUSH, alu0=_MOVE)
+    pop = _one_bundle(cross=Cross.POP, alu0=_MOVE, store=_STORE)
+    for turn, (m, n) in enumerate([(size, size), (size - 1, 2), (1, size)]):
+        unit.run(push, m, n, [turn * size * row])
+        unit.run(pop, n, m, [0, unit.half + turn * size * row])
+    await unit.finish()
+    entries = Transfer(Packing.SIGNED_BYTE, single=1, row_stride=1)
+    unit.run(_one_bundle(load0=entries, cross=Cross.FILL, alu0=_MOVE), 256, 1, [0])
+    unit.run(
+        _one_bundle(load0=_LOAD, cross=Cross.LOOKUP, alu0=_MOVE, store=_STORE),
+        19,
+        size,
+        [0, unit.half],
+    )
+    await unit.finish()
+
+
+@scenario
+async def one_bundle_moves_a_row_per_cycle(bench: Bench) -> None:
+    unit, row = _Unit(bench), bench.chip.row_bytes
+    for start in range(0, 96 * row, 32 * row):
+        code = _one_bundle(load0=_LOAD, alu0=_MOVE, store=_STORE)
+        unit.run(code, 32, bench.chip.size, [start, unit.half + start])
+    await unit.finish()
+    if not bench.stall:
+        assert_back_to_back(unit.writes.times)
+
+
+@scenario
+async def bad_bundles_and_addresses_are_faults(bench: Bench) -> None:
+    load = _one_bundle(load0=_LOAD)
+    for code, offset, cause in (
+        (_one_bundle(alu0=Alu(Op.MUL)), 0, Cause.ILLEGAL_INSTRUCTION),
+        (_one_bundle(c=63), 0, Cause.ILLEGAL_INSTRUCTION),
+        (load, bench.chip.size, Cause.MISALIGNED_ADDRESS),
+        (load, bench.chip.vmem, Cause.ADDRESS_OUT_OF_RANGE),
+    ):
+        unit = _Unit(bench)
+        unit.send(code, 1, 1, [offset])
+        await bench.cycles()
+        await bench.until(lambda: bench.get("engine_fault"))
+        assert bench.read("engine_fault") == {"cause": cause, "unit": Unit.VECTOR, "pc": 0x40}
+        assert not unit.done
+        await bench.reset()
