@@ -22,7 +22,7 @@ help: ## Show this list
 	@sed -n 's/^\([a-z]*\):.* ## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-9s %s\n", $$1, $$2}'
 	@echo "Defaults: GEN=v5e SIZE=8 BACKEND=verilator SIM=verilator SEED=1. GEN may be a chip file."
 
-sim: .venv/run ## Classify handwritten digits on the RTL [GEN SIZE BACKEND WAVES=1]
+sim: .venv/run ## Run a digits MLP on the RTL [GEN SIZE BACKEND WAVES=1]
 	@mkdir -p build
 	@$(BIN)/python examples/digits.py $(CHIP) $(SIZED) --backend $(call quote,$(BACKEND)) \
 		$(if $(WAVING),--waves build/digits.fst)

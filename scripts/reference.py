@@ -18,6 +18,7 @@ from tpugen.arch.documented import Documented
 from tpugen.arch.faults import Cause, Stall, Unit
 from tpugen.arch.isa import FIELDS, INSTRUCTIONS
 from tpugen.arch.registers import COUNTERS, REGISTERS
+from tpugen.arch.vector import Bundle, Cross, Op, Packing, Source, field_widths
 
 _Rows = Iterable[Sequence[object]]
 
@@ -51,6 +52,19 @@ def _bits(position: int, width: int) -> str:
     return f"{position + width - 1}:{position}" if width > 1 else str(position)
 
 
+def _bundle_fields() -> Iterator[Sequence[object]]:
+    """A slot's own fields are given once, from the slot's first bit."""
+    position, described = 0, []
+    for name, width in field_widths(Bundle).items():
+        parts = ""
+        if isinstance(width, dict):
+            parts = ", ".join(f"`{part}` ({bits})" for part, bits in width.items())
+            parts, described = "" if parts in described else f": {parts}", [*described, parts]
+            width = sum(width.values())
+        yield f"`{name}`{parts}", _bits(position, width)
+        position += width
+
+
 def _tables() -> dict[str, _Rows]:
     custom = [i for i in INSTRUCTIONS.values() if i.summary]
     fields = sorted({name for instruction in custom for name in instruction.fields})
@@ -81,6 +95,15 @@ def _tables() -> dict[str, _Rows]:
                 for c in COMMANDS.values()
             ),
         ],
+        "bundle": [("Field", "Bits"), *_bundle_fields()],
+        "ops": [
+            ("Code", "Name", "ALUs", "Meaning"),
+            *(
+                (int(op), f"`{op.name.lower()}`", ", ".join(map(str, op.alus)), op.meaning)
+                for op in Op
+            ),
+        ],
+        "cross_modes": _codes(Cross),
         "registers": [
             ("Address", "Name", "Words", "Access", "Fields", "Meaning"),
             *(
@@ -98,7 +121,7 @@ def _tables() -> dict[str, _Rows]:
         ],
         **{
             f"{kind.__name__.lower()}s": _codes(kind)
-            for kind in (Queue, Operand, Cause, Unit, Stall)
+            for kind in (Queue, Operand, Cause, Unit, Stall, Source, Packing)
         },
     }
 

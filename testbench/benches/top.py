@@ -13,7 +13,7 @@ from tpugen.arch.errors import ChipFault
 from tpugen.arch.faults import Cause
 from tpugen.arch.registers import REGISTERS
 from tpugen.kernels.assembler import assemble
-from tpugen.kernels.ops.matmul import matmul_program
+from tpugen.kernels.ops.products import matmul_program
 from tpugen.kernels.program import Program
 from tpugen.runtime.compare import compare
 from tpugen.runtime.device import Device

@@ -3,7 +3,7 @@ import struct
 import pytest
 
 from tpugen import InputError, Program, assemble, load_chip, load_program, to_elf
-from tpugen.kernels.ops.matmul import matmul_program
+from tpugen.kernels.ops.products import matmul_program
 
 SOURCE = ".output y, int32, 2\n.data\n.byte 1, 2, 3\n.text\nnop\n_start: ecall\n"
 

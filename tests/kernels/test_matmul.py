@@ -1,6 +1,5 @@
 """The kernel on the model, which refuses any race. tests/rtl runs it on the RTL."""
 
-from importlib import import_module
 from unittest.mock import patch
 
 import numpy as np
@@ -12,8 +11,7 @@ from tpugen import Device, InputError, load_chip
 from tpugen.arch.chip_file import PRESETS
 from tpugen.arch.cost import Tiling
 from tpugen.arch.formats import INT8
-
-matmul = import_module("tpugen.kernels.ops.matmul")  # the package's own `matmul` is the function
+from tpugen.kernels.ops import products
 
 
 def check(device, m, k, n, dtype=None):
@@ -39,7 +37,7 @@ def test_any_shape_on_any_preset(name, shape, overrides):
 def test_every_way_of_buffering_is_free_of_races(block_k, rows_outer, slots):
     device = Device("v1", 4, "model")
     tiling = Tiling(device.chip, INT8, 37, 27, 14, 8, block_k, 4, rows_outer, slots)
-    with patch.object(matmul, "_tilings", return_value=[tiling]):
+    with patch.object(products, "_tilings", return_value=[tiling]):
         check(device, 37, 27, 14)
 
 
@@ -57,4 +55,4 @@ def test_floats_do_not_depend_on_cores_mxus_or_memories(random):
 
 def test_a_matmul_past_the_limit_is_refused():
     with pytest.raises(InputError, match="too large"):
-        matmul.check_matmul_size(load_chip("v1"), 30_000, 8, 30_000, element_bytes=1)
+        products.check_matmul_size(load_chip("v1"), 30_000, 8, 30_000, element_bytes=1)

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from tpugen import Device, InputError, MismatchError, SimulatedHbm, assemble, load_chip
-from tpugen.kernels.ops.matmul import matmul_program
+from tpugen.kernels.ops.products import matmul_program
 from tpugen.runtime.compare import compare
 
 ONE, HALF = np.ones((1, 1), int), np.full((1, 1), 0.5)

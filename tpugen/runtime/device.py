@@ -16,7 +16,7 @@ from tpugen.arch.chip_file import ChipSpec, load_chip
 from tpugen.arch.errors import ChipFault, InputError, unknown
 from tpugen.flow.progress import notice
 from tpugen.kernels.elf import load_program
-from tpugen.kernels.ops.matmul import check_matmul_size, matmul_program
+from tpugen.kernels.ops.products import check_matmul_size, matmul_program
 from tpugen.kernels.program import Program
 from tpugen.runtime.array_files import check_writable
 from tpugen.runtime.backends.base import Backend, SimulatedHbm

@@ -8,7 +8,7 @@ import numpy as np
 from tpugen.arch.chip import Chip
 from tpugen.arch.errors import InputError
 from tpugen.arch.formats import DTYPES, RESERVED_DTYPES, Dtype
-from tpugen.kernels.ops.matmul import check_matmul_size
+from tpugen.kernels.ops.products import check_matmul_size
 from tpugen.kernels.program import Buffer
 from tpugen.models.numbers import to_bf16, to_fp8
 

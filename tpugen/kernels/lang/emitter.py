@@ -56,8 +56,8 @@ class Emitter(KernelBuilder):
                 self.sync(queue, self._tickets[queue])
             if self._routines:
                 source = self.constant(bytes(self._routines))
-                operands = {"src": source, "dst": Space.RMEM.base, "length": len(self._routines)}
-                self.command("load", [Use(Queue.LOAD, _ROUTINES, writes=True)], **operands)
+                uses, length = [Use(Queue.LOAD, _ROUTINES, writes=True)], len(self._routines)
+                self.command("load", uses, src=source, dst=Space.RMEM.base, length=length)
             place_waits(Section(events=self.sections[0].events + events))
             before += [text for line in self._lines + body for text in self._with_waits(line)]
         finally:

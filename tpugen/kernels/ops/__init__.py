@@ -4,8 +4,7 @@ Each function adds its kernels to a program, and returns the tensor that holds t
 if one is given, or else a temporary. Block sizes are chosen to fit the chip.
 """
 
-from tpugen.kernels.ops.attention import attention
-from tpugen.kernels.ops.elementwise import (
+from tpugen.kernels.ops.pointwise import (
     dropout,
     elementwise,
     gelu,
@@ -14,9 +13,10 @@ from tpugen.kernels.ops.elementwise import (
     tabulated,
     transpose,
 )
-from tpugen.kernels.ops.matmul import matmul
+from tpugen.kernels.ops.products import matmul
 from tpugen.kernels.ops.reductions import argmax, batch_norm, layer_norm, reduce, rms_norm, softmax
 from tpugen.kernels.ops.spatial import conv2d, pool2d
+from tpugen.kernels.ops.tiled_attention import attention
 
 __all__ = [
     "argmax",

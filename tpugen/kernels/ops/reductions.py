@@ -11,7 +11,7 @@ from tpugen.kernels.expressions import Value
 from tpugen.kernels.lang import Array, Block, KernelError, ProgramBuilder, Ref, Tensor
 from tpugen.kernels.lang.arrays import FLOATS
 from tpugen.kernels.lang.errors import VmemError
-from tpugen.kernels.ops.elementwise import elementwise
+from tpugen.kernels.ops.pointwise import elementwise
 from tpugen.kernels.ops.tiling import first_that_fits, following, halving, result, steps
 
 _COMBINE: dict[str, Callable[[Array, Array], Array]] = {
@@ -131,7 +131,7 @@ def reduce(
             f"cannot take the {how!r} over axis {axis}; use the first axis or the last"
         )
     first = axis == 0 and len(x.shape) > 1
-    matrix = x.reshape(x.shape[0], -1) if first else _rows(x)
+    matrix = x.reshape(*x.shape[:1], -1) if first else _rows(x)
     length = matrix.shape[not first]
     out = result(
         p, out, "float32" if how == "mean" else _wide(x), x.shape[1:] if first else x.shape[:-1]

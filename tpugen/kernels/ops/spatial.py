@@ -10,8 +10,8 @@ from tpugen.arch.units import ceil_div
 from tpugen.kernels import lang as tl
 from tpugen.kernels.lang import Block, KernelError, ProgramBuilder, Ref, Tensor
 from tpugen.kernels.lang.arrays import FLOATS
-from tpugen.kernels.ops.elementwise import elementwise
-from tpugen.kernels.ops.matmul import contract, format_of
+from tpugen.kernels.ops.pointwise import elementwise
+from tpugen.kernels.ops.products import contract, format_of
 from tpugen.kernels.ops.tiling import cut, first_that_fits, halving, result, steps
 
 _Pair = int | tuple[int, int]

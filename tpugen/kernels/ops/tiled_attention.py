@@ -33,11 +33,11 @@ def attention(
         raise KernelError(f"q of {q.shape}, k of {k.shape} and v of {v.shape} do not match")
     *batch, queries, depth = q.shape
     keys, width = v.shape[-2:]
-    scale = depth**-0.5 if scale is None else scale
-    if scale <= 0 or (causal and queries > keys):
+    gain = LOG2_E * (1 / math.sqrt(depth) if scale is None else scale)
+    if gain <= 0 or (causal and queries > keys):
         raise KernelError("attention needs a positive scale and, if causal, a key for each query")
     out = result(p, out, "float32", (*batch, queries, width))
-    gain, ones, axis = scale * LOG2_E, (1,) * len(batch), len(batch)
+    ones, axis = (1,) * len(batch), len(batch)
 
     def build(sizes: tuple[int, int]) -> None:
         block_k, block_q = min(keys, sizes[0]), min(queries, sizes[1])
