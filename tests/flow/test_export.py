@@ -47,10 +47,10 @@ def test_a_feature_that_a_chip_lacks_has_no_module():
     assert [path for path in export(load_chip("v5e", 4)).sources if "fp32" in path.name]
 
 
-@pytest.mark.parametrize(
-    ("name", "size"),
-    [("v1", 4), ("v5e", 4), ("v1", None), pytest.param("v7", None, marks=pytest.mark.regress)],
-)
+TRUE_SIZE = [pytest.param(name, None, marks=pytest.mark.regress) for name in ("v1", "v5e")]
+
+
+@pytest.mark.parametrize(("name", "size"), [("v1", 4), ("v5e", 4), ("v1", 16), *TRUE_SIZE])
 def test_lint(name, size):
     design = export(load_chip(name, size))
     assert sum(path.stat().st_size for path in design.sources) < 20e6

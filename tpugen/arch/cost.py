@@ -74,7 +74,8 @@ class Tiling:
         blocks, depth = along_m * along_n, chip.tile_depth(self.format)
         k, n = min(self.block_k, self.k), min(self.block_n, self.n)
 
-        tile = max(chip.size, min(depth, k) * ceil_div(n * each, chip.row_bytes))
+        # Reads of weights give way to activations in VMEM's banks, about one time in three.
+        tile = max(chip.size, 1.5 * min(depth, k) * ceil_div(n * each, chip.row_bytes))
         last_rows = self.m - (along_m - 1) * self.block_m
         rows = (along_m - 1) * max(self.block_m, tile) + max(last_rows, tile)
         compute = rows * ceil_div(self.k, depth) * along_n

@@ -8,9 +8,9 @@ from tpugen.kernels.lang import Array, Block, KernelError, ProgramBuilder, Ref, 
 from tpugen.kernels.lang.functions import LOG2_E
 from tpugen.kernels.ops.tiling import first_that_fits, halving, result, steps
 
-# A block of queries runs in this many parts, so that the MXUs work on one while the vector unit
+# A block of queries runs in up to this many parts, so that the MXUs work on one while the vector unit
 # works on another.
-_PARTS = 4
+_PARTS = 8
 
 
 def attention(
@@ -42,8 +42,8 @@ def attention(
     def build(sizes: tuple[int, int]) -> None:
         block_k, block_q = min(keys, sizes[0]), min(queries, sizes[1])
         grid = (*batch, *steps((queries, keys), (block_q, block_k)))
-        even = queries % block_q == 0 and block_q % (8 * _PARTS) == 0
-        height = block_q // _PARTS if even else block_q
+        even = queries % block_q == 0 and block_q % (2 * p.chip.size) == 0
+        height = block_q // math.gcd(block_q // (2 * p.chip.size), _PARTS) if even else block_q
         parts = [slice(start, start + height) for start in range(0, block_q, height)]
 
         def body(q: Ref, k: Ref, v: Ref, o: Ref) -> None:
