@@ -191,3 +191,134 @@ def test_a_bad_call_is_refused_with_its_line_and_changes_nothing():
             mistake()
     p.call(copy, inputs=[x], outputs=[y])
     assert (Device(p.chip, backend="model").execute(p.build(), {"x": X})["y"] == abs(X)).all()
+
+
+def over_a_grid(body):
+    p = tl.ProgramBuilder(CHIP)
+    x, y = (
+        tl.Block(make(n, "int32", X.shape), (2, 4)) for make, n in [(p.input, "x"), (p.output, "y")]
+    )
+    p.call(body, grid=(4, 3), inputs=[x], outputs=[y])
+    return Device(CHIP, backend="model").execute(p.build(), {"x": X})["y"]
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda n, i, x: i + x,
+        lambda n, i, x: i * x - (i - x),
+        lambda n, i, x: (i < x) & (i != 2),
+        lambda n, i, x: n.where(i == 1, x, -i),
+        lambda n, i, x: n.where(i >= 2, x, i // 2 + (1 & i)),
+        lambda n, i, x: n.where(i > 2, 1 << (x & 7), i % 2),
+        lambda n, i, x: ~n.where(x > 0, x > 5, x < -5),
+        lambda n, i, x: ~((x > 0) & True),
+        lambda n, i, x: n.rint(x + (1 << 30)),
+        lambda n, i, x: abs(x + 0.5) / 0 > 1e38,
+    ],
+)
+def test_program_ids_and_masks_combine_as_in_numpy(formula):
+    with np.errstate(divide="ignore"):
+        want = formula(np, np.arange(7)[:, None] // 2, X)
+    assert (over_a_grid(assign(lambda x: formula(tl, tl.program_id(0), x))) == want).all()
+
+
+def test_an_index_of_one_element_broadcasts():
+    assert (apply(assign(lambda x: x + tl.iota(1, 0) + tl.iota(1, 1))) == X).all()
+
+
+def test_a_ragged_edge_does_not_shorten_a_full_value():
+    def rides(x, y):
+        full = tl.iota(4, 1) + 1
+        total = full.sum()
+        y[...] = tl.keep(x[...].max(0) + full) * 0 + total
+
+    def is_written_first(x, y):
+        y[...] = full = tl.iota(2, 0) + tl.iota(4, 1)
+        y[...] = full.sum(0).sum(1) - 6
+
+    assert (over_a_grid(rides) == 10).all()
+    assert (over_a_grid(is_written_first) == 10).all()
+
+
+def test_a_table_of_masks():
+    table = assign(lambda x: tl.lookup(tl.iota(256, 0) < 9, x) + 0)
+    assert (apply(table) == (X & 255 < 9)).all()
+
+
+@pytest.mark.parametrize(
+    ("kernel", "formula"),
+    [
+        (lambda p, x: ops.transpose(p, x, out=x), lambda x: x.T),
+        (lambda p, x: ops.matmul(p, x, x, out=x), lambda x: x @ x),
+        (lambda p, x: ops.relu(p, x[::-1], out=x), lambda x: x[::-1]),
+        (
+            lambda p, x: ops.elementwise(p, lambda a, b: a - b, x, x[..., 0], out=x),
+            lambda x: x - x[:, 0],
+        ),
+        (
+            lambda p, x: ops.reduce(p, "sum", x.permute(1, 0), 0, out=x[0]),
+            lambda x: np.vstack([x.sum(1), x[1:]]),
+        ),
+    ],
+)
+def test_the_library_writes_over_its_inputs(kernel, formula):
+    p, x = tl.ProgramBuilder(CHIP), np.random.default_rng(0).integers(0, 9, (30, 30)) * 1.0
+    kernel(p, p.state("x", "float32", x.shape))
+    assert (Device(CHIP, backend="model").execute(p.build(), {"x": x})["x"] == formula(x)).all()
+
+
+def test_padding_never_wins_in_a_type_without_infinity():
+    p, x = tl.ProgramBuilder(CHIP), np.full((1, 2, 2, 1), -3, ml_dtypes.float8_e4m3fn)
+    out = p.output("y", "float32", x.shape)
+    ops.pool2d(p, "max", p.input("x", "fp8_e4m3", x.shape), 2, out, padding=1)
+    assert (Device(CHIP, backend="model").execute(p.build(), {"x": x})["y"] == -3).all()
+
+
+def sums_of_two_shapes(x):
+    sums, x = tl.Accumulator(), x.astype("bf16")
+    sums.add(x, x, accumulate=0, transpose_b=True)
+    sums.add(tl.transpose(x), x)
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        (lambda x: x < 2**31, "too large to be compared"),
+        (lambda x: x + tl.program_id(0) * 0.5, "only integers"),
+        (lambda x: x + tl.program_id(0) // 3, "power of two"),
+        (lambda x: x if tl.program_id(0) else 0, "known only on the chip"),
+        (lambda x: x.bitcast("bf16"), "float32 or int32"),
+        (lambda x: tl.scratch("int32", 0, 4)[...], "positive integer"),
+        (lambda x: tl.scratch("int32", 2, 4)[tl.program_id(0) :], "slice of integers"),
+        (lambda x: tl.dot(tl.scratch("int8", 4, 4), x), "read a block with"),
+        (sums_of_two_shapes, "cannot add a product"),
+    ],
+)
+def test_a_bad_formula_is_refused_with_its_line(formula, message):
+    with pytest.raises(tl.KernelError, match=f"test_lang.py:.*{message}"):
+        over_a_grid(assign(formula))
+
+
+def test_bad_blocks_and_tensors_are_refused_with_their_line():
+    p, leaked = tl.ProgramBuilder(CHIP), []
+    x, y = p.input("x", "float32", (7, 9)), p.output("y", "float32", (7, 9))
+    p.call(assign(lambda x: leaked.append(x) or x), inputs=[x], outputs=[y])
+
+    def copy(source, target):
+        blocks = [tl.Block(t, (1, 9), index) for t, index in [(x, source), (y, target)]]
+        p.call(assign(abs), grid=(5,), inputs=blocks[:1], outputs=blocks[1:])
+
+    q = x.broadcast_to((2, 7, 9))
+    for mistake, message in [
+        (lambda: copy(lambda i: (i * 7 & 7, 0), lambda i: (i, 0)), r"step \(1,\).* out of bounds"),
+        (lambda: copy(lambda i: (i, 0), lambda i: (i // 2, 0)), "both store"),
+        (lambda: copy(lambda i: i, lambda i: (i, 0)), "returns a tuple"),
+        (lambda: p.call(assign(lambda x: leaked[0]), inputs=[x], outputs=[y]), "another kernel"),
+        (lambda: ops.attention(p, q, q, x.broadcast_to((3, 7, 9))), "do not match"),
+        (lambda: p.input("x", "int32", (1,)), "already has"),
+        (lambda: x[None], "an index is"),
+        (lambda: x.reshape(-7, -9), "takes extents"),
+    ]:
+        with pytest.raises(tl.KernelError, match=f"test_lang.py:.*{message}"):
+            mistake()

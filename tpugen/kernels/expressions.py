@@ -1,8 +1,34 @@
 """32-bit values that are known only when a kernel runs."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import wraps
+from numbers import Integral, Real
+from typing import Any, TypeVar, cast
 
 from tpugen.arch.errors import InputError
+
+_Operator = TypeVar("_Operator", bound=Callable[..., Any])
+
+
+def _of_integers(operator: _Operator) -> _Operator:
+    """Refuses a float, and leaves any other kind of operand, such as a block, to answer itself."""
+
+    @wraps(operator)
+    def checked(self: "Expression", other: Any) -> Any:
+        if isinstance(other, Expression | Integral):
+            return operator(self, other if isinstance(other, Expression) else int(other))
+        if isinstance(other, Real):
+            raise InputError(f"the scalar unit has only integers, and cannot compute with {other}")
+        return NotImplemented
+
+    return cast(_Operator, checked)
+
+
+def _log2(divisor: "Value") -> int:
+    if isinstance(divisor, Expression) or divisor < 1 or divisor.bit_count() != 1:
+        raise InputError("the scalar unit divides only by a constant power of two")
+    return divisor.bit_length() - 1
 
 
 class Expression:
@@ -11,6 +37,7 @@ class Expression:
     An expression is computed where it is used, from the values that its variables have there.
     """
 
+    @_of_integers
     def __add__(self, other: "Value") -> "Expression":
         if isinstance(other, int):  # constants gather in one place, where an immediate holds them
             base, constant = split_offset(self)
@@ -19,49 +46,74 @@ class Expression:
         (left, a), (right, b) = split_offset(self), split_offset(other)
         return Operation("add", left, right) + (a + b)
 
+    @_of_integers
     def __sub__(self, other: "Value") -> "Expression":
         return self + -other if isinstance(other, int) else Operation("sub", self, other)
 
+    @_of_integers
     def __rsub__(self, other: int) -> "Expression":
         return Operation("sub", other, self)
 
+    @_of_integers
     def __mul__(self, other: "Value") -> "Expression":
         if isinstance(other, int) and other > 0 and other.bit_count() == 1:
             return self << other.bit_length() - 1
         return Operation("mul", self, other)
 
+    @_of_integers
     def __lshift__(self, other: "Value") -> "Expression":
         return self if isinstance(other, int) and other == 0 else Operation("sll", self, other)
 
+    @_of_integers
     def __rshift__(self, other: "Value") -> "Expression":
         return Operation("sra", self, other)
 
+    @_of_integers
     def __and__(self, other: "Value") -> "Expression":
         return Operation("and", self, other)
 
+    @_of_integers
     def __or__(self, other: "Value") -> "Expression":
         return Operation("or", self, other)
 
+    @_of_integers
     def __xor__(self, other: "Value") -> "Expression":
         return Operation("xor", self, other)
 
-    __radd__, __rmul__ = __add__, __mul__
+    @_of_integers
+    def __floordiv__(self, other: int) -> "Expression":
+        return self >> _log2(other)
 
+    @_of_integers
+    def __mod__(self, other: int) -> "Expression":
+        return self & (1 << _log2(other)) - 1
+
+    def __neg__(self) -> "Expression":
+        return 0 - self
+
+    __radd__, __rmul__, __rand__, __ror__, __rxor__ = __add__, __mul__, __and__, __or__, __xor__
+
+    @_of_integers
     def __lt__(self, other: "Value") -> "Comparison":
         return Comparison("bge", self, other)
 
+    @_of_integers
     def __ge__(self, other: "Value") -> "Comparison":
         return Comparison("blt", self, other)
 
+    @_of_integers
     def __gt__(self, other: "Value") -> "Comparison":
         return Comparison("bge", other, self)
 
+    @_of_integers
     def __le__(self, other: "Value") -> "Comparison":
         return Comparison("blt", other, self)
 
+    @_of_integers
     def __eq__(self, other: "Value") -> "Comparison":  # pyright: ignore[reportIncompatibleMethodOverride]
         return Comparison("bne", self, other)
 
+    @_of_integers
     def __ne__(self, other: "Value") -> "Comparison":  # pyright: ignore[reportIncompatibleMethodOverride]
         return Comparison("beq", self, other)
 

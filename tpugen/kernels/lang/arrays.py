@@ -1,5 +1,6 @@
 """Values in a kernel's body. They are formulas, which are computed when they are written."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import reduce
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tpugen.arch.vector import Op, Source
-from tpugen.kernels.expressions import Expression
+from tpugen.kernels.expressions import Comparison, Expression
 from tpugen.kernels.lang.errors import KernelError
 from tpugen.kernels.lang.refs import ONE, Extent, Ref
 
@@ -94,6 +95,8 @@ class Array:
 
     def bitcast(self, dtype: str) -> "Array":
         """The same 32 bits, as float32 or int32."""
+        if dtype not in ("float32", "int32"):
+            raise KernelError(f"bitcast() gives float32 or int32, not {dtype}")
         return apply(Op.OR, dtype, self, lift(0))
 
     def sum(self, axis: int = -1) -> "Array":
@@ -132,7 +135,8 @@ class Array:
         """Multiplies by the reciprocal."""
         if isinstance(other, Array | Expression):
             return self * unary(Op.RECIPROCAL, other)
-        return self * (1 / float(other))
+        lift(other, as_float=True)  # which refuses what is no number
+        return self * (1 / float(other) if other else math.copysign(math.inf, other))
 
     def __rtruediv__(self, other: Any) -> "Array":
         return unary(Op.RECIPROCAL, self) * other
@@ -162,6 +166,12 @@ class Array:
 
     def __rshift__(self, other: Any) -> "Array":
         return _bitwise(Op.SRA, self, other)
+
+    def __rlshift__(self, other: Any) -> "Array":
+        return lift(other) << self
+
+    def __rrshift__(self, other: Any) -> "Array":
+        return lift(other) >> self
 
     __radd__, __rmul__, __rand__, __ror__, __rxor__ = __add__, __mul__, __and__, __or__, __xor__
 
@@ -196,6 +206,12 @@ def lift(value: Any, as_float: bool = False) -> Array:
         return value
     if isinstance(value, Expression):
         return Array(value, "int32")
+    if isinstance(value, Comparison):
+        holds = _less(value.left, value.right, or_equal=False)
+        holds = holds if value.unless in ("bge", "blt") else lift(value.left) == value.right
+        return holds if value.unless in ("bge", "bne") else ~holds
+    if isinstance(value, bool | np.bool_):
+        return Array(0xFFFF_FFFF if value else 0, "bool")
     if isinstance(value, float | np.floating) or (as_float and isinstance(value, int | np.integer)):
         with np.errstate(over="ignore"):
             return Array(int(np.float32(value).view(np.uint32)), "float32")
@@ -226,22 +242,36 @@ def unary(op: Op, x: Any, dtype: str = "float32") -> Array:
     return apply(op, dtype, *promote(x, as_float=True)[0])
 
 
+def _ordered(*values: Any) -> tuple[list[Array], str]:
+    """Promotes values whose order matters. A constant with the top bit set would be negative."""
+    operands, dtype = promote(*values)
+    for value in values:
+        if dtype == "int32" and isinstance(value, int | np.integer) and value >= SIGN:
+            raise KernelError(f"{value} is too large to be compared in int32")
+    return operands, dtype
+
+
 def maximum(a: Any, b: Any) -> Array:
-    return arithmetic(Op.MAX, Op.FMAX, a, b)
+    operands, dtype = _ordered(a, b)
+    return apply(Op.FMAX if dtype == "float32" else Op.MAX, dtype, *operands)
 
 
 def minimum(a: Any, b: Any) -> Array:
-    return arithmetic(Op.MIN, Op.FMIN, a, b)
+    operands, dtype = _ordered(a, b)
+    return apply(Op.FMIN if dtype == "float32" else Op.MIN, dtype, *operands)
 
 
-def where(condition: Array, a: Any, b: Any) -> Array:
+def where(condition: Any, a: Any, b: Any) -> Array:
     operands, dtype = promote(a, b)
+    if dtype == "int32" and lift(a).dtype == lift(b).dtype == "bool":
+        operands, dtype = [lift(a), lift(b)], "bool"
+    condition = lift(condition)
     condition = condition if condition.dtype == "bool" else condition != 0
     return apply(Op.SELECT, dtype, *operands, condition)
 
 
 def _less(a: Any, b: Any, *, or_equal: bool) -> Array:
-    (a, b), dtype = promote(a, b)
+    (a, b), dtype = _ordered(a, b)
     if dtype == "float32":
         return apply(Op.FLE if or_equal else Op.FLT, "bool", a, b)
     return ~apply(Op.LT, "bool", b, a) if or_equal else apply(Op.LT, "bool", a, b)
@@ -249,7 +279,7 @@ def _less(a: Any, b: Any, *, or_equal: bool) -> Array:
 
 def _bitwise(op: Op, a: Array, b: Any) -> Array:
     if a.dtype == lift(b).dtype == "bool" and op not in (Op.SHL, Op.SRA):
-        return apply(op, "bool", a, b)
+        return apply(op, "bool", a, lift(b))
     operands, dtype = promote(a, b)
     if dtype != "int32":
         raise KernelError("logic and shifts take integers; bitcast a float first")

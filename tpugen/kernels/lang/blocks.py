@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import islice, product
 from math import prod
 from typing import Any
 
@@ -14,6 +14,8 @@ from tpugen.kernels.lang.lowering import Lowering
 from tpugen.kernels.lang.refs import Extent, Ref
 from tpugen.kernels.lang.tensors import Tensor
 from tpugen.kernels.lang.waits import Use
+
+_CHECKED_STEPS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -45,10 +47,22 @@ class Window:
         whole = block.shape is None
         self._index = block.index or (lambda *ids: (0,) * len(self._shape) if whole else ids)
         self._split, self._lowering = max(len(self._shape) - block.column_axes, 0), lowering
-        self._check(grid)
+        self._check_shape()
         ids = [Variable("") for _ in grid]
         index = self._index(*(i if count > 1 else 0 for i, count in zip(ids, grid, strict=True)))
+        if not isinstance(index, Sequence):
+            raise KernelError(
+                "a block's index function returns a tuple, with an item for each axis"
+            )
         self.axes = [axis for axis, i in enumerate(ids) if any(_depends(x, i) for x in index)]
+        # The corners of the grid stand for all of it, unless the index is computed.
+        self._steps = list(product(*({0, count - 1} for count in grid)))
+        self._computed = any(isinstance(x, Operation) for x in index)
+        if self._computed:
+            ranges = (range(n if axis in self.axes else 1) for axis, n in enumerate(grid))
+            self._check_bounds(self._steps)
+            self._steps = list(islice(product(*ranges), _CHECKED_STEPS))
+        self._check_bounds(self._steps)
         self.level = max(self.axes, default=-1) + 1  # the loops that lie outside it
         rows, columns = (Extent.of(prod(part)) for part in self._parts(self._shape))
         self.ref = lowering.block(
@@ -60,7 +74,7 @@ class Window:
     def _parts(self, values: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:
         return values[: self._split], values[self._split :]
 
-    def _check(self, grid: Sequence[int]) -> None:
+    def _check_shape(self) -> None:
         shape, extents = self._shape, self._tensor.shape
         if len(shape) != len(extents) or min(shape, default=1) < 1:
             raise KernelError(f"blocks of {shape} cannot cut a tensor of {extents}")
@@ -70,15 +84,31 @@ class Window:
                 raise KernelError(
                     f"of the axes that blocks of {shape} merge, only the first may be ragged"
                 )
-        for corner in product(*({0, count - 1} for count in grid)):
-            index = tuple(self._index(*corner))
+
+    def _check_bounds(self, steps: Sequence[tuple[int, ...]]) -> None:
+        shape, extents = self._shape, self._tensor.shape
+        for step in steps:
+            index = tuple(self._index(*step))
             spans = zip(index, shape, extents, strict=False)
             if len(index) != len(shape) or not all(
                 isinstance(i, Expression) or 0 <= i * b < e for i, b, e in spans
             ):
                 raise KernelError(
-                    f"at step {corner}, block {index} of size {shape} is out of bounds for a "
+                    f"at step {step}, block {index} of size {shape} is out of bounds for a "
                     f"tensor of {extents}"
+                )
+
+    def check_output(self) -> None:
+        """Refuses to store a block twice: the second time would not start from the first."""
+        first: dict[tuple[Value, ...], tuple[int, ...]] = {}
+        for step in self._steps if self._computed else ():
+            index = tuple(self._index(*step))
+            if any(isinstance(i, Expression) for i in index):
+                return
+            if first.setdefault(index, step) != step:
+                raise KernelError(
+                    f"steps {first[index]} and {step} both store block {index} of an output; to "
+                    "build a block up, give the grid a last axis that its index ignores"
                 )
 
     def enter(self, ids: Sequence[Value]) -> None:

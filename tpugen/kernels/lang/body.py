@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 
 from tpugen.arch.commands import Queue
 from tpugen.arch.units import ceil_div
 from tpugen.arch.vector import TABLE_ENTRIES, Alu, Bundle, Cross, Op, Source
-from tpugen.kernels.expressions import Comparison, Value
-from tpugen.kernels.lang.arrays import INTEGERS, Array, Sums
+from tpugen.kernels.expressions import Comparison, Expression, Value
+from tpugen.kernels.lang.arrays import INTEGERS, Array, Sums, lift
 from tpugen.kernels.lang.errors import KernelError, VmemError
 from tpugen.kernels.lang.lowering import Lowering
 from tpugen.kernels.lang.matrix import Piece, Product
@@ -49,7 +50,7 @@ def scratch(dtype: str, rows: Extent | int, columns: Extent | int) -> Ref:
 
 def keep(x: Array) -> Array:
     """Computes ``x`` now, into a block of its own."""
-    lowering = _current()
+    lowering, x = _current(), lift(x)
     if x.dtype == "bool":
         lowering.keep(x)
         return x
@@ -58,6 +59,8 @@ def keep(x: Array) -> Array:
 
 def iota(extent: Extent | int, axis: int) -> Array:
     """0, 1, 2 and so on: down one column for axis 0, or along one row for axis 1."""
+    if axis not in (-2, -1, 0, 1):
+        raise KernelError(f"a block has the axes 0 and 1, and not {axis}")
     if axis % 2:
         return Array(Source.COLUMN, "int32", ONE, Extent.of(extent))
     return Array(Source.ROW, "int32", Extent.of(extent), ONE)
@@ -88,6 +91,16 @@ class Accumulator:
         emitter, chip = self._lowering.emitter, self._lowering.chip
         product = Product(self._lowering, a, b, transposed=transpose_b)
         rows, columns = product.rows, product.columns
+        if not isinstance(accumulate, Expression | int):
+            raise KernelError(
+                "accumulate takes an integer, such as a program id, and tests it for 0"
+            )
+        if self._last and (isinstance(accumulate, Expression) or accumulate):
+            have, new = (
+                f"{x.dtype}{x.rows.most, x.columns.most}" for x in (self._last[0], product)
+            )
+            if have != new:
+                raise KernelError(f"cannot add a product of {new} to a sum of {have}")
         if (needed := rows.most * ceil_div(columns.most, chip.columns)) > chip.bank_rows:
             raise VmemError(
                 f"the sum needs {needed} accumulator rows, and a bank has {chip.bank_rows}"
@@ -140,7 +153,7 @@ def _uses(source: Ref | None, out: Ref | None) -> list[Use]:
 
 def transpose(x: Array) -> Array:
     """Goes through the cross-lane unit, a tile at a time, and keeps every bit."""
-    lowering = _current()
+    lowering, x = _current(), lift(x)
     emitter, size, source = lowering.emitter, lowering.chip.size, lowering.keep(x)
     out = lowering.block(source.dtype, source.columns, source.rows)
     emitter.order(_uses(source, out))
@@ -157,6 +170,7 @@ def transpose(x: Array) -> Array:
 
 def lookup(table: Array, x: Array) -> Array:
     """For each integer of ``x``, the entry for its low byte. ``table`` is 256 rows by 1."""
+    table, x = lift(table), lift(x)
     if table.shape != (TABLE_ENTRIES, 1) or x.dtype not in INTEGERS:
         raise KernelError(
             f"lookup() takes a table of (256, 1) and integers, not {table.shape} and {x.dtype}"
@@ -167,4 +181,4 @@ def lookup(table: Array, x: Array) -> Array:
     lowering.emitter.order(_uses(entries, None) + _uses(indices, out))
     _through_cross_lane(Cross.FILL, entries, None, m=TABLE_ENTRIES, n=1)
     _through_cross_lane(Cross.LOOKUP, indices, out, m=out.rows.now, n=out.columns.now)
-    return lowering.read(out)
+    return replace(lowering.read(out), dtype=table.dtype)

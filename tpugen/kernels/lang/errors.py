@@ -1,6 +1,8 @@
 """Errors that point at the user's own line."""
 
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from tpugen.arch.errors import InputError
@@ -11,13 +13,32 @@ _PACKAGE = Path(__file__).parents[2]
 class KernelError(InputError):
     """A kernel that cannot be built. The message starts with the line that asked for it."""
 
-    def __init__(self, message: str) -> None:
-        frames = [f for f in traceback.extract_stack() if _PACKAGE not in Path(f.filename).parents]
-        here = frames[-1] if frames else None
-        if here and here.line and Path(here.filename).name != "contextlib.py":
+    def __init__(self, message: str, cause: Exception | None = None) -> None:
+        stack = traceback.extract_stack() + traceback.extract_tb(cause and cause.__traceback__)
+        paths = ((frame, Path(frame.filename)) for frame in reversed(stack))
+        here = next(
+            (
+                f
+                for f, path in paths
+                if _PACKAGE not in path.parents and path.name != "contextlib.py"
+            ),
+            None,
+        )
+        if here and here.line:
             message = f"{here.filename}:{here.lineno}: {message}, in `{here.line}`"
         super().__init__(message)
 
 
 class VmemError(KernelError):
     """The kernel's blocks are too large. Smaller ones may do."""
+
+
+@contextmanager
+def located() -> Iterator[None]:
+    """Adds the user's line to what the builder underneath refuses."""
+    try:
+        yield
+    except KernelError:
+        raise
+    except InputError as error:
+        raise KernelError(str(error), error) from None

@@ -4,7 +4,17 @@ import math
 from typing import Any
 
 from tpugen.arch.vector import Op
-from tpugen.kernels.lang.arrays import SIGN, Array, apply, lift, maximum, minimum, promote, unary
+from tpugen.kernels.lang.arrays import (
+    FLOATS,
+    SIGN,
+    Array,
+    apply,
+    lift,
+    maximum,
+    minimum,
+    promote,
+    unary,
+)
 from tpugen.kernels.lang.errors import KernelError
 
 LOG2_E = 1 / math.log(2)
@@ -28,6 +38,8 @@ def rsqrt(x: Any) -> Array:
 
 def rint(x: Any) -> Array:
     """The nearest int32. Ties go to even, it saturates, and NaN gives 0."""
+    if (x := lift(x)).dtype not in FLOATS:
+        return x.astype("int32")
     return unary(Op.ROUND, x, "int32")
 
 
@@ -60,7 +72,7 @@ def silu(x: Array) -> Array:
 
 
 def tanh(x: Array) -> Array:
-    x = x.astype("float32")
+    x = lift(x).astype("float32")
     magnitude = 1 - reciprocal(exp2(abs(x) * (2 * LOG2_E)) + 1) * 2
     signed = apply(Op.OR, "float32", magnitude, apply(Op.AND, "float32", x, lift(SIGN)))
     return signed * 1  # which gives a NaN its one pattern

@@ -17,6 +17,10 @@ from tpugen.kernels.lang.vector_pass import VectorPass
 from tpugen.kernels.program import BUFFER_DTYPES
 
 
+def _covers(a: Array | Ref, b: Array) -> bool:
+    return a.rows.covers(b.rows) and a.columns.covers(b.columns)
+
+
 class Lowering:
     """The state of the kernel that is being built."""
 
@@ -59,7 +63,7 @@ class Lowering:
             x.kind.drain(ref)
         else:
             self._compute(x, ref, whole=whole)
-        if whole and not isinstance(x.kind, Read):
+        if whole and _covers(ref, x) and not isinstance(x.kind, Read):
             self._settle(x, ref)
 
     def keep(self, x: Array) -> Ref:
@@ -80,6 +84,8 @@ class Lowering:
                 return read.ref
         if not isinstance(x.kind, Read):
             return None
+        if x.kind.ref.lowering is not self:
+            raise KernelError("a block of another kernel is gone; pass it on in a tensor")
         if x.kind.version != x.kind.ref.storage.version:
             raise KernelError(
                 "a block was overwritten before a value that reads it was computed; keep() it first"
@@ -144,6 +150,8 @@ class Lowering:
     def _riders(self, x: Array, ref: Ref) -> list[tuple[Array, Ref]]:
         """Sums along the rows of what this pass computes anyway, which come free with it."""
         computed = [n for n in self._formula(x) if n.shape == ref.shape and not self.stored(n)]
+        # The pass stops at the nearest edge, which may be short of an operand's.
+        computed = [n for n in computed if _covers(x, n) and _covers(ref, n)]
         riders = [r for node in computed for r in node.reductions if not self.stored(r)]
         room = len(ADDRESSES) - 1 - len(self._blocks(x))
         return [(rider, self._temporary(rider)) for rider in riders[:room]]

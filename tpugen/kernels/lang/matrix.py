@@ -7,7 +7,7 @@ from tpugen.arch.commands import Queue
 from tpugen.arch.formats import DTYPES
 from tpugen.arch.units import ceil_div
 from tpugen.kernels.expressions import Value
-from tpugen.kernels.lang.arrays import FLOATS, Array
+from tpugen.kernels.lang.arrays import FLOATS, Array, lift
 from tpugen.kernels.lang.emitter import Emitter
 from tpugen.kernels.lang.errors import KernelError
 from tpugen.kernels.lang.lowering import Lowering
@@ -20,6 +20,7 @@ class Product:
 
     def __init__(self, lowering: Lowering, a: Array, b: Array, *, transposed: bool) -> None:
         chip, self._emitter, self._transposed = lowering.chip, lowering.emitter, transposed
+        a, b = lift(a), lift(b)
         names = ["bf16" if x.dtype in FLOATS else x.dtype for x in (a, b)]
         types = [DTYPES.get(name) for name in names]
         if (

@@ -13,7 +13,7 @@ from tpugen.kernels.expressions import Value
 from tpugen.kernels.lang.blocks import Block, Window
 from tpugen.kernels.lang.body import CURRENT
 from tpugen.kernels.lang.emitter import Emitter
-from tpugen.kernels.lang.errors import KernelError
+from tpugen.kernels.lang.errors import KernelError, located
 from tpugen.kernels.lang.lowering import Lowering
 from tpugen.kernels.lang.tensors import Tensor, dense_strides
 from tpugen.kernels.program import BUFFER_DTYPES, Program, Role
@@ -51,7 +51,7 @@ class ProgramBuilder:
         if dtype is None:
             raise KernelError(f"a constant cannot hold {array.dtype}; convert it first")
         address = self._emitter.constant(array.tobytes())
-        return Tensor(address, dtype, array.shape, dense_strides(array.shape, dtype))
+        return Tensor(address, dtype, array.shape, dense_strides(array.shape, dtype), address)
 
     @contextmanager
     def loop(self, count: int) -> Iterator[Value]:
@@ -82,7 +82,7 @@ class ProgramBuilder:
             )
         emitter, lowering = self._emitter, Lowering(self._emitter)
         shared = max(parallel, key=lambda axis: grid[axis], default=None)
-        with emitter.kernel(after_another=self._calls > 0):
+        with located(), emitter.kernel(after_another=self._calls > 0):
             reads, writes = (
                 [
                     Window(b if isinstance(b, Block) else Block(b), grid, lowering, buffers)
@@ -91,6 +91,7 @@ class ProgramBuilder:
                 for blocks in (inputs, outputs)
             )
             for window in writes:
+                window.check_output()
                 due = {axis for axis in (*range(window.level), *parallel) if grid[axis] > 1}
                 if due - set(window.axes):
                     raise KernelError(
@@ -144,10 +145,11 @@ class ProgramBuilder:
             )
 
     def _tensor(self, name: str, dtype: str, shape: Sequence[int], role: Role) -> Tensor:
-        address = self._emitter.buffer(name, dtype, shape, role)
+        with located():
+            address = self._emitter.buffer(name, dtype, shape, role)
         end = address - Space.HBM.base + prod(shape) * BUFFER_DTYPES[dtype].itemsize
         if end > (limit := min(MAX_TENSOR_BYTES, self.chip.hbm)):
             raise KernelError(
                 f"the tensors take {end:,} bytes, and the limit is {format_bytes(limit)}"
             )
-        return Tensor(address, dtype, tuple(shape), dense_strides(shape, dtype))
+        return Tensor(address, dtype, tuple(shape), dense_strides(shape, dtype), address)

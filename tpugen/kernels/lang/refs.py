@@ -1,6 +1,7 @@
 """Blocks in VMEM."""
 
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 from tpugen.kernels.expressions import Expression, Value
@@ -23,7 +24,11 @@ class Extent:
 
     @classmethod
     def of(cls, extent: "Extent | int") -> "Extent":
-        return extent if isinstance(extent, Extent) else cls(extent, extent)
+        if isinstance(extent, Extent):
+            return extent
+        if not isinstance(extent, Integral) or extent < 1:
+            raise KernelError("an extent is a positive integer, or a block's rows or columns")
+        return cls(int(extent), int(extent))
 
     def broadcast(self, other: "Extent") -> "Extent":
         if 1 in (self.most, other.most):
@@ -33,6 +38,12 @@ class Extent:
         if isinstance(self.now, int) and isinstance(other.now, int):
             return self if self.now < other.now else other
         return self if isinstance(self.now, Expression) else other
+
+    def covers(self, other: "Extent") -> bool:
+        """Whether an edge leaves as much of this as of ``other``. Ragged ones count as equal."""
+        if isinstance(other.now, Expression):
+            return True
+        return not isinstance(self.now, Expression) and self.now >= other.now
 
 
 ONE = Extent(1, 1)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import prod
+from numbers import Integral
 from typing import Any
 
 from tpugen.kernels.expressions import Expression, Value
@@ -24,14 +25,29 @@ class Tensor:
     dtype: str
     shape: tuple[int, ...]
     strides: tuple[int, ...]
+    origin: int  # the address of the tensor that this is a view of
 
     @property
     def is_dense(self) -> bool:
         pairs = zip(self.shape, self.strides, dense_strides(self.shape, self.dtype), strict=True)
         return all(extent == 1 or stride == dense for extent, stride, dense in pairs)
 
+    def overlaps(self, other: "Tensor") -> bool:
+        """Whether the two may share bytes."""
+        if self.origin != other.origin:
+            return False
+        spans = []
+        for x in (self, other):
+            if isinstance(x.address, Expression):
+                return True
+            reach = [(extent - 1) * s for extent, s in zip(x.shape, x.strides, strict=True)]
+            spans.append([x.address + sum(end(r, 0) for r in reach) for end in (min, max)])
+        return spans[0][0] <= spans[1][1] and spans[1][0] <= spans[0][1]
+
     def reshape(self, *shape: int) -> "Tensor":
         """One extent may be -1."""
+        if not all(isinstance(e, Integral) and (e >= 0 or e == -1) for e in shape):
+            raise KernelError(f"reshape() takes extents, one by one, and not {shape}")
         known = prod(extent for extent in shape if extent != -1)
         shape = tuple(prod(self.shape) // max(known, 1) if e == -1 else e for e in shape)
         if prod(shape) != prod(self.shape) or not self.is_dense:
@@ -54,6 +70,8 @@ class Tensor:
     def __getitem__(self, key: Any) -> "Tensor":
         """Integers, slices, and the index of a loop, which cannot be checked."""
         key = key if isinstance(key, tuple) else (key,)
+        if (at := next((i for i, item in enumerate(key) if item is ...), None)) is not None:
+            key = key[:at] + (slice(None),) * (len(self.shape) - len(key) + 1) + key[at + 1 :]
         if len(key) > len(self.shape):
             raise KernelError(f"{len(key)} indices are too many for the shape {self.shape}")
         address, shape, strides = self.address, [], []
@@ -67,11 +85,20 @@ class Tensor:
             if isinstance(item, slice):
                 shape.append(len(chosen))
                 strides.append(stride * chosen.step)
-        return Tensor(address, self.dtype, tuple(shape), tuple(strides))
+        return replace(self, address=address, shape=tuple(shape), strides=tuple(strides))
 
 
 def checked_range(item: int | slice, extent: int) -> range:
     """Unlike Python, it refuses a slice that reaches past the end, or that is empty."""
+    parts = (
+        [x for x in (item.start, item.stop, item.step) if x is not None]
+        if isinstance(item, slice)
+        else [item]
+    )
+    if not all(isinstance(part, Integral) for part in parts) or getattr(item, "step", 1) == 0:
+        raise KernelError(
+            "an index is an integer, or a slice of integers with a step that is not 0"
+        )
     if isinstance(item, slice):
         chosen, text = range(extent)[item], f"{item.start or ''}:{item.stop or ''}"
         inside = all(end is None or abs(end) <= extent for end in (item.start, item.stop))

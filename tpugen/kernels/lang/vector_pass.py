@@ -110,7 +110,9 @@ class VectorPass:
                     Operation(op, tuple(map(self._operand, x.operands)), part)
                 )
             case Source() as source:
-                return source
+                # An index with an extent of 1 broadcasts, as any other value does.
+                extent = self._rows if source is Source.ROW else self._columns
+                return Source.ZERO if x.shape == (1, 1) and extent.most > 1 else source
             case int() as bits:
                 return Immediate(bits) if bits else Source.ZERO
             case Expression() as scalar if len(self._scalars) < 2:

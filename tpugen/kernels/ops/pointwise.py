@@ -32,6 +32,8 @@ def elementwise(
     dtype: str | None = None,
 ) -> Tensor:
     """``formula`` of the inputs, which broadcast as in NumPy. ``dtype`` defaults to the first's."""
+    if not (inputs or out):
+        raise KernelError("a formula without inputs needs out, for its shape")
     try:
         shape = np.broadcast_shapes(*(x.shape for x in (*inputs, *filter(None, [out]))))
     except ValueError:
@@ -41,8 +43,24 @@ def elementwise(
     def body(*refs: Ref) -> None:
         refs[-1][...] = formula(*(ref[...] for ref in refs[:-1]))
 
-    _over_blocks(p, body, [*(x.broadcast_to(shape) for x in inputs), out])
+    sources = [apart(p, x.broadcast_to(shape), out, in_step=True) for x in inputs]
+    _over_blocks(p, body, [*sources, out])
     return out
+
+
+def apart(p: ProgramBuilder, x: Tensor, out: Tensor, *, in_step: bool = False) -> Tensor:
+    """``x``, or a copy if a kernel that writes ``out`` could spoil what it has yet to read.
+
+    A kernel that reads and writes the same positions ``in_step`` can work in place.
+    """
+    if not x.overlaps(out):
+        return x
+    same = (x.shape, x.strides) == (out.shape, out.strides) and (
+        x.address is out.address or (x.address == out.address) is True
+    )
+    if in_step and same:
+        return x
+    return elementwise(p, lambda x: x, x)
 
 
 def _over_blocks(
@@ -108,7 +126,9 @@ def tabulated(
     def body(table: Ref, source: Ref, target: Ref) -> None:
         target[...] = tl.lookup(table[...], source[...])
 
-    _over_blocks(p, body, [x, out], whole=(p.constant(entries[:, None]),))
+    _over_blocks(
+        p, body, [apart(p, x, out, in_step=True), out], whole=(p.constant(entries[:, None]),)
+    )
     return out
 
 
@@ -122,6 +142,7 @@ def dropout(
     if not 0 <= rate < 1:
         raise KernelError(f"a dropout rate is from 0 to below 1, not {rate}")
     out = result(p, out, x.dtype, x.shape)
+    x = apart(p, x, out, in_step=True)
     source, target = (t.reshape(-1, x.shape[-1]) for t in (x, out))
     width = source.shape[1]
 
@@ -153,6 +174,7 @@ def transpose(p: ProgramBuilder, x: Tensor, out: Tensor | None = None) -> Tensor
         raise KernelError(f"cannot transpose the shape {x.shape}")
     *batch, m, n = x.shape
     out = result(p, out, x.dtype, (*batch, n, m))
+    x = apart(p, x, out)
     axes, ones = range(len(x.shape)), (1,) * len(batch)
 
     def body(source: Ref, target: Ref) -> None:

@@ -19,6 +19,7 @@ from tpugen.kernels.builder import KernelBuilder
 from tpugen.kernels.lang import Array, Block, KernelError, ProgramBuilder, Ref, Tensor
 from tpugen.kernels.lang.arrays import FLOATS
 from tpugen.kernels.lang.program import MAX_TENSOR_BYTES
+from tpugen.kernels.ops.pointwise import apart
 from tpugen.kernels.ops.tiling import cut, first_that_fits, following, result, steps
 from tpugen.kernels.program import Program
 
@@ -86,6 +87,8 @@ def contract(
     batch_axes, format = len(out.shape) - row_axes - 1, format_of(a)
     if format not in p.chip.rates or 0 in a.shape:
         raise KernelError(f"chip {p.chip.name} cannot multiply {a.dtype} of shape {a.shape}")
+    a, b = apart(p, a, out), apart(p, b, out)
+    extras = [apart(p, x, out, in_step=True) for x in extras]
     *rows, n = out.shape[batch_axes:]
     depth, ones = a.shape[batch_axes + row_axes :], (1,) * batch_axes
 

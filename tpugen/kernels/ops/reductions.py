@@ -11,7 +11,7 @@ from tpugen.kernels.expressions import Value
 from tpugen.kernels.lang import Array, Block, KernelError, ProgramBuilder, Ref, Tensor
 from tpugen.kernels.lang.arrays import FLOATS
 from tpugen.kernels.lang.errors import VmemError
-from tpugen.kernels.ops.pointwise import elementwise
+from tpugen.kernels.ops.pointwise import apart, elementwise
 from tpugen.kernels.ops.tiling import first_that_fits, following, halving, result, steps
 
 _COMBINE: dict[str, Callable[[Array, Array], Array]] = {
@@ -44,7 +44,7 @@ def _along(
     the lines and leaves its result in HBM, and a last kernel computes the output from those.
     """
     shape, size = inputs[0].shape, p.chip.size
-    inputs = [x.broadcast_to(shape) for x in inputs]
+    inputs = [apart(p, x.broadcast_to(shape), out, in_step=True) for x in inputs]
     lines, length = shape[1 - axis], shape[axis]
     order = (0, 1) if axis else (1, 0)  # the grid's last axis is the one that is reduced
 
@@ -115,6 +115,8 @@ def _gather(total: Ref, how: str, part: Array, chunk: Value) -> None:
 
 
 def _rows(x: Tensor) -> Tensor:
+    if not x.shape:
+        raise KernelError("a tensor of the shape () has no axis to work along")
     return x if len(x.shape) == 2 else x.reshape(-1, x.shape[-1])
 
 
@@ -131,7 +133,7 @@ def reduce(
             f"cannot take the {how!r} over axis {axis}; use the first axis or the last"
         )
     first = axis == 0 and len(x.shape) > 1
-    matrix = x.reshape(*x.shape[:1], -1) if first else _rows(x)
+    matrix = x.reshape(x.shape[0], -1) if first and len(x.shape) > 2 else _rows(x)
     length = matrix.shape[not first]
     out = result(
         p, out, "float32" if how == "mean" else _wide(x), x.shape[1:] if first else x.shape[:-1]

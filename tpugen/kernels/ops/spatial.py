@@ -10,7 +10,7 @@ from tpugen.arch.units import ceil_div
 from tpugen.kernels import lang as tl
 from tpugen.kernels.lang import Block, KernelError, ProgramBuilder, Ref, Tensor
 from tpugen.kernels.lang.arrays import FLOATS
-from tpugen.kernels.ops.pointwise import elementwise
+from tpugen.kernels.ops.pointwise import apart, elementwise
 from tpugen.kernels.ops.products import contract, format_of
 from tpugen.kernels.ops.tiling import cut, first_that_fits, halving, result, steps
 
@@ -110,6 +110,9 @@ def pool2d(
         raise KernelError(f"pooling takes the 'max' or the 'mean', not the {how!r}")
     floats = x.dtype in FLOATS
     lowest = -np.inf if floats else int(np.iinfo(x.dtype).min)
+    if x.dtype == "fp8_e4m3":  # which has no infinity
+        lowest = -448.0
+    x = apart(p, x, out) if out else x
     patches = _patches(
         p, x, window, stride or window, padding, 1, fill=lowest if how == "max" else 0
     )

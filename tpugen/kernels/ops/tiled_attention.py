@@ -6,10 +6,11 @@ from itertools import product
 from tpugen.kernels import lang as tl
 from tpugen.kernels.lang import Array, Block, KernelError, ProgramBuilder, Ref, Tensor
 from tpugen.kernels.lang.functions import LOG2_E
+from tpugen.kernels.ops.pointwise import apart
 from tpugen.kernels.ops.tiling import first_that_fits, halving, result, steps
 
-# A block of queries runs in up to this many parts, so that the MXUs work on one while the vector unit
-# works on another.
+# A block of queries runs in up to this many parts, so that the MXUs work on one while the vector
+# unit works on another.
 _PARTS = 8
 
 
@@ -28,8 +29,11 @@ def attention(
     ``scale`` defaults to one over the root of the head size. With ``causal``, the last query sees
     every key, and each query before it one fewer. The scores never leave VMEM.
     """
-    ranks = {len(x.shape) for x in (q, k, v)}
-    if len(ranks) > 1 or min(ranks) < 2 or k.shape != (*q.shape[:-2], v.shape[-2], q.shape[-1]):
+    if (
+        min(len(x.shape) for x in (q, k, v)) < 2
+        or k.shape != (*q.shape[:-2], v.shape[-2], q.shape[-1])
+        or v.shape[:-2] != q.shape[:-2]
+    ):
         raise KernelError(f"q of {q.shape}, k of {k.shape} and v of {v.shape} do not match")
     *batch, queries, depth = q.shape
     keys, width = v.shape[-2:]
@@ -37,6 +41,7 @@ def attention(
     if gain <= 0 or (causal and queries > keys):
         raise KernelError("attention needs a positive scale and, if causal, a key for each query")
     out = result(p, out, "float32", (*batch, queries, width))
+    q, k, v = apart(p, q, out, in_step=True), apart(p, k, out), apart(p, v, out)
     ones, axis = (1,) * len(batch), len(batch)
 
     def build(sizes: tuple[int, int]) -> None:
