@@ -322,3 +322,13 @@ def test_bad_blocks_and_tensors_are_refused_with_their_line():
     ]:
         with pytest.raises(tl.KernelError, match=f"test_lang.py:.*{message}"):
             mistake()
+
+
+def test_a_sum_is_taken_only_once():
+    def body(x, y):
+        sums = tl.Accumulator()
+        sums.add(x[...], x[...], accumulate=0, transpose_b=True)
+        y[...] = sums.take() + sums.take()
+
+    with pytest.raises(tl.KernelError, match="since it was last taken"):
+        apply(body, X.astype(np.int8), shape=(7, 7))

@@ -113,7 +113,7 @@ class Accumulator:
     def take(self, out: Ref | None = None) -> Array:
         """Moves the sum to ``out``, or to a block of its own, and returns it."""
         if self._last is None:
-            raise KernelError("nothing has been added to this Accumulator")
+            raise KernelError("nothing has been added to this Accumulator since it was last taken")
         (product, piece), lowering = self._last, self._lowering
         out = out or lowering.block(product.dtype, product.rows, product.columns)
         if (out.dtype, out.shape) != (
@@ -123,6 +123,7 @@ class Accumulator:
             raise KernelError(f"the sum is {product.dtype}{shape}, not {out.dtype}{out.shape}")
         lowering.emitter.order([Use(Queue.DRAIN, out.storage, writes=True)])
         piece.drain(out)
+        self._last = None
         return lowering.read(out)
 
 

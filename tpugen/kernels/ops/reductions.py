@@ -21,8 +21,8 @@ _COMBINE: dict[str, Callable[[Array, Array], Array]] = {
 }
 _VECTORS = 256
 
-# `formula(over, column, x, *extras)`: `over("sum", y)` reduces y over the whole axis, and `column`
-# is each element's position on it.
+# `formula(over, position, x, *extras)`: `over("sum", y)` reduces y over the whole axis, and
+# `position` is each element's place on it.
 _Formula = Callable[..., Any]
 
 
@@ -71,12 +71,9 @@ def _along(
 
         counts = steps(shape, block)
         grid = (counts[1 - axis], counts[axis] if partial or target.shape[axis] > 1 else 1)
-        blocks = [Block(inputs[0], block, lambda *ids: [ids[i] for i in order])]
-        *blocks, last = (
-            *blocks,
-            *(following(x, block, order) for x in (*inputs[1:], *known, target)),
-        )
-        p.call(body, grid=grid, inputs=blocks, outputs=[last], parallel=(0,))
+        first = Block(inputs[0], block, lambda *ids: [ids[i] for i in order])
+        *others, last = (following(x, block, order) for x in (*inputs[1:], *known, target))
+        p.call(body, grid=grid, inputs=[first, *others], outputs=[last], parallel=(0,))
 
     def blocks(along: int, across: int) -> tuple[int, int]:
         along, across = min(length, along), min(lines, across)
