@@ -143,7 +143,7 @@ async def faults_name_their_instruction(bench: Bench) -> None:
     cases = {
         "ebreak": Cause.BREAKPOINT,
         ".word 0": Cause.ILLEGAL_INSTRUCTION,
-        ".word 0x00000f8b": Cause.ILLEGAL_INSTRUCTION,  # sets an operand that does not exist
+        ".word 0x00000fab": Cause.ILLEGAL_INSTRUCTION,  # waits on a semaphore that is not there
         ".word 0x30200073": Cause.ILLEGAL_INSTRUCTION,  # mret
         "lw t1, 0(zero)": Cause.ADDRESS_OUT_OF_RANGE,
         f"li t0, {smem + bench.chip.smem}\nsb t0, 0(t0)": Cause.ADDRESS_OUT_OF_RANGE,

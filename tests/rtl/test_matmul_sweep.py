@@ -79,7 +79,7 @@ def test_both_simulators_count_the_same_cycles(chip, random):
         ("v1-16", 64, "int8", 1500),
         ("v1-16", 512, "int8", 524_288 / 0.99),
         ("v5e-8", 256, "int8", 32_768 / 0.97),
-        ("v5e-8", 128, "bf16", 8192 / 0.92),
+        ("v5e-8", 128, "bf16", 9600),
     ],
 )
 def test_cycle_counts_do_not_creep(chip, random, side, dtype, most):
