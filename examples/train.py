@@ -1,6 +1,6 @@
 """Trains a small neural network on handwritten digits, as one program on the RTL.
 
-The host supplies the images and random first weights. The forward pass, the backward pass, SGD and
+The host supplies centred images and random first weights. The forward pass, the backward pass, SGD and
 the final test on held-out images all run on the chip.
 """
 
@@ -13,7 +13,7 @@ import tpugen
 from tpugen import lang as tl
 from tpugen import ops
 
-HIDDEN, BATCH, EPOCHS, LEARNING_RATE = 32, 32, 6, 0.25
+HIDDEN, BATCH, EPOCHS, LEARNING_RATE = 32, 32, 5, 0.5
 
 
 def forward(p: tl.ProgramBuilder, x: tl.Tensor, weights: list[tl.Tensor]) -> list[tl.Tensor]:
@@ -57,6 +57,8 @@ def step(p: tl.ProgramBuilder, x: tl.Tensor, labels: tl.Tensor, weights: list[tl
 
 def train(device: tpugen.Device) -> None:
     (images, labels), (held_out, held_out_labels) = digits()
+    mean = images.mean(axis=0)
+    images, held_out = (images - mean) / 16, (held_out - mean) / 16
     random, batches = np.random.default_rng(0), len(images) // BATCH
     order = random.permutation(len(images))[: batches * BATCH].reshape(batches, BATCH)
     start = {"w1": random.normal(0, 0.18, (64, HIDDEN)), "b1": np.zeros((1, HIDDEN))}
@@ -70,7 +72,7 @@ def train(device: tpugen.Device) -> None:
     _, logits = forward(p, p.input("held_out", "bf16", held_out.shape), weights)
     ops.argmax(p, logits, p.output("digits", "int32", held_out_labels.shape))
 
-    inputs = {"x": images[order] / 16, "y": labels[order, None], "held_out": held_out / 16}
+    inputs = {"x": images[order], "y": labels[order, None], "held_out": held_out}
     answers = run_checked(device, p.build(), start | inputs)["digits"]
     accuracy = np.mean(answers == held_out_labels)
     print(f"accuracy     {accuracy:.2%} of {len(answers)} held-out digits, after {EPOCHS} epochs")
