@@ -1,7 +1,7 @@
 """Trains a small neural network on handwritten digits, as one program on the RTL.
 
-The host supplies centred images and random first weights. The forward pass, the backward pass, SGD and
-the final test on held-out images all run on the chip.
+The host supplies centred images and random first weights. The forward pass, the backward pass,
+SGD and the final test on held-out images all run on the chip.
 """
 
 import sys
