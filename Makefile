@@ -16,7 +16,7 @@ SIZED := --size $(call quote,$(SIZE))
 label = $(call quote,$(basename $(notdir $(1)))-$(SIZE))
 WAVING := $(filter-out 0,$(WAVES))
 
-.PHONY: help sim test regress verilog synth bench lint docs clean
+.PHONY: help sim test regress truesize verilog synth bench lint docs clean
 
 help: ## Show this list
 	@sed -n 's/^\([a-z]*\):.* ## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-9s %s\n", $$1, $$2}'
@@ -40,6 +40,9 @@ endif
 regress: .venv/dev ## Run the tests that are too long for `make test` [SEED]
 	$(BIN)/pytest -n auto --dist loadgroup --seed $(call quote,$(SEED)) --junitxml build/regress.xml -m regress
 
+truesize: .venv/run ## Build a whole chip at true size, and fill its arrays in each type [GEN]
+	@$(BIN)/python scripts/true_size.py $(CHIP)
+
 verilog: .venv/run ## Export Verilog into build/verilog [GEN=all SIZE=full BLOCK]
 	@$(foreach gen,$(if $(filter all,$(GEN)),$(PRESETS),$(GEN)), \
 		$(BIN)/tpugen generate $(call quote,$(gen)) $(SIZED) -o build/verilog/$(call label,$(gen)) \
@@ -48,8 +51,8 @@ verilog: .venv/run ## Export Verilog into build/verilog [GEN=all SIZE=full BLOCK
 synth: .venv/dev ## Route on an ECP5-85F, and print size and Fmax [GEN SIZE]
 	@$(BIN)/python scripts/route.py $(CHIP) $(call quote,$(SIZE)) build/synth/$(call label,$(GEN))
 
-bench: .venv/run ## Measure cycles and utilisation against their targets
-	@$(BIN)/python scripts/bench.py
+bench: .venv/run ## Measure cycles and utilisation against their targets [ONLY="kernels v7"]
+	@$(BIN)/python scripts/bench.py $(foreach group,$(ONLY),$(call quote,$(group)))
 
 lint: .venv/dev ## Check style, types, import layers and the generated docs
 	$(BIN)/ruff check .

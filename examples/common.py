@@ -5,7 +5,6 @@ import sys
 from collections.abc import Callable, Mapping
 
 import numpy as np
-from sklearn.datasets import load_digits
 
 import tpugen
 
@@ -14,6 +13,8 @@ Half = tuple[np.ndarray, np.ndarray]
 
 def digits() -> tuple[Half, Half]:
     """Images of 64 pixels from 0 to 16, and their digits: half to learn from, half to test."""
+    from sklearn.datasets import load_digits  # slow to import, and not every example needs it
+
     pixels, labels = (np.asarray(array) for array in load_digits(return_X_y=True))
     images = pixels.astype(np.uint8)
     return (images[::2], labels[::2]), (images[1::2], labels[1::2])
@@ -36,16 +37,24 @@ def run_checked(
     return outputs
 
 
-def run_example(example: Callable[[tpugen.Device], None], description: str | None) -> int:
+def run_example(
+    example: Callable[[tpugen.Device], None],
+    description: str | None,
+    chip: str = "v5e",
+    side: str = "8",
+    hbm: tpugen.SimulatedHbm | None = None,
+) -> int:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("chip", nargs="?", default="v5e")
-    parser.add_argument("--size", default="8", help="the array's side, or 'full'")
+    parser.add_argument("chip", nargs="?", default=chip)
+    parser.add_argument("--size", default=side, help="the array's side, or 'full'")
     parser.add_argument("--backend")
     parser.add_argument("--waves", help="an FST file to write")
     args = parser.parse_args()
     size = {} if args.size == "full" else {"size": args.size}
     try:
-        with tpugen.Device(args.chip, None, args.backend, size, waves=args.waves) as device:
+        with tpugen.Device(
+            args.chip, None, args.backend, size, hbm=hbm, waves=args.waves
+        ) as device:
             example(device)
     except tpugen.TpugenError as error:
         print(f"error: {error}", file=sys.stderr)

@@ -8,8 +8,9 @@ from tpugen.arch.errors import HazardError, InputError
 from tpugen.arch.faults import Cause, Unit
 from tpugen.arch.isa import ISA_VERSION
 from tpugen.arch.registers import COUNTERS, MAGIC, REGISTERS, counter_address
-from tpugen.models.core import Core
+from tpugen.models.core import Core, Shared
 from tpugen.models.memory import Memory
+from tpugen.models.ordering import Blocked
 from tpugen.models.trap import Trap
 
 _WORDS = {r.address + 4 * word: (r, word) for r in REGISTERS.values() for word in range(r.words)}
@@ -19,7 +20,8 @@ class ChipModel:
     """Runs the same binary as the RTL, and has no cycles.
 
     A race, or a read of memory that nothing wrote, raises :class:`HazardError` from :meth:`run`
-    and ends the program. The watchdog catches only a jump to itself.
+    and ends the program. A wait for another core holds the whole core. The watchdog catches only a
+    jump to itself, and cores that all wait for each other.
     """
 
     def __init__(self, chip: Chip) -> None:
@@ -70,20 +72,35 @@ class ChipModel:
 
     def run(self, limit: int) -> bool:
         """Runs up to ``limit`` instructions on each core. Returns the interrupt."""
-        for core in self.cores:
-            try:
-                self._run_core(core, limit)
-            except Trap as trap:
-                self._stop(trap, core)
-            except HazardError as error:
-                self._busy = False
-                where = f"core {core.index}, pc {core.scalar.pc:#x}"
-                raise HazardError(f"the instruction at {where} {error}") from None
-        if self._busy and all(core.scalar.finished for core in self.cores):
+        budgets = dict.fromkeys(self.cores, limit)
+        while self._busy and (running := [c for c in self.cores if not c.scalar.finished]):
+            steps = [self._run_core(core, budgets[core]) for core in running]
+            budgets |= {core: budgets[core] - n for core, n in zip(running, steps, strict=True)}
+            if not any(steps):
+                deadlocked = all(budgets[core] for core in running)
+                if deadlocked and self._busy and self._registers["watchdog"]:
+                    self._stop(Trap(Cause.WATCHDOG, Unit.CONTROL), running[0])
+                return self._done
+        if self._busy:
             self._busy, self._done = False, True
         return self._done
 
-    def _run_core(self, core: Core, limit: int) -> None:
+    def _run_core(self, core: Core, limit: int) -> int:
+        """Runs until the core ends, faults or waits for another. Returns the instructions run."""
+        before = core.counters["instructions"]
+        try:
+            self._step(core, limit)
+        except Blocked:
+            pass
+        except Trap as trap:
+            self._stop(trap, core)
+        except HazardError as error:
+            self._busy = False
+            where = f"core {core.index}, pc {core.scalar.pc:#x}"
+            raise HazardError(f"the instruction at {where} {error}") from None
+        return core.counters["instructions"] - before
+
+    def _step(self, core: Core, limit: int) -> None:
         registers, scalar = self._registers, core.scalar
         if self._busy and core in self._unbooted:
             segments = {Space.IMEM: (registers["text_address"], registers["text_bytes"])}
@@ -105,8 +122,9 @@ class ChipModel:
         if start and not self._busy:
             self.hbm.settle()
             limit, entry = self._registers["hbm_limit"], self._registers["entry"]
+            shared = Shared(self._chip, self.hbm)
             self.cores = [
-                Core(self._chip, index, self.hbm, hbm_limit=limit, entry=entry)
+                Core(self._chip, index, shared, hbm_limit=limit, entry=entry)
                 for index in range(self._chip.cores)
             ]
             self._unbooted = list(self.cores)

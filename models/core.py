@@ -13,10 +13,20 @@ from tpugen.arch.faults import Unit
 from tpugen.arch.formats import DTYPE_BY_CODE
 from tpugen.models import dma
 from tpugen.models.matrix_unit import MatrixUnit
-from tpugen.models.memory import Memory, Region
+from tpugen.models.memory import Clock, Memory, Region
 from tpugen.models.ordering import Ordering
 from tpugen.models.scalar import Scalar
 from tpugen.models.vpu import Vpu
+
+
+class Shared:
+    """What the cores have in common during one program. CMEM starts unwritten."""
+
+    def __init__(self, chip: Chip, hbm: Memory) -> None:
+        self.memories = {Space.HBM: hbm}
+        self.memories |= {Space.CMEM: Memory(Space.CMEM, chip.cmem)} if chip.cmem else {}
+        signalling = chip.cores if Queue.SIGNAL in chip.queues else 0
+        self.signals: list[list[Clock]] = [[{}] for _ in range(signalling)]
 
 
 class Core:
@@ -25,18 +35,20 @@ class Core:
     Its memories start unwritten. ``counters`` has those counters that do not depend on timing.
     """
 
-    def __init__(self, chip: Chip, index: int, hbm: Memory, *, hbm_limit: int, entry: int) -> None:
+    def __init__(
+        self, chip: Chip, index: int, shared: Shared, *, hbm_limit: int, entry: int
+    ) -> None:
         self.index = index
         self.counters: Counter[str] = Counter()
         self.scalar = Scalar(self, entry=entry, imem_bytes=chip.imem, smem_bytes=chip.smem)
         self.memories = {
-            space: hbm if space is Space.HBM else Memory(space, chip.capacity(space))
-            for space in Space
+            space: shared.memories.get(space) or Memory(space, chip.capacity(space))
+            for space in chip.spaces
         }
         self._limits = {space: chip.capacity(space) for space in Space} | {Space.HBM: hbm_limit}
         self._matrix_unit = MatrixUnit(chip, self.memories[Space.VMEM])
         self._vpu = Vpu(chip, self.memories)
-        self._ordering = Ordering(index)
+        self._ordering = Ordering(index, chip.queues, shared.signals)
         self._operands = {operand: operand.default for operand in Operand}
         self._fetched: dict[int, int] = {}
 
@@ -69,7 +81,7 @@ class Core:
                 self._operands[Operand(fields["operand"])] = value
             case "wait" | "sync":
                 waiter = Queue(fields["queue"]) if name == "wait" else None
-                self._ordering.wait(waiter, Queue(fields["semaphore"]), value)
+                self._ordering.wait(waiter, fields["semaphore"], value)
             case "ecall":
                 self._ordering.wait_for_all()
             case "coreid":
@@ -98,8 +110,8 @@ class Core:
             self._vpu.run(operands, access)
         elif command.queue is Queue.DRAIN:
             self._matrix_unit.drain(operands, access)
-        else:
-            source, destination = dma.sides(command, operands)
+        elif command.destinations:
+            source, destination = dma.sides(command, operands, self.memories)
             dma.copy(source, destination, self.memories, self._limits, access, Unit(command.queue))
             for side, counter in ((source, "hbm_read_bytes"), (destination, "hbm_write_bytes")):
                 if side and side[0] is Space.HBM:

@@ -1,6 +1,6 @@
 """What a DMA command reads and writes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from tpugen.arch.address_map import ADDRESS_BITS, Space, locate
 from tpugen.arch.commands import COUNTS, DST_STRIDES, SRC_STRIDES, Command, Operand
@@ -12,15 +12,17 @@ from tpugen.models.trap import Trap
 Side = tuple[Space, Region]
 
 
-def sides(command: Command, operands: Mapping[Operand, int]) -> tuple[Side | None, Side]:
-    """The source, if the command has one, and the destination."""
+def sides(
+    command: Command, operands: Mapping[Operand, int], spaces: Collection[Space]
+) -> tuple[Side | None, Side]:
+    """The source, if the command has one, and the destination, on a chip that has ``spaces``."""
     if not all(operands[extent] for extent in (Operand.LENGTH, *COUNTS)):
         raise Trap(Cause.BAD_EXTENT)
 
     def side(low: Operand, high: Operand, strides: Sequence[Operand], may: Sequence[Space]) -> Side:
         address = operands[high] << 32 | operands[low]
         space, offset = locate(address)
-        if address >> ADDRESS_BITS or space not in may:
+        if address >> ADDRESS_BITS or space not in may or space not in spaces:
             raise Trap(Cause.ADDRESS_OUT_OF_RANGE)
         loops = [
             (operands[c], to_signed(operands[s])) for c, s in zip(COUNTS, strides, strict=True)

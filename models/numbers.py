@@ -6,7 +6,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from tpugen.arch.formats import BF16, INT8, Format
+from tpugen.arch.formats import BF16, FP8, INT8, Format
 
 _NAN = np.uint32(0x7FC0_0000).view(np.float32)
 _TINY = np.finfo(np.float32).tiny
@@ -51,12 +51,13 @@ def _int8_product(a: np.ndarray, w: np.ndarray) -> np.ndarray:
     return a.astype(np.int32) * w.astype(np.int32)
 
 
-def _bf16_product(a: np.ndarray, w: np.ndarray) -> np.ndarray:
+def _float_product(a: np.ndarray, w: np.ndarray) -> np.ndarray:
     return multiply(a.astype(np.float32), w.astype(np.float32))
 
 
 # Element by element, with broadcasting, in the type of the format's sums.
 PRODUCTS: dict[Format, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     INT8: _int8_product,
-    BF16: _bf16_product,
+    BF16: _float_product,
+    FP8: _float_product,
 }

@@ -8,9 +8,8 @@ from tpugen.arch.chip import Chip
 from tpugen.arch.commands import Queue
 from tpugen.arch.errors import unknown
 from tpugen.rtl.arith.float_adder import FloatAdder
-from tpugen.rtl.chip import Top, axi_shape, controller
-from tpugen.rtl.core import Core, vector_unit
-from tpugen.rtl.dma.dma import Dma
+from tpugen.rtl.chip import Top, axi_shape, controller, shared_memory
+from tpugen.rtl.core import Core, dma_engine, vector_unit
 from tpugen.rtl.memory.axi_adapter import AxiAdapter
 from tpugen.rtl.memory.vmem import Vmem
 from tpugen.rtl.memory.word_memory import WordMemory
@@ -30,11 +29,12 @@ BLOCKS: dict[str, Callable[[Chip], wiring.Component]] = {
     "vpu_lane": lambda c: Lane(floats=c.has_floats),
     "vpu": vector_unit,
     "scalar": lambda c: Scalar(imem_bytes=c.imem, smem_bytes=c.smem),
-    "dispatcher": lambda c: Dispatcher(Geometry.of(c), mxus=c.mxus),
-    "dma": lambda c: Dma(queue=Queue.LOAD, row_bytes=c.row_bytes),
+    "dispatcher": Dispatcher,
+    "dma": lambda c: dma_engine(c, Queue.LOAD),
     "vmem": lambda c: Vmem(
         row_bytes=c.row_bytes, rows=c.vmem_rows, banks=c.vmem_banks, readers=6, writers=3
     ),
+    "cmem": shared_memory,
     "smem": lambda c: WordMemory(row_bytes=c.row_bytes, capacity=c.smem, readable=True),
     "axi_adapter": lambda c: AxiAdapter(axi_shape(c)),
     "controller": controller,

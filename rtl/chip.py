@@ -2,19 +2,22 @@
 
 from typing import Any
 
-from amaranth import ClockDomain, ClockSignal, Module, ResetSignal, Signal
+from amaranth import Cat, ClockDomain, ClockSignal, Module, ResetSignal, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out, connect, flipped
 
-from tpugen.arch.chip import Chip
+from tpugen.arch.chip import CMEM_BANKS, Chip
+from tpugen.arch.commands import Queue
+from tpugen.arch.errors import InputError
 from tpugen.arch.registers import REGISTER_ADDRESS_BITS
 from tpugen.rtl.common.library import instance
-from tpugen.rtl.common.logic import all_of, assign
+from tpugen.rtl.common.logic import all_of, assign, delayed
 from tpugen.rtl.core import Core
 from tpugen.rtl.host.controller import Controller
 from tpugen.rtl.memory.axi import axi4, axi4_lite
 from tpugen.rtl.memory.axi_adapter import AxiAdapter
 from tpugen.rtl.memory.bursts import AxiShape
+from tpugen.rtl.memory.vmem import Vmem
 
 
 def axi_shape(chip: Chip) -> AxiShape:
@@ -22,11 +25,21 @@ def axi_shape(chip: Chip) -> AxiShape:
 
 
 def controller(chip: Chip) -> Controller:
-    return Controller(cores=chip.cores, formats=chip.rates, config_hash=chip.config_hash)
+    return Controller(
+        cores=chip.cores, queues=chip.queues, formats=chip.rates, config_hash=chip.config_hash
+    )
+
+
+def shared_memory(chip: Chip) -> Vmem:
+    """CMEM is built as VMEM is, with a read port and a write port for each core."""
+    if not chip.cmem:
+        raise InputError(f"chip {chip.name} has no CMEM; pick v4, or set cmem")
+    rows, cores = chip.cmem // chip.row_bytes, chip.cores
+    return Vmem(row_bytes=chip.row_bytes, rows=rows, banks=CMEM_BANKS, readers=cores, writers=cores)
 
 
 class Top(wiring.Component):
-    """The cores, each with its AXI masters, and the host's controller.
+    """The cores, each with its AXI masters, their CMEM, and the host's controller.
 
     ``aresetn`` is synchronous. Core *c* owns the ``axi.ports`` masters from *c* * ``axi.ports`` on.
     """
@@ -60,7 +73,7 @@ class Top(wiring.Component):
         m.d.comb += self.irq.eq(host.irq)
 
         core_block, adapter_block = Core(chip), AxiAdapter(axi_shape(chip))
-        masters, idle = iter(chip.axi_masters), []
+        masters, cores, idle = iter(chip.axi_masters), [], []
         for index in range(chip.cores):
             core = instance("core", core_block, clear=~host.running)
             adapter = instance("axi_adapter", adapter_block, clear=~host.busy)
@@ -72,6 +85,16 @@ class Top(wiring.Component):
             connect(m, core.hbm_write, adapter.write)
             for port in adapter.axi:
                 connect(m, port, flipped(getattr(self, next(masters))))
+            cores.append(core)
             idle.append(adapter.idle)
         m.d.comb += host.bus_idle.eq(all_of(idle))
+
+        if Queue.SIGNAL in chip.queues:
+            signals = delayed(m, "signals", Cat(core.signalled for core in cores), reset=True)
+            m.d.comb += [core.signals.eq(signals) for core in cores]
+        if chip.cmem:
+            m.submodules.cmem = cmem = instance("cmem", shared_memory(chip), clear=~host.running)
+            for core, read, write in zip(cores, cmem.reads, cmem.writes, strict=True):
+                connect(m, core.cmem_read, read)
+                connect(m, core.cmem_write, write)
         return m

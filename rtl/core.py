@@ -21,7 +21,7 @@ from tpugen.rtl.mxu.feeders import WORK
 from tpugen.rtl.mxu.geometry import Geometry
 from tpugen.rtl.mxu.matrix_unit import MatrixUnit
 from tpugen.rtl.scalar.boot import Boot, Launch
-from tpugen.rtl.scalar.dispatcher import EVENTS, Dispatcher
+from tpugen.rtl.scalar.dispatcher import EVENTS, Dispatcher, signal_ports
 from tpugen.rtl.scalar.scalar import Scalar
 from tpugen.rtl.vpu.vpu import Vpu
 
@@ -43,6 +43,10 @@ class CoreStatus(data.Struct):
     fault: Fault
 
 
+def dma_engine(chip: Chip, queue: Queue) -> Dma:
+    return Dma(queue=queue, spaces=chip.spaces, row_bytes=chip.row_bytes)
+
+
 def vector_unit(chip: Chip) -> Vpu:
     return Vpu(size=chip.size, floats=chip.has_floats, vmem_bytes=chip.vmem, rmem_bytes=chip.rmem)
 
@@ -51,11 +55,16 @@ class Core(wiring.Component):
     """Loads and runs the program that ``launch`` describes, as soon as it leaves reset.
 
     It ends with ``status.finished`` or ``status.fault``. Only a reset stops it, or starts the next.
+    It has ports for CMEM and for signals only if the chip has a use for them.
     """
 
     launch: Any
     core_id: Signal
     hbm_limit: Signal
+    signalled: Signal
+    signals: Any
+    cmem_read: Any
+    cmem_write: Any
     hbm_read: Any
     hbm_write: Any
     status: Any
@@ -63,11 +72,14 @@ class Core(wiring.Component):
 
     def __init__(self, chip: Chip) -> None:
         self._chip = chip
+        cmem = {"cmem_read": read_port(chip.row_bytes), "cmem_write": write_port(chip.row_bytes)}
         super().__init__(
             {
                 "launch": In(Launch),
                 "core_id": In(8),
                 "hbm_limit": In(ADDRESS_BITS),
+                **signal_ports(chip),
+                **{name: Out(port) for name, port in cmem.items() if chip.cmem},
                 "hbm_read": Out(read_port(chip.row_bytes)),
                 "hbm_write": Out(write_port(chip.row_bytes)),
                 "status": Out(CoreStatus),
@@ -80,9 +92,9 @@ class Core(wiring.Component):
         chip, geometry = self._chip, Geometry.of(self._chip)
         row_bytes, rows = chip.row_bytes, chip.vmem_rows
         m.submodules.scalar = scalar = Scalar(imem_bytes=chip.imem, smem_bytes=chip.smem)
-        m.submodules.dispatcher = dispatcher = Dispatcher(geometry, mxus=chip.mxus)
-        m.submodules.load = load = Dma(queue=Queue.LOAD, row_bytes=row_bytes)
-        m.submodules.store = store = Dma(queue=Queue.STORE, row_bytes=row_bytes)
+        m.submodules.dispatcher = dispatcher = Dispatcher(chip)
+        m.submodules.load = load = dma_engine(chip, Queue.LOAD)
+        m.submodules.store = store = dma_engine(chip, Queue.STORE)
         m.submodules.matrix_unit = matrix = MatrixUnit(geometry, mxus=chip.mxus, vmem_rows=rows)
         m.submodules.imem = imem = WordMemory(
             row_bytes=row_bytes, capacity=chip.imem, readable=False
@@ -107,18 +119,18 @@ class Core(wiring.Component):
             readers=len(readers),
             writers=len(writers),
         )
-        engines = [
-            load.engine,
-            store.engine,
-            matrix.weights,
-            matrix.matmul,
-            matrix.drain,
-            vpu.engine,
-        ]
+        engines = {
+            Queue.LOAD: load.engine,
+            Queue.STORE: store.engine,
+            Queue.WEIGHTS: matrix.weights,
+            Queue.MATMUL: matrix.matmul,
+            Queue.DRAIN: matrix.drain,
+            Queue.VECTOR: vpu.engine,
+        }
         for user, provider in (
             *zip(readers, vmem.reads, strict=True),
             *zip(writers, vmem.writes, strict=True),
-            *zip(map(dispatcher.engine, Queue), engines, strict=True),
+            *((dispatcher.engine(queue), engine) for queue, engine in engines.items()),
             (scalar.imem, imem.word),
             (scalar.smem, smem.word),
             (vpu.rmem, rmem.word),
@@ -130,13 +142,21 @@ class Core(wiring.Component):
             (store.writer(Space.HBM), flipped(self.hbm_write)),
         ):
             connect(m, user, provider)
+        if chip.cmem:
+            connect(m, load.reader(Space.CMEM), flipped(self.cmem_read))
+            connect(m, store.writer(Space.CMEM), flipped(self.cmem_write))
+        if Queue.SIGNAL in chip.queues:
+            m.d.comb += [
+                self.signalled.eq(dispatcher.signalled),
+                dispatcher.signals.eq(self.signals),
+            ]
         for dma in (load, store):
             m.d.comb += [dma.capacities[space].eq(chip.capacity(space)) for space in Space]
             m.d.comb += dma.capacities[Space.HBM].eq(self.hbm_limit)
 
         self._boot(m, scalar, dispatcher)
         m.d.comb += assign(self.status, finished=scalar.finished, pc=scalar.pc)
-        for fault in (scalar.fault, dispatcher.fault, *(engine.fault for engine in engines)):
+        for fault in (scalar.fault, dispatcher.fault, *(e.fault for e in engines.values())):
             with m.If(fault.cause.any()):
                 m.d.comb += self.status.fault.eq(fault)
         m.d.comb += assign(self.events, queues=dispatcher.events, work=matrix.work)

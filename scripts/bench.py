@@ -1,7 +1,9 @@
 """Measures kernels from HBM to HBM at size 16, on the RTL, against their targets."""
 
+import argparse
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +12,11 @@ from scalesim_reference import VERSION, compute_cycles
 import tpugen
 from tpugen import lang as tl
 from tpugen import ops
-from tpugen.cli.output import print_table
+from tpugen.arch.chip_file import PRESETS
 from tpugen.runtime.compare import compare
 
 SIZE = 16
+_ROW = "{:<16} {:<32} {:>10}  {:<24} {}"
 _Build = Callable[[tl.ProgramBuilder], object]
 
 
@@ -75,9 +78,11 @@ def busy(name: str, mxus: int, work: str, build: _Build, least: float) -> Result
     )
 
 
-def results() -> Iterator[Result]:
+def kernels() -> Iterator[Result]:
     chip, cycles, _ = run("v1", 1, matmul(64, "int8"))
     yield Result(chip, "int8 64x64x64", cycles, "", "1,500 cycles", cycles <= 1500)
+    outside = compute_cycles(64)
+    yield Result(f"SCALE-Sim {VERSION}", "the same, compute alone", outside, "", "", True)
     yield busy("v1", 1, "int8 512x512x512", matmul(512, "int8"), 0.99)
     for dtype in ("int8", "bf16"):
         yield busy("v5e", 4, f"{dtype} 512x512x512", matmul(512, dtype), 0.96)
@@ -94,19 +99,39 @@ def results() -> Iterator[Result]:
     yield busy("v5e", 1, "attention, 256 by 64", attention, 0.85)
 
 
+def whole_chip(name: str) -> Iterator[Result]:
+    """Small integers are exact in every type, so NumPy checks the result. Cycles ignore values."""
+    a, b = np.random.default_rng(0).integers(-8, 9, (2, 1024, 1024))
+    with tpugen.Device(name, SIZE, "verilator") as device:
+        for format in device.chip.rates:
+            types = ",".join(t.name for t in device.chip.dtypes if t.format is format)
+            right = b if format.is_float else abs(b)  # the second integer type is unsigned
+            got = device.matmul(a, right, types)
+            compare({types: got}, {types: (a.astype(float) @ right).astype(got.dtype)})
+            cycles, share = device.stats.cycles or 0, device.stats.mxu_utilization or 0.0
+            work, figure = f"{format.name} 1024x1024x1024", f"{share:.2%} utilisation"
+            yield Result(name, work, cycles, figure, "97%", share >= 0.97)
+
+
+GROUPS = {"kernels": kernels} | {name: partial(whole_chip, name) for name in PRESETS}
+
+
 def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("groups", nargs="*", help=f"of {', '.join(GROUPS)}; by default all")
+    chosen, met = parser.parse_args().groups or GROUPS, True
+    if unknown := set(chosen) - set(GROUPS):
+        parser.error(f"there is no group {min(unknown)!r}; choose from {', '.join(GROUPS)}")
+    print(_ROW.format("chip", "work", "cycles", "figure", "target"))
     try:
-        measured = list(results())
-        rows = [
-            (*r[:2], f"{r.cycles:,}", r.figure, r.target, "met" if r.met else "MISSED")
-            for r in measured
-        ]
-        print_table([("chip", "work", "cycles", "figure", "target", ""), *rows])
-        print(f"\nSCALE-Sim {VERSION}, 64x64x64, compute alone: {compute_cycles(64):,} cycles")
+        for r in (result for group in chosen for result in GROUPS[group]()):
+            verdict = r.target and f"{r.target}: {'met' if r.met else 'MISSED'}"
+            print(_ROW.format(r.chip, r.work, f"{r.cycles:,}", r.figure, verdict), flush=True)
+            met &= r.met
     except tpugen.TpugenError as error:
         print(f"error: {error}", file=sys.stderr)
         return error.exit_status
-    return 0 if all(result.met for result in measured) else 1
+    return 0 if met else 1
 
 
 if __name__ == "__main__":

@@ -8,14 +8,17 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from textwrap import fill
 
 from pydantic import BaseModel
 
 from tpugen.arch.address_map import Space
 from tpugen.arch.chip import Axi, Chip, Rule
+from tpugen.arch.chip_file import PRESETS, load_chip
 from tpugen.arch.commands import COMMANDS, Operand, Queue
 from tpugen.arch.documented import Documented
 from tpugen.arch.faults import Cause, Stall, Unit
+from tpugen.arch.generations import DIFFERENCES, LEGEND, comparison
 from tpugen.arch.isa import FIELDS, INSTRUCTIONS
 from tpugen.arch.registers import COUNTERS, REGISTERS
 from tpugen.arch.vector import Bundle, Cross, Op, Packing, Source, field_widths
@@ -70,6 +73,7 @@ def _tables() -> dict[str, _Rows]:
     fields = sorted({name for instruction in custom for name in instruction.fields})
     return {
         "keys": [("Key", "Range", "Default", "Meaning"), *_keys(Chip)],
+        "generations": comparison([load_chip(name) for name in PRESETS]),
         "address_map": [("Memory", "Base"), *((s.name, f"`{s.base:#011_x}`") for s in Space)],
         "instructions": [
             ("Syntax", "Fixed bits", "Effect"),
@@ -135,12 +139,17 @@ def _markdown(rows: _Rows) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--check", action="store_true", help="fail if a page is out of date")
-    check, tables, stale = parser.parse_args().check, _tables(), []
+    check, stale = parser.parse_args().check, []
+    texts = {name: _markdown(rows) for name, rows in _tables().items()}
+    texts["generations"] += f"\n{fill(LEGEND, 100)}\n"
+    texts["differences"] = "".join(
+        f"{fill(line, 100, initial_indent='- ', subsequent_indent='  ')}\n" for line in DIFFERENCES
+    )
     for page in sorted((Path(__file__).parents[1] / "docs").glob("*.md")):
         old = page.read_text(encoding="utf-8")
         new = re.sub(
             r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)",
-            lambda match: match[1] + _markdown(tables[match[2]]) + match[3],
+            lambda match: match[1] + texts[match[2]] + match[3],
             old,
             flags=re.DOTALL,
         )

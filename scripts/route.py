@@ -29,7 +29,8 @@ def route(chip: tpugen.Chip, folder: Path) -> None:
     for log in logs:
         log.unlink(missing_ok=True)
     sources = " ".join(path.name for path in design.sources)
-    script = f"read_verilog {sources}; synth_ecp5 -top {design.top} -json netlist.json"
+    # Wide LUTs make multiplexers larger and far harder to route.
+    script = f"read_verilog {sources}; synth_ecp5 -nowidelut -top {design.top} -json netlist.json"
     with working("synthesising"):
         run_process([yosys.path, "-p", script], log=logs[0], env=env)
     part = ["--85k", "--speed", "8", "--package", "CABGA756", "--out-of-context", "--seed", "1"]

@@ -1,7 +1,8 @@
 """Constrained-random programs that keep every engine busy at once, and have no race.
 
 Commands come from the instruction set's declaration. Each gets random legal operands, and only the
-waits that its bytes call for, so that as much as possible overlaps.
+waits that its bytes call for, so that as much as possible overlaps. Each core has a share of HBM
+and of CMEM, and at each signal the cores hand their shares of CMEM on.
 """
 
 import random
@@ -34,7 +35,7 @@ from tpugen.testbench.stimulus import float_bits
 
 @dataclass(frozen=True)
 class RandomProgram:
-    """Its one buffer, ``memory``, ends up holding the state of HBM, VMEM, SMEM and the registers.
+    """Its one buffer, ``memory``, ends up holding the state of every memory and the registers.
 
     ``tags`` has the tag of each command after the boot, by queue.
     """
@@ -90,20 +91,28 @@ class _Generator:
             Space.SMEM: range(SMEM_WINDOW),
             Space.VMEM: range(vmem // 4, vmem),
             Space.HBM: range(max(vmem, 8192)),
+            Space.CMEM: range(min(vmem, chip.cmem // chip.cores)),
         }
 
     def generate(self, commands: int) -> RandomProgram:
         chip, hbm, vmem = self._chip, self._windows[Space.HBM].stop, self._windows[Space.VMEM].stop
-        self._routines_at = round_up(hbm + vmem + SMEM_USED, chip.row_bytes)
+        cmem = self._windows[Space.CMEM].stop
+        self._routines_at = round_up(hbm + vmem + SMEM_USED + cmem, chip.row_bytes)
         share = self._routines_at + 256 * commands
         self._lines += [f"coreid {HBM_POINTER}", f"li {SCRATCH}, {share}"]
         self._lines += [f"mul {HBM_POINTER}, {HBM_POINTER}, {SCRATCH}", *self._scalar.prologue()]
         self._copy("load", (Space.HBM, 0), (Space.SMEM, 0), SMEM_WINDOW)
         self._copy("load", (Space.HBM, 0), (Space.VMEM, 0), vmem)
+        if cmem:
+            self._copy("store", (Space.VMEM, 0), (Space.CMEM, 0), cmem)
+        possible = [command for command in COMMANDS.values() if command.queue in chip.queues]
         for _ in range(commands):
             if self._random.random() < 0.25:
                 self._scalar_block()
-            command = self._random.choice(list(COMMANDS.values()))
+            command = self._random.choice(possible)
+            if command.queue is Queue.SIGNAL:
+                self._hand_on(command)
+                continue
             if command.queue is Queue.DRAIN and not self._columns.any():
                 command = COMMANDS["matmul"]
             draws = {
@@ -115,6 +124,9 @@ class _Generator:
         self._lines += self._scalar.epilogue()
         self._copy("store", (Space.VMEM, 0), (Space.HBM, hbm), vmem)
         self._copy("store", (Space.SMEM, 0), (Space.HBM, hbm + vmem), SMEM_USED)
+        if cmem:
+            self._copy("load", (Space.CMEM, 0), (Space.VMEM, 0), cmem)
+            self._copy("store", (Space.VMEM, 0), (Space.HBM, hbm + vmem + SMEM_USED), cmem)
 
         source = "\n".join([*self._lines, "ecall", ""])
         buffer = Buffer(Space.HBM.base, "uint8", (chip.cores * share,), "raw")
@@ -130,6 +142,14 @@ class _Generator:
         if memory:
             self._order(_Use(None, Space.SMEM, Region(0, SMEM_WINDOW), writes=True))
         self._lines += self._scalar.block(self._random.randint(1, 6), memory=memory)
+
+    def _hand_on(self, command: Command) -> None:
+        """Signals once this core is done with its share of CMEM, and waits for the others."""
+        whole = Region(0, self._windows[Space.CMEM].stop)
+        self._emit(command, _Draft([_Use(command.queue, Space.CMEM, whole, writes=True)]))
+        waiters = self._random.choice([["sync"], ["wait load,", "wait store,"]])
+        count = len(self._tags[command.queue])
+        self._lines += [f"{w} core{c}, {count}" for w in waiters for c in range(self._chip.cores)]
 
     def _copy(
         self, name: str, source: tuple[Space, int], to: tuple[Space, int], length: int
@@ -170,7 +190,8 @@ class _Generator:
                 operands={Operand.LENGTH: length, **dict(zip(COUNTS, counts, strict=True))}
             )
             for address, strides, spaces, writes in sides:
-                space = choose([*spaces, *(s for s in spaces if s >= Space.VMEM)])
+                spaces = [space for space in spaces if self._windows[space]]
+                space = choose([*spaces, *(s for s in spaces if s >= Space.CMEM)])
                 align = choose([1, 1, row])
                 if region := self._place(
                     self._windows[space], length, counts, align=align, writes=writes
@@ -297,7 +318,24 @@ class _Generator:
             wanted = value != operand.default or operand is Operand.TAG
             self._lines += [f"set {operand.name}, {value}"] * wanted
             return
-        self._lines.append(f"lui {SCRATCH}, %hi({value})")
+        if space is Space.CMEM:
+            self._lines += self._cmem_share(value)
+        else:
+            self._lines.append(f"lui {SCRATCH}, %hi({value})")
         if space is Space.HBM:
             self._lines.append(f"add {SCRATCH}, {SCRATCH}, {HBM_POINTER}")
         self._lines.append(f"set {operand.name}, %lo({value})({SCRATCH})")
+
+    def _cmem_share(self, address: int) -> list[str]:
+        """The high part of ``address``, moved to the share that this core now holds. Takes x1."""
+        turn, size = len(self._tags[Queue.SIGNAL]), self._windows[Space.CMEM].stop
+        steps = [(turn, "add"), (self._chip.cores, "remu"), (size, "mul")]
+        lines = [
+            line for n, op in steps for line in (f"li x1, {n}", f"{op} {SCRATCH}, {SCRATCH}, x1")
+        ]
+        return [
+            f"coreid {SCRATCH}",
+            *lines,
+            f"lui x1, %hi({address})",
+            f"add {SCRATCH}, {SCRATCH}, x1",
+        ]

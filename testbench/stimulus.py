@@ -3,6 +3,7 @@
 Random bit patterns alone would not: nearly every float sum of them is infinite or NaN.
 """
 
+import ml_dtypes
 import numpy as np
 
 from tpugen.arch.formats import Dtype
@@ -76,6 +77,17 @@ def operands(
         )
         return left.astype(np.uint8).view(a.numpy), right.astype(np.uint8).view(b.numpy)
 
+    if a.format.element_bytes == 1:
+        left, right = (
+            _narrow_floats(random, kind, (m, k), a),
+            _narrow_floats(random, kind, (n, k), b),
+        )
+        if kind == "cancelling":
+            left[:, 1::2] = -left[:, : k - 1 : 2]
+            right[:, 1::2] = right[:, : k - 1 : 2]
+            right[:, 1::2].view(np.uint8)[...] ^= random.integers(0, 2, (n, k // 2), np.uint8)
+        return left, right.T.copy()
+
     # Near the subnormals, exponent fields that add up to about 128 put products at the boundary.
     spread = {"near_subnormal": (62, 67), "cancelling": (126, 128)}.get(kind, (118, 136))
     left, right = (float_bits(random, s, *spread) for s in ((m, k), (k, n)))
@@ -88,3 +100,17 @@ def operands(
         left, right = (with_specials(random, x, min(0.5, 1 / k)) for x in (left, right))
     left, right = ((x >> 16).astype(np.uint16) for x in (left, right))
     return left.view(a.numpy), right.view(b.numpy)
+
+
+def _narrow_floats(
+    random: np.random.Generator, kind: str, shape: tuple[int, int], dtype: Dtype
+) -> np.ndarray:
+    """Rows of K elements, drawn from all the codes of a float of at most eight bits."""
+    info = ml_dtypes.finfo(dtype.numpy)
+    codes = np.arange(1 << info.bits, dtype=np.uint8).view(dtype.numpy)
+    sizes = np.abs(codes.astype(np.float32))
+    bound = 4 * float(info.smallest_normal) if kind == "near_subnormal" else float(info.max)
+    drawn = random.choice(codes[sizes <= bound], shape)
+    special = codes[~(sizes < float(info.max)) | (sizes == 0)]
+    share = min(0.5, 1 / shape[1]) if kind == "special" else 0
+    return np.where(random.random(shape) < share, random.choice(special, shape), drawn)

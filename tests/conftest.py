@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 import tpugen
+from tpugen.arch.chip_file import PRESETS
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("quick")
@@ -42,7 +43,8 @@ def random(seed):
 
 # Each one is a Verilator build, so the odd settings are packed into few chips.
 CONFIGS = {
-    **{f"{name}-{size}": (name, size, {}) for name in ("v1", "v5e") for size in (4, 8, 16)},
+    **{f"{name}-4": (name, 4, {}) for name in PRESETS},
+    **{f"{name}-{size}": (name, size, {}) for name in ("v1", "v5e") for size in (8, 16)},
     "narrow": (
         "v5e",
         4,

@@ -1,4 +1,4 @@
-"""The manual's Python examples run, and so does the digits example."""
+"""The manual's Python examples run, and so do those in examples/."""
 
 import re
 import subprocess
@@ -26,6 +26,26 @@ def test_digits(config):
     printed = run_example("digits.py", config.split("-")[0])
     on_chip, in_numpy = map(float, re.findall(r"([\d.]+)%", printed.splitlines()[-1]))
     assert in_numpy > 93 and abs(on_chip - in_numpy) <= 1
+
+
+@pytest.mark.parametrize("config", ["v4-4"])
+def test_pipeline(config):
+    printed = run_example("pipeline.py", "--size", "4")
+    assert re.findall(r"([\d,]+) MACs.* ([\d,]+) written", printed) == [
+        ("196,608", "0"),
+        ("196,608", "24,576"),
+    ]
+
+
+@pytest.mark.parametrize("config", ["v1-16"])
+def test_roofline(config, tmp_path):
+    """With a 32nd of the bandwidth, a 16th of the side takes an 8th of v1's 1,350 cycles."""
+    (tmp_path / "chip.yaml").write_text("base: v1\nhbm_gbps: 1.0625")
+    printed = run_example("roofline.py", tmp_path / "chip.yaml", "--size", "16")
+    rows = [tuple(map(int, row)) for row in re.findall(r"(\d+) +(\d+) +\d+%", printed)]
+    assert [batch for batch, _ in rows] == [21, 84, 169, 253]
+    for batch, cycles in rows:
+        assert cycles == pytest.approx(max(batch, 1349 / 8), abs=1)
 
 
 @pytest.mark.regress

@@ -8,11 +8,10 @@ from tpugen.rtl.common.logic import wire
 def shift_down(m: Module, name: str, value: Value, amount: Value) -> Value:
     """``value >> amount``, with the bits that fall off gathered in bit 0, the sticky bit."""
     signed = value.shape().signed
+    sign = value[-1] if signed else Const(0, 1)
     for bit in reversed(range(len(amount))):
         step = min(1 << bit, len(value) - 1)
-        shifted = Cat(
-            value[: step + 1].any(), value[step + 1 :], (value[-1] & signed).replicate(step)
-        )
+        shifted = Cat(value[: step + 1].any(), value[step + 1 :], sign.replicate(step))
         value = wire(m, f"{name}_by_{1 << bit}", Mux(amount[bit], shifted, value.as_unsigned()))
     return value.as_signed() if signed else value
 

@@ -63,7 +63,8 @@ def _coefficient(index: Value, which: int) -> Value:
 def _reduce(m: Module, op: Value, x: Any) -> tuple[Any, Value, Value]:
     """Splits the work into what the exponent settles, and a fraction to look up in a table."""
     outline: Any = Signal(_Outline)
-    table, fraction = Signal(range(len(_TABLES))), Signal(23)
+    table = Signal(range(len(_TABLES)))
+    fraction = Signal(23)
     power = wire(m, "power", x.exponent - BIAS)
     zero, special = x.exponent == 0, x.exponent == SPECIAL_EXPONENT
     negative = x.sign & ~zero

@@ -32,7 +32,8 @@ class Fifo(wiring.Component):
         bits = exact_log2(self._depth)
         push, pop = fires(self.tail), fires(self.head)
         level = up_down_counter(m, "level", self._depth, up=push, down=pop)
-        write_at, read_at = Signal(bits), Signal(bits)
+        write_at = Signal(bits)
+        read_at = Signal(bits)
 
         # The RAM's read register is the head, so the pointers can only meet when the rest is empty.
         m.d.comb += assign(

@@ -43,8 +43,8 @@ _MOST_COMMANDS = 16
 class Dma(wiring.Component):
     """Copies or zero-fills strided runs of bytes, at any alignment, a row per cycle.
 
-    It has a port for each memory that ``queue`` reaches, such as ``read_hbm``. Reads run up to 128
-    rows ahead of writes, across commands too. ``capacities`` has each memory's size in bytes.
+    It has a port for each of ``spaces`` that ``queue`` reaches, such as ``read_hbm``. Reads run up
+    to 128 rows ahead of writes, across commands too. ``capacities`` has each memory's bytes.
 
     A row out of range or an AXI error is a fault of the command that it belongs to. Earlier
     commands still finish, and nothing after it is written.
@@ -53,9 +53,9 @@ class Dma(wiring.Component):
     engine: Any
     capacities: Any
 
-    def __init__(self, *, queue: Queue, row_bytes: int) -> None:
+    def __init__(self, *, queue: Queue, spaces: Sequence[Space], row_bytes: int) -> None:
         self._queue, self._row_bytes = queue, row_bytes
-        self._sources, self._destinations = reach(queue)
+        self._sources, self._destinations = reach(queue, spaces)
         super().__init__(
             {
                 "engine": In(engine_port(data.Layout.cast(DmaCommand))),

@@ -55,8 +55,16 @@ class Controller(wiring.Component):
     status: Any
     events: Any
 
-    def __init__(self, *, cores: int, formats: Collection[Format], config_hash: int) -> None:
-        self._cores, self._formats, self._config_hash = cores, formats, config_hash
+    def __init__(
+        self,
+        *,
+        cores: int,
+        queues: Collection[Queue],
+        formats: Collection[Format],
+        config_hash: int,
+    ) -> None:
+        self._cores, self._queues, self._formats = cores, queues, formats
+        self._config_hash = config_hash
         super().__init__(
             {
                 "s_axil": In(axi4_lite(addr_width=REGISTER_ADDRESS_BITS)),
@@ -87,7 +95,9 @@ class Controller(wiring.Component):
         values |= {name: Const(value, 32) for name, value in constants.items()}
         readable = {REGISTERS[name].address: value for name, value in values.items()}
         for core in range(self._cores):
-            counters = count_events(m, f"core{core}", self.events[core], self._formats, clear=start)
+            counters = count_events(
+                m, f"core{core}", self.events[core], self._queues, self._formats, clear=start
+            )
             readable |= {counter_address(name, core): value for name, value in counters.items()}
         serve_reads(m, self.s_axil, readable)
         return m
@@ -95,8 +105,11 @@ class Controller(wiring.Component):
     def _watch(self, m: Module, limit: Value) -> Value:
         """Pulses after ``limit`` cycles in which nothing advanced, and again ``limit`` later."""
         events = [self.events[core] for core in range(self._cores)]
-        progress = any_of(e.advanced | any_of(e.queues[q].moving for q in Queue) for e in events)
-        left, expired = Signal(32), Signal()
+        progress = any_of(
+            e.advanced | any_of(e.queues[q].moving for q in self._queues) for e in events
+        )
+        left = Signal(32)
+        expired = Signal()
         restart = delayed(m, "progress", progress | ~self.busy, reset=True) | expired
         m.d.sync += left.eq(Mux(restart, limit, left - left.any()))
         m.d.sync += expired.eq((left == 1) & ~restart)
@@ -118,7 +131,9 @@ class Controller(wiring.Component):
                 m.d.comb += [found.eq(core.fault), found_core.eq(index)]
 
         fault, status = _view("fault"), _view("status")
-        fault_pc, cycles, reported = Signal(32), Signal(COUNTER_BITS), Signal()
+        fault_pc = Signal(32)
+        cycles = Signal(COUNTER_BITS)
+        reported = Signal()
         m.d.comb += assign(status, busy=self.busy, done=self.irq)
         with m.If(control.acknowledge):
             m.d.sync += self.irq.eq(0)

@@ -7,15 +7,21 @@ from amaranth import Const, Module, Mux, Signal, Value
 
 from tpugen.arch.commands import Queue
 from tpugen.arch.faults import Stall
-from tpugen.arch.formats import DTYPES, FORMATS, Format
-from tpugen.arch.registers import COUNTER_BITS
+from tpugen.arch.formats import DTYPES, Format
+from tpugen.arch.registers import COUNTER_BITS, COUNTERS
 from tpugen.rtl.common.logic import any_of
 
 
 def count_events(
-    m: Module, prefix: str, events: Any, formats: Collection[Format], *, clear: Value
+    m: Module,
+    prefix: str,
+    events: Any,
+    queues: Collection[Queue],
+    formats: Collection[Format],
+    *,
+    clear: Value,
 ) -> dict[str, Value]:
-    """Every counter of the register map, by name. They wrap."""
+    """Every counter of the register map, by name. They wrap, and those of absent parts read 0."""
     steps: dict[str, Value] = {
         "instructions": events.retired,
         "hbm_read_bytes": events.hbm_read_bytes,
@@ -24,13 +30,13 @@ def count_events(
     for format in formats:
         mine = any_of(events.work.dtype == t.code for t in DTYPES.values() if t.format is format)
         steps[f"macs_{format.name}"] = Mux(mine, events.work.macs, 0)
-    for queue in Queue:
+    for queue in queues:
         event, name = events.queues[queue], queue.name.lower()
         steps[f"{name}_busy"] = event.busy
         steps[f"{name}_waiting"] = event.stall.matches(Stall.SEMAPHORE, Stall.ACCUMULATOR)
         steps[f"{name}_stalled"] = event.stall.matches(Stall.MEMORY, Stall.MXU)
 
-    counters: dict[str, Value] = {f"macs_{name}": Const(0, COUNTER_BITS) for name in FORMATS}
+    counters: dict[str, Value] = dict.fromkeys(COUNTERS, Const(0, COUNTER_BITS))
     for name, step in steps.items():
         counters[name] = counter = Signal(COUNTER_BITS, name=f"{prefix}_{name}")
         m.d.sync += counter.eq(Mux(clear, 0, counter + step))

@@ -20,7 +20,8 @@ def serve_writes(
     A write-only register holds its value for one cycle. A write to any other register while
     ``locked``, or to an address that has none, changes nothing and is answered with SLVERR.
     """
-    has_address, has_data = Signal(), Signal()
+    has_address = Signal()
+    has_data = Signal()
     m.d.comb += [axi.awready.eq(~has_address), axi.wready.eq(~has_data)]
     with m.If(axi.awvalid & axi.awready):
         m.d.sync += has_address.eq(1)
@@ -54,7 +55,8 @@ def serve_writes(
 
 def serve_reads(m: Module, axi: Any, values: Mapping[int, Value]) -> None:
     """Answers reads of ``values``, which are keyed by address. Other addresses give SLVERR."""
-    reading, word = Signal(), Signal(_WORD_BITS)
+    reading = Signal()
+    word = Signal(_WORD_BITS)
     m.d.comb += axi.arready.eq(~reading & ~axi.rvalid)
     m.d.sync += reading.eq(axi.arvalid & axi.arready)
     with m.If(axi.arvalid & axi.arready):

@@ -74,7 +74,8 @@ class _Master(wiring.Component):
     def _assemble(self, m: Module, beat: Value, burst: Any, rows: Stream) -> None:
         """Puts each beat in its lane of the row, and passes the row on when it is complete."""
         shape, axi = self._shape, self.axi
-        within, next_lane = Signal(), Signal.like(burst.lane, reset_less=True)
+        within = Signal()
+        next_lane = Signal.like(burst.lane, reset_less=True)
         lane = wire(m, "lane", Mux(within, next_lane, burst.lane) & shape.row_beats - 1)
         ends = axi.rlast & burst.ends
         row: Any = Signal(rows.payload.shape(), reset_less=True)

@@ -94,7 +94,8 @@ class _Master(wiring.Component):
 
     def _send_data(self, m: Module, bursts: Stream, rows: Stream) -> None:
         shape, axi, burst = self._shape, self.axi, bursts.payload
-        within, following = Signal(), Signal.like(burst.first, reset_less=True)
+        within = Signal()
+        following = Signal.like(burst.first, reset_less=True)
         position = wire(m, "position", Mux(within, following, burst.first))
         lane = position[: exact_log2(shape.row_beats)]
         last = wire(m, "last", position == burst.last)
@@ -163,7 +164,8 @@ class AxiWriter(wiring.Component):
         ready = [master.rows.ready & master.groups.ready for master in masters]
         m.d.comb += [group.notify.eq(item.notify), request.ready.eq(select(turn, ready))]
 
-        answered, outcome = Signal(), Signal(_OUTCOME)
+        answered = Signal()
+        outcome = Signal(_OUTCOME)
         answer_turn = take_turns(m, "answer_turn", shape.ports, advance=answered & outcome["ends"])
         m.d.comb += [
             answered.eq(select(answer_turn, [master.outcomes.valid for master in masters])),

@@ -68,7 +68,8 @@ def describe_group(m: Module, shape: AxiShape, span: Any, taken: Value, base: Va
     group: Any = Signal(shape.group)
     beat_bits, row_bits = exact_log2(shape.beat_bytes), exact_log2(shape.row_bytes)
     row_in_page = span.row[: PAGE_BITS - row_bits]
-    opened, first = Signal(), Signal.like(group.first, reset_less=True)
+    opened = Signal()
+    first = Signal.like(group.first, reset_less=True)
     m.d.comb += assign(
         group,
         page=base[PAGE_BITS:] + span.row[PAGE_BITS - row_bits :],
@@ -86,7 +87,8 @@ def split_group(m: Module, shape: AxiShape, groups: Stream) -> Stream:
     group = groups.payload
     bits = min(exact_log2(shape.max_burst), len(group.first))
     bursts = new_stream("burst", shape.group)
-    started, resume = Signal(), Signal.like(group.first, reset_less=True)
+    started = Signal()
+    resume = Signal.like(group.first, reset_less=True)
     first = wire(m, "burst_first", Mux(started, resume, group.first))
     ends = wire(m, "burst_ends", first[bits:] == group.last[bits:])
     m.d.comb += assign(

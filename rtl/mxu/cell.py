@@ -1,15 +1,17 @@
 """One cell of the systolic array."""
 
+from itertools import islice
 from typing import Any
 
-from amaranth import EnableInserter, Module, Signal, signed
+from amaranth import EnableInserter, Module, Mux, Signal, Value, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from tpugen.rtl.arith.adder import Adder
 from tpugen.rtl.common.grid import Wiring
-from tpugen.rtl.common.logic import assign, delayed, select
+from tpugen.rtl.common.logic import assign, chunks, delayed, select
 from tpugen.rtl.mxu.geometry import Geometry
+from tpugen.rtl.mxu.multipliers import SLOT
 
 CELL_WIRING = Wiring(across=(("west", "east"),), down=(("north", "south"),), broadcast=("enable",))
 
@@ -65,30 +67,38 @@ class Cell(wiring.Component):
         m.d.comb += self.east.load.eq(delayed(m, "load", beat.load))
 
         shadow = Signal(g.operand, reset_less=True)
-        weight: Any = Signal(g.operand, reset_less=True)
+        weight = Signal(g.operand, reset_less=True)
         with m.If(self.west.load):
             m.d.sync += shadow.eq(self.west.weight)
         with m.If(self.west.swap):
             m.d.sync += weight.eq(shadow)
 
-        products = [
-            delayed(m, f"product{slot}", beat.activation[slot] * weight[slot])
-            for slot in range(max(g.rates.values()))
-        ]
-        terms = [x.term(m, beat.activation, weight, products) for x in g.multipliers.values()]
-        format = delayed(m, "format", beat.format)
-        term = Signal(signed(32))
-        m.d.comb += term.eq(select(format, terms))  # sign-extends an integer term
-        is_float = select(format, [format.is_float for format in g.rates])
-
+        term, is_float = self._multiply(m, beat, weight)
         m.submodules.adder = adder = Adder(
             integers=g.integers, floats=g.floats, latency=g.adder_latency
         )
-        m.d.comb += assign(
-            adder,
-            a=self.north,
-            b=delayed(m, "term", term, g.term_latency - 1),
-            is_float=delayed(m, "is_float", is_float, g.term_latency - 1),
-        )
+        m.d.comb += assign(adder, a=self.north, b=term, is_float=is_float)
         m.d.comb += self.south.eq(adder.total)
         return EnableInserter(self.enable)(m)
+
+    def _multiply(self, m: Module, beat: Any, weight: Value) -> tuple[Value, Value]:
+        """Each format's term joins one chain of registers, at the stage at which it is ready."""
+        g, activation = self._geometry, beat.activation
+        multipliers = list(g.multipliers.values())
+        slots = zip(chunks(activation, SLOT.width), chunks(weight, SLOT.width), strict=True)
+        products = [
+            delayed(m, f"product{slot}", a.as_signed() * w.as_signed())
+            for slot, (a, w) in enumerate(islice(slots, max(x.slots for x in multipliers)))
+        ]
+        terms = [x.term(m, activation[: x.bits], weight[: x.bits], products) for x in multipliers]
+
+        format, term = beat.format, None
+        for stage in range(g.term_latency):
+            format = delayed(m, f"format{stage}", format)
+            term = None if term is None else delayed(m, f"term{stage}", term)
+            for index in (i for i, x in enumerate(multipliers) if x.latency == stage):
+                chosen = terms[index] if term is None else Mux(format == index, terms[index], term)
+                term = Signal(signed(32), name=f"term_of_format{index}")
+                m.d.comb += term.eq(chosen)  # sign-extends an integer term
+        assert term is not None
+        return term, select(format, [format.is_float for format in g.rates])

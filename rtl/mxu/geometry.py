@@ -3,13 +3,13 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
-from amaranth import Const, Mux, Value
+from amaranth import Const, Mux, Value, unsigned
 from amaranth.lib import data
 
 from tpugen.arch.chip import ACCUMULATOR_BANKS, Chip
 from tpugen.arch.formats import DTYPE_BITS, DTYPES, Format
 from tpugen.rtl.common.logic import any_of
-from tpugen.rtl.mxu.multipliers import MULTIPLIERS, SLOT
+from tpugen.rtl.mxu.multipliers import MULTIPLIERS
 
 
 class Geometry:
@@ -19,18 +19,22 @@ class Geometry:
         self, *, size: int, rates: Mapping[Format, int], adder_depth: int, bank_rows: int
     ) -> None:
         self.size, self.rates, self.bank_rows = size, dict(rates), bank_rows
-        self.multipliers = {format: MULTIPLIERS[format](rate) for format, rate in rates.items()}
+        self.multipliers = {
+            format: MULTIPLIERS[format](rate=rate, adder_depth=adder_depth)
+            for format, rate in rates.items()
+        }
         self.integers = any(not format.is_float for format in rates)
         self.floats = any(format.is_float for format in rates)
 
         # A lone integer product goes straight to its adder, so that both fit one DSP.
         self.term_latency = 2 if self.floats or max(rates.values()) > 1 else 1
+        self.term_latency += max(x.latency for x in self.multipliers.values())
         self.adder_latency = adder_depth if self.floats else 1
 
         # The bytes of a vector that belong to one row of cells.
         self.word_bytes = max(self.cell_bytes(format) for format in rates)
         self.vector_bits = 8 * self.word_bytes * size
-        self.operand = data.ArrayLayout(SLOT, max(x.slots for x in self.multipliers.values()))
+        self.operand = unsigned(max(x.bits for x in self.multipliers.values()))
         self.format_index = range(max(len(rates), 2))
         self.accumulator = range(ACCUMULATOR_BANKS * bank_rows)
 

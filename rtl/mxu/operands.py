@@ -3,10 +3,38 @@
 from typing import Any
 
 from amaranth import Cat, Module, Mux, Signal, Value
-from amaranth.lib import data
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
 
-from tpugen.rtl.common.logic import byte_mask, chunks, lanes_through, wire
+from tpugen.arch.formats import DTYPE_BITS, Format
+from tpugen.rtl.common.library import instance
+from tpugen.rtl.common.logic import assign, byte_mask, chunks, lanes_through, wire
 from tpugen.rtl.mxu.geometry import Geometry
+
+
+class Encoder(wiring.Component):
+    """Makes one ``word`` of elements into a cell's ``operand``, with no register."""
+
+    word: Signal
+    dtype: Signal
+    operand: Signal
+
+    def __init__(self, geometry: Geometry) -> None:
+        self._geometry = g = geometry
+        super().__init__(
+            {"word": In(8 * g.word_bytes), "dtype": In(DTYPE_BITS), "operand": Out(g.operand)}
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        g = self._geometry
+
+        def encoded(format: Format) -> Value:
+            elements = chunks(self.word, 8 * format.element_bytes)[: g.rates[format]]
+            return Cat(g.multipliers[format].encode(m, x, self.dtype) for x in elements)
+
+        m.d.comb += self.operand.eq(g.by_format(self.dtype, encoded))
+        return m
 
 
 def to_words(g: Geometry, vector: Value, one_byte_each: Value) -> Value:
@@ -17,17 +45,16 @@ def to_words(g: Geometry, vector: Value, one_byte_each: Value) -> Value:
 
 def to_operands(m: Module, name: str, g: Geometry, words: Value, dtype: Value, last: Value) -> Any:
     """Encodes ``words``. The bytes that lay past byte ``last`` of their vector become +0."""
+    encoder = Encoder(g)
     narrow = g.by_format(dtype, lambda format: g.cell_bytes(format) == 1)
     live = wire(m, f"{name}_live", byte_mask(lanes_through(last, g.size * g.word_bytes)))
     padded = wire(m, f"{name}_padded", words & to_words(g, live, narrow))
 
     operands: Any = Signal(data.ArrayLayout(g.operand, g.size), name=f"{name}_operands")
-    lanes = chunks(padded, 8 * g.word_bytes)
-
-    def encoded(format: Any) -> Value:
-        width = g.operand.size
-        slots = (Cat(g.multipliers[format].encode(word, dtype)) for word in lanes)
-        return Cat(Cat(filled, *[0] * (width - len(filled))) for filled in slots)
-
-    m.d.comb += operands.eq(g.by_format(dtype, encoded))
+    for lane, word in enumerate(chunks(padded, 8 * g.word_bytes)):
+        m.submodules[f"{name}_encoder{lane}"] = lane_encoder = instance(
+            f"mxu_{name}_encoder", encoder
+        )
+        m.d.comb += assign(lane_encoder, word=word, dtype=dtype)
+        m.d.comb += operands[lane].eq(lane_encoder.operand)
     return operands

@@ -82,7 +82,8 @@ class TileReader(wiring.Component):
         # `offset` and `last_byte` of this copy advance by a tile at a time.
         command: Any = Signal(new.shape(), reset_less=True)
         offset = Signal(32, reset_less=True)
-        index, first_tile = Signal.like(line.index, reset_less=True), Signal(reset_less=True)
+        index = Signal.like(line.index, reset_less=True)
+        first_tile = Signal(reset_less=True)
 
         vector_bytes = g.by_format(command.dtype, lambda format: g.cell_bytes(format) * g.size)
         last_tile = wire(

@@ -123,4 +123,4 @@ class WeightBuffer(wiring.Component):
         words = Mux(live, rotate_up(m, "column", diagonal, back, 8 * g.word_bytes), 0)
         late = delayed(m, "tile_info", tile_info, LATENCY)
         words = delayed(m, "column_words", words)
-        m.d.comb += self.column.eq(to_operands(m, "column", g, words, late.dtype, late.last_byte))
+        m.d.comb += self.column.eq(to_operands(m, "weight", g, words, late.dtype, late.last_byte))

@@ -1,6 +1,6 @@
 """Turns the operand registers into an engine's command, and checks them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from amaranth import Cat, Module, Mux, Signal, Value
@@ -31,6 +31,7 @@ from tpugen.rtl.vpu.steps import VectorCommand
 
 
 def command_layouts(g: Geometry, mxus: int) -> dict[Queue, data.Layout]:
+    """What each queue that has an engine hands to it."""
     dma, tiles = data.Layout.cast(DmaCommand), tiles_command(g, mxus)
     return {
         Queue.LOAD: dma,
@@ -88,15 +89,17 @@ class CommandBuilder:
             return [self.payloads[Queue.WEIGHTS].line_per_k.eq(not command.transposed)]
         return []
 
-    def checks(self, command: Command) -> dict[Cause, Value]:
-        """The conditions under which ``command`` is refused, the most urgent first."""
+    def checks(self, command: Command, spaces: Collection[Space]) -> dict[Cause, Value]:
+        """When a chip that has ``spaces`` refuses ``command``, the most urgent cause first."""
         g, operands, request = self._g, self._operands, self._request
+        if not command.operands:
+            return {}
         if command.destinations:
             sides = [(self._destination, command.destinations), (self._source, command.sources)]
             return {
                 Cause.BAD_EXTENT: self._bad_loops,
                 Cause.ADDRESS_OUT_OF_RANGE: any_of(
-                    unmapped | ~any_of(space == s for s in allowed)
+                    unmapped | ~any_of(space == s for s in allowed if s in spaces)
                     for (_, space, unmapped), allowed in sides
                     if allowed
                 ),

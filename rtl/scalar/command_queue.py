@@ -6,7 +6,7 @@ from amaranth import Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from tpugen.arch.commands import TAG_BITS, Queue
+from tpugen.arch.commands import TAG_BITS
 from tpugen.arch.faults import Stall
 from tpugen.rtl.common.fifo import add_fifo
 from tpugen.rtl.common.logic import assign, select, up_down_counter
@@ -14,7 +14,6 @@ from tpugen.rtl.common.streams import Stream, fires, pipe
 from tpugen.rtl.engine import MOST_IN_FLIGHT, Event, engine_port
 
 DEPTH = 16
-SEMAPHORES = data.ArrayLayout(32, len(Queue))
 
 
 def reached(count: Value, value: Value) -> Value:
@@ -26,7 +25,7 @@ class CommandQueue(wiring.Component):
     """Holds 16 entries, each a wait, a command, or a wait and then a command.
 
     The oldest entry leaves a cycle after its wait is met, so one leaves every two cycles at most.
-    ``retired`` is this queue's semaphore.
+    ``retired`` is this queue's semaphore, and a wait names one of the ``semaphores``.
     """
 
     entries: Stream
@@ -35,11 +34,11 @@ class CommandQueue(wiring.Component):
     retired: Signal
     event: Any
 
-    def __init__(self, command: data.Layout) -> None:
+    def __init__(self, command: data.Layout, *, semaphores: int) -> None:
         entry = data.StructLayout(
             {
                 "waits": 1,
-                "semaphore": range(len(Queue)),
+                "semaphore": range(semaphores),
                 "value": 32,
                 "issues": 1,
                 "tag": TAG_BITS,
@@ -49,7 +48,7 @@ class CommandQueue(wiring.Component):
         super().__init__(
             {
                 "entries": In(stream.Signature(entry)),
-                "semaphores": In(SEMAPHORES),
+                "semaphores": In(data.ArrayLayout(32, semaphores)),
                 "engine": Out(engine_port(command)),
                 "retired": Out(32),
                 "event": Out(Event),
@@ -62,8 +61,9 @@ class CommandQueue(wiring.Component):
         head, entry, engine = fifo.head, fifo.head.payload, self.engine
         m.d.comb += pipe(self.entries, fifo.tail)
 
-        count = select(entry.semaphore, [self.semaphores[queue] for queue in Queue])
-        met, blocked = Signal(), Signal()
+        count = select(entry.semaphore, list(self.semaphores))
+        met = Signal()
+        blocked = Signal()
         satisfied = ~entry.waits | reached(count, entry.value)
         m.d.sync += [
             met.eq(head.valid & satisfied & ~head.ready),

@@ -7,15 +7,15 @@ from amaranth import Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from tpugen.arch.chip import ACCUMULATOR_BANKS
-from tpugen.arch.commands import COMMANDS, Operand, Queue
+from tpugen.arch.chip import ACCUMULATOR_BANKS, Chip
+from tpugen.arch.commands import COMMANDS, CORE_SEMAPHORES, Operand, Queue
 from tpugen.arch.faults import Cause, Unit
 from tpugen.rtl.common.logic import all_of, assign, delayed, select, wire
 from tpugen.rtl.common.streams import Stream, buffered, fires
 from tpugen.rtl.engine import CAUSE, Event, Fault, engine_port, report_fault
 from tpugen.rtl.mxu.geometry import Geometry
 from tpugen.rtl.scalar.command_builder import CommandBuilder, command_layouts
-from tpugen.rtl.scalar.command_queue import SEMAPHORES, CommandQueue, reached
+from tpugen.rtl.scalar.command_queue import CommandQueue, reached
 from tpugen.rtl.scalar.requests import Action, dispatch_port
 
 EVENTS = data.ArrayLayout(Event, len(Queue))
@@ -24,26 +24,39 @@ EVENTS = data.ArrayLayout(Event, len(Queue))
 _INTERLOCKED = {Queue.MATMUL: Queue.DRAIN, Queue.DRAIN: Queue.MATMUL}
 
 
+def signal_ports(chip: Chip) -> dict[str, wiring.Member]:
+    if Queue.SIGNAL not in chip.queues:
+        return {}
+    return {"signalled": Out(32), "signals": In(data.ArrayLayout(32, chip.cores))}
+
+
 class Dispatcher(wiring.Component):
     """Has a port for each queue's engine, under the queue's name.
 
     A SET takes one cycle. Any other request takes two, the first to check it, and more if its queue
     is full. A request that fails its check is a fault, and reaches no engine.
+
+    With several cores, ``signalled`` is this one's signal semaphore and ``signals`` has all.
     """
 
     dispatch: Any
     events: Any
     fault: Any
+    signalled: Signal
+    signals: Any
 
-    def __init__(self, geometry: Geometry, *, mxus: int) -> None:
-        self._geometry, self._mxus = geometry, mxus
-        self._layouts = command_layouts(geometry, mxus)
+    def __init__(self, chip: Chip) -> None:
+        self._geometry, self._mxus = Geometry.of(chip), chip.mxus
+        self._queues, self._spaces = chip.queues, chip.spaces
+        self._peers = chip.cores if Queue.SIGNAL in chip.queues else 0
+        self._layouts = command_layouts(self._geometry, chip.mxus)
         super().__init__(
             {
                 "dispatch": In(dispatch_port()),
                 **{q.name.lower(): Out(engine_port(c)) for q, c in self._layouts.items()},
                 "events": Out(EVENTS),
                 "fault": Out(Fault),
+                **signal_ports(chip),
             }
         )
 
@@ -52,14 +65,8 @@ class Dispatcher(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        queues = {queue: CommandQueue(layout) for queue, layout in self._layouts.items()}
-        retired: Any = Signal(SEMAPHORES)
-        issued = {queue: Signal(32, name=f"{queue.name.lower()}_issued") for queue in Queue}
-        for queue, fifo in queues.items():
-            m.submodules[f"{queue.name.lower()}_queue"] = fifo
-            wiring.connect(m, fifo.engine, wiring.flipped(self.engine(queue)))
-            m.d.comb += [retired[queue].eq(fifo.retired), fifo.semaphores.eq(retired)]
-            m.d.comb += self.events[queue].eq(fifo.event)
+        queues, retired = self._add_queues(m)
+        issued = {queue: Signal(32, name=f"{queue.name.lower()}_issued") for queue in queues}
 
         requests = buffered(m, "request", self.dispatch.requests)
         request = requests.payload
@@ -74,11 +81,11 @@ class Dispatcher(wiring.Component):
                 semaphore=request.semaphore,
                 value=request.value,
                 tag=operands[Operand.TAG],
-                command=builder.payloads[queue],
+                command=builder.payloads.get(queue, 0),
             )
-        count = select(request.semaphore, [retired[queue] for queue in Queue])
+        count = select(request.semaphore, list(retired))
         synced = delayed(m, "synced", reached(count, request.value))
-        drained = delayed(m, "drained", all_of(retired[q] == issued[q] for q in Queue))
+        drained = delayed(m, "drained", all_of(retired[q] == issued[q] for q in queues))
         m.d.sync += assign(self.dispatch, issued=0, released=0)
 
         with m.If(requests.valid), m.Switch(request.action):
@@ -97,6 +104,26 @@ class Dispatcher(wiring.Component):
                 m.d.sync += self.dispatch.released.eq(over)
         return m
 
+    def _add_queues(self, m: Module) -> tuple[dict[Queue, CommandQueue], Any]:
+        """The queues, and the semaphores by number."""
+        count = CORE_SEMAPHORES + self._peers if self._peers else len(self._queues)
+        retired: Any = Signal(data.ArrayLayout(32, count))
+        queues = {}
+        for queue in self._queues:
+            layout = self._layouts.get(queue, data.StructLayout({}))
+            queues[queue] = fifo = CommandQueue(layout, semaphores=count)
+            m.submodules[f"{queue.name.lower()}_queue"] = fifo
+            m.d.comb += [retired[queue].eq(fifo.retired), fifo.semaphores.eq(retired)]
+            m.d.comb += self.events[queue].eq(fifo.event)
+            if queue is Queue.SIGNAL:
+                m.d.comb += [fifo.engine.commands.ready.eq(1), self.signalled.eq(fifo.retired)]
+                m.d.sync += fifo.engine.done.eq(fifo.engine.commands.valid)
+            else:
+                wiring.connect(m, fifo.engine, wiring.flipped(self.engine(queue)))
+        for core in range(self._peers):
+            m.d.comb += retired[CORE_SEMAPHORES + core].eq(self.signals[core])
+        return queues, retired
+
     def _operands(self, m: Module, requests: Stream) -> dict[Operand, Value]:
         request = requests.payload
         operands = {o: Signal(32, name=o.name.lower(), init=o.default) for o in Operand}
@@ -114,17 +141,24 @@ class Dispatcher(wiring.Component):
         self, m: Module, requests: Stream, builder: CommandBuilder, issued: Mapping[Queue, Value]
     ) -> Value:
         """High from a request's second cycle on, if it may be carried out."""
-        request, cause = requests.payload, Signal(CAUSE)
+        request = requests.payload
+        cause = Signal(CAUSE)
         with m.Switch(request.action):
             with m.Case(Action.WAIT, Action.SYNC):
-                with m.If(
-                    ~reached(select(request.semaphore, list(issued.values())), request.value)
-                ):
+                count = select(request.semaphore, list(issued.values()))
+                own = request.semaphore.matches(*issued) & reached(count, request.value)
+                peers = range(CORE_SEMAPHORES, CORE_SEMAPHORES + self._peers)
+                with m.If((request.action == Action.WAIT) & ~request.queue.matches(*issued)):
+                    m.d.comb += cause.eq(Cause.ILLEGAL_INSTRUCTION)
+                with m.Elif(~own & ~request.semaphore.matches(*peers)):
                     m.d.comb += cause.eq(Cause.BAD_WAIT)
             with m.Case(Action.ISSUE), m.Switch(request.command):
                 for command in COMMANDS.values():
                     with m.Case(command.code):
-                        for candidate, applies in reversed(builder.checks(command).items()):
+                        checks = builder.checks(command, self._spaces)
+                        if command.queue not in issued:
+                            checks = {Cause.ILLEGAL_INSTRUCTION: 1}
+                        for candidate, applies in reversed(checks.items()):
                             with m.If(applies):
                                 m.d.comb += cause.eq(candidate)
         checked = delayed(m, "checked", requests.valid & ~requests.ready, reset=True)
@@ -164,7 +198,7 @@ class Dispatcher(wiring.Component):
                 m.d.comb += assign(entry.payload, waits=1, semaphore=other, value=value)
 
         with m.Switch(requests.payload.command):
-            for command in COMMANDS.values():
+            for command in (c for c in COMMANDS.values() if c.queue in entries):
                 with m.Case(command.code):
                     go = passed & all_of(entries[queue].ready for queue in command.queues)
                     m.d.comb += [entries[queue].valid.eq(go) for queue in command.queues]

@@ -45,7 +45,8 @@ class MulDiv(wiring.Component):
         quotient, remainder, divisor = (
             Signal(32, name=name, reset_less=True) for name in ("quotient", "remainder", "divisor")
         )
-        steps, negate = Signal(range(33)), Signal(reset_less=True)
+        steps = Signal(range(33))
+        negate = Signal(reset_less=True)
         trial = wire(m, "trial", Cat(quotient[31], remainder) - divisor)
         with m.If(start):
             m.d.sync += [

@@ -75,7 +75,8 @@ class Scalar(wiring.Component):
         m = Module()
         m.submodules.registers = registers = RegisterFile()
         x = _Execution()
-        redirect, target = Signal(), Signal(32, reset_less=True)
+        redirect = Signal()
+        target = Signal(32, reset_less=True)
         started = Signal()
         with m.If(~started):
             m.d.sync += target.eq(self.entry)

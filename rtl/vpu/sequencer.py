@@ -54,9 +54,11 @@ class Sequencer(wiring.Component):
     def _fetch(self, m: Module) -> Stream:
         command: Any = Signal(VectorCommand, reset_less=True)
         place: Any = Signal(Place)
-        active, word = Signal(), Signal(range(_WORDS))
+        active = Signal()
+        word = Signal(range(_WORDS))
         address, loop = (Signal.like(command.routine, name=name) for name in ("address", "loop"))
-        row, pass_number = Signal.like(place.row), Signal.like(place.pass_number)
+        row = Signal.like(place.row)
+        pass_number = Signal.like(place.pass_number)
 
         fetched = add_fifo(m, "bundles", _FETCHED, 4)
         ending = wire(m, "ending", word == _WORDS - 1)
@@ -119,7 +121,8 @@ class Sequencer(wiring.Component):
 
     def _locate(self, m: Module, bundles: Stream) -> Stream:
         """Repeats each bundle for its sublanes, and works out their addresses."""
-        steps, sublane = new_stream("sublane", _FETCHED), Signal(range(SUBLANES))
+        steps = new_stream("sublane", _FETCHED)
+        sublane = Signal(range(SUBLANES))
         old, new = bundles.payload.step, steps.payload.step
         row = wire(m, "row", old.place.row | sublane)
         m.d.comb += [

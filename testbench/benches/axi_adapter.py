@@ -15,9 +15,8 @@ class _Adapter:
         self.capacity = max(16384, 512 * chip.row_bytes)
         base = (1 << chip.axi.addr_width) - 4 * self.capacity
         jitter, seed = 60 * bool(bench.stall), bench.random.getrandbits(20)
-        self.hbm = Hbm(
-            SimulatedHbm(jitter=jitter, stall=bench.stall, seed=seed, base=base), self.capacity
-        )
+        small = chip.model_copy(update={"hbm": self.capacity})
+        self.hbm = Hbm(SimulatedHbm(jitter=jitter, stall=bench.stall, seed=seed, base=base), small)
         self.expected = np.frombuffer(self.hbm.read(0, 2 * self.capacity), np.uint8).copy()
         self.writer = RowWriter(bench, "write", self.expected)
         self.reader = RowReader(bench, "read", self.expected)

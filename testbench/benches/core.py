@@ -16,7 +16,7 @@ from tpugen.testbench.row_memory import RowMemory
 
 @scenario
 async def random_programs_match_the_model(bench: Bench) -> None:
-    chip = load_chip(bench.chip, overrides={"cores": 1})
+    chip = load_chip(bench.chip, overrides={"cores": 1})  # the others are the chip bench's
     case = random_program(chip, bench.random.getrandbits(32), commands=30)
     model = Device(chip, backend="model")
     expected = model.execute(case.program, case.inputs)
@@ -26,6 +26,10 @@ async def random_programs_match_the_model(bench: Bench) -> None:
     hbm = RowMemory(bench, contents, latency=20)
     hbm.serve_reads("hbm_read")
     hbm.serve_writes("hbm_write")
+    if chip.cmem:
+        cmem = RowMemory(bench, np.zeros(min(chip.cmem, 1 << 20), np.uint8), latency=3)
+        cmem.serve_reads("cmem_read")
+        cmem.serve_writes("cmem_write")
     launch = {"text_address": Space.HBM.base + len(memory), "text_bytes": len(text)}
     bench.drive(launch=launch, hbm_limit=len(contents))
     events: list[Any] = []
@@ -43,7 +47,7 @@ async def random_programs_match_the_model(bench: Bench) -> None:
     assert sum(event["work"]["macs"] for event in events) == model.stats.macs
     for name in ("hbm_read_bytes", "hbm_write_bytes"):
         assert sum(event[name] for event in events) == counters[name]
-    for queue in Queue:
+    for queue in chip.queues:
         news = [event["queues"][queue] for event in events]
         tags = [0] * (queue is Queue.LOAD) + case.tags[queue]  # the boot comes first
         assert [event["tag"] for event in news if event["start"]] == tags

@@ -4,16 +4,19 @@ from collections import deque
 from typing import Any
 
 from tpugen.arch.address_map import Space
-from tpugen.arch.commands import COMMANDS, Command, Operand, Queue
+from tpugen.arch.commands import COMMANDS, CORE_SEMAPHORES, Command, Operand, Queue
 from tpugen.arch.errors import HazardError
 from tpugen.arch.faults import Cause, Stall, Unit
 from tpugen.arch.formats import DTYPE_BY_CODE
-from tpugen.models.core import Core
+from tpugen.models.core import Core, Shared
 from tpugen.models.memory import Memory
 from tpugen.models.trap import Trap
 from tpugen.rtl.scalar.requests import Action
 from tpugen.testbench.bench import Bench, scenario
 from tpugen.testbench.streams import StreamDriver, StreamMonitor
+
+_ENGINES = [queue for queue in Queue if queue is not Queue.SIGNAL]
+_COMMANDS = [command for command in COMMANDS.values() if command.queue in _ENGINES]
 
 
 class _Engine:
@@ -60,7 +63,7 @@ def _requests(
 @scenario
 async def commands_start_only_when_they_may(bench: Bench) -> None:
     random, code = bench.random, bench.chip.dtypes[0].code
-    engines = {queue: _Engine(bench, queue) for queue in Queue}
+    engines = {queue: _Engine(bench, queue) for queue in _ENGINES}
     driver, released = StreamDriver(bench, "dispatch_requests"), bench.pulses("dispatch_released")
     tickets, events = [], []
     bench.agents.append(lambda: events.append(bench.read("events")))
@@ -70,13 +73,13 @@ async def commands_start_only_when_they_may(bench: Bench) -> None:
 
     # For each queue's commands: the tag, the operands, and the tickets that must have retired.
     issued: dict[Queue, list[tuple[int, dict[Operand, int], dict[Queue, int]]]] = {
-        q: [] for q in Queue
+        q: [] for q in _ENGINES
     }
-    needs: dict[Queue, dict[Queue, int]] = {queue: {} for queue in Queue}
+    needs: dict[Queue, dict[Queue, int]] = {queue: {} for queue in _ENGINES}
     expected_tickets, last_use = [], {}
     for tag in range(80):
-        command = random.choice(list(COMMANDS.values()))
-        waiter, semaphore = random.choice(command.queues), random.choice(list(Queue))
+        command = random.choice(_COMMANDS)
+        waiter, semaphore = random.choice(command.queues), random.choice(_ENGINES)
         value = len(issued[semaphore]) - random.choice([0, 1, 5, 99])
         driver.queue.append(
             {"action": Action.WAIT, "queue": waiter, "semaphore": semaphore, "value": value}
@@ -119,7 +122,7 @@ async def commands_start_only_when_they_may(bench: Bench) -> None:
                 )
             else:
                 assert got["last_column"] == operands[Operand.N] - 1
-    stalls = {event[queue]["stall"] for event in events for queue in Queue}
+    stalls = {event[queue]["stall"] for event in events for queue in _ENGINES}
     assert stalls == {Stall.NONE, Stall.SEMAPHORE, Stall.ACCUMULATOR}
 
 
@@ -127,7 +130,7 @@ def _refusal(
     bench: Bench, command: Command, operands: dict[Operand, int], types: dict[str, int]
 ) -> Cause:
     """What the model's scalar unit has against a command; the engines' faults come later."""
-    core = Core(bench.chip, 0, Memory(Space.HBM, 4096), hbm_limit=0, entry=0)
+    core = Core(bench.chip, 0, Shared(bench.chip, Memory(Space.HBM, 4096)), hbm_limit=0, entry=0)
     for operand, value in operands.items():
         core.request("set", {"operand": operand}, value)
     try:
@@ -144,9 +147,10 @@ async def bad_commands_are_refused_as_in_the_model(bench: Bench) -> None:
     chip, random = bench.chip, bench.random
     odd = [0, 1, chip.size, 2 * chip.size, chip.columns, chip.columns + 1, 256, 1 << 24, 1 << 31]
     odd += [chip.bank_rows + 1, 2 * chip.bank_rows - 1, 2 * chip.bank_rows, Space.SMEM.base]
+    odd += [Space.CMEM.base]
     causes = set()
     for _ in range(150):
-        command = random.choice(list(COMMANDS.values()))
+        command = random.choice(_COMMANDS)
         operands = _legal_operands(bench, command)
         operands |= {random.choice(command.operands): random.choice(odd) for _ in range(2)}
         codes = [random.choice(list(DTYPE_BY_CODE))] * 2 + [random.choice(list(DTYPE_BY_CODE))]
@@ -175,3 +179,31 @@ async def a_wait_for_the_future_is_a_fault(bench: Bench) -> None:
     await bench.cycles()
     await bench.until(lambda: bench.get("fault"))
     assert bench.read("fault") == {"cause": Cause.BAD_WAIT, "unit": Unit.SCALAR, "pc": 12}
+
+
+@scenario
+async def a_signal_follows_its_waits(bench: Bench) -> None:
+    """With one core there is nobody to signal, and the instruction is illegal."""
+    load, signal = COMMANDS["load"], COMMANDS["signal"]
+    engine, released = _Engine(bench, Queue.LOAD), bench.pulses("dispatch_released")
+    driver = StreamDriver(bench, "dispatch_requests")
+    if bench.chip.cores == 1:
+        driver.queue += _requests(signal, {})
+        await bench.cycles()
+        await bench.until(lambda: bench.get("fault"))
+        assert bench.read("fault")["cause"] == Cause.ILLEGAL_INSTRUCTION
+        return
+
+    last = bench.chip.cores - 1
+    wait = {"action": Action.WAIT, "value": 1}
+    driver.queue.append(wait | {"queue": Queue.LOAD, "semaphore": CORE_SEMAPHORES + last})
+    driver.queue += _requests(load, _legal_operands(bench, load))
+    driver.queue.append(wait | {"queue": Queue.SIGNAL, "semaphore": Queue.LOAD})
+    driver.queue += [*_requests(signal, {}), {"action": Action.FINISH}]
+    signalled = bench.pulses("signalled")
+    bench.drive(signals=[5] * last + [0])
+    await bench.cycles(80)
+    assert not engine.commands.items, "the load did not wait for the other core"
+    bench.drive(signals=[5] * last + [1])
+    await bench.until(lambda: released)
+    assert engine.finished[0] < signalled[0] < released[0] and bench.get("signalled") == 1

@@ -13,14 +13,13 @@ from tpugen.testbench.bench import Bench, scenario
 from tpugen.testbench.row_memory import RowMemory
 from tpugen.testbench.streams import StreamDriver, assert_back_to_back
 
-_SOURCES, _DESTINATIONS = reach(Queue.LOAD)
-
 
 class _Engine:
     """Runs commands on the block and on the model. Every memory has 256 rows."""
 
     def __init__(self, bench: Bench) -> None:
         self._bench, self.capacity = bench, 256 * bench.chip.row_bytes
+        self.sources, self.destinations = reach(Queue.LOAD, bench.chip.spaces)
         bench.drive(capacities=[self.capacity] * len(Space))
         self.memories, self._golden = {}, {}
         for space in Space:
@@ -29,10 +28,10 @@ class _Engine:
             self.memories[space] = RowMemory(bench, contents, latency=latency)
             self._golden[space] = Memory(space, self.capacity)
             self._golden[space].write(Region(0, self.capacity), contents, Access({}))
-        for space in _SOURCES:
+        for space in self.sources:
             self.memories[space].serve_reads(f"read_{space.name.lower()}")
         self.writes = {
-            s: self.memories[s].serve_writes(f"write_{s.name.lower()}") for s in _DESTINATIONS
+            s: self.memories[s].serve_writes(f"write_{s.name.lower()}") for s in self.destinations
         }
         self._commands = StreamDriver(bench, "engine_commands")
         self._landed: list[tuple[Space, Region, np.ndarray]] = []
@@ -96,8 +95,8 @@ async def strided_copies_match_the_model(bench: Bench) -> None:
                 counts = [random.choice([1, 1, 2, 3]) for _ in range(3)]
                 source = _region(bench, range(half), length, counts)
                 destination = _region(bench, range(start, start + slot), length, counts)
-            reading = (random.choice(_SOURCES), source) if random.random() < 0.85 else None
-            engine.copy(reading, (random.choice(_DESTINATIONS), destination))
+            reading = (random.choice(engine.sources), source) if random.random() < 0.85 else None
+            engine.copy(reading, (random.choice(engine.destinations), destination))
         await engine.finish()
 
 

@@ -3,21 +3,30 @@
 from typing import Any
 
 import numpy as np
+from amaranth.sim import Simulator
 
-from tpugen.arch.formats import BF16, Dtype
+from tpugen.arch.formats import Dtype
 from tpugen.models import mxu
 from tpugen.rtl.mxu.geometry import Geometry
+from tpugen.rtl.mxu.operands import Encoder
 from tpugen.testbench.bench import Bench, scenario
 from tpugen.testbench.stimulus import float_bits, kinds, operands
 
 
-def _slots(elements: np.ndarray, dtype: Dtype) -> list[int]:
-    """What the array's edge would make of ``elements``."""
-    if dtype.format is not BF16:
-        return [int(element) for element in elements]
-    bits = int(elements.view(np.uint16)[0])
-    fraction, exponent = bits & 0x7F, bits >> 7 & 0xFF
-    return [fraction | (exponent != 0) << 7 | (exponent == 0xFF and fraction != 0) << 8, bits >> 7]
+def _encode(g: Geometry, words: list[tuple[np.ndarray, Dtype]]) -> list[int]:
+    """What the array's edge makes of each cell's elements, from the RTL of that edge."""
+    encoder, encoded = Encoder(g), []
+
+    async def feed(context: Any) -> None:
+        for elements, dtype in words:
+            context.set(encoder.word, int.from_bytes(elements.tobytes(), "little"))
+            context.set(encoder.dtype, dtype.code)
+            encoded.append(context.get(encoder.operand))
+
+    simulator = Simulator(encoder)
+    simulator.add_testbench(feed)
+    simulator.run()
+    return encoded
 
 
 def _draw(bench: Bench) -> dict[str, Any]:
@@ -30,8 +39,8 @@ def _draw(bench: Bench) -> dict[str, Any]:
     exponents = choose([(0, 255), (0, 6) if kind == "near_subnormal" else (115, 140)])
     north = float_bits(bench.numpy, (1,), *exponents) * (bench.random.random() < 0.8)
     return {
-        "activation": _slots(a[0], a_type),
-        "weight": _slots(w[:, 0], w_type),
+        "activation": (a[0], a_type),
+        "weight": (w[:, 0], w_type),
         "format": list(chip.rates).index(format),
         "north": north[0],
         "south": mxu.cell(north.view(format.result), a, w.T, format).view(np.uint32)[0],
@@ -44,6 +53,9 @@ async def multiplies_and_adds(bench: Bench) -> None:
     to_north = 1 + g.term_latency
     to_south = to_north + g.adder_latency
     cases = [_draw(bench) for _ in range(1500)]
+    for side in ("activation", "weight"):
+        for case, operand in zip(cases, _encode(g, [case[side] for case in cases]), strict=True):
+            case[side] = operand
     beats = []
     # A weight is loaded in one beat and swapped in with the next. One time in four, it is not.
     for now in range(len(cases) - 1):
@@ -60,9 +72,6 @@ async def multiplies_and_adds(bench: Bench) -> None:
         if now >= 2:
             east = bench.read("east")
             assert (east["swap"], east["load"]) == (beats[-2]["swap"], beats[-3]["load"])
-            assert east["format"] == beats[-2]["format"]
-            for name in ("activation", "weight"):
-                sent = beats[-2][name]
-                assert [slot % 512 for slot in east[name][: len(sent)]] == [s % 512 for s in sent]
+            assert all(east[name] == beats[-2][name] for name in ("format", "activation", "weight"))
         if (due := now - to_south) > 0 and beats[due]["swap"]:
             assert bench.get("south") == cases[due]["south"], f"wrong sum for {cases[due]}"

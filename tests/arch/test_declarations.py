@@ -31,4 +31,4 @@ def test_registers_and_the_counters_of_eight_cores_do_not_overlap():
 
 
 def test_a_queue_and_its_unit_share_a_number():
-    assert all(Unit[queue.name] == queue for queue in Queue)
+    assert all(Unit[queue.name] == queue for queue in Queue if queue is not Queue.SIGNAL)

@@ -30,7 +30,9 @@ def run(tmp_path, monkeypatch, capsys):
 
 
 def test_info(run):
-    assert "v5e   128x128" in run("info")[1]
+    table = {line[:15].strip(): line[15:].split() for line in run("info")[1].splitlines()}
+    assert (table["bf16 peak"][-1], table["published peak"][-1]) == ("1153", "2307")
+    assert "half their published peak" in " ".join(run("info")[1].split())
     Path("chip.yaml").write_text(run("info V1 --size 8 --set mxus=2")[1])
     assert load_chip("chip.yaml") == load_chip("v1", 8, {"mxus": 2})
 

@@ -28,7 +28,7 @@ def check(device, m, k, n, dtype=None):
 )
 def test_any_shape_on_any_preset(name, shape, overrides):
     device = Device(name, 4, "model", overrides)
-    check(device, *shape, device.chip.dtypes[-1].name if name != "v1" else None)
+    check(device, *shape, "bf16" if name != "v1" else None)
 
 
 @pytest.mark.parametrize("slots", [1, 2, 3])

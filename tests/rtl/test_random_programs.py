@@ -13,7 +13,14 @@ from tpugen.testbench.random_program import random_program
 from tpugen.testbench.random_scalar import SMEM_USED, ScalarCode
 
 CONFIGS = ["v1-4", "v5e-4", "v1-8", "v5e-8", "v1-16", "narrow", "two-ports"]
-UNTIMED = ("instructions", "hbm_read_bytes", "hbm_write_bytes", "macs_int8", "macs_bf16")
+UNTIMED = (
+    "instructions",
+    "hbm_read_bytes",
+    "hbm_write_bytes",
+    "macs_int8",
+    "macs_bf16",
+    "macs_fp8",
+)
 
 
 def check(chip, hbm, seeds):

@@ -2,7 +2,17 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from tpugen import Device, InputError, MismatchError, SimulatedHbm, assemble, load_chip
+from tpugen import (
+    Device,
+    InputError,
+    KernelBuilder,
+    MismatchError,
+    Queue,
+    SimulatedHbm,
+    assemble,
+    load_chip,
+)
+from tpugen.arch.address_map import Space
 from tpugen.kernels.ops.products import matmul_program
 from tpugen.runtime.compare import compare
 
@@ -106,3 +116,41 @@ def test_waves(backend, tmp_path):
     with Device("v1", 4, backend, waves=tmp_path / "my waves.fst") as device:
         assert device.matmul([[2]], [[3]]) == 6
     assert (tmp_path / "my waves.fst").stat().st_size > 10_000
+
+
+@pytest.mark.parametrize("config", ["v1-4"])
+def test_a_throttled_hbm_keeps_to_its_bandwidth_on_both_simulators(chip):
+    slow = load_chip(chip, overrides={"hbm_gbps": chip.clock_ghz / 2})  # half a byte per cycle
+    a, cycles = np.arange(-64, 64).reshape(8, 16), set()
+    for backend in ("verilator", "icarus"):
+        with Device(slow, backend=backend, hbm=SimulatedHbm(throttle=True)) as device:
+            assert (device.matmul(a, a.T) == a @ a.T).all()
+        assert 2 * device.stats.hbm_bytes <= device.stats.cycles < 4 * device.stats.hbm_bytes
+        cycles.add(device.stats.cycles)
+    assert len(cycles) == 1
+
+
+@pytest.mark.parametrize("config", ["v7-4"])
+@pytest.mark.parametrize("backend", ["model", "verilator"])
+def test_hbm_has_its_full_capacity(chip, backend):
+    kernel, end = KernelBuilder(chip), Space.HBM.base + (192 << 30)
+    x, y, ticket = (
+        kernel.input("x", "int8", [9]),
+        kernel.output("y", "int8", [9]),
+        kernel.variable(),
+    )
+    with kernel.when(kernel.core_id() == 1):
+        for source, destination in ((x, end - 9), (end - 9, y)):
+            kernel.issue(
+                "load", ticket=ticket, src=source, dst=(staging := kernel.vmem(9)), length=9
+            )
+            kernel.wait(Queue.STORE, Queue.LOAD, ticket)
+            kernel.issue("store", ticket=ticket, src=staging, dst=destination, length=9)
+            kernel.wait(Queue.LOAD, Queue.STORE, ticket)
+    outputs = Device(chip, backend=backend).execute(kernel.build(), {"x": np.arange(9)})
+    assert (outputs["y"] == np.arange(9)).all()
+
+
+def test_fp8_overflow_warns():
+    with pytest.warns(RuntimeWarning, match="1 of the values in a overflow fp8_e4m3"):
+        assert np.isnan(Device("v7", 4, "model").matmul([[1.0, 500]], [[1.0], [1]], "fp8_e4m3"))

@@ -12,6 +12,7 @@ from tpugen.testbench import run_bench
 
 # Two MXUs show all that four would, and Icarus is slow.
 SMALL = load_chip("v5e", 4, {"mxus": 2})
+OTHER = {"cmem": load_chip("v4", 4)}
 VARIANTS = [
     ("float_adder", "v2", 4, {"adder_depth": 1}),
     ("float_adder", "v2", 4, {"adder_depth": 2}),
@@ -20,6 +21,11 @@ VARIANTS = [
     ("mxu", "v1", 8, {}),
     ("mxu", "v3", 4, {}),
     ("mxu", "v4", 4, {}),
+    ("mxu", "v7", 4, {}),
+    ("mxu", "v7", 4, {"formats": {"int8": 0, "bf16": 0, "fp8": 1}}),
+    ("mxu_cell", "v7", 4, {}),
+    ("dispatcher", "v4", 4, {}),
+    ("dma", "v4", 4, {}),
     ("axi_adapter", "v1", 8, {"axi": {"data_width": 32, "max_burst": 4, "addr_width": 32}}),
     ("axi_adapter", "v1", 64, {}),
     ("vpu", "v1", 8, {}),
@@ -32,7 +38,9 @@ VARIANTS = [
 @pytest.mark.parametrize("simulator", SIMULATORS)
 @pytest.mark.parametrize("block", BLOCKS)
 def test_bench(block, simulator, seed, tmp_path):
-    assert run_bench(block, SMALL, simulator=simulator, seed=seed, folder=tmp_path).passed
+    assert run_bench(
+        block, OTHER.get(block, SMALL), simulator=simulator, seed=seed, folder=tmp_path
+    ).passed
 
 
 @pytest.mark.parametrize(("block", "name", "size", "overrides"), VARIANTS)
@@ -42,10 +50,11 @@ def test_bench_on_another_chip(block, name, size, overrides, seed, tmp_path):
 
 
 @pytest.mark.regress
-@pytest.mark.parametrize("name", ["v1", "v3", "v4", "v5e"])
+@pytest.mark.parametrize("name", ["v1", "v4", "v7"])
 @pytest.mark.parametrize("block", BLOCKS)
 def test_bench_at_size_8(block, name, seed, tmp_path):
-    assert run_bench(block, load_chip(name, 8), seed=seed, folder=tmp_path).passed
+    chip = load_chip(name, 8, {"cmem": "64 KiB"} if block == "cmem" else {})
+    assert run_bench(block, chip, seed=seed, folder=tmp_path).passed
 
 
 @pytest.mark.parametrize("simulator", SIMULATORS)
@@ -57,7 +66,7 @@ def test_a_users_copy_passes_until_it_is_broken(simulator, tmp_path):
     assert (tmp_path / "dump.fst").stat().st_size > 1000
 
     cell = copy / "tpu_mxu_cell.v"
-    broken, count = re.subn(r"\$signed\((\S+)\) \* \$signed", r"(\1) * $signed", cell.read_text())
+    broken, count = re.subn(r"\$signed\((\w+)\) \* \$signed", r"(\1) * $signed", cell.read_text())
     assert count == 1
     cell.write_text(broken)
     with pytest.raises(MismatchError, match=r"failed in the mxu bench .* seed 1: accumulator"):

@@ -4,18 +4,19 @@ from enum import IntEnum
 
 
 class Space(IntEnum):
-    """A memory. All but HBM are those of the core that issues the access."""
+    """A memory. The cores share CMEM and HBM, and each has its own of the others."""
 
     IMEM = 0
     RMEM = 1
     SMEM = 2
-    VMEM = 3
-    HBM = 4
+    CMEM = 3
+    VMEM = 4
+    HBM = 5
 
     @property
     def base(self) -> int:
         """The address of its first byte. Its window runs up to the next one's."""
-        return (0x0000_0000, 0x0800_0000, 0x1000_0000, 0x4000_0000, 0x8000_0000)[self]
+        return (0, 0x0800_0000, 0x1000_0000, 0x2000_0000, 0x4000_0000, 0x8000_0000)[self]
 
 
 # Commands carry 64-bit addresses, of which this many bits are mapped.

@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from collections.abc import Iterable
 from typing import Annotated, Any, Self
 
 from pydantic import (
@@ -15,16 +16,20 @@ from pydantic import (
 )
 
 from tpugen.arch.address_map import PAGE_BYTES, Space
+from tpugen.arch.commands import MAX_CORES, Queue
 from tpugen.arch.errors import InputError, unknown
-from tpugen.arch.formats import DTYPES, FORMATS, RESERVED_DTYPES, Dtype, Format
+from tpugen.arch.formats import DTYPES, FORMATS, Dtype, Format
 from tpugen.arch.units import format_bytes, parse_bytes, parse_integer
 
 CHIP_FORMAT_VERSION = 1
 ACCUMULATOR_BANKS = 2
 MIN_VMEM_ROWS = 64
+CMEM_BANKS = 4
 
 # The keys that a compiled kernel depends on.
-_KERNEL_KEYS = ("size", "cores", "mxus", "vmem", "accumulators", "rmem", "formats")
+_KERNEL_KEYS = ("size", "cores", "mxus", "vmem", "cmem", "accumulators", "rmem", "formats")
+# The keys that leave the hardware alone.
+_LABELS = ("version", "name", "clock_ghz", "hbm_gbps")
 
 
 class Rule:
@@ -87,7 +92,7 @@ class Chip(_Settings):
     """The clock that peak figures assume. It does not change the hardware."""
     size: Size
     """The side of an MXU, and the 32-bit words in a VMEM row."""
-    cores: Annotated[_Int, _within(1, 8)] = 1
+    cores: Annotated[_Int, _within(1, MAX_CORES)] = 1
     """TensorCores."""
     mxus: Annotated[_Int, _within(1, 8)] = 1
     """MXUs per core."""
@@ -103,6 +108,8 @@ class Chip(_Settings):
     """Vector memory per core: at least 64 rows, and whole rows in every bank."""
     vmem_banks: Annotated[_Int, _within(1, 16, power_of_two=True)] = 4
     """VMEM banks. Each reads one row and writes one per cycle."""
+    cmem: Annotated[_Bytes, _within(0, 1 << 29, in_bytes=True)] = 0
+    """Memory that the cores share: 0, or a multiple of 16 rows."""
     accumulators: Annotated[_Bytes, _within(1 << 8, 1 << 24, power_of_two=True, in_bytes=True)]
     """Accumulator memory per MXU: at least 16 rows."""
     smem: Annotated[_Bytes, _within(1 << 12, 1 << 24, power_of_two=True, in_bytes=True)]
@@ -113,6 +120,8 @@ class Chip(_Settings):
     """Memory for the vector unit's routines, per core. It does not scale."""
     hbm: Annotated[_Bytes, _within(1 << 16, 1 << 39, in_bytes=True)]
     """Off-chip memory, in whole 4 KiB pages. Simulators allocate only what is touched."""
+    hbm_gbps: Annotated[float, Field(ge=0, le=1e6)] = 0.0
+    """The GB/s to which simulators can throttle HBM, or 0 if unknown. It does not scale."""
     axi: Axi
 
     @model_validator(mode="after")
@@ -133,6 +142,11 @@ class Chip(_Settings):
             (
                 self.vmem % stripe == 0,
                 f"vmem must be a multiple of {format_bytes(stripe)}, a row per bank, not {vmem}",
+            ),
+            (
+                self.cmem % (16 * row) == 0,
+                f"cmem must be a multiple of {format_bytes(16 * row)} at size {self.size}, "
+                f"not {format_bytes(self.cmem)}",
             ),
             (
                 self.accumulators >= 16 * row,
@@ -167,6 +181,16 @@ class Chip(_Settings):
     @property
     def vmem_rows(self) -> int:
         return self.vmem // self.row_bytes
+
+    @property
+    def spaces(self) -> list[Space]:
+        """The memories that the chip has."""
+        return [space for space in Space if self.capacity(space)]
+
+    @property
+    def queues(self) -> list[Queue]:
+        """The command queues that each core has."""
+        return [queue for queue in Queue if queue is not Queue.SIGNAL or self.cores > 1]
 
     @property
     def axi_masters(self) -> list[str]:
@@ -212,13 +236,13 @@ class Chip(_Settings):
 
     def capacity(self, space: Space) -> int:
         """The bytes in one memory."""
-        return (self.imem, self.rmem, self.smem, self.vmem, self.hbm)[space]
+        return (self.imem, self.rmem, self.smem, self.cmem, self.vmem, self.hbm)[space]
 
     def dtype(self, name: str) -> Dtype:
         """The operand type called ``name``, which this chip must have."""
-        if name not in DTYPES and name not in RESERVED_DTYPES:
-            raise unknown("dtype", name, [*DTYPES, *RESERVED_DTYPES])
-        if DTYPES.get(name) not in self.dtypes:
+        if name not in DTYPES:
+            raise unknown("dtype", name, DTYPES)
+        if DTYPES[name] not in self.dtypes:
             has = ", ".join(t.name for t in self.dtypes)
             raise InputError(f"chip {self.name} cannot multiply {name}; it has {has}")
         return DTYPES[name]
@@ -226,10 +250,15 @@ class Chip(_Settings):
     @property
     def config_hash(self) -> int:
         """The 32 bits in the ``config_hash`` register. Labels do not affect it."""
-        hardware = self.model_dump(exclude={"version", "name", "clock_ghz"})
+        hardware = self._hardware(key for key in Chip.model_fields if key not in _LABELS)
         return zlib.crc32(json.dumps(hardware, sort_keys=True).encode())
 
     @property
     def kernel_target(self) -> dict[str, Any]:
         """The settings that another chip must share to run a kernel built for this one."""
-        return self.model_dump(include=set(_KERNEL_KEYS))
+        return self._hardware(_KERNEL_KEYS)
+
+    def _hardware(self, keys: Iterable[str]) -> dict[str, Any]:
+        """Leaves out the formats that the chip lacks, so that a new one changes no chip."""
+        rates = {format.name: rate for format, rate in self.rates.items()}
+        return self.model_dump(include=set(keys)) | {"formats": rates}

@@ -20,8 +20,8 @@ from tpugen.arch.units import parse_bytes, parse_integer
 ChipSpec = Chip | str | os.PathLike[str]
 _Settings = dict[str, Any]  # by dotted key
 
-_PRESET_FOLDER = Path(__file__).parent / "presets"
-PRESETS = sorted(path.stem for path in _PRESET_FOLDER.glob("*.yaml"))
+PRESET_FOLDER = Path(__file__).parent / "presets"
+PRESETS = sorted(path.stem for path in PRESET_FOLDER.glob("*.yaml"))
 ALIASES = {"v5": "v5e", "v6": "v6e", "trillium": "v6e", "ironwood": "v7"}
 MAX_FILE_BYTES = 64 << 10
 
@@ -59,7 +59,7 @@ def dump_chip(chip: Chip) -> str:
 def _preset(name: object) -> _Settings | None:
     key = str(name).strip().lower()
     key = ALIASES.get(key, key)
-    return _read(_PRESET_FOLDER / f"{key}.yaml") if key in PRESETS else None
+    return _read(PRESET_FOLDER / f"{key}.yaml") if key in PRESETS else None
 
 
 def _open(chip: ChipSpec) -> tuple[_Settings, _Settings]:
@@ -173,9 +173,12 @@ def _scaled(preset: _Settings, size: int, explicit: _Settings) -> _Settings:
         "accumulators": min(512 * row_bytes, 256 << 10),
         "smem": 16 << 10,
         "imem": 32 << 10,
+        "cmem": 0,
     }
     ratio = Fraction(size, parse_integer(preset["size"])) ** 2
-    scaled = {key: max(int(parse_bytes(preset[key]) * ratio), low) for key, low in floors.items()}
+    scaled = {
+        key: max(int(parse_bytes(preset.get(key, 0)) * ratio), low) for key, low in floors.items()
+    }
     with contextlib.suppress(ValueError):  # a bad width is reported with the other settings
         bits = min(parse_integer(explicit.get("axi.addr_width", 64)), 64)
         scaled["hbm"] = min(parse_bytes(preset["hbm"]), 1 << max(bits, 24))

@@ -1,5 +1,6 @@
 """The commands that the scalar unit queues for the engines, and the operands that they read."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from tpugen.arch.address_map import Space
@@ -7,6 +8,7 @@ from tpugen.arch.documented import Documented
 
 TAG_BITS = 16
 K_BITS = 24
+MAX_CORES = 8
 
 
 class Queue(Documented):
@@ -18,6 +20,14 @@ class Queue(Documented):
     MATMUL = 3, "Activations, from VMEM through the MXUs to the accumulators."
     DRAIN = 4, "Sums, from the accumulators to VMEM."
     VECTOR = 5, "Routines of the vector unit, from VMEM to VMEM."
+    SIGNAL = 6, "Signals to the other cores. A chip with one core lacks it."
+
+
+# Every core sees core n's signal semaphore under the number CORE_SEMAPHORES + n.
+CORE_SEMAPHORES = 8
+SEMAPHORES = {queue.name.lower(): int(queue) for queue in Queue} | {
+    f"core{core}": CORE_SEMAPHORES + core for core in range(MAX_CORES)
+}
 
 
 class Operand(Documented):
@@ -95,6 +105,7 @@ _MATMUL = (
     *(*_BLOCK, Operand.K, Operand.ACCUMULATE),
 )
 _LOCAL = (Space.IMEM, Space.RMEM, Space.SMEM, Space.VMEM)
+_SHARED = (Space.CMEM, Space.HBM)
 
 COMMANDS = {
     command.name: command
@@ -105,7 +116,7 @@ COMMANDS = {
             (Queue.LOAD,),
             _COPY,
             "Copies into the core, or within it.",
-            sources=(Space.VMEM, Space.HBM),
+            sources=(Space.CMEM, Space.VMEM, Space.HBM),
             destinations=_LOCAL,
         ),
         Command(
@@ -118,10 +129,10 @@ COMMANDS = {
             _COPY,
             "Copies out of the core.",
             sources=(Space.SMEM, Space.VMEM),
-            destinations=(Space.HBM,),
+            destinations=_SHARED,
         ),
         Command(
-            "store.zero", 3, (Queue.STORE,), _FILL, "Zero-fills HBM.", destinations=(Space.HBM,)
+            "store.zero", 3, (Queue.STORE,), _FILL, "Zero-fills CMEM or HBM.", destinations=_SHARED
         ),
         Command(
             "matmul",
@@ -152,15 +163,22 @@ COMMANDS = {
             (Operand.ROUTINE, Operand.M, Operand.N, Operand.LANES, *SCALARS, *ADDRESSES),
             "Runs a routine of the vector unit over m rows and n columns.",
         ),
+        Command(
+            "signal",
+            8,
+            (Queue.SIGNAL,),
+            (),
+            "Retires as soon as it starts, which tells every core that its queue's waits are met.",
+        ),
     )
 }
 COMMAND_BY_CODE = {command.code: command for command in COMMANDS.values()}
 
 
-def reach(queue: Queue) -> tuple[list[Space], list[Space]]:
-    """The memories that the DMA engine of ``queue`` reads, and those that it writes."""
+def reach(queue: Queue, spaces: Collection[Space]) -> tuple[list[Space], list[Space]]:
+    """Those of ``spaces`` that the DMA engine of ``queue`` reads, and those that it writes."""
     commands = [command for command in COMMANDS.values() if command.queue is queue]
     return (
-        sorted({space for command in commands for space in command.sources}),
-        sorted({space for command in commands for space in command.destinations}),
+        [space for space in spaces if any(space in c.sources for c in commands)],
+        [space for space in spaces if any(space in c.destinations for c in commands)],
     )

@@ -93,8 +93,7 @@ class Tiling:
         stores = blocks * (self.block_m * (drain_row + store_row) + _DMA_LATENCY) / self.slots
 
         steady = max(compute, loads, self.m * along_n * store_row, scalar, banks, refills, stores)
-        shared = max(along_m, along_n)  # the axis that the cores split
-        share = ceil_div(shared, chip.cores) / shared
+        share = min(ceil_div(count, chip.cores) / count for count in (along_m, along_n))
         ends = load_a + load_b + last_rows * (drain_row + store_row) + 2 * _DMA_LATENCY + array
         return steady * share + ends + 0.02 * loads
 

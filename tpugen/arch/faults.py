@@ -7,12 +7,15 @@ class Cause(Documented):
     """The reason in the ``fault`` register."""
 
     NONE = 0, "The program ran to its `ecall`."
-    ILLEGAL_INSTRUCTION = 1, "An undefined encoding, or a type that this chip lacks."
+    ILLEGAL_INSTRUCTION = 1, "An undefined encoding, or a type or a queue that this chip lacks."
     BREAKPOINT = 2, "An `ebreak`."
     ADDRESS_OUT_OF_RANGE = 3, "An address outside the memories that the access may reach."
     MISALIGNED_ADDRESS = 4, "An address or stride that breaks the access's alignment rule."
     BAD_EXTENT = 5, "A length or count that is zero or past its limit."
-    BAD_WAIT = 6, "A wait for a command that has not been issued."
+    BAD_WAIT = (
+        6,
+        "A wait for a command that this core has not issued, or for a core that is absent.",
+    )
     AXI_ERROR = 7, "HBM answered SLVERR or DECERR."
     WATCHDOG = 8, "No data moved and the program did not advance for `watchdog` cycles."
     HOST_ABORT = 9, "The host stopped the program."

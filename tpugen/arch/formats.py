@@ -32,9 +32,10 @@ class Dtype:
 
 INT8 = Format("int8", element_bytes=1, is_float=False)
 BF16 = Format("bf16", element_bytes=2, is_float=True)
+FP8 = Format("fp8", element_bytes=1, is_float=True)
 
 # The order fixes the addresses of the MAC counters, so new formats go last.
-FORMATS = {f.name: f for f in (INT8, BF16)}
+FORMATS = {f.name: f for f in (INT8, BF16, FP8)}
 
 DTYPES = {
     t.name: t
@@ -42,13 +43,9 @@ DTYPES = {
         Dtype("int8", 0, INT8, np.dtype(np.int8)),
         Dtype("uint8", 1, INT8, np.dtype(np.uint8)),
         Dtype("bf16", 2, BF16, np.dtype(ml_dtypes.bfloat16)),
+        Dtype("fp8_e4m3", 3, FP8, np.dtype(ml_dtypes.float8_e4m3fn)),
+        Dtype("fp8_e5m2", 4, FP8, np.dtype(ml_dtypes.float8_e5m2)),
     )
 }
 DTYPE_BY_CODE = {t.code: t for t in DTYPES.values()}
 DTYPE_BITS = 3
-
-# Names of the public interface that no chip multiplies. They are refused as lacking, not as typos.
-RESERVED_DTYPES = {
-    "fp8_e4m3": np.dtype(ml_dtypes.float8_e4m3fn),
-    "fp8_e5m2": np.dtype(ml_dtypes.float8_e5m2),
-}

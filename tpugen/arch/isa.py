@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from string import Formatter
 
-from tpugen.arch.commands import COMMANDS, Operand, Queue
+from tpugen.arch.commands import COMMANDS, SEMAPHORES, Operand, Queue
 from tpugen.arch.formats import DTYPE_BITS, DTYPES
 from tpugen.arch.units import to_signed
 
@@ -80,7 +80,7 @@ FIELDS = {
     "far": Field(((21, 10), (20, 1), (12, 8), (31, 1)), signed=True, shift=1, pc_relative=True),
     "operand": Field(((7, 5),), names={o.name.lower(): int(o) for o in Operand}),
     "queue": Field(((12, 3),), names=_QUEUES),
-    "semaphore": Field(((7, 5),), names=_QUEUES),
+    "semaphore": Field(((7, 5),), names=SEMAPHORES),
     "a_type": Field(((20, DTYPE_BITS),), names=_DTYPES),
     "w_type": Field(((23, DTYPE_BITS),), names=_DTYPES),
 }

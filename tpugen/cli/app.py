@@ -2,6 +2,7 @@
 
 import json
 import sys
+import warnings
 from collections.abc import Sequence
 
 import typer
@@ -30,10 +31,16 @@ app.command("exec")(simulate.execute)
 app.command()(describe.tools)
 
 
+def _show_warning(message: Warning | str, *where: object, **more: object) -> None:
+    print(f"tpugen: warning: {message}", file=sys.stderr)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     try:
-        status = app(arguments or ["--help"], prog_name="tpugen", standalone_mode=False) or 0
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            status = app(arguments or ["--help"], prog_name="tpugen", standalone_mode=False) or 0
         if status != Interrupted.exit_status:  # which is what Typer makes of Ctrl-C
             return status
         failure = Interrupted("interrupted")

@@ -1,12 +1,20 @@
 """``tpugen info`` and ``tpugen tools``."""
 
-from typing import Annotated
+from textwrap import fill
+from typing import Annotated, Any
 
 from typer import Argument
 
 from tpugen.arch.chip import Chip
 from tpugen.arch.chip_file import PRESETS, dump_chip
-from tpugen.arch.units import format_bytes
+from tpugen.arch.generations import (
+    DIFFERENCES,
+    LEGEND,
+    comparison,
+    describe_peaks,
+    peak_tops,
+    published_peak,
+)
 from tpugen.cli.options import Json, Settings, Size, resolve
 from tpugen.cli.output import print_json, print_table
 from tpugen.flow.tools import RECIPES, require
@@ -18,33 +26,26 @@ def info(
     settings: Settings = None,
     json: Json = False,
 ) -> None:
-    """Lists the presets, or prints one chip in full, as a chip file."""
+    """Sets the presets beside the real chips, or prints one chip in full, as a chip file."""
     if chip is not None:
         resolved = resolve(chip, size, settings)
         if json:
-            print_json(resolved, peak_tops=_peak_tops(resolved), config_hash=resolved.config_hash)
+            print_json(resolved, config_hash=resolved.config_hash, **_peaks(resolved))
         else:
-            print(f"# Peak: {_peaks(resolved)} Top/s\n{dump_chip(resolved)}", end="")
+            print(f"# Peak: {describe_peaks(resolved)} Top/s\n{dump_chip(resolved)}", end="")
         return
     chips = [resolve(name, size, settings) for name in PRESETS]
     if json:
-        print_json(presets=[c.model_dump() | {"peak_tops": _peak_tops(c)} for c in chips])
+        print_json(presets=[c.model_dump() | _peaks(c) for c in chips], differences=DIFFERENCES)
         return
-    heading = ("chip", "array", "cores", "MXUs/core", "VMEM/core", "HBM", "GHz", "peak Top/s")
-    print_table([heading, *map(_summary, chips)])
+    print_table(comparison(chips))
+    print(f"\n{fill(LEGEND, 80)}\n\nWhere tpugen differs from the real chips:")
+    for difference in DIFFERENCES:
+        print(fill(difference, 80, initial_indent="- ", subsequent_indent="  "))
 
 
-def _summary(chip: Chip) -> tuple[object, ...]:
-    array, memories = f"{chip.size}x{chip.size}", map(format_bytes, (chip.vmem, chip.hbm))
-    return chip.name, array, chip.cores, chip.mxus, *memories, chip.clock_ghz, _peaks(chip)
-
-
-def _peak_tops(chip: Chip) -> dict[str, float]:
-    return {f.name: 2 * chip.peak_macs(f) * chip.clock_ghz / 1000 for f in chip.rates}
-
-
-def _peaks(chip: Chip) -> str:
-    return ", ".join(f"{name} {tops:.4g}" for name, tops in _peak_tops(chip).items())
+def _peaks(chip: Chip) -> dict[str, Any]:
+    return {"peak_tops": peak_tops(chip), "published_peak_tops": published_peak(chip)}
 
 
 def tools(json: Json = False) -> None:

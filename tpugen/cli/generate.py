@@ -18,7 +18,7 @@ def generate(
     settings: Settings = None,
     json: Json = False,
 ) -> None:
-    """Writes Verilog, files.f, lint waivers, the C header and the resolved chip file."""
+    """Writes Verilog, files.f, lint waivers, the C header, the chip file and a FuseSoC core."""
     # Imported here, so that the other commands start without Amaranth.
     from tpugen.flow.export import export_to
 

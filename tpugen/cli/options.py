@@ -22,6 +22,7 @@ Json = Annotated[bool, Option("--json", help="Prints one JSON object, on failure
 Backend = Annotated[
     str | None, Option(metavar="NAME", help="model, icarus or verilator (the default).")
 ]
+Throttle = Annotated[bool, Option("--throttle", help="Holds HBM to the chip's hbm_gbps.")]
 Check = Annotated[bool, Option("--check", help="Compares the result with the golden model.")]
 Waves = Annotated[Path | None, Option(metavar="FILE", help="Writes an FST waveform.")]
 

@@ -11,10 +11,23 @@ from typer import Argument, Option
 
 from tpugen.arch.chip import Chip
 from tpugen.arch.errors import InputError
-from tpugen.cli.options import Backend, Check, ChipName, Json, Settings, Size, Waves, pairs, resolve
+from tpugen.arch.formats import DTYPES
+from tpugen.cli.options import (
+    Backend,
+    Check,
+    ChipName,
+    Json,
+    Settings,
+    Size,
+    Throttle,
+    Waves,
+    pairs,
+    resolve,
+)
 from tpugen.cli.output import print_json, print_table
 from tpugen.kernels.elf import load_program
 from tpugen.runtime.array_files import check_writable, load_array, save_array, save_arrays
+from tpugen.runtime.backends.base import SimulatedHbm
 from tpugen.runtime.compare import compare
 from tpugen.runtime.device import Device
 from tpugen.runtime.operands import random_operands
@@ -31,11 +44,12 @@ def matmul(
         str | None, Option(metavar="MxKxN", help="Multiplies seeded random matrices instead.")
     ] = None,
     dtype: Annotated[
-        str | None, Option(metavar="A[,B]", help="The operands' types: int8, uint8 or bf16.")
+        str | None, Option(metavar="A[,B]", help=f"The operands' types: {', '.join(DTYPES)}.")
     ] = None,
     size: Size = None,
     settings: Settings = None,
     backend: Backend = None,
+    throttle: Throttle = False,
     check: Check = False,
     waves: Waves = None,
     json: Json = False,
@@ -53,7 +67,7 @@ def matmul(
     def work(device: Device) -> _Arrays:
         return {"c": device.matmul(left, right, dtype)}
 
-    device, results = _simulate(work, resolved, backend, waves, check)
+    device, results = _simulate(work, resolved, backend, throttle, waves, check)
     if output:
         save_array(output, results["c"])
     _report(device, results, check, json)
@@ -70,6 +84,7 @@ def execute(
     size: Size = None,
     settings: Settings = None,
     backend: Backend = None,
+    throttle: Throttle = False,
     check: Check = False,
     waves: Waves = None,
     json: Json = False,
@@ -84,7 +99,7 @@ def execute(
     def work(device: Device) -> _Arrays:
         return device.execute(loaded, arrays, max_cycles=max_cycles)
 
-    device, results = _simulate(work, resolved, backend, waves, check)
+    device, results = _simulate(work, resolved, backend, throttle, waves, check)
     if output:
         save_arrays(output, results)
     _report(device, results, check, json)
@@ -102,11 +117,13 @@ def _simulate(
     work: Callable[[Device], _Arrays],
     chip: Chip,
     backend: str | None,
+    throttle: bool,
     waves: Path | None,
     check: bool,
 ) -> tuple[Device, _Arrays]:
     check_writable(waves)
-    with Device(chip, backend=backend, waves=waves) as device:
+    hbm = SimulatedHbm(throttle=throttle)
+    with Device(chip, backend=backend, hbm=hbm, waves=waves) as device:
         if check and device.backend == "model":
             raise InputError("--check compares the RTL with the model; choose an RTL back end")
         # The model goes first: it is quick, and it explains a race that the RTL would only show.

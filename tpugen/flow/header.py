@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tpugen.arch.address_map import Space
 from tpugen.arch.chip import Chip
-from tpugen.arch.commands import Operand, Queue
+from tpugen.arch.commands import SEMAPHORES, Operand, Queue
 from tpugen.arch.faults import Cause, Unit
 from tpugen.arch.isa import FIELDS, INSTRUCTIONS, ISA_VERSION, Instruction
 from tpugen.arch.registers import COUNTER_CORE_STRIDE, COUNTERS, MAGIC, REGISTERS
@@ -45,6 +45,7 @@ def _constants(chip: Chip) -> Iterator[tuple[str, dict[str, int]]]:
     yield "Core 0's counters, of two words each", counters | {"counter_stride": COUNTER_CORE_STRIDE}
     for codes in (Cause, Unit, Queue, Operand):
         yield f"{codes.__name__}s", {f"{codes.__name__}_{code.name}": code for code in codes}
+    yield "Semaphores", {f"semaphore_{name}": code for name, code in SEMAPHORES.items()}
     yield "Operand types", {f"dtype_{dtype.name}": dtype.code for dtype in chip.dtypes}
 
 

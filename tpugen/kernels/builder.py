@@ -138,6 +138,8 @@ class KernelBuilder:
         """
         if command not in COMMANDS:
             raise unknown("command", command, COMMANDS)
+        if COMMANDS[command].queue not in self.chip.queues:
+            raise InputError(f"chip {self.chip.name} has one core, so it cannot {command}")
         known = {o.name.lower(): o for o in (*COMMANDS[command].operands, Operand.TAG)}
         for name, value in operands.items():
             if name not in known:
@@ -160,6 +162,13 @@ class KernelBuilder:
     def sync(self, semaphore: Queue, ticket: Value) -> None:
         """Holds the scalar unit until that ticket of ``semaphore`` has retired."""
         self._emit_with_value(f"sync {semaphore.name}", ticket)
+
+    def wait_for_core(self, queue: Queue | None, core: int, signals: Value) -> None:
+        """Holds ``queue``, or else the scalar unit, until ``core`` has given so many signals."""
+        if self.chip.cores == 1 or core not in range(self.chip.cores):
+            raise InputError(f"chip {self.chip.name} has no core {core} that can signal")
+        waiter = "sync" if queue is None else f"wait {queue.name},"
+        self._emit_with_value(f"{waiter} core{core}", signals)
 
     def build(self) -> Program:
         return self._link(self._lines)

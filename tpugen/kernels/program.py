@@ -9,11 +9,11 @@ import numpy as np
 
 from tpugen.arch.address_map import PAGE_BYTES, Space
 from tpugen.arch.errors import InputError, unknown
-from tpugen.arch.formats import DTYPES, RESERVED_DTYPES
+from tpugen.arch.formats import DTYPES
 from tpugen.arch.units import round_up
 
 _PLAIN = ("int16", "uint16", "int32", "uint32", "int64", "uint64", "float32")
-BUFFER_DTYPES = {t.name: t.numpy for t in DTYPES.values()} | RESERVED_DTYPES
+BUFFER_DTYPES = {t.name: t.numpy for t in DTYPES.values()}
 BUFFER_DTYPES |= {name: np.dtype(name) for name in _PLAIN}
 
 Role = Literal["input", "output", "state", "internal", "raw"]

@@ -65,6 +65,7 @@ class Device:
         self._hbm = hbm or SimulatedHbm()
         if self._hbm.base + self.chip.hbm > 1 << self.chip.axi.addr_width:
             raise InputError(f"HBM at {self._hbm.base:#x} ends past the reach of axi.addr_width")
+        self._cycles_per_byte = self._hbm.cycles_per_byte(self.chip)
         self._waves = None if waves is None else Path(waves).absolute()
         if self._waves and self.backend == "model":
             raise InputError("the model has no signals; take waves from verilator or icarus")
@@ -73,7 +74,7 @@ class Device:
         self._release = lambda: None
 
     def matmul(self, a: Any, b: Any, dtype: DtypeSpec = None) -> np.ndarray:
-        """``a @ b`` on the chip: int32 for integers, and float32, through bf16, for floats.
+        """``a @ b`` on the chip: int32 for integers and float32 for floats, through bf16 or FP8.
 
         ``dtype`` names the operands' type, or a type for each.
         """
@@ -133,6 +134,8 @@ class Device:
         # Nothing moves during an answer from HBM, a burst on a narrow port, or a pass of the array.
         quiet = 2 * (hbm.latency + hbm.jitter) + 8 * self.chip.size
         quiet += self.chip.row_bytes * 8 // self.chip.axi.data_width * 64
+        # Nor while a throttled HBM works off all that the ports have in flight.
+        quiet += 512 * self.chip.cores * self.chip.row_bytes * self._cycles_per_byte
         watchdog = min(int((kind.watchdog + quiet) / (1 - hbm.stall)), (1 << 32) - 1)
         return Limits(max_cycles or kind.max_cycles, watchdog)
 

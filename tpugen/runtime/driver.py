@@ -79,13 +79,9 @@ class Driver:
             address = REGISTERS[name].address + 4 * word
             self.backend.write_register(address, (value >> 32 * word) % (1 << 32))
 
-    def counters(self) -> dict[str, int]:
-        """Each counter of the last run, summed over the cores."""
-        cores = range(self.chip.cores)
-        return {
-            name: sum(self._read_words(counter_address(name, core), 2) for core in cores)
-            for name in COUNTERS
-        }
+    def counters(self, core: int) -> dict[str, int]:
+        """One core's counters of the last run."""
+        return {name: self._read_words(counter_address(name, core), 2) for name in COUNTERS}
 
     def place(self, program: Program, contents: Mapping[str, bytes]) -> None:
         """Fills the program's buffers, by name."""

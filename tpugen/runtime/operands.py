@@ -1,5 +1,6 @@
 """Turns users' arrays into the types that the chip takes, never changing a value silently."""
 
+import warnings
 from typing import Any
 
 import ml_dtypes
@@ -7,7 +8,7 @@ import numpy as np
 
 from tpugen.arch.chip import Chip
 from tpugen.arch.errors import InputError
-from tpugen.arch.formats import DTYPES, RESERVED_DTYPES, Dtype
+from tpugen.arch.formats import DTYPES, Dtype
 from tpugen.kernels.ops.products import check_matmul_size
 from tpugen.kernels.program import Buffer
 from tpugen.models.numbers import to_bf16, to_fp8
@@ -15,8 +16,8 @@ from tpugen.models.numbers import to_bf16, to_fp8
 _Type = str | type | np.dtype
 DtypeSpec = _Type | tuple[_Type, _Type] | None
 
-_ALIASES = {"bfloat16": "bf16"}
-_NAMED = {t.numpy: t.name for t in DTYPES.values()} | {v: k for k, v in RESERVED_DTYPES.items()}
+_NAMED = {t.numpy: t.name for t in DTYPES.values()}
+_ALIASES = {numpy.name: name for numpy, name in _NAMED.items()}
 
 
 def as_array(name: str, value: Any) -> np.ndarray:
@@ -63,7 +64,9 @@ def matmul_types(chip: Chip, a: np.ndarray, b: np.ndarray, spec: DtypeSpec) -> t
             return "bf16"
         return "uint8" if array.size and array.min() >= 0 and array.max() > 127 else "int8"
 
-    return named_types(chip, (natural(a), natural(b)))
+    names = natural(a), natural(b)
+    mixed = DTYPES[names[0]].format is not DTYPES[names[1]].format  # FP8 is exact in bf16
+    return named_types(chip, "bf16" if mixed else names)
 
 
 def random_operands(
@@ -88,7 +91,8 @@ def convert(name: str, array: np.ndarray, dtype: np.dtype) -> np.ndarray:
         return array
     if dtype == ml_dtypes.bfloat16:
         return to_bf16(array)
-    if dtype in RESERVED_DTYPES.values():
+    if dtype in _NAMED and DTYPES[_NAMED[dtype]].format.is_float:
+        _warn_of_overflow(name, array, dtype)
         return to_fp8(array, dtype)
     if dtype.kind == "f":
         with np.errstate(over="ignore"):
@@ -102,6 +106,18 @@ def convert(name: str, array: np.ndarray, dtype: np.dtype) -> np.ndarray:
             f"{name} runs from {low} to {high}, and {dtype} holds {limits.min} to {limits.max}"
         )
     return array.astype(dtype)
+
+
+def _warn_of_overflow(name: str, array: np.ndarray, dtype: np.dtype) -> None:
+    with np.errstate(all="ignore"):
+        lost = int((np.isfinite(array) & ~np.isfinite(to_fp8(array, dtype))).sum())
+    if lost:
+        warnings.warn(
+            f"{lost:,} of the values in {name} overflow {_NAMED[dtype]}, whose largest is "
+            f"{float(ml_dtypes.finfo(dtype).max):g}, and are no longer finite; scale them down",
+            RuntimeWarning,
+            stacklevel=2,
+        )
 
 
 def buffer_contents(name: str, value: Any, buffer: Buffer) -> bytes:

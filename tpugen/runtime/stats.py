@@ -1,6 +1,6 @@
 """What a run measured."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tpugen.runtime.driver import Driver
@@ -12,7 +12,7 @@ class Stats:
 
     ``cycles`` runs from the start to the interrupt, program fetch included. ``macs`` leaves out
     padding. ``mxu_utilization`` is their share of the whole chip's peak for their types.
-    ``build_seconds`` is 0 if the simulator was cached. ``counters`` are summed over the cores.
+    ``build_seconds`` is 0 if the simulator was cached. ``counters`` add up ``core_counters``.
     ``rtl_hash`` and the versions in ``tools`` say what was simulated, and by what.
     """
 
@@ -23,13 +23,16 @@ class Stats:
     build_seconds: float = 0.0
     sim_seconds: float = 0.0
     counters: Mapping[str, int] = field(default_factory=dict[str, int])
+    core_counters: Sequence[Mapping[str, int]] = ()
     rtl_hash: str | None = None
     tools: Mapping[str, str] = field(default_factory=dict[str, str])
 
 
 def measure(driver: Driver, *, timed: bool, build: float, sim: float) -> Stats:
     """Reads the figures of the run that has just ended."""
-    chip, counters = driver.chip, driver.counters()
+    chip = driver.chip
+    cores = tuple(driver.counters(core) for core in range(chip.cores))
+    counters = {name: sum(core[name] for core in cores) for name in cores[0]}
     cycles = driver.read("cycles") if timed else None
     macs = {format: counters[f"macs_{format.name}"] for format in chip.rates}
     busy = sum(count / chip.peak_macs(format) for format, count in macs.items())
@@ -41,6 +44,7 @@ def measure(driver: Driver, *, timed: bool, build: float, sim: float) -> Stats:
         build_seconds=build,
         sim_seconds=sim,
         counters=counters,
+        core_counters=cores,
         rtl_hash=driver.backend.rtl_hash,
         tools=driver.backend.tools,
     )

@@ -1,4 +1,5 @@
-# The published dimensions of TPU v1. ~ marks a figure that is derived or assumed.
+# The published dimensions of TPU v1.
+# ~ marks a figure that is derived or assumed.
 version: 1
 name: v1
 clock_ghz: 0.7
@@ -12,3 +13,4 @@ accumulators: 4 MiB
 smem: 16 KiB  # ~
 imem: 64 KiB  # ~
 hbm: 8 GiB
+hbm_gbps: 34

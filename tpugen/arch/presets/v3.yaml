@@ -1,4 +1,5 @@
-# The published dimensions of TPU v3. ~ marks a figure that is derived or assumed.
+# The published dimensions of TPU v3.
+# ~ marks a figure that is derived or assumed.
 version: 1
 name: v3
 clock_ghz: 0.94
@@ -12,3 +13,4 @@ accumulators: 1 MiB  # ~
 smem: 16 KiB
 imem: 64 KiB  # ~
 hbm: 32 GiB
+hbm_gbps: 900

@@ -1,4 +1,5 @@
-# The published dimensions of TPU v4. ~ marks a figure that is derived or assumed.
+# The published dimensions of TPU v4.
+# ~ marks a figure that is derived or assumed.
 version: 1
 name: v4
 clock_ghz: 1.05
@@ -9,7 +10,9 @@ formats:
   int8: 1
   bf16: 1
 vmem: 16 MiB
+cmem: 128 MiB
 accumulators: 1 MiB  # ~
 smem: 1 MiB
 imem: 64 KiB  # ~
 hbm: 32 GiB
+hbm_gbps: 1200

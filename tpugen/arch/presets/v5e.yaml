@@ -1,4 +1,5 @@
-# The published dimensions of TPU v5e. ~ marks a figure that is derived or assumed.
+# The published dimensions of TPU v5e.
+# ~ marks a figure that is derived or assumed.
 version: 1
 name: v5e
 clock_ghz: 1.5
@@ -13,3 +14,4 @@ accumulators: 1 MiB  # ~
 smem: 1 MiB
 imem: 64 KiB  # ~
 hbm: 16 GiB
+hbm_gbps: 819

@@ -1,4 +1,5 @@
-# The published dimensions of TPU v5p. ~ marks a figure that is derived or assumed.
+# The published dimensions of TPU v5p.
+# ~ marks a figure that is derived or assumed, and * one that is known only at second hand.
 version: 1
 name: v5p
 clock_ghz: 1.75
@@ -13,3 +14,4 @@ accumulators: 1 MiB  # ~
 smem: 1 MiB
 imem: 64 KiB  # ~
 hbm: 95 GiB
+hbm_gbps: 2765  # *

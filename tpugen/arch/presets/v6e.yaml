@@ -1,4 +1,5 @@
-# The published dimensions of TPU v6e. ~ marks a figure that is derived or assumed.
+# The published dimensions of TPU v6e.
+# ~ marks a figure that is derived or assumed.
 version: 1
 name: v6e
 clock_ghz: 1.75  # ~
@@ -13,3 +14,4 @@ accumulators: 4 MiB  # ~
 smem: 1 MiB
 imem: 64 KiB  # ~
 hbm: 32 GiB
+hbm_gbps: 1638

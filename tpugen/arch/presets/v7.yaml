@@ -1,4 +1,5 @@
-# The published dimensions of TPU v7. ~ marks a figure that is derived or assumed.
+# The published dimensions of TPU v7.
+# ~ marks a figure that is derived or assumed, and * one that is known only at second hand.
 version: 1
 name: v7
 clock_ghz: 2.2  # ~
@@ -8,8 +9,10 @@ mxus: 2
 formats:
   int8: 2  # ~
   bf16: 1
+  fp8: 2
 vmem: 64 MiB
 accumulators: 4 MiB  # ~
 smem: 1 MiB
 imem: 64 KiB  # ~
 hbm: 192 GiB
+hbm_gbps: 7380  # *

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Literal
 
 from tpugen.arch.address_map import Space
 from tpugen.arch.chip import Chip
@@ -13,8 +14,9 @@ from tpugen.kernels.builder import KernelBuilder
 from tpugen.kernels.expressions import Comparison, Expression, Value, Variable
 from tpugen.kernels.lang.errors import KernelError, VmemError
 from tpugen.kernels.lang.waits import Advance, Issue, Order, Section, Use, place_waits
-from tpugen.kernels.program import Program, Role
+from tpugen.kernels.program import Role
 
+_ENGINES = [queue for queue in Queue if queue is not Queue.SIGNAL]
 _ROUTINES = object()  # RMEM, as a buffer
 
 
@@ -29,12 +31,16 @@ class Storage:
     version: int = 0
 
 
+# Whose work must be over: this core's, or that of all.
+Barrier = Literal["core", "chip"]
+
+
 class Emitter(KernelBuilder):
-    """Each kernel has all of VMEM and RMEM, and starts when the one before has finished."""
+    """Each kernel has all of its core's VMEM and RMEM."""
 
     def __init__(self, chip: Chip) -> None:
         super().__init__(chip)
-        self._tickets = {q: self.variable() for q in Queue if q is not Queue.WEIGHTS}
+        self._tickets = {q: self.variable() for q in _ENGINES if q is not Queue.WEIGHTS}
         self._tickets[Queue.WEIGHTS] = self._tickets[Queue.MATMUL]
         self.bank = self.variable()
         self.sections = [Section()]
@@ -42,7 +48,7 @@ class Emitter(KernelBuilder):
         self._orders: dict[str, Order] = {}
 
     @contextmanager
-    def kernel(self, *, after_another: bool) -> Iterator[None]:
+    def kernel(self, *, after: Barrier | None) -> Iterator[None]:
         """Collects one kernel. If it is refused, the program stays as it was."""
         before, outer = self._lines, self.sections
         self._lines, self.sections, self._orders = [], [Section()], {}
@@ -52,8 +58,8 @@ class Emitter(KernelBuilder):
                 yield
             body, events = self._lines, self.sections[0].events
             self._lines, self.sections = [], [Section()]
-            for queue in Queue if after_another else ():
-                self.sync(queue, self._tickets[queue])
+            if after:
+                self.barrier(after)
             if self._routines:
                 source = self.constant(bytes(self._routines))
                 uses, length = [Use(Queue.LOAD, _ROUTINES, writes=True)], len(self._routines)
@@ -66,17 +72,15 @@ class Emitter(KernelBuilder):
     def buffer(self, name: str, dtype: str, shape: Sequence[int], role: Role) -> int:
         return self._buffer(name, dtype, shape, role)
 
-    def share_out(self) -> tuple[Variable, Variable]:
-        """This core's number, and how many cores take part, which :meth:`build_for` settles."""
-        cores = self.variable()
-        self._emit(f"addi {cores.register}, zero, CORES")
-        core = self.core_id()
-        with self.when(core >= cores):
-            self._emit("ecall")
-        return core, cores
-
-    def build_for(self, cores: int) -> Program:
-        return self._link([f".equ CORES, {cores}", *self._lines])
+    def barrier(self, reach: Barrier) -> None:
+        """Holds the scalar unit. Every core must come to the same barriers of the chip."""
+        for queue in _ENGINES:
+            self.sync(queue, self._tickets[queue])
+        if reach == "chip" and self.chip.cores > 1:
+            with self._scope():
+                self.issue("signal", ticket=(count := self.variable()))
+                for core in range(self.chip.cores):
+                    self.wait_for_core(None, core, count)
 
     def storage(self, size: int, slots: int = 1) -> Storage:
         size = round_up(size, self.chip.row_bytes)

@@ -31,14 +31,14 @@ class Lowering:
 
     def block(self, dtype: str, rows: Extent, columns: Extent, slots: int = 1) -> Ref:
         """A new block. Its rows are aligned for the vector unit and, if need be, the MXU."""
-        if dtype not in FLOATS + INTEGERS:
+        for_mxu = DTYPES.get(dtype) in self.chip.dtypes
+        if dtype not in FLOATS + INTEGERS and not for_mxu:
             raise KernelError(
                 f"a block cannot hold {dtype}; choose from {', '.join(FLOATS + INTEGERS)}"
             )
         if dtype in FLOATS and not self.chip.has_floats:
             raise KernelError(f"chip {self.chip.name} has no {dtype}; it has {', '.join(INTEGERS)}")
         each = BUFFER_DTYPES[dtype].itemsize
-        for_mxu = DTYPES.get(dtype) in self.chip.dtypes
         alignment = (
             self.chip.vector_bytes(DTYPES[dtype].format) if for_mxu else each * self.chip.size
         )

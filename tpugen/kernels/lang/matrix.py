@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from tpugen.arch.chip import Chip
 from tpugen.arch.commands import Queue
 from tpugen.arch.formats import DTYPES
 from tpugen.arch.units import ceil_div
@@ -15,13 +16,20 @@ from tpugen.kernels.lang.refs import Ref
 from tpugen.kernels.lang.waits import Use
 
 
+def operand_types(chip: Chip, a: str, b: str) -> list[str]:
+    """The types in which two arrays meet: their own if an MXU takes them, or else bf16."""
+    formats = {DTYPES[name].format if name in DTYPES else None for name in (a, b)}
+    native = len(formats) == 1 and formats <= chip.rates.keys()
+    return [name if native or name not in FLOATS else "bf16" for name in (a, b)]
+
+
 class Product:
-    """``a @ b``, or ``a @ b.T``, with both operands in VMEM. Floats are rounded to bf16 first."""
+    """``a @ b``, or ``a @ b.T``, with both operands in VMEM, in their :func:`operand_types`."""
 
     def __init__(self, lowering: Lowering, a: Array, b: Array, *, transposed: bool) -> None:
         chip, self._emitter, self._transposed = lowering.chip, lowering.emitter, transposed
         a, b = lift(a), lift(b)
-        names = ["bf16" if x.dtype in FLOATS else x.dtype for x in (a, b)]
+        names = operand_types(chip, a.dtype, b.dtype)
         types = [DTYPES.get(name) for name in names]
         if (
             not (types[0] and types[1])

@@ -8,28 +8,31 @@ import numpy as np
 
 from tpugen.arch.address_map import Space
 from tpugen.arch.chip import Chip
-from tpugen.arch.units import format_bytes
+from tpugen.arch.units import format_bytes, round_up
 from tpugen.kernels.expressions import Value
 from tpugen.kernels.lang.blocks import Block, Window
 from tpugen.kernels.lang.body import CURRENT
-from tpugen.kernels.lang.emitter import Emitter
+from tpugen.kernels.lang.emitter import Barrier, Emitter
 from tpugen.kernels.lang.errors import KernelError, located
 from tpugen.kernels.lang.lowering import Lowering
 from tpugen.kernels.lang.tensors import Tensor, dense_strides
-from tpugen.kernels.program import BUFFER_DTYPES, Program, Role
+from tpugen.kernels.program import BUFFER_DTYPES, Buffer, Program, Role
 
 # Kernels keep their pointers in 32-bit registers, and HBM starts half way up their range.
 MAX_TENSOR_BYTES = (2 << 30) - (1 << 20)
 
 
 class ProgramBuilder:
-    """Tensors in HBM, and the kernels that work on them, one after another."""
+    """Tensors in HBM and CMEM, and the kernels that work on them, one after another."""
 
     def __init__(self, chip: Chip) -> None:
         self.chip = chip
         self._emitter = Emitter(chip)
-        self._core, self._cores = self._emitter.share_out() if chip.cores > 1 else (0, 1)
-        self._calls = self._temporaries = 0
+        # This core's place among those that share each kernel, and their number.
+        self._core: Value = self._emitter.core_id() if chip.cores > 1 else 0
+        self.cores = chip.cores
+        self._before_next: Barrier | None = None
+        self._temporaries = self._cmem_used = 0
 
     def input(self, name: str, dtype: str, shape: Sequence[int]) -> Tensor:
         return self._tensor(name, dtype, shape, "input")
@@ -42,6 +45,13 @@ class ProgramBuilder:
         return self._tensor(name, dtype, shape, "state")
 
     def temporary(self, dtype: str, shape: Sequence[int]) -> Tensor:
+        """A tensor that the host never sees: in CMEM while that has room, or else in HBM."""
+        address = Space.CMEM.base + self._cmem_used
+        with located():
+            size = Buffer(Space.HBM.base, dtype, tuple(shape), "internal").nbytes
+        if 0 < size <= self.chip.cmem - self._cmem_used:
+            self._cmem_used += round_up(size, self.chip.row_bytes)
+            return Tensor(address, dtype, tuple(shape), dense_strides(shape, dtype), address)
         self._temporaries += 1
         return self._tensor(f".temporary{self._temporaries}", dtype, shape, "internal")
 
@@ -56,9 +66,34 @@ class ProgramBuilder:
     @contextmanager
     def loop(self, count: int) -> Iterator[Value]:
         """Repeats the kernels inside it on the chip. Its index can index a tensor."""
-        self._calls += 1  # even a lone kernel now follows another
+        self._before_next = self._barrier  # even a lone kernel now follows another
         with self._emitter.loop(0, count) as index:
             yield index
+
+    def side_by_side(self, *stages: Callable[[], object]) -> None:
+        """Runs the kernels that each of ``stages`` adds on a core of its own, all at the same time.
+
+        So no stage may read or write what another writes.
+        """
+        if len(stages) > self.cores:
+            raise KernelError(
+                f"{len(stages)} stages need as many cores, and there are {self.cores}"
+            )
+        if self._before_next:
+            self._emitter.barrier(self._before_next)
+        core, cores = self._core, self.cores
+        try:
+            for index, stage in enumerate(stages):
+                self._core, self.cores, self._before_next = 0, 1, None
+                with self._emitter.when(core == index):
+                    stage()
+        finally:
+            self._core, self.cores = core, cores
+            self._before_next = self._barrier
+
+    @property
+    def _barrier(self) -> Barrier:
+        return "chip" if self.cores > 1 else "core"
 
     def call(
         self,
@@ -81,8 +116,13 @@ class ProgramBuilder:
                 f"parallel axes {parallel}"
             )
         emitter, lowering = self._emitter, Lowering(self._emitter)
-        shared = max(parallel, key=lambda axis: grid[axis], default=None)
-        with located(), emitter.kernel(after_another=self._calls > 0):
+        # The cores take turns along the axis that leaves them idle least.
+        shared = max(
+            parallel,
+            key=lambda axis: (grid[axis] / round_up(grid[axis], self.cores), grid[axis]),
+            default=None,
+        )
+        with located(), emitter.kernel(after=self._before_next):
             reads, writes = (
                 [
                     Window(b if isinstance(b, Block) else Block(b), grid, lowering, buffers)
@@ -109,7 +149,7 @@ class ProgramBuilder:
                 if level == len(grid):
                     self._run_body(body, lowering, reads, writes)
                 else:
-                    start, step = (self._core, self._cores) if level == shared else (0, 1)
+                    start, step = (self._core, self.cores) if level == shared else (0, 1)
                     with emitter.loop(start, grid[level], step) as index:
                         lowering.program_ids = [*ids[:level], index if grid[level] > 1 else 0]
                         run(level + 1)
@@ -121,11 +161,10 @@ class ProgramBuilder:
 
             with emitter.when(self._core == 0 if shared is None or grid[shared] == 1 else True):
                 run(0)
-        self._calls += 1
+        self._before_next = self._barrier
 
     def build(self) -> Program:
-        """Cores cannot wait for each other, so only a program of one kernel uses more than one."""
-        return self._emitter.build_for(self.chip.cores if self._calls == 1 else 1)
+        return self._emitter.build()
 
     def _run_body(
         self,

@@ -1,4 +1,4 @@
-"""Arrays in HBM, and views of them."""
+"""Arrays in HBM or CMEM, and views of them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

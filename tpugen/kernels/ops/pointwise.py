@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tpugen.arch.units import ceil_div
+from tpugen.arch.units import ceil_div, round_up
 from tpugen.kernels import lang as tl
 from tpugen.kernels.expressions import Value
 from tpugen.kernels.lang import Block, KernelError, ProgramBuilder, Ref, Tensor
@@ -17,6 +17,7 @@ from tpugen.kernels.ops.tiling import (
     following,
     halving,
     result,
+    share,
     steps,
 )
 
@@ -78,7 +79,10 @@ def _over_blocks(
 
     def build(vectors: int) -> None:
         columns = min(shape[-1], max(vectors // min(shape[-2], 8), 1) * size)
-        block = (*cut(shape[:-1], vectors // ceil_div(columns, size)), columns)
+        if prod(shape[:-1]) < p.cores:
+            columns = min(columns, round_up(share(p, shape[-1:]), size))
+        rows = min(vectors // ceil_div(columns, size), share(p, shape[:-1]))
+        block = (*cut(shape[:-1], rows), columns)
         *inputs, out = (following(x, block, range(len(shape))) for x in tensors)
         p.call(
             body,
@@ -147,7 +151,8 @@ def dropout(
     width = source.shape[1]
 
     def build(vectors: int) -> None:
-        block = (min(source.shape[0], 8, vectors), min(width, max(vectors // 8, 1) * p.chip.size))
+        rows = min(share(p, source.shape[:1]), 8, vectors)
+        block = (rows, min(width, max(vectors // 8, 1) * p.chip.size))
 
         def body(values: Ref, kept: Ref) -> None:
             corner = tl.program_id(0) * (block[0] * width) + tl.program_id(1) * block[1]
@@ -181,7 +186,7 @@ def transpose(p: ProgramBuilder, x: Tensor, out: Tensor | None = None) -> Tensor
         target[...] = tl.transpose(source[...])
 
     def build(side: int) -> None:
-        rows, columns = min(m, side), min(n, side)
+        rows, columns = min(m, side, share(p, (*batch, m))), min(n, side)
         swapped = Block(out, (*ones, columns, rows), lambda *ids: (*ids[:-2], ids[-1], ids[-2]))
         block = (*ones, rows, columns)
         p.call(

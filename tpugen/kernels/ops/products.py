@@ -12,12 +12,13 @@ import numpy as np
 from tpugen.arch.chip import Chip
 from tpugen.arch.cost import Tiling
 from tpugen.arch.errors import InputError
-from tpugen.arch.formats import BF16, INT8, Dtype, Format
+from tpugen.arch.formats import DTYPES, Dtype, Format
 from tpugen.arch.units import ceil_div, format_bytes, round_up
 from tpugen.kernels import lang as tl
 from tpugen.kernels.builder import KernelBuilder
 from tpugen.kernels.lang import Array, Block, KernelError, ProgramBuilder, Ref, Tensor
 from tpugen.kernels.lang.arrays import FLOATS
+from tpugen.kernels.lang.matrix import operand_types
 from tpugen.kernels.lang.program import MAX_TENSOR_BYTES
 from tpugen.kernels.ops.pointwise import apart
 from tpugen.kernels.ops.tiling import cut, first_that_fits, following, result, steps
@@ -45,8 +46,9 @@ def matmul(
 ) -> Tensor:
     """``a @ b``, with leading axes that broadcast as in NumPy.
 
-    ``epilogue(sums, *extras)`` is fused in; each extra broadcasts to the result. Floats are rounded
-    to bf16, unless ``passes`` is 3 or 6, which give about 16 or 24 bits of each finite operand.
+    ``epilogue(sums, *extras)`` is fused in; each extra broadcasts to the result. Two FP8 tensors
+    stay FP8 if the chip has it. Other floats are rounded to bf16, unless ``passes`` is 3 or 6,
+    which give about 16 or 24 bits of each finite operand.
     """
     if min(len(a.shape), len(b.shape)) < 2 or a.shape[-1] != b.shape[-1 if transpose_b else -2]:
         raise KernelError(f"cannot multiply shapes {a.shape} and {b.shape}{'.T' * transpose_b}")
@@ -57,15 +59,19 @@ def matmul(
     except ValueError:
         raise KernelError(f"the leading axes of {a.shape} and {b.shape} do not broadcast") from None
     shape = (*batch, a.shape[-2], b.shape[-2 if transpose_b else -1])
-    out = result(p, out, dtype or format_of(a).result.name, shape)
+    out = result(p, out, dtype or format_of(p.chip, a, b).result.name, shape)
     a, b = (x.broadcast_to(batch + x.shape[-2:]) for x in (a, b))
     extras = [x.broadcast_to(shape) for x in extras]
     contract(p, a, b, out, epilogue=epilogue, extras=extras, transpose_b=transpose_b, passes=passes)
     return out
 
 
-def format_of(x: Tensor) -> Format:
-    return BF16 if x.dtype in FLOATS else INT8
+def format_of(chip: Chip, a: Tensor, b: Tensor) -> Format:
+    """The format in which ``chip`` multiplies the two."""
+    dtype = DTYPES.get(operand_types(chip, a.dtype, b.dtype)[0])
+    if dtype is None or dtype not in chip.dtypes:
+        raise KernelError(f"chip {chip.name} cannot multiply {a.dtype} by {b.dtype}")
+    return dtype.format
 
 
 def contract(
@@ -84,9 +90,9 @@ def contract(
 
     The shapes are (batch, M, K) for ``a``, (batch, K, N) for ``b`` and (batch, M, N) for the rest.
     """
-    batch_axes, format = len(out.shape) - row_axes - 1, format_of(a)
-    if format not in p.chip.rates or 0 in a.shape:
-        raise KernelError(f"chip {p.chip.name} cannot multiply {a.dtype} of shape {a.shape}")
+    batch_axes, format = len(out.shape) - row_axes - 1, format_of(p.chip, a, b)
+    if 0 in a.shape:
+        raise KernelError(f"cannot multiply an empty tensor of {a.shape}")
     a, b = apart(p, a, out), apart(p, b, out)
     extras = [apart(p, x, out, in_step=True) for x in extras]
     *rows, n = out.shape[batch_axes:]
@@ -148,7 +154,10 @@ def contract(
             buffers=t.slots,
         )
 
-    first_that_fits(_tilings(p.chip, format, prod(rows), prod(depth), n), build)
+    # The cores split the batch if it is even, and the cost model then has one core to plan for.
+    by_batch = any(extent % p.cores == 0 for extent in out.shape[:batch_axes])
+    chip = p.chip.model_copy(update={"cores": 1 if by_batch else p.cores})
+    first_that_fits(_tilings(chip, format, prod(rows), prod(depth), n), build)
 
 
 def _pieces(x: Array, count: int) -> list[Array]:

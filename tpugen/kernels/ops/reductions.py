@@ -12,7 +12,7 @@ from tpugen.kernels.lang import Array, Block, KernelError, ProgramBuilder, Ref, 
 from tpugen.kernels.lang.arrays import FLOATS
 from tpugen.kernels.lang.errors import VmemError
 from tpugen.kernels.ops.pointwise import apart, elementwise
-from tpugen.kernels.ops.tiling import first_that_fits, following, halving, result, steps
+from tpugen.kernels.ops.tiling import first_that_fits, following, halving, result, share, steps
 
 _COMBINE: dict[str, Callable[[Array, Array], Array]] = {
     "sum": Array.__add__,
@@ -76,7 +76,7 @@ def _along(
         p.call(body, grid=grid, inputs=[first, *others], outputs=[last], parallel=(0,))
 
     def blocks(along: int, across: int) -> tuple[int, int]:
-        along, across = min(length, along), min(lines, across)
+        along, across = min(length, along), min(share(p, [lines]), across)
         return (across, along) if axis else (along, across)
 
     per_block = max(_VECTORS // ceil_div(length, size) // 8 * 8, 8) if axis else 8 * size

@@ -12,7 +12,7 @@ from tpugen.kernels.lang import Block, KernelError, ProgramBuilder, Ref, Tensor
 from tpugen.kernels.lang.arrays import FLOATS
 from tpugen.kernels.ops.pointwise import apart, elementwise
 from tpugen.kernels.ops.products import contract, format_of
-from tpugen.kernels.ops.tiling import cut, first_that_fits, halving, result, steps
+from tpugen.kernels.ops.tiling import cut, first_that_fits, halving, result, share, steps
 
 _Pair = int | tuple[int, int]
 
@@ -85,7 +85,9 @@ def conv2d(
             f"weights of {shape} in {groups} groups do not suit an image of {x.shape}"
         )
     patches = _patches(p, x, (shape[0], shape[1]), stride, padding, dilation, fill=0)
-    out = result(p, out, dtype or format_of(x).result.name, (*patches.shape[:3], shape[3]))
+    out = result(
+        p, out, dtype or format_of(p.chip, x, weights).result.name, (*patches.shape[:3], shape[3])
+    )
     tensors = (patches, weights, out, *(extra.broadcast_to(out.shape) for extra in extras))
     a, b, c, *more = (_by_group(tensor, groups) for tensor in tensors)
     contract(p, a, b, c, row_axes=3, epilogue=epilogue, extras=more)
@@ -138,7 +140,7 @@ def pool2d(
 
     def build(vectors: int) -> None:
         columns = min(channels, max(vectors // 8, 1) * p.chip.size)
-        rows = cut(pixels, vectors // ceil_div(columns, p.chip.size))
+        rows = cut(pixels, min(vectors // ceil_div(columns, p.chip.size), share(p, pixels)))
         tap = Block(patches, (*rows, 1, 1, columns), lambda n, y, x, c, i, j: (n, y, x, i, j, c), 3)
         p.call(
             body,

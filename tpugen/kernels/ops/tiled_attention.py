@@ -7,7 +7,7 @@ from tpugen.kernels import lang as tl
 from tpugen.kernels.lang import Array, Block, KernelError, ProgramBuilder, Ref, Tensor
 from tpugen.kernels.lang.functions import LOG2_E
 from tpugen.kernels.ops.pointwise import apart
-from tpugen.kernels.ops.tiling import first_that_fits, halving, result, steps
+from tpugen.kernels.ops.tiling import first_that_fits, halving, result, share, steps
 
 # A block of queries runs in up to this many parts, so that the MXUs work on one while the vector
 # unit works on another.
@@ -45,7 +45,7 @@ def attention(
     ones, axis = (1,) * len(batch), len(batch)
 
     def build(sizes: tuple[int, int]) -> None:
-        block_k, block_q = min(keys, sizes[0]), min(queries, sizes[1])
+        block_k, block_q = min(keys, sizes[0]), min(queries, sizes[1], share(p, q.shape[:-1]))
         grid = (*batch, *steps((queries, keys), (block_q, block_k)))
         even = queries % block_q == 0 and block_q % (2 * p.chip.size) == 0
         height = block_q // math.gcd(block_q // (2 * p.chip.size), _PARTS) if even else block_q

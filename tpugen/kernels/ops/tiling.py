@@ -1,6 +1,7 @@
 """How the library cuts tensors into blocks."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from math import prod
 from typing import TypeVar
 
 from tpugen.arch.units import ceil_div
@@ -33,6 +34,11 @@ def cut(shape: Sequence[int], budget: int) -> tuple[int, ...]:
         block.append(min(extent, max(budget, 1)))
         budget //= extent
     return tuple(reversed(block))
+
+
+def share(p: ProgramBuilder, shape: Sequence[int]) -> int:
+    """One core's part of the elements of ``shape``. Blocks of no more leave no core without one."""
+    return ceil_div(prod(shape), p.cores)
 
 
 def steps(shape: Sequence[int], block: Sequence[int]) -> tuple[int, ...]:

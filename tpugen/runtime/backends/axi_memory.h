@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstdint>
 #include <cstring>
 #include <deque>
@@ -16,7 +17,7 @@ constexpr uint64_t kPageBytes = 4096;
 // Mirrored in verilator.py.
 struct HbmSettings {
   uint64_t base, capacity, latency, jitter, seed;
-  double stall;
+  double stall, cycles_per_byte;
 };
 
 // Pages appear, full of garbage, when they are first touched.
@@ -45,8 +46,12 @@ class Hbm {
 
   bool holds(uint64_t address) const { return address - settings.base < settings.capacity; }
   bool stalls() { return settings.stall > 0 && unit_(random_) < settings.stall; }
-  uint64_t delay() {
-    return settings.latency + (settings.jitter ? random_() % (settings.jitter + 1) : 0);
+
+  // The cycle in which a burst that arrives now is answered, after its turn on the shared channel.
+  uint64_t due(uint64_t now, uint64_t bytes) {
+    channel_free_ = std::max<double>(channel_free_, now) + bytes * settings.cycles_per_byte;
+    const uint64_t jitter = settings.jitter ? random_() % (settings.jitter + 1) : 0;
+    return static_cast<uint64_t>(std::ceil(channel_free_)) + settings.latency + jitter;
   }
 
   const HbmSettings settings;
@@ -54,6 +59,7 @@ class Hbm {
  private:
   using Page = std::array<uint64_t, kPageBytes / 8>;
   std::unordered_map<uint64_t, std::unique_ptr<Page>> pages_;
+  double channel_free_ = 0;
   std::mt19937_64 random_;
   std::uniform_real_distribution<double> unit_;
 };
@@ -79,9 +85,9 @@ class AxiSlave {
     answer_reads(now);
     answer_writes(now);
     if ((pins_.arready = !hbm_.stalls()) && pins_.arvalid)
-      reads_.push_back(burst(pins_.araddr, pins_.arlen, now + hbm_.delay()));
+      reads_.push_back(scheduled(burst(pins_.araddr, pins_.arlen), now));
     if ((pins_.awready = !hbm_.stalls()) && pins_.awvalid)
-      unfilled_.push_back(burst(pins_.awaddr, pins_.awlen, 0));
+      unfilled_.push_back(burst(pins_.awaddr, pins_.awlen));
     if ((pins_.wready = !hbm_.stalls()) && pins_.wvalid) {
       Beat& beat = beats_.emplace_back();
       std::memcpy(beat.data, pins_.wdata, sizeof beat.data);
@@ -91,7 +97,7 @@ class AxiSlave {
     }
     if (!unfilled_.empty() && unclaimed_beats_ >= unfilled_.front().beats) {
       unclaimed_beats_ -= unfilled_.front().beats;
-      writes_.push_back({unfilled_.front().address, unfilled_.front().beats, now + hbm_.delay()});
+      writes_.push_back(scheduled(unfilled_.front(), now));
       unfilled_.pop_front();
     }
   }
@@ -105,10 +111,15 @@ class AxiSlave {
     uint8_t data[kBeatBytes], lanes[(kBeatBytes + 7) / 8], last;
   };
 
-  static Burst burst(uint64_t address, uint8_t length, uint64_t due) {
+  static Burst burst(uint64_t address, uint8_t length) {
     if (address % kBeatBytes || address % kPageBytes + (length + 1) * kBeatBytes > kPageBytes)
       throw std::runtime_error("an AXI burst is misaligned or crosses 4 KiB");
-    return {address, length + 1u, due};
+    return {address, length + 1u, 0};
+  }
+
+  Burst scheduled(Burst burst, uint64_t now) {
+    burst.due = hbm_.due(now, burst.beats * kBeatBytes);
+    return burst;
   }
 
   void answer_reads(uint64_t now) {

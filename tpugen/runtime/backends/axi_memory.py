@@ -1,5 +1,6 @@
 """The simulated HBM for cocotb. It keeps the timing of ``axi_memory.h``, cycle for cycle."""
 
+import math
 import random
 from collections import deque
 from collections.abc import Iterator
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tpugen.arch.address_map import PAGE_BYTES
+from tpugen.arch.chip import Chip
 from tpugen.arch.errors import MismatchError
 from tpugen.runtime.backends.base import SimulatedHbm
 
@@ -16,8 +18,9 @@ _DECODE_ERROR = 3
 class Hbm:
     """Pages appear, full of garbage, when they are first touched."""
 
-    def __init__(self, settings: SimulatedHbm, capacity: int) -> None:
-        self.settings, self._capacity = settings, capacity
+    def __init__(self, settings: SimulatedHbm, chip: Chip) -> None:
+        self.settings, self._capacity = settings, chip.hbm
+        self._cycles_per_byte, self._channel_free = settings.cycles_per_byte(chip), 0.0
         self._pages: dict[int, bytearray] = {}
         self._random = random.Random(settings.seed)
 
@@ -34,8 +37,11 @@ class Hbm:
     def stalls(self) -> bool:
         return self._random.random() < self.settings.stall
 
-    def delay(self) -> int:
-        return self.settings.latency + self._random.randint(0, self.settings.jitter)
+    def due(self, now: int, count: int) -> int:
+        """When a burst that arrives ``now`` is answered, after its turn on the shared channel."""
+        self._channel_free = max(self._channel_free, now) + count * self._cycles_per_byte
+        jitter = self._random.randint(0, self.settings.jitter)
+        return math.ceil(self._channel_free) + self.settings.latency + jitter
 
     def _parts(self, offset: int, count: int) -> Iterator[tuple[memoryview, int]]:
         done = 0
@@ -87,14 +93,15 @@ class AxiSlave:
             self._offering[channel] = offering and not self._get(f"{channel}ready")
 
         if self._takes("ar"):
-            self._reads.append(self._burst("ar", now + hbm.delay()))
+            self._reads.append(burst := self._burst("ar"))
+            burst.due = hbm.due(now, burst.beats * self._beat_bytes)
         if self._takes("aw"):
-            self._unfilled.append(self._burst("aw", 0))
+            self._unfilled.append(self._burst("aw"))
         if self._takes("w"):
             self._beats.append((self._get("wdata"), self._get("wstrb"), self._get("wlast")))
         if self._unfilled and len(self._beats) >= self._unfilled[0].beats:
             burst = self._unfilled.popleft()
-            burst.due = now + hbm.delay()
+            burst.due = hbm.due(now, burst.beats * self._beat_bytes)
             self._writes.append((burst, [self._beats.popleft() for _ in range(burst.beats)]))
 
     def _pin(self, name: str) -> Any:
@@ -126,14 +133,14 @@ class AxiSlave:
         self._drive(**{f"{channel}ready": ready})
         return ready and bool(self._get(f"{channel}valid"))
 
-    def _burst(self, channel: str, due: int) -> _Burst:
+    def _burst(self, channel: str) -> _Burst:
         address, beats = self._get(f"{channel}addr"), self._get(f"{channel}len") + 1
         if (
             address % self._beat_bytes
             or address % PAGE_BYTES + beats * self._beat_bytes > PAGE_BYTES
         ):
             raise MismatchError("an AXI burst is misaligned or crosses 4 KiB")
-        return _Burst(address - self._hbm.settings.base, beats, due)
+        return _Burst(address - self._hbm.settings.base, beats)
 
     def _answer_read(self, burst: _Burst) -> None:
         inside = self._hbm.holds(burst.offset)

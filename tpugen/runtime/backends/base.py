@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from tpugen.arch.address_map import PAGE_BYTES
+from tpugen.arch.chip import Chip
 from tpugen.arch.cost import HBM_LATENCY
 from tpugen.arch.errors import InputError
 
@@ -16,6 +17,9 @@ class SimulatedHbm:
     A burst is answered ``latency`` cycles after it arrives, plus up to ``jitter`` more, so masters
     overtake each other. Each channel also stalls in a share ``stall`` of the cycles. ``base`` is
     the AXI address of HBM's first byte.
+
+    With ``throttle``, the bursts of all masters, reads and writes alike, first take their turn on
+    one channel, which carries the chip's ``hbm_gbps`` at its ``clock_ghz``.
     """
 
     latency: int = HBM_LATENCY
@@ -23,6 +27,7 @@ class SimulatedHbm:
     stall: float = 0.0
     seed: int = 0
     base: int = 0
+    throttle: bool = False
 
     def __post_init__(self) -> None:
         rules = {
@@ -35,6 +40,15 @@ class SimulatedHbm:
         for rule, holds in rules.items():
             if not holds:
                 raise InputError(f"{rule}, in {self}")
+
+    def cycles_per_byte(self, chip: Chip) -> float:
+        """The time that a byte takes on the shared channel."""
+        if self.throttle and chip.hbm_gbps < chip.clock_ghz / 1000:
+            raise InputError(
+                f"to throttle HBM, chip {chip.name} needs an hbm_gbps of at least a thousandth of "
+                f"clock_ghz, not {chip.hbm_gbps:g}"
+            )
+        return chip.clock_ghz / chip.hbm_gbps if self.throttle else 0.0
 
 
 class Backend(Protocol):

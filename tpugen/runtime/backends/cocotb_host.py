@@ -89,8 +89,8 @@ class _Host:
 async def serve(dut: Any) -> None:
     """Answers each (method, arguments) with (error message, result), until the other end closes."""
     with Connection(int(os.environ["TPUGEN_CONNECTION"])) as connection:
-        settings, capacity, masters = connection.recv()
-        host = _Host(dut, Hbm(settings, capacity), masters)
+        settings, chip = connection.recv()
+        host = _Host(dut, Hbm(settings, chip), chip.axi_masters)
         await host.reset()
         while True:
             try:

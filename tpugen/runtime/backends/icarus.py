@@ -41,7 +41,7 @@ class IcarusBackend:
                 settings={"TPUGEN_CONNECTION": str(far_end.fileno())},
                 pass_fds=[far_end.fileno()],
             )
-            self._connection.send((hbm, chip.hbm, chip.axi_masters))
+            self._connection.send((hbm, chip))
 
     def read_hbm(self, offset: int, count: int) -> bytes:
         return self._call("read_hbm", offset, count)

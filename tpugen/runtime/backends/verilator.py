@@ -17,7 +17,7 @@ from tpugen.runtime.backends.base import SimulatedHbm
 class _HbmSettings(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_uint64) for name in ("base", "capacity", "latency", "jitter", "seed")),
-        ("stall", ctypes.c_double),
+        *((name, ctypes.c_double) for name in ("stall", "cycles_per_byte")),
     )
 
 
@@ -56,7 +56,15 @@ class VerilatorBackend:
             raise ToolError(f"cannot load the simulator: {error}; delete {entry.path}") from None
         self._library.harness_open.restype = ctypes.c_void_p
         self._library.harness_error.restype = ctypes.c_char_p
-        settings = _HbmSettings(hbm.base, chip.hbm, hbm.latency, hbm.jitter, hbm.seed, hbm.stall)
+        settings = _HbmSettings(
+            hbm.base,
+            chip.hbm,
+            hbm.latency,
+            hbm.jitter,
+            hbm.seed,
+            hbm.stall,
+            hbm.cycles_per_byte(chip),
+        )
         handle = self._library.harness_open(ctypes.byref(settings), waves and os.fsencode(waves))
         self._handle = ctypes.c_void_p(handle)
 

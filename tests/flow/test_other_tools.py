@@ -1,0 +1,80 @@
+"""Exports, as the tools of their users see them."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from pyslang import DiagnosticEngine
+from pyslang.ast import Compilation
+from pyslang.syntax import SyntaxTree
+
+from tpugen import load_chip
+from tpugen.arch.chip_file import PRESETS
+from tpugen.flow.export import export, export_to
+from tpugen.flow.process import run_process
+from tpugen.flow.tools import child_environment, require
+from tpugen.flow.verilator import lint
+
+# v4 and v7 between them have every block.
+EVERY_PRESET = [
+    name if name in ("v4", "v7") else pytest.param(name, marks=pytest.mark.regress)
+    for name in PRESETS
+]
+
+
+def run(tool, *arguments, folder):
+    found = require(tool)
+    run_process([found.path, *arguments], log=folder / "tool.log", env=child_environment(found))
+
+
+@pytest.mark.parametrize("name", EVERY_PRESET)
+def test_four_tools_accept_size_8(name, tmp_path):
+    design = export_to(tmp_path, load_chip(name, 8))
+    lint(design)
+    run("iverilog", "-g2005", "-s", design.top, "-f", "files.f", folder=tmp_path)
+    sources = " ".join(path.name for path in design.sources)
+    script = f"read_verilog {sources}; hierarchy -check -top {design.top}; proc; check -assert"
+    run("yosys", "-q", "-p", script, folder=tmp_path)
+
+    compilation = Compilation()
+    for path in design.sources:
+        compilation.addSyntaxTree(SyntaxTree.fromFile(str(path)))
+    errors = [found for found in compilation.getAllDiagnostics() if found.isError()]
+    assert not errors, DiagnosticEngine.reportAll(compilation.sourceManager, errors)
+    assert [top.name for top in compilation.getRoot().topInstances] == [design.top]
+
+
+@pytest.mark.regress
+@pytest.mark.parametrize("name", PRESETS)
+def test_true_size_is_small_and_passes_lint(name):
+    design = export(load_chip(name))
+    assert sum(path.stat().st_size for path in design.sources) < 20e6
+    lint(design)
+
+
+def test_two_chips_live_in_one_design(tmp_path):
+    designs = [export(load_chip("v1", 4), prefix="small"), export(load_chip("v2", 4), prefix="big")]
+    (tmp_path / "both.v").write_text("module both; small_top a(); big_top b(); endmodule\n")
+    sources = [path for design in designs for path in design.sources]
+    run("iverilog", "-g2005", "-s", "both", "both.v", *sources, folder=tmp_path)
+
+
+def test_fusesoc_lints_from_the_core_file(tmp_path):
+    export_to(tmp_path / "rtl", load_chip("v1", 4, {"name": "a: 'b' #c"}), "dma", "npu")
+    command = [Path(sys.executable).with_name("fusesoc"), "--cores-root", "rtl", "run"]
+    command += ["--target", "lint", "tpugen:npu:dma"]
+    env = child_environment(require("verilator")) | {"XDG_CACHE_HOME": str(tmp_path)}
+    run_process(command, log=tmp_path / "fusesoc.log", env=env)
+    assert "npu_dma.v" in next(tmp_path.glob("build/**/*.vc")).read_text()
+
+
+def test_another_process_writes_the_same_bytes(tmp_path):
+    env = os.environ | {"TPUGEN_CACHE": str(tmp_path / "cache"), "PYTHONHASHSEED": "7"}
+    command = [sys.executable, "-m", "tpugen", "generate", "v4", "--size", "8", "-o", "out"]
+    subprocess.run(command, cwd=tmp_path, env=env, check=True)
+    for path in export(load_chip("v4", 8)).files:
+        text = (tmp_path / "out" / path.name).read_text()
+        assert text == path.read_text()
+        assert str(Path(__file__).parents[2]) not in text and str(tmp_path) not in text

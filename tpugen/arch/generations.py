@@ -1,0 +1,86 @@
+"""The presets beside the real chips."""
+
+import re
+from collections.abc import Sequence
+
+from tpugen.arch.chip import Chip
+from tpugen.arch.chip_file import PRESET_FOLDER, load_chip
+from tpugen.arch.units import format_bytes
+
+# In Top/s: of int8 on v1, and of bf16 on the others.
+_PUBLISHED_PEAKS = {
+    "v1": 92,
+    "v2": 46,
+    "v3": 123,
+    "v4": 275,
+    "v5e": 197,
+    "v5p": 459,
+    "v6e": 918,
+    "v7": 2307,
+}
+
+LEGEND = (
+    "Peaks are in Top/s: 2 x MACs per cycle x the clock. The published one is for bf16, or int8 on "
+    "v1. ~ marks a figure that is derived or assumed, and * one that is known only at second hand."
+)
+
+DIFFERENCES = (
+    "The published structure of v6e and v7 gives half their published peak, and Google has not "
+    "said why. The presets build the structure.",
+    "The real vector unit runs all 8 sublanes of 128 lanes in each cycle. Ours has `size` lanes, "
+    "and runs one sublane.",
+    "The real v1 has a fixed activation pipeline, and takes its instructions from the host. Ours "
+    "has the common scalar unit, and a vector unit with only integers.",
+    "From v4 on, the real MXU adds groups of products before it rounds, so its last bits differ.",
+    "Accounts differ on whether v7 has int8. The preset has it.",
+    "AXI stands in for PCIe and the HBM controller. The ports read far faster than v1's memory "
+    "unless it is throttled, and slower than that of v4 to v7.",
+    "The presets have no SparseCores and no ICI links, and power is not modelled.",
+)
+
+
+def peak_tops(chip: Chip) -> dict[str, float]:
+    """What the RTL's structure gives, by format."""
+    return {f.name: 2 * chip.peak_macs(f) * chip.clock_ghz / 1000 for f in chip.rates}
+
+
+def describe_peaks(chip: Chip) -> str:
+    return ", ".join(f"{name} {tops:.4g}" for name, tops in peak_tops(chip).items())
+
+
+def published_peak(chip: Chip) -> int | None:
+    """The real chip's peak, if ``chip`` is a preset at its true size with nothing changed."""
+    known = chip.name in _PUBLISHED_PEAKS and chip == load_chip(chip.name)
+    return _PUBLISHED_PEAKS[chip.name] if known else None
+
+
+def comparison(chips: Sequence[Chip]) -> list[Sequence[object]]:
+    """A table with a column for each chip."""
+    columns = [_figures(chip) for chip in chips]
+    return [(name, *(column[name] for column in columns)) for name in columns[0]]
+
+
+def _figures(chip: Chip) -> dict[str, object]:
+    published, peaks = published_peak(chip), peak_tops(chip)
+    preset = (PRESET_FOLDER / f"{chip.name}.yaml").read_text() if published else ""
+    marks = dict(re.findall(r"(\w+):.*# ([~*])", preset))
+
+    def marked(key: str, value: float | None) -> str:
+        text = "-" if not value else f"{value:.4g}"
+        return {"~": f"~{text}", "*": f"{text}*"}.get(marks.get(key, ""), text)
+
+    port_bytes = min(chip.row_bytes, chip.axi.ports * chip.axi.data_width // 8)
+    return {
+        "chip": chip.name,
+        "MXU side": chip.size,
+        "cores": chip.cores,
+        "MXUs per core": chip.mxus,
+        "GHz": marked("clock_ghz", chip.clock_ghz),
+        "VMEM per core": format_bytes(chip.vmem),
+        "CMEM": format_bytes(chip.cmem) if chip.cmem else "-",
+        "HBM": format_bytes(chip.hbm),
+        "HBM GB/s": marked("hbm_gbps", chip.hbm_gbps),
+        "ports' GB/s": marked("", chip.cores * port_bytes * chip.clock_ghz),
+        **{f"{name} peak": marked(name, peaks.get(name)) for name in chip.formats},
+        "published peak": published or "-",
+    }
