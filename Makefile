@@ -48,8 +48,9 @@ verilog: .venv/run ## Export Verilog into build/verilog [GEN=all SIZE=full BLOCK
 		$(BIN)/tpugen generate $(call quote,$(gen)) $(SIZED) -o build/verilog/$(call label,$(gen)) \
 		$(if $(BLOCK),--block $(call quote,$(BLOCK))) &&) true
 
-synth: .venv/dev ## Route on an ECP5-85F, and print size and Fmax [GEN SIZE]
-	@$(BIN)/python scripts/route.py $(CHIP) $(call quote,$(SIZE)) build/synth/$(call label,$(GEN))
+synth: .venv/dev ## Route on an ECP5-85F, and print size and Fmax [GEN SIZE BLOCK]
+	@$(BIN)/python scripts/route.py $(CHIP) $(call quote,$(SIZE)) build/synth/$(call label,$(GEN)) \
+		$(if $(BLOCK),--block $(call quote,$(BLOCK)))
 
 bench: .venv/run ## Measure cycles and utilisation against their targets [ONLY="kernels v7"]
 	@$(BIN)/python scripts/bench.py $(foreach group,$(ONLY),$(call quote,$(group)))
