@@ -7,13 +7,19 @@ from tpugen.arch.chip import Chip
 from tpugen.arch.errors import HazardError, InputError
 from tpugen.arch.faults import Cause, Unit
 from tpugen.arch.isa import ISA_VERSION
-from tpugen.arch.registers import COUNTERS, MAGIC, REGISTERS, counter_address
+from tpugen.arch.registers import (
+    COUNTERS,
+    MAGIC,
+    REGISTERS,
+    TILE_COUNTERS,
+    counter_address,
+    register_map,
+)
 from tpugen.models.core import Core, Shared
 from tpugen.models.memory import Memory
 from tpugen.models.ordering import Blocked
+from tpugen.models.sparsecore import SparseCores
 from tpugen.models.trap import Trap
-
-_WORDS = {r.address + 4 * word: (r, word) for r in REGISTERS.values() for word in range(r.words)}
 
 
 class ChipModel:
@@ -28,7 +34,12 @@ class ChipModel:
         self._chip = chip
         self.hbm = Memory(Space.HBM, chip.hbm)
         self.cores: list[Core] = []
-        self._registers = {name: register.reset for name, register in REGISTERS.items()}
+        self._sparse: SparseCores | None = None
+        registers = register_map(sparse=bool(chip.sparsecores)).values()
+        self._words = {
+            r.address + 4 * word: (r, word) for r in registers for word in range(r.words)
+        }
+        self._registers = {register.name: register.reset for register in registers}
         self._registers |= {
             "magic": MAGIC,
             "isa_version": ISA_VERSION,
@@ -50,8 +61,12 @@ class ChipModel:
 
     def read_register(self, address: int) -> int:
         self._registers["status"] = REGISTERS["status"].pack(busy=self._busy, done=self._done)
-        if address in _WORDS:
-            register, word = _WORDS[address]
+        if sparse := self._sparse:
+            tile = sparse.tiles[self._registers["tile"] % len(sparse.tiles)]
+            self._registers |= {f"tile_{name}": tile[name] for name in TILE_COUNTERS}
+            self._registers |= sparse.counters
+        if address in self._words:
+            register, word = self._words[address]
             return (self._registers[register.name] >> 32 * word) % (1 << 32)
         for core in range(self._chip.cores):
             for name in COUNTERS:
@@ -61,7 +76,7 @@ class ChipModel:
         raise InputError(f"there is no register at {address:#x}")
 
     def write_register(self, address: int, value: int) -> None:
-        register, word = _WORDS.get(address, (REGISTERS["magic"], 0))
+        register, word = self._words.get(address, (REGISTERS["magic"], 0))
         if register.access == "rw" and not self._busy:
             kept = self._registers[register.name] & ~(0xFFFF_FFFF << 32 * word)
             self._registers[register.name] = (kept | value << 32 * word) & ~register.zeros
@@ -122,13 +137,13 @@ class ChipModel:
         if start and not self._busy:
             self.hbm.settle()
             limit, entry = self._registers["hbm_limit"], self._registers["entry"]
-            shared = Shared(self._chip, self.hbm)
+            shared = Shared(self._chip, self.hbm, limit)
+            self._sparse = shared.sparse
             self.cores = [
-                Core(self._chip, index, shared, hbm_limit=limit, entry=entry)
-                for index in range(self._chip.cores)
+                Core(self._chip, index, shared, entry=entry) for index in range(self._chip.cores)
             ]
             self._unbooted = list(self.cores)
-            self._registers |= {"fault": 0, "fault_pc": 0}
+            self._registers |= {"fault": 0, "fault_pc": 0, "fault_value": 0}
             self._busy, self._done = True, False
         elif abort and self._busy:
             core = next(core for core in self.cores if not core.scalar.finished)
@@ -138,6 +153,7 @@ class ChipModel:
         fault = REGISTERS["fault"].pack(cause=trap.cause, unit=trap.unit, core=core.index)
         self._registers |= {
             "fault": fault,
+            "fault_value": trap.value,
             "fault_pc": 0 if core in self._unbooted else core.scalar.pc,
         }
         self._busy, self._done = False, True

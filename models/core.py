@@ -16,13 +16,16 @@ from tpugen.models.matrix_unit import MatrixUnit
 from tpugen.models.memory import Clock, Memory, Region
 from tpugen.models.ordering import Ordering
 from tpugen.models.scalar import Scalar
+from tpugen.models.sparsecore import SparseCores
 from tpugen.models.vpu import Vpu
 
 
 class Shared:
     """What the cores have in common during one program. CMEM starts unwritten."""
 
-    def __init__(self, chip: Chip, hbm: Memory) -> None:
+    def __init__(self, chip: Chip, hbm: Memory, hbm_limit: int) -> None:
+        self.hbm_limit = hbm_limit
+        self.sparse = SparseCores(chip.sparse, hbm, hbm_limit) if chip.sparsecores else None
         self.memories = {Space.HBM: hbm}
         self.memories |= {Space.CMEM: Memory(Space.CMEM, chip.cmem)} if chip.cmem else {}
         signalling = chip.cores if Queue.SIGNAL in chip.queues else 0
@@ -35,9 +38,7 @@ class Core:
     Its memories start unwritten. ``counters`` has those counters that do not depend on timing.
     """
 
-    def __init__(
-        self, chip: Chip, index: int, shared: Shared, *, hbm_limit: int, entry: int
-    ) -> None:
+    def __init__(self, chip: Chip, index: int, shared: Shared, *, entry: int) -> None:
         self.index = index
         self.counters: Counter[str] = Counter()
         self.scalar = Scalar(self, entry=entry, imem_bytes=chip.imem, smem_bytes=chip.smem)
@@ -45,7 +46,10 @@ class Core:
             space: shared.memories.get(space) or Memory(space, chip.capacity(space))
             for space in chip.spaces
         }
-        self._limits = {space: chip.capacity(space) for space in Space} | {Space.HBM: hbm_limit}
+        self._limits = {space: chip.capacity(space) for space in Space} | {
+            Space.HBM: shared.hbm_limit
+        }
+        self._sparse = shared.sparse
         self._matrix_unit = MatrixUnit(chip, self.memories[Space.VMEM])
         self._vpu = Vpu(chip, self.memories)
         self._ordering = Ordering(index, chip.queues, shared.signals)
@@ -108,6 +112,8 @@ class Core:
             self.counters[f"macs_{a_type.format.name}"] += macs
         elif command.queue is Queue.VECTOR:
             self._vpu.run(operands, access)
+        elif self._sparse and command.queue is Queue.SPARSE:
+            self._sparse.run(command.name, operands, access)
         elif command.queue is Queue.DRAIN:
             self._matrix_unit.drain(operands, access)
         elif command.destinations:

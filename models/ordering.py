@@ -43,6 +43,8 @@ class Ordering:
         accesses, earlier = [], {}
         for queue in queues:
             clock = self._clocks[queue] = _later(self._clocks[queue], self._clocks[None])
+            if queue is Queue.SPARSE:  # its commands never overlap
+                clock = _later(clock, self._retired[queue][-1])
             agent, ticket = (self._core, queue), len(self._retired[queue])
             earlier = _later(earlier, clock) | {agent: ticket}
             self._retired[queue].append(earlier)

@@ -8,7 +8,7 @@ from tpugen.arch.chip import Chip
 from tpugen.arch.commands import Queue
 from tpugen.arch.errors import unknown
 from tpugen.rtl.arith.float_adder import FloatAdder
-from tpugen.rtl.chip import Top, axi_shape, controller, shared_memory
+from tpugen.rtl.chip import Top, axi_shape, controller, shared_memory, sparse_unit
 from tpugen.rtl.core import Core, dma_engine, vector_unit
 from tpugen.rtl.memory.axi_adapter import AxiAdapter
 from tpugen.rtl.memory.vmem import Vmem
@@ -19,6 +19,8 @@ from tpugen.rtl.mxu.matrix_unit import MatrixUnit
 from tpugen.rtl.mxu.mxu import Mxu
 from tpugen.rtl.scalar.dispatcher import Dispatcher
 from tpugen.rtl.scalar.scalar import Scalar
+from tpugen.rtl.sparsecore.sparsecore import SparseCore
+from tpugen.rtl.sparsecore.tile import Tile
 from tpugen.rtl.vpu.lane import Lane
 
 BLOCKS: dict[str, Callable[[Chip], wiring.Component]] = {
@@ -36,6 +38,9 @@ BLOCKS: dict[str, Callable[[Chip], wiring.Component]] = {
     ),
     "cmem": shared_memory,
     "smem": lambda c: WordMemory(row_bytes=c.row_bytes, capacity=c.smem, readable=True),
+    "sparsecore_tile": lambda c: Tile(c.sparse),
+    "sparsecore": lambda c: SparseCore(c.sparse),
+    "sparse_unit": sparse_unit,
     "axi_adapter": lambda c: AxiAdapter(axi_shape(c)),
     "controller": controller,
     "core": Core,

@@ -18,6 +18,7 @@ from tpugen.rtl.memory.axi import axi4, axi4_lite
 from tpugen.rtl.memory.axi_adapter import AxiAdapter
 from tpugen.rtl.memory.bursts import AxiShape
 from tpugen.rtl.memory.vmem import Vmem
+from tpugen.rtl.sparsecore.unit import SparseUnit
 
 
 def axi_shape(chip: Chip) -> AxiShape:
@@ -26,8 +27,16 @@ def axi_shape(chip: Chip) -> AxiShape:
 
 def controller(chip: Chip) -> Controller:
     return Controller(
-        cores=chip.cores, queues=chip.queues, formats=chip.rates, config_hash=chip.config_hash
+        cores=chip.cores,
+        queues=chip.queues,
+        formats=chip.rates,
+        sparse=chip.sparse if chip.sparsecores else None,
+        config_hash=chip.config_hash,
     )
+
+
+def sparse_unit(chip: Chip) -> SparseUnit:
+    return SparseUnit(chip.sparse, cores=chip.cores)
 
 
 def shared_memory(chip: Chip) -> Vmem:
@@ -39,9 +48,9 @@ def shared_memory(chip: Chip) -> Vmem:
 
 
 class Top(wiring.Component):
-    """The cores, each with its AXI masters, their CMEM, and the host's controller.
+    """The cores and the SparseCores with their AXI masters, CMEM, and the host's controller.
 
-    ``aresetn`` is synchronous. Core *c* owns the ``axi.ports`` masters from *c* * ``axi.ports`` on.
+    ``aresetn`` is synchronous. Each core in turn has ``axi.ports`` masters, then each SparseCore.
     """
 
     aclk: Signal
@@ -72,22 +81,22 @@ class Top(wiring.Component):
         connect(m, flipped(self.s_axil), host.s_axil)
         m.d.comb += self.irq.eq(host.irq)
 
-        core_block, adapter_block = Core(chip), AxiAdapter(axi_shape(chip))
-        masters, cores, idle = iter(chip.axi_masters), [], []
-        for index in range(chip.cores):
-            core = instance("core", core_block, clear=~host.running)
-            adapter = instance("axi_adapter", adapter_block, clear=~host.busy)
-            m.submodules[f"core{index}"], m.submodules[f"axi_adapter{index}"] = core, adapter
+        block = Core(chip)
+        cores = [instance("core", block, clear=~host.running) for _ in range(chip.cores)]
+        for index, core in enumerate(cores):
+            m.submodules[f"core{index}"] = core
             m.d.comb += assign(core, launch=host.launch, core_id=index, hbm_limit=host.hbm_limit)
             m.d.comb += [host.status[index].eq(core.status), host.events[index].eq(core.events)]
-            m.d.comb += assign(adapter, base=host.hbm_base, stop=~host.running)
-            connect(m, core.hbm_read, adapter.read)
-            connect(m, core.hbm_write, adapter.write)
-            for port in adapter.axi:
-                connect(m, port, flipped(getattr(self, next(masters))))
-            cores.append(core)
-            idle.append(adapter.idle)
-        m.d.comb += host.bus_idle.eq(all_of(idle))
+        ports = [(core.hbm_read, core.hbm_write) for core in cores]
+        if chip.sparsecores:
+            sparse = instance("sparse_unit", sparse_unit(chip), clear=~host.running)
+            m.submodules.sparse_unit = sparse
+            m.d.comb += assign(host, sparse_events=sparse.events, fault_value=sparse.fault_value)
+            m.d.comb += sparse.hbm_limit.eq(host.hbm_limit)
+            for core, engine in zip(cores, sparse.engines, strict=True):
+                connect(m, core.sparse, engine)
+            ports += zip(sparse.hbm_reads, sparse.hbm_writes, strict=True)
+        self._reach_hbm(m, host, ports)
 
         if Queue.SIGNAL in chip.queues:
             signals = delayed(m, "signals", Cat(core.signalled for core in cores), reset=True)
@@ -98,3 +107,16 @@ class Top(wiring.Component):
                 connect(m, core.cmem_read, read)
                 connect(m, core.cmem_write, write)
         return m
+
+    def _reach_hbm(self, m: Module, host: Any, ports: list[tuple[Any, Any]]) -> None:
+        block, masters, idle = AxiAdapter(axi_shape(self._chip)), iter(self._chip.axi_masters), []
+        for index, (read, write) in enumerate(ports):
+            adapter = instance("axi_adapter", block, clear=~host.busy)
+            m.submodules[f"axi_adapter{index}"] = adapter
+            m.d.comb += assign(adapter, base=host.hbm_base, stop=~host.running)
+            connect(m, read, adapter.read)
+            connect(m, write, adapter.write)
+            for port in adapter.axi:
+                connect(m, port, flipped(getattr(self, next(masters))))
+            idle.append(adapter.idle)
+        m.d.comb += host.bus_idle.eq(all_of(idle))

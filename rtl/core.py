@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Module, Mux, Signal, Value, unsigned
+from amaranth import Module, Mux, Signal, unsigned
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out, connect, flipped
 
@@ -11,10 +11,9 @@ from tpugen.arch.chip import Chip
 from tpugen.arch.commands import Queue
 from tpugen.rtl.common.library import instance
 from tpugen.rtl.common.logic import assign
-from tpugen.rtl.common.streams import Stream, fires
 from tpugen.rtl.dma.dma import Dma
-from tpugen.rtl.engine import Fault
-from tpugen.rtl.memory.port import read_port, write_port
+from tpugen.rtl.engine import Fault, engine_port
+from tpugen.rtl.memory.port import bytes_moved, read_port, write_port
 from tpugen.rtl.memory.vmem import Vmem
 from tpugen.rtl.memory.word_memory import WordMemory
 from tpugen.rtl.mxu.feeders import WORK
@@ -23,6 +22,7 @@ from tpugen.rtl.mxu.matrix_unit import MatrixUnit
 from tpugen.rtl.scalar.boot import Boot, Launch
 from tpugen.rtl.scalar.dispatcher import EVENTS, Dispatcher, signal_ports
 from tpugen.rtl.scalar.scalar import Scalar
+from tpugen.rtl.sparsecore.layouts import SPARSE_COMMAND
 from tpugen.rtl.vpu.vpu import Vpu
 
 
@@ -55,7 +55,7 @@ class Core(wiring.Component):
     """Loads and runs the program that ``launch`` describes, as soon as it leaves reset.
 
     It ends with ``status.finished`` or ``status.fault``. Only a reset stops it, or starts the next.
-    It has ports for CMEM and for signals only if the chip has a use for them.
+    It has ports for CMEM, signals and SparseCores only if the chip has a use for them.
     """
 
     launch: Any
@@ -65,6 +65,7 @@ class Core(wiring.Component):
     signals: Any
     cmem_read: Any
     cmem_write: Any
+    sparse: Any
     hbm_read: Any
     hbm_write: Any
     status: Any
@@ -80,6 +81,7 @@ class Core(wiring.Component):
                 "hbm_limit": In(ADDRESS_BITS),
                 **signal_ports(chip),
                 **{name: Out(port) for name, port in cmem.items() if chip.cmem},
+                **({"sparse": Out(engine_port(SPARSE_COMMAND))} if chip.sparsecores else {}),
                 "hbm_read": Out(read_port(chip.row_bytes)),
                 "hbm_write": Out(write_port(chip.row_bytes)),
                 "status": Out(CoreStatus),
@@ -127,6 +129,8 @@ class Core(wiring.Component):
             Queue.DRAIN: matrix.drain,
             Queue.VECTOR: vpu.engine,
         }
+        if chip.sparsecores:
+            engines[Queue.SPARSE] = flipped(self.sparse)
         for user, provider in (
             *zip(readers, vmem.reads, strict=True),
             *zip(writers, vmem.writes, strict=True),
@@ -164,8 +168,8 @@ class Core(wiring.Component):
         reads, writes = self.hbm_read.request, self.hbm_write.request
         m.d.sync += assign(
             self.events,
-            hbm_read_bytes=_bytes_moved(reads, reads.payload),
-            hbm_write_bytes=_bytes_moved(writes, writes.payload.span),
+            hbm_read_bytes=bytes_moved(reads, reads.payload),
+            hbm_write_bytes=bytes_moved(writes, writes.payload.span),
         )
         return m
 
@@ -183,7 +187,3 @@ class Core(wiring.Component):
         for user in (early, late):
             m.d.comb += user.requests.ready.eq(port.requests.ready)
             m.d.comb += assign(user, issued=port.issued, ticket=port.ticket, released=port.released)
-
-
-def _bytes_moved(requests: Stream, span: Any) -> Value:
-    return Mux(fires(requests), span.last - span.first + 1, 0)

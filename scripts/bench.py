@@ -7,6 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from gather_by_dma import sum_bags
 from scalesim_reference import VERSION, compute_cycles
 
 import tpugen
@@ -49,12 +50,14 @@ def run(name: str, mxus: int, build: _Build) -> tuple[str, int, float]:
     return f"{name}, {mxus} MXU", device.stats.cycles or 0, device.stats.mxu_utilization or 0.0
 
 
-def matmul(side: int, dtype: str, *, fused: bool = False) -> _Build:
+def matmul(shape: int | tuple[int, int, int], dtype: str, *, fused: bool = False) -> _Build:
+    m, k, n = (shape,) * 3 if isinstance(shape, int) else shape
+
     def build(p: tl.ProgramBuilder) -> None:
-        a, b = (p.input(name, dtype, (side, side)) for name in "ab")
-        c = p.output("c", "int32" if dtype == "int8" else "float32", (side, side))
+        a, b = p.input("a", dtype, (m, k)), p.input("b", dtype, (k, n))
+        c = p.output("c", "int32" if dtype == "int8" else "float32", (m, n))
         if fused:
-            bias = p.input("bias", "float32", (side,))
+            bias = p.input("bias", "float32", (n,))
             ops.matmul(p, a, b, c, epilogue=lambda x, bias: tl.gelu(x + bias), extras=[bias])
         else:
             ops.matmul(p, a, b, c)
@@ -113,7 +116,66 @@ def whole_chip(name: str) -> Iterator[Result]:
             yield Result(name, work, cycles, figure, "97%", share >= 0.97)
 
 
-GROUPS = {"kernels": kernels} | {name: partial(whole_chip, name) for name in PRESETS}
+def lookups(
+    device: tpugen.Device, row_bytes: int, *, sparse: bool, beside: _Build | None = None
+) -> int:
+    """The cycles for 1,024 bags of 32 uniformly random rows of 2^17, checked against NumPy."""
+    random, p = np.random.default_rng(0), tl.ProgramBuilder(device.chip)
+    inputs = {
+        "table": random.integers(-99, 100, (1 << 17, row_bytes // 4)),
+        "ids": random.integers(0, 1 << 17, (1024, 32)),
+        "offsets": np.arange(1024) * 32,
+    }
+    table, ids, offsets = (
+        p.input(name, "float32" if name == "table" else "int32", x.shape)
+        for name, x in inputs.items()
+    )
+    out = p.output("sums", "float32", (1024, row_bytes // 4))
+    if sparse:
+        ops.embedding_bag(p, table, ids.reshape(-1), offsets, out)
+    else:
+        sum_bags(p, table, ids, out)
+    if beside:
+        beside(p)
+    program = p.build()
+    shapes = {name: x.shape for name, x in program.buffers.items() if name in ("a", "b")}
+    inputs |= {name: random.integers(-8, 9, shape) for name, shape in shapes.items()}
+    expected = {"sums": inputs["table"][inputs["ids"]].sum(axis=1)}
+    expected |= {"c": inputs["a"] @ inputs["b"]} if beside else {}
+    compare(device.execute(program, inputs), {n: x.astype(np.float32) for n, x in expected.items()})
+    return device.stats.cycles or 0
+
+
+def sparsecores() -> Iterator[Result]:
+    with tpugen.Device("v4", SIZE, "verilator") as device:
+        ports = device.chip.sparsecores * device.chip.row_bytes
+        cycles = {}
+        for row_bytes in (32, 64, 128, 256, 512):
+            cycles[row_bytes] = ours = lookups(device, row_bytes, sparse=True)
+            share, target = 32768 * row_bytes / ports / ours, 0.8 * (row_bytes == 128)
+            figure, goal = f"{share:.1%} of the ports", f"{target:.0%}" * bool(target)
+            yield Result("v4", f"lookups of {row_bytes} B", ours, figure, goal, share >= target)
+            theirs, target = lookups(device, row_bytes, sparse=False), 5 * (row_bytes <= 128)
+            figure, goal = f"{theirs / ours:.1f}x as many", f"{target}x" * bool(target)
+            yield Result(
+                "v4", "the same, on TensorCores", theirs, figure, goal, theirs >= target * ours
+            )
+
+        # Two rows of this matmul take 128 cycles, less its ends, so it is about as long.
+        shape = (2 * round(cycles[128] * 0.96 / 128), 256, 512)
+        a, b = np.zeros(shape[:2]), np.zeros(shape[1:])
+        device.matmul(a, b)
+        alone = device.stats.cycles or 0
+        yield Result("v4", f"bf16 {'x'.join(map(str, shape))}", alone, "", "", True)
+        both = lookups(device, 128, sparse=True, beside=matmul(shape, "bf16"))
+        extra = both / min(alone, cycles[128]) - 1
+        figure = f"{extra:.1%} over the shorter"
+        yield Result("v4", "that, beside lookups of 128 B", both, figure, "10%", extra <= 0.1)
+
+
+GROUPS = {"kernels": kernels, "sparse": sparsecores} | {
+    name: partial(whole_chip, name) for name in PRESETS
+}
 
 
 def main() -> int:

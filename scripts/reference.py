@@ -20,7 +20,8 @@ from tpugen.arch.documented import Documented
 from tpugen.arch.faults import Cause, Stall, Unit
 from tpugen.arch.generations import DIFFERENCES, LEGEND, comparison
 from tpugen.arch.isa import FIELDS, INSTRUCTIONS
-from tpugen.arch.registers import COUNTERS, REGISTERS
+from tpugen.arch.registers import COUNTERS, REGISTERS, SPARSE_REGISTERS, Register
+from tpugen.arch.sparse import ROLES
 from tpugen.arch.vector import Bundle, Cross, Op, Packing, Source, field_widths
 
 _Rows = Iterable[Sequence[object]]
@@ -68,6 +69,13 @@ def _bundle_fields() -> Iterator[Sequence[object]]:
         position += width
 
 
+def _registers(registers: Iterable[Register]) -> Iterator[Sequence[object]]:
+    yield "Address", "Name", "Words", "Access", "Fields", "Meaning"
+    for r in registers:
+        fields = ", ".join(f"`{name}` {_bits(*at)}" for name, at in r.fields.items())
+        yield f"`{r.address:#05x}`", f"`{r.name}`", r.words, r.access, fields, r.summary
+
+
 def _tables() -> dict[str, _Rows]:
     custom = [i for i in INSTRUCTIONS.values() if i.summary]
     fields = sorted({name for instruction in custom for name in instruction.fields})
@@ -108,16 +116,11 @@ def _tables() -> dict[str, _Rows]:
             ),
         ],
         "cross_modes": _codes(Cross),
-        "registers": [
-            ("Address", "Name", "Words", "Access", "Fields", "Meaning"),
-            *(
-                (
-                    *(f"`{r.address:#05x}`", f"`{r.name}`", r.words, r.access),
-                    ", ".join(f"`{name}` {_bits(*at)}" for name, at in r.fields.items()),
-                    r.summary,
-                )
-                for r in REGISTERS.values()
-            ),
+        "registers": list(_registers(REGISTERS.values())),
+        "sparse_registers": list(_registers(SPARSE_REGISTERS.values())),
+        "sparse_operands": [
+            ("Value", "Operands", "Meaning"),
+            *((f"`{name}`", _code(role.operands), role.meaning) for name, role in ROLES.items()),
         ],
         "counters": [
             ("Address", "Name", "Meaning"),

@@ -24,17 +24,16 @@ def _peak_memory(who: int) -> str:
 def fill_the_arrays(device: tpugen.Device) -> None:
     chip, random = device.chip, np.random.default_rng(0)
     model = tpugen.Device(chip, backend="model")
-    for dtype in chip.dtypes:
-        # Each type is an activation once and a weight once.
-        family = [other for other in chip.dtypes if other.format is dtype.format]
-        other = family[family.index(dtype) - 1]
-        shape = (chip.size, 2 * chip.tile_depth(dtype.format), chip.cores * chip.columns)
+    for format in chip.rates:
+        family = [dtype for dtype in chip.dtypes if dtype.format is format]
+        dtype, other = family[0], family[-1]  # of a format's two types, one for each operand
+        shape = (chip.size, 2 * chip.tile_depth(format), chip.cores * chip.columns)
         a, b = operands(random, kinds(dtype)[0], shape, dtype, other)
         name = f"{dtype.name} by {other.name}"
         compare({name: device.matmul(a, b)}, {name: model.matmul(a, b)})
 
         stats = device.stats
-        shares = {core[f"macs_{dtype.format.name}"] for core in stats.core_counters}
+        shares = {core[f"macs_{format.name}"] for core in stats.core_counters}
         if shares != {stats.macs // chip.cores}:
             raise tpugen.MismatchError(f"the cores did not share {name} evenly: {shares}")
         if stats.build_seconds:

@@ -24,12 +24,14 @@ from tpugen.arch.commands import (
     Operand,
     Queue,
 )
+from tpugen.arch.sparse import ROLES
 from tpugen.arch.units import round_up
 from tpugen.kernels.assembler import assemble
 from tpugen.kernels.program import Buffer, Program
 from tpugen.models.memory import Region
 from tpugen.testbench.random_routine import random_routine
 from tpugen.testbench.random_scalar import HBM_POINTER, SCRATCH, SMEM_USED, SMEM_WINDOW, ScalarCode
+from tpugen.testbench.random_sparse import random_sparse
 from tpugen.testbench.stimulus import float_bits
 
 
@@ -119,6 +121,7 @@ class _Generator:
                 Queue.MATMUL: self._matmul,
                 Queue.DRAIN: self._drain,
                 Queue.VECTOR: self._vector,
+                Queue.SPARSE: self._sparse,
             }
             self._emit(command, draws.get(command.queue, self._dma)(command))
         self._lines += self._scalar.epilogue()
@@ -286,6 +289,17 @@ class _Generator:
         for address, (region, writes) in zip(ADDRESSES, routine.regions, strict=True):
             draft.uses.append(_Use(command.queue, Space.VMEM, region, writes))
             draft.operands[address] = (Space.VMEM, region.offset)
+        return draft
+
+    def _sparse(self, command: Command) -> _Draft:
+        """Its bags lie among the routines, where nothing writes."""
+        self._routines += bytes(-len(self._routines) % 4)
+        at = self._routines_at + len(self._routines)
+        job = random_sparse(self._chip, self._random, command.name, self._windows[Space.HBM], at)
+        self._routines += job.bags
+        draft = _Draft([_Use(command.queue, Space.HBM, *use) for use in job.regions])
+        values = job.numbers | {name: (Space.HBM, at) for name, at in job.offsets.items()}
+        draft.operands = {Operand[ROLES[n].operands[0].upper()]: v for n, v in values.items()}
         return draft
 
     def _order(self, use: _Use) -> None:

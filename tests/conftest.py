@@ -54,7 +54,8 @@ CONFIGS = {
     "two-ports": (
         "v4",
         4,
-        {"axi": {"data_width": 64, "ports": 2}, "mxus": 1, "adder_depth": 5, "vmem": "6 KiB"},
+        {"axi": {"data_width": 64, "ports": 2}, "mxus": 1, "adder_depth": 5, "vmem": "6 KiB"}
+        | {"sparsecores": 2, "sparse_tiles": 2, "spmem": "16 KiB"},
     ),
 }
 

@@ -37,6 +37,11 @@ def test_pipeline(config):
     ]
 
 
+@pytest.mark.parametrize("config", ["v4-4"])
+def test_dlrm(config):
+    assert float(re.search(r"accuracy +([\d.]+)%", run_example("dlrm.py"))[1]) > 80
+
+
 @pytest.mark.parametrize("config", ["v1-16"])
 def test_roofline(config, tmp_path):
     """With a 32nd of the bandwidth, a 16th of the side takes an 8th of v1's 1,350 cycles."""

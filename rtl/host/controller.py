@@ -17,14 +17,17 @@ from tpugen.arch.registers import (
     REGISTER_ADDRESS_BITS,
     REGISTERS,
     counter_address,
+    register_map,
 )
+from tpugen.arch.sparse import SparseShape
 from tpugen.rtl.common.logic import all_of, any_of, assign, delayed, wire
 from tpugen.rtl.core import CoreEvents, CoreStatus
 from tpugen.rtl.engine import Fault
-from tpugen.rtl.host.counters import count_events
+from tpugen.rtl.host.counters import count_events, count_sparse_events
 from tpugen.rtl.host.register_file import serve_reads, serve_writes
 from tpugen.rtl.memory.axi import axi4_lite
 from tpugen.rtl.scalar.boot import Launch
+from tpugen.rtl.sparsecore.layouts import events_layout
 
 
 def _view(name: str, value: Value | None = None) -> Any:
@@ -54,6 +57,8 @@ class Controller(wiring.Component):
     hbm_limit: Signal
     status: Any
     events: Any
+    sparse_events: Any
+    fault_value: Signal
 
     def __init__(
         self,
@@ -61,10 +66,15 @@ class Controller(wiring.Component):
         cores: int,
         queues: Collection[Queue],
         formats: Collection[Format],
+        sparse: SparseShape | None,
         config_hash: int,
     ) -> None:
         self._cores, self._queues, self._formats = cores, queues, formats
-        self._config_hash = config_hash
+        self._sparse, self._config_hash = sparse, config_hash
+        optional = {}
+        if sparse:
+            news = data.ArrayLayout(events_layout(sparse), sparse.cores)
+            optional = {"sparse_events": In(news), "fault_value": In(32)}
         super().__init__(
             {
                 "s_axil": In(axi4_lite(addr_width=REGISTER_ADDRESS_BITS)),
@@ -77,12 +87,14 @@ class Controller(wiring.Component):
                 "hbm_limit": Out(64),
                 "status": In(data.ArrayLayout(CoreStatus, cores)),
                 "events": In(data.ArrayLayout(CoreEvents, cores)),
+                **optional,
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        written = serve_writes(m, self.s_axil, REGISTERS, locked=self.busy)
+        registers = register_map(sparse=bool(self._sparse))
+        written = serve_writes(m, self.s_axil, registers, locked=self.busy)
         m.d.comb += assign(
             self.launch, **{name: written[name] for name in Launch.as_shape().members}
         )
@@ -93,7 +105,11 @@ class Controller(wiring.Component):
 
         constants = {"magic": MAGIC, "isa_version": ISA_VERSION, "config_hash": self._config_hash}
         values |= {name: Const(value, 32) for name, value in constants.items()}
-        readable = {REGISTERS[name].address: value for name, value in values.items()}
+        if self._sparse:
+            values |= count_sparse_events(m, self.sparse_events, written["tile"], clear=start)
+            with m.If(self.running):  # after which the SparseCores are in reset
+                values["fault_value"] = delayed(m, "fault_value", self.fault_value, reset=True)
+        readable = {registers[name].address: value for name, value in values.items()}
         for core in range(self._cores):
             counters = count_events(
                 m, f"core{core}", self.events[core], self._queues, self._formats, clear=start

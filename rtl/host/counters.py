@@ -1,4 +1,4 @@
-"""The performance counters, which add up a core's event port."""
+"""The performance counters, which add up the event ports."""
 
 from collections.abc import Collection
 from typing import Any
@@ -8,8 +8,8 @@ from amaranth import Const, Module, Mux, Signal, Value
 from tpugen.arch.commands import Queue
 from tpugen.arch.faults import Stall
 from tpugen.arch.formats import DTYPES, Format
-from tpugen.arch.registers import COUNTER_BITS, COUNTERS
-from tpugen.rtl.common.logic import any_of
+from tpugen.arch.registers import COUNTER_BITS, COUNTERS, TILE_COUNTERS
+from tpugen.rtl.common.logic import any_of, delayed, select
 
 
 def count_events(
@@ -38,6 +38,24 @@ def count_events(
 
     counters: dict[str, Value] = dict.fromkeys(COUNTERS, Const(0, COUNTER_BITS))
     for name, step in steps.items():
-        counters[name] = counter = Signal(COUNTER_BITS, name=f"{prefix}_{name}")
-        m.d.sync += counter.eq(Mux(clear, 0, counter + step))
+        counters[name] = _counter(m, f"{prefix}_{name}", step, clear)
     return counters
+
+
+def count_sparse_events(m: Module, events: Any, chosen: Value, *, clear: Value) -> dict[str, Value]:
+    """The SparseCores' counters, by register. Those of the tiles are for the ``chosen`` one."""
+    counters = {}
+    for name in ("read_bytes", "write_bytes"):
+        step = sum((core[name] for core in events), start=Const(0))
+        counters[f"sparse_{name}"] = _counter(m, f"sparse_{name}", step, clear)
+    tiles = [tile for core in events for tile in core.tiles]
+    for name in TILE_COUNTERS:
+        each = [_counter(m, f"tile{n}_{name}", tile[name], clear) for n, tile in enumerate(tiles)]
+        counters[f"tile_{name}"] = delayed(m, f"tile_{name}", select(chosen, each), reset=True)
+    return counters
+
+
+def _counter(m: Module, name: str, step: Value, clear: Value) -> Value:
+    counter = Signal(COUNTER_BITS, name=name)
+    m.d.sync += counter.eq(Mux(clear, 0, counter + step))
+    return counter

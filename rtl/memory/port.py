@@ -10,13 +10,14 @@
 
 from typing import Any
 
-from amaranth import Value
+from amaranth import Mux, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from tpugen.arch.address_map import ADDRESS_BITS
 from tpugen.rtl.common.logic import lanes_from, lanes_through
+from tpugen.rtl.common.streams import Stream, fires
 
 
 def span_layout(row_bytes: int) -> data.StructLayout:
@@ -34,6 +35,11 @@ def span_layout(row_bytes: int) -> data.StructLayout:
 def span_lanes(span: Any, row_bytes: int) -> Value:
     """A bit for each byte of the row that ``span`` touches."""
     return lanes_from(span.first, row_bytes) & lanes_through(span.last, row_bytes)
+
+
+def bytes_moved(requests: Stream, span: Any) -> Value:
+    """The bytes in this cycle's request, if one is handed over."""
+    return Mux(fires(requests), span.last - span.first + 1, 0)
 
 
 def read_port(row_bytes: int) -> wiring.Signature:

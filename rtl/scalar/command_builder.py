@@ -22,12 +22,16 @@ from tpugen.arch.commands import (
 )
 from tpugen.arch.faults import Cause
 from tpugen.arch.formats import DTYPES
+from tpugen.arch.sparse import ROLES
 from tpugen.arch.vector import BUNDLE_BYTES, EXTENT_BITS
 from tpugen.rtl.common.logic import any_of, assign, delayed, select, wire
 from tpugen.rtl.dma.command import DmaCommand
 from tpugen.rtl.mxu.commands import drain_command, tiles_command
 from tpugen.rtl.mxu.geometry import Geometry
+from tpugen.rtl.sparsecore.layouts import SPARSE_COMMAND, Verb
 from tpugen.rtl.vpu.steps import VectorCommand
+
+_VERBS = {"embed": Verb.LOOKUP, "embed.update": Verb.UPDATE, "embed.pin": Verb.PIN}
 
 
 def command_layouts(g: Geometry, mxus: int) -> dict[Queue, data.Layout]:
@@ -40,6 +44,7 @@ def command_layouts(g: Geometry, mxus: int) -> dict[Queue, data.Layout]:
         Queue.MATMUL: tiles,
         Queue.DRAIN: drain_command(g, mxus),
         Queue.VECTOR: data.Layout.cast(VectorCommand),
+        Queue.SPARSE: SPARSE_COMMAND,
     }
 
 
@@ -50,7 +55,14 @@ class CommandBuilder:
     """
 
     def __init__(
-        self, m: Module, g: Geometry, mxus: int, operands: Mapping[Operand, Value], request: Any
+        self,
+        m: Module,
+        g: Geometry,
+        mxus: int,
+        operands: Mapping[Operand, Value],
+        request: Any,
+        *,
+        sparse: bool,
     ) -> None:
         self._m, self._g, self._mxus = m, g, mxus
         self._operands, self._request = operands, request
@@ -70,6 +82,8 @@ class CommandBuilder:
             Queue.DRAIN: self._drain(layouts[Queue.DRAIN]),
             Queue.VECTOR: self._vector(),
         }
+        if sparse:
+            self.payloads[Queue.SPARSE] = self._sparse()
         self._bad_loops = wire(
             m, "bad_loops", any_of(operands[o] == 0 for o in (Operand.LENGTH, *COUNTS))
         )
@@ -87,12 +101,14 @@ class CommandBuilder:
             return [self.payloads[command.queue].zero.eq(not command.sources)]
         if command.queue is Queue.MATMUL:
             return [self.payloads[Queue.WEIGHTS].line_per_k.eq(not command.transposed)]
+        if command.queue is Queue.SPARSE:
+            return [self.payloads[Queue.SPARSE].verb.eq(_VERBS[command.name])]
         return []
 
     def checks(self, command: Command, spaces: Collection[Space]) -> dict[Cause, Value]:
         """When a chip that has ``spaces`` refuses ``command``, the most urgent cause first."""
         g, operands, request = self._g, self._operands, self._request
-        if not command.operands:
+        if not command.operands or command.queue is Queue.SPARSE:  # whose engine checks its own
             return {}
         if command.destinations:
             sides = [(self._destination, command.destinations), (self._source, command.sources)]
@@ -232,4 +248,12 @@ class CommandBuilder:
             final_lane=Mux(last_column[:bits] < last_lane, last_column[:bits], last_lane),
             pc=self._request.pc,
         )
+        return command
+
+    def _sparse(self) -> Any:
+        command: Any = Signal(SPARSE_COMMAND, name="sparse_command")
+        for name, role in ROLES.items():
+            words = (self._operands[Operand[operand.upper()]] for operand in role.operands)
+            self._m.d.comb += command[name].eq(Cat(words))
+        self._m.d.comb += command.pc.eq(self._request.pc)
         return command

@@ -49,7 +49,8 @@ class Dispatcher(wiring.Component):
         self._geometry, self._mxus = Geometry.of(chip), chip.mxus
         self._queues, self._spaces = chip.queues, chip.spaces
         self._peers = chip.cores if Queue.SIGNAL in chip.queues else 0
-        self._layouts = command_layouts(self._geometry, chip.mxus)
+        layouts = command_layouts(self._geometry, chip.mxus)
+        self._layouts = {queue: layouts[queue] for queue in chip.queues if queue in layouts}
         super().__init__(
             {
                 "dispatch": In(dispatch_port()),
@@ -71,7 +72,9 @@ class Dispatcher(wiring.Component):
         requests = buffered(m, "request", self.dispatch.requests)
         request = requests.payload
         operands = self._operands(m, requests)
-        builder = CommandBuilder(m, self._geometry, self._mxus, operands, request)
+        builder = CommandBuilder(
+            m, self._geometry, self._mxus, operands, request, sparse=Queue.SPARSE in queues
+        )
         passed = self._check(m, requests, builder, issued)
 
         entries = {queue: fifo.entries for queue, fifo in queues.items()}
@@ -106,7 +109,7 @@ class Dispatcher(wiring.Component):
 
     def _add_queues(self, m: Module) -> tuple[dict[Queue, CommandQueue], Any]:
         """The queues, and the semaphores by number."""
-        count = CORE_SEMAPHORES + self._peers if self._peers else len(self._queues)
+        count = CORE_SEMAPHORES + self._peers if self._peers else max(self._queues) + 1
         retired: Any = Signal(data.ArrayLayout(32, count))
         queues = {}
         for queue in self._queues:
@@ -145,7 +148,9 @@ class Dispatcher(wiring.Component):
         cause = Signal(CAUSE)
         with m.Switch(request.action):
             with m.Case(Action.WAIT, Action.SYNC):
-                count = select(request.semaphore, list(issued.values()))
+                count = select(
+                    request.semaphore, [issued.get(q, 0) for q in Queue if q <= max(issued)]
+                )
                 own = request.semaphore.matches(*issued) & reached(count, request.value)
                 peers = range(CORE_SEMAPHORES, CORE_SEMAPHORES + self._peers)
                 with m.If((request.action == Action.WAIT) & ~request.queue.matches(*issued)):

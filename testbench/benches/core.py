@@ -16,7 +16,8 @@ from tpugen.testbench.row_memory import RowMemory
 
 @scenario
 async def random_programs_match_the_model(bench: Bench) -> None:
-    chip = load_chip(bench.chip, overrides={"cores": 1})  # the others are the chip bench's
+    # The other cores and the SparseCores are left to the chip bench.
+    chip = load_chip(bench.chip, overrides={"cores": 1, "sparsecores": 0})
     case = random_program(chip, bench.random.getrandbits(32), commands=30)
     model = Device(chip, backend="model")
     expected = model.execute(case.program, case.inputs)

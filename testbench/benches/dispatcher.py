@@ -15,7 +15,7 @@ from tpugen.rtl.scalar.requests import Action
 from tpugen.testbench.bench import Bench, scenario
 from tpugen.testbench.streams import StreamDriver, StreamMonitor
 
-_ENGINES = [queue for queue in Queue if queue is not Queue.SIGNAL]
+_ENGINES = [queue for queue in Queue if queue not in (Queue.SIGNAL, Queue.SPARSE)]
 _COMMANDS = [command for command in COMMANDS.values() if command.queue in _ENGINES]
 
 
@@ -130,7 +130,7 @@ def _refusal(
     bench: Bench, command: Command, operands: dict[Operand, int], types: dict[str, int]
 ) -> Cause:
     """What the model's scalar unit has against a command; the engines' faults come later."""
-    core = Core(bench.chip, 0, Shared(bench.chip, Memory(Space.HBM, 4096)), hbm_limit=0, entry=0)
+    core = Core(bench.chip, 0, Shared(bench.chip, Memory(Space.HBM, 4096), 0), entry=0)
     for operand, value in operands.items():
         core.request("set", {"operand": operand}, value)
     try:

@@ -44,9 +44,9 @@ def test_exports_repeat_and_hold_no_paths():
 def test_a_feature_that_a_chip_lacks_has_no_module():
     assert not [path for path in export(CHIP).sources if "fp32" in path.name]
     assert "fmul" not in "".join(path.read_text() for path in export(CHIP).sources)
-    for name, features in (("v5e", {"fp32"}), ("v4", {"fp32", "cmem", "signal"})):
+    for name, features in (("v5e", {"fp32"}), ("v4", {"fp32", "cmem", "signal", "sparse"})):
         names = " ".join(path.name for path in export(load_chip(name, 4)).sources)
-        assert set(re.findall("fp32|fp8|cmem|signal", names)) == features
+        assert set(re.findall("fp32|fp8|cmem|signal|sparse", names)) == features
 
 
 @pytest.mark.parametrize(("name", "size"), [("v1", 4), ("v1", 16)])

@@ -12,7 +12,8 @@ from tpugen.testbench import run_bench
 
 # Two MXUs show all that four would, and Icarus is slow.
 SMALL = load_chip("v5e", 4, {"mxus": 2})
-OTHER = {"cmem": load_chip("v4", 4)}
+V4 = load_chip("v4", 4, {"sparsecores": 2, "sparse_tiles": 2, "spmem": "16 KiB"})
+OTHER = dict.fromkeys(("cmem", "sparsecore_tile", "sparsecore", "sparse_unit"), V4)
 VARIANTS = [
     ("float_adder", "v2", 4, {"adder_depth": 1}),
     ("float_adder", "v2", 4, {"adder_depth": 2}),
@@ -31,7 +32,7 @@ VARIANTS = [
     ("vpu", "v1", 8, {}),
     ("dma", "v1", 16, {}),
     ("vmem", "v1", 4, {"vmem": "6 KiB", "vmem_banks": 8}),
-    ("controller", "v3", 4, {}),
+    ("controller", "v4", 4, {}),
 ]
 
 
@@ -53,7 +54,7 @@ def test_bench_on_another_chip(block, name, size, overrides, seed, tmp_path):
 @pytest.mark.parametrize("name", ["v1", "v4", "v7"])
 @pytest.mark.parametrize("block", BLOCKS)
 def test_bench_at_size_8(block, name, seed, tmp_path):
-    chip = load_chip(name, 8, {"cmem": "64 KiB"} if block == "cmem" else {})
+    chip = load_chip(name, 8, {"cmem": "64 KiB", "sparsecores": 4} if block in OTHER else {})
     assert run_bench(block, chip, seed=seed, folder=tmp_path).passed
 
 

@@ -19,6 +19,7 @@ from tpugen.arch.address_map import PAGE_BYTES, Space
 from tpugen.arch.commands import MAX_CORES, Queue
 from tpugen.arch.errors import InputError, unknown
 from tpugen.arch.formats import DTYPES, FORMATS, Dtype, Format
+from tpugen.arch.sparse import ROW_VECTORS, WINDOW, SparseShape
 from tpugen.arch.units import format_bytes, parse_bytes, parse_integer
 
 CHIP_FORMAT_VERSION = 1
@@ -28,6 +29,7 @@ CMEM_BANKS = 4
 
 # The keys that a compiled kernel depends on.
 _KERNEL_KEYS = ("size", "cores", "mxus", "vmem", "cmem", "accumulators", "rmem", "formats")
+_SPARSE_KEYS = ("sparse_tiles", "sparse_lanes", "spmem")
 # The keys that leave the hardware alone.
 _LABELS = ("version", "name", "clock_ghz", "hbm_gbps")
 
@@ -69,7 +71,7 @@ class _Settings(BaseModel):
 
 
 class Axi(_Settings):
-    """The AXI4 masters through which each core reaches HBM."""
+    """The AXI4 masters through which each core and SparseCore reaches HBM."""
 
     data_width: Annotated[_Int, _within(32, 1024, power_of_two=True)]
     """Bits per beat, at most one VMEM row. Default: the row, up to 1024."""
@@ -78,7 +80,7 @@ class Axi(_Settings):
     max_burst: Annotated[_Int, _within(1, 256, power_of_two=True)] = 256
     """The most beats in a burst."""
     ports: Annotated[_Int, _within(1, 8, power_of_two=True)]
-    """Masters per core. Default: one for every 1024 bits of a VMEM row."""
+    """Masters per core or SparseCore. Default: one for every 1024 bits of a VMEM row."""
 
 
 class Chip(_Settings):
@@ -96,8 +98,14 @@ class Chip(_Settings):
     """TensorCores."""
     mxus: Annotated[_Int, _within(1, 8)] = 1
     """MXUs per core."""
-    sparsecores: Annotated[_Int, _within(0, 0)] = 0
-    """SparseCores. tpugen generates none."""
+    sparsecores: Annotated[_Int, _within(0, 8)] = 0
+    """SparseCores: 0, 1, 2, 4 or 8."""
+    sparse_tiles: Annotated[_Int, _within(1, 32, power_of_two=True)] = 1
+    """Tiles per SparseCore."""
+    sparse_lanes: Annotated[_Int, _within(4, 16, power_of_two=True)] = 4
+    """A tile's fp32 lanes, at most `size`. It has twice as many for bf16."""
+    spmem: Annotated[_Bytes, _within(1 << 14, 1 << 22, in_bytes=True)] = 64 << 10
+    """Memory per tile, in whole KiB: at least 4 KiB for each lane."""
     links: Annotated[_Int, _within(0, 0)] = 0
     """ICI links. tpugen generates none."""
     formats: dict[str, Annotated[_Int, _within(0, 2)]]
@@ -128,6 +136,7 @@ class Chip(_Settings):
     def _check_together(self) -> Self:
         vmem, row = format_bytes(self.vmem), self.row_bytes
         stripe = row * self.vmem_banks
+        least_spmem = 4 * WINDOW * ROW_VECTORS * 4 * self.sparse_lanes
         rules = [
             (any(self.formats.values()), "formats must give at least one format a rate"),
             *(
@@ -147,6 +156,19 @@ class Chip(_Settings):
                 self.cmem % (16 * row) == 0,
                 f"cmem must be a multiple of {format_bytes(16 * row)} at size {self.size}, "
                 f"not {format_bytes(self.cmem)}",
+            ),
+            (
+                self.sparsecores.bit_count() <= 1,
+                f"sparsecores must be 0, 1, 2, 4 or 8, not {self.sparsecores}",
+            ),
+            (
+                self.sparse_lanes <= self.size,
+                f"sparse_lanes must be at most the size, {self.size}, not {self.sparse_lanes}",
+            ),
+            (
+                self.spmem % 1024 == 0 and self.spmem >= least_spmem,
+                f"spmem must be whole KiB, and at least {format_bytes(least_spmem)} for "
+                f"{self.sparse_lanes} lanes, not {format_bytes(self.spmem)}",
             ),
             (
                 self.accumulators >= 16 * row,
@@ -190,12 +212,22 @@ class Chip(_Settings):
     @property
     def queues(self) -> list[Queue]:
         """The command queues that each core has."""
-        return [queue for queue in Queue if queue is not Queue.SIGNAL or self.cores > 1]
+        optional = {Queue.SIGNAL: self.cores > 1, Queue.SPARSE: self.sparsecores > 0}
+        return [queue for queue in Queue if optional.get(queue, True)]
+
+    @property
+    def sparse(self) -> SparseShape:
+        """The SparseCores, which this chip must have."""
+        if not self.sparsecores:
+            raise InputError(f"chip {self.name} has no SparseCores; pick v4, or set sparsecores")
+        sizes = (self.sparsecores, self.sparse_tiles, self.sparse_lanes, self.spmem)
+        return SparseShape(*sizes, self.row_bytes)
 
     @property
     def axi_masters(self) -> list[str]:
         """The prefixes of the top module's AXI4 ports."""
-        return [f"m{index:02}_axi" for index in range(self.cores * self.axi.ports)]
+        count = (self.cores + self.sparsecores) * self.axi.ports
+        return [f"m{index:02}_axi" for index in range(count)]
 
     @property
     def rates(self) -> dict[Format, int]:
@@ -256,9 +288,10 @@ class Chip(_Settings):
     @property
     def kernel_target(self) -> dict[str, Any]:
         """The settings that another chip must share to run a kernel built for this one."""
-        return self._hardware(_KERNEL_KEYS)
+        return self._hardware((*_KERNEL_KEYS, "sparsecores", *_SPARSE_KEYS))
 
     def _hardware(self, keys: Iterable[str]) -> dict[str, Any]:
-        """Leaves out the formats that the chip lacks, so that a new one changes no chip."""
+        """Leaves out the parts that the chip lacks, so that a new kind changes no chip."""
+        keys = set(keys) - set(() if self.sparsecores else _SPARSE_KEYS)
         rates = {format.name: rate for format, rate in self.rates.items()}
-        return self.model_dump(include=set(keys)) | {"formats": rates}
+        return self.model_dump(include=keys) | {"formats": rates}

@@ -179,6 +179,13 @@ def _scaled(preset: _Settings, size: int, explicit: _Settings) -> _Settings:
     scaled = {
         key: max(int(parse_bytes(preset.get(key, 0)) * ratio), low) for key, low in floors.items()
     }
+    if "spmem" in preset:  # fewer tiles, and then less in each
+        side = Fraction(size, parse_integer(preset["size"]))
+        scaled |= {
+            "sparse_tiles": max(int(parse_integer(preset["sparse_tiles"]) * side), 1),
+            "sparse_lanes": min(parse_integer(preset["sparse_lanes"]), size),
+            "spmem": max(int(parse_bytes(preset["spmem"]) * side), 64 << 10),
+        }
     with contextlib.suppress(ValueError):  # a bad width is reported with the other settings
         bits = min(parse_integer(explicit.get("axi.addr_width", 64)), 64)
         scaled["hbm"] = min(parse_bytes(preset["hbm"]), 1 << max(bits, 24))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tpugen.arch.address_map import Space
 from tpugen.arch.documented import Documented
+from tpugen.arch.sparse import ROLES
 
 TAG_BITS = 16
 K_BITS = 24
@@ -21,6 +22,7 @@ class Queue(Documented):
     DRAIN = 4, "Sums, from the accumulators to VMEM."
     VECTOR = 5, "Routines of the vector unit, from VMEM to VMEM."
     SIGNAL = 6, "Signals to the other cores. A chip with one core lacks it."
+    SPARSE = 7, "Work for the SparseCores, if the chip has any. Its commands never overlap."
 
 
 # Every core sees core n's signal semaphore under the number CORE_SEMAPHORES + n.
@@ -106,6 +108,7 @@ _MATMUL = (
 )
 _LOCAL = (Space.IMEM, Space.RMEM, Space.SMEM, Space.VMEM)
 _SHARED = (Space.CMEM, Space.HBM)
+_SPARSE = tuple(Operand[name.upper()] for role in ROLES.values() for name in role.operands)
 
 COMMANDS = {
     command.name: command
@@ -170,6 +173,15 @@ COMMANDS = {
             (),
             "Retires as soon as it starts, which tells every core that its queue's waits are met.",
         ),
+        Command("embed", 9, (Queue.SPARSE,), _SPARSE, "Combines each bag of a table's rows."),
+        Command(
+            "embed.update",
+            10,
+            (Queue.SPARSE,),
+            _SPARSE,
+            "Updates a table's rows in place, from the gradients of their bags.",
+        ),
+        Command("embed.pin", 11, (Queue.SPARSE,), _SPARSE, "Copies a table's first rows to SPMEM."),
     )
 }
 COMMAND_BY_CODE = {command.code: command for command in COMMANDS.values()}

@@ -19,6 +19,8 @@ class Cause(Documented):
     AXI_ERROR = 7, "HBM answered SLVERR or DECERR."
     WATCHDOG = 8, "No data moved and the program did not advance for `watchdog` cycles."
     HOST_ABORT = 9, "The host stopped the program."
+    BAD_ID = 10, "An id that is no row of the table."
+    BAD_OFFSET = 11, "Offsets must start at 0, never fall, and stay within the ids."
 
 
 class Unit(Documented):
@@ -30,6 +32,7 @@ class Unit(Documented):
     MATMUL = 3, "The reader of activations."
     DRAIN = 4, "The writer of accumulator rows."
     VECTOR = 5, "The vector unit."
+    SPARSE = 7, "The SparseCores."
     SCALAR = 14, "The scalar unit, which also checks each command as it is issued."
     CONTROL = 15, "The chip's controller."
 

@@ -33,9 +33,12 @@ DIFFERENCES = (
     "has the common scalar unit, and a vector unit with only integers.",
     "From v4 on, the real MXU adds groups of products before it rounds, so its last bits differ.",
     "Accounts differ on whether v7 has int8. The preset has it.",
-    "AXI stands in for PCIe and the HBM controller. The ports read far faster than v1's memory "
-    "unless it is throttled, and slower than that of v4 to v7.",
-    "The presets have no SparseCores and no ICI links, and power is not modelled.",
+    "AXI stands in for PCIe and the HBM controller. The cores' ports read far faster than v1's "
+    "memory unless it is throttled, and slower than that of v4 to v7.",
+    "v2 and v3 had an early SparseCore* whose shape is unpublished. The presets leave it out.",
+    "The real SparseCore's tiles are programmable. Ours run three fixed commands, which the "
+    "TensorCores' scalar units issue.",
+    "The presets have no ICI links, and power is not modelled.",
 )
 
 
@@ -78,9 +81,11 @@ def _figures(chip: Chip) -> dict[str, object]:
         "GHz": marked("clock_ghz", chip.clock_ghz),
         "VMEM per core": format_bytes(chip.vmem),
         "CMEM": format_bytes(chip.cmem) if chip.cmem else "-",
+        "SparseCores": chip.sparsecores or "-",
+        "tiles x lanes": f"{chip.sparse_tiles}x{chip.sparse_lanes}" if chip.sparsecores else "-",
         "HBM": format_bytes(chip.hbm),
         "HBM GB/s": marked("hbm_gbps", chip.hbm_gbps),
-        "ports' GB/s": marked("", chip.cores * port_bytes * chip.clock_ghz),
+        "cores' GB/s": marked("", chip.cores * port_bytes * chip.clock_ghz),
         **{f"{name} peak": marked(name, peaks.get(name)) for name in chip.formats},
         "published peak": published or "-",
     }

@@ -98,6 +98,26 @@ REGISTERS = {
     )
 }
 
+# Only a chip with SparseCores has these. Its counters restart with each program.
+SPARSE_REGISTERS = {
+    register.name: register
+    for register in (
+        Register("fault_value", 0x80, "r", "The id or the offset that caused the fault."),
+        Register("tile", 0x84, "rw", "The tile that the `tile_` registers describe."),
+        Register("sparse_read_bytes", 0x88, "r", "Bytes that SparseCores asked of HBM.", words=2),
+        Register("sparse_write_bytes", 0x90, "r", "Bytes that they wrote to HBM.", words=2),
+        Register("tile_lookups", 0x98, "r", "Ids that the tile took.", words=2),
+        Register("tile_fetches", 0xA0, "r", "Rows of tables that it read from HBM.", words=2),
+        Register("tile_busy", 0xA8, "r", "Cycles in which its SIMD unit worked.", words=2),
+    )
+}
+TILE_COUNTERS = ("lookups", "fetches", "busy")
+
+
+def register_map(*, sparse: bool) -> dict[str, Register]:
+    return REGISTERS | SPARSE_REGISTERS if sparse else REGISTERS
+
+
 COUNTER_BASE = 0x400
 COUNTER_CORE_STRIDE = 0x180
 

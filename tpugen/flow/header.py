@@ -7,7 +7,7 @@ from tpugen.arch.chip import Chip
 from tpugen.arch.commands import SEMAPHORES, Operand, Queue
 from tpugen.arch.faults import Cause, Unit
 from tpugen.arch.isa import FIELDS, INSTRUCTIONS, ISA_VERSION, Instruction
-from tpugen.arch.registers import COUNTER_CORE_STRIDE, COUNTERS, MAGIC, REGISTERS
+from tpugen.arch.registers import COUNTER_CORE_STRIDE, COUNTERS, MAGIC, register_map
 
 _REGISTER_FIELDS = ("rd", "rs1", "imm")
 
@@ -30,12 +30,12 @@ def c_header(chip: Chip, prefix: str) -> str:
 
 
 def _constants(chip: Chip) -> Iterator[tuple[str, dict[str, int]]]:
-    figures = ("config_hash", "size", "cores", "mxus", "row_bytes", "bank_rows")
+    figures = ("config_hash", "size", "cores", "mxus", "sparsecores", "row_bytes", "bank_rows")
     identity = {"magic": MAGIC, "isa_version": ISA_VERSION}
     yield "This chip", identity | {name: getattr(chip, name) for name in figures}
     yield "The address map", {f"{space.name}_base": space.base for space in Space}
     yield "The memories' sizes", {f"{space.name}_bytes": chip.capacity(space) for space in Space}
-    for register in REGISTERS.values():
+    for register in register_map(sparse=bool(chip.sparsecores)).values():
         constants = {f"reg_{register.name}": register.address}
         for name, (position, width) in register.fields.items():
             constants[f"{register.name}_{name}_shift"] = position

@@ -41,18 +41,18 @@ class KernelBuilder:
 
     def input(self, name: str, dtype: str, shape: Sequence[int]) -> int:
         """The address of an array that the host puts in HBM."""
-        return self._buffer(name, dtype, shape, "input")
+        return self.buffer(name, dtype, shape, "input")
 
     def output(self, name: str, dtype: str, shape: Sequence[int]) -> int:
         """The address of an array that the host reads back from HBM."""
-        return self._buffer(name, dtype, shape, "output")
+        return self.buffer(name, dtype, shape, "output")
 
     def constant(self, data: bytes) -> int:
         """The address in HBM of bytes that are part of the program."""
         name = next((n for n, held in self._constants.items() if held == data), None)
         if name is None:
             self._constants[name := f".constant{len(self._constants)}"] = data
-            self._buffer(name, "uint8", (len(data),), "internal")
+            self.buffer(name, "uint8", (len(data),), "internal")
         return self._buffers[name].address
 
     def vmem(self, size: int) -> int:
@@ -139,7 +139,8 @@ class KernelBuilder:
         if command not in COMMANDS:
             raise unknown("command", command, COMMANDS)
         if COMMANDS[command].queue not in self.chip.queues:
-            raise InputError(f"chip {self.chip.name} has one core, so it cannot {command}")
+            lack = "one core" if COMMANDS[command].queue is Queue.SIGNAL else "no SparseCores"
+            raise InputError(f"chip {self.chip.name} has {lack}, so it cannot {command}")
         known = {o.name.lower(): o for o in (*COMMANDS[command].operands, Operand.TAG)}
         for name, value in operands.items():
             if name not in known:
@@ -180,7 +181,8 @@ class KernelBuilder:
             program, buffers=buffers, constants=constants, target=self.chip.kernel_target
         )
 
-    def _buffer(self, name: str, dtype: str, shape: Sequence[int], role: Role) -> int:
+    def buffer(self, name: str, dtype: str, shape: Sequence[int], role: Role) -> int:
+        """The address of an array in HBM, in any role. A "state" is an input and an output."""
         if name in self._buffers:
             raise InputError(f"the kernel already has a buffer called {name}")
         address = next_address(self._buffers)

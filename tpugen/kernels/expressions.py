@@ -158,3 +158,21 @@ def split_offset(value: Expression) -> tuple[Expression, int]:
         case Operation("add", Expression() as base, int() as constant):
             return base, constant
     return value, 0
+
+
+def known_remainder(value: Value, modulus: int) -> int | None:
+    """``value % modulus``, a power of two, if that is the same whatever the variables hold."""
+    if not isinstance(value, Expression):
+        return value % modulus
+    if not isinstance(value, Operation):
+        return None
+    left, right = (known_remainder(x, modulus) for x in (value.left, value.right))
+    if value.name == "sll" and isinstance(value.right, int) and (1 << value.right) % modulus == 0:
+        return 0
+    if value.name == "mul" and 0 in (left, right):
+        return 0
+    return (
+        (left + right) % modulus
+        if value.name == "add" and left is not None and right is not None
+        else None
+    )

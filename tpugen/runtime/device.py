@@ -16,11 +16,13 @@ from tpugen.arch.chip_file import ChipSpec, load_chip
 from tpugen.arch.errors import ChipFault, InputError, unknown
 from tpugen.flow.progress import notice
 from tpugen.kernels.elf import load_program
+from tpugen.kernels.lang.sparse import update_rate
 from tpugen.kernels.ops.products import check_matmul_size, matmul_program
 from tpugen.kernels.program import Program
 from tpugen.runtime.array_files import check_writable
 from tpugen.runtime.backends.base import Backend, SimulatedHbm
 from tpugen.runtime.driver import Driver, Limits, check_program
+from tpugen.runtime.embeddings import Embedding, as_table
 from tpugen.runtime.operands import DtypeSpec, as_array, buffer_contents, matmul_types
 from tpugen.runtime.stats import Stats, measure
 
@@ -37,6 +39,7 @@ BACKENDS = {
     "verilator": _Kind("VerilatorBackend", 5_000_000, 10_000),
 }
 DEFAULT_BACKEND = "verilator"
+_NO_LIMIT = 1 << 62  # for our own kernels, which always end. The watchdog catches a hang
 
 
 class Device:
@@ -87,8 +90,52 @@ class Device:
         # At a byte per element first, so that no huge array is scanned for its range.
         check_matmul_size(self.chip, m, k, n, element_bytes=1)
         program = matmul_program(self.chip, m, k, n, *matmul_types(self.chip, a, b, dtype))
-        # The kernel always ends, and the watchdog catches a hang.
-        return self.execute(program, {"a": a, "b": b}, max_cycles=1 << 62)["c"]
+        return self.execute(program, {"a": a, "b": b}, max_cycles=_NO_LIMIT)["c"]
+
+    def embedding_bag(
+        self,
+        table: Any,
+        ids: Any,
+        offsets: Any,
+        mode: str = "sum",
+        weights: Any = None,
+        *,
+        pinned: int = 0,
+    ) -> np.ndarray:
+        """The "sum" or the "mean" of each bag of ``table``'s rows, in float32, on the SparseCores.
+
+        ``offsets`` has each bag's start among the ``ids``, as in PyTorch. ``weights`` scale the
+        rows of a sum. The first ``pinned`` rows go to SPMEM. A bf16 table stays bf16.
+        """
+        table, work = as_table(table), Embedding(self.chip, ids, offsets, mode, weights)
+        outputs = self.execute(work.lookup(table, pinned), work.inputs, max_cycles=_NO_LIMIT)
+        return outputs["sums"][:, : table.shape[1]].copy()
+
+    def embedding_update(
+        self,
+        table: Any,
+        ids: Any,
+        offsets: Any,
+        gradients: Any,
+        mode: str = "sum",
+        weights: Any = None,
+        *,
+        optimizer: str = "sgd",
+        learning_rate: float | None = None,
+        squares: Any = None,
+    ) -> Any:
+        """``table`` after one step, from the ``gradients`` of :meth:`embedding_bag`'s result.
+
+        ``optimizer`` is "sgd", "add" (a scatter-add) or "adagrad", which takes ``squares``, and
+        returns the new table and the new squares. The caller's arrays are left alone.
+        """
+        optimizer = str(optimizer).strip().lower()
+        rate = update_rate(optimizer, learning_rate, has_squares=squares is not None)
+        table, work = as_table(table), Embedding(self.chip, ids, offsets, mode, weights)
+        program = work.update(table, gradients, rate, squares)
+        outputs = self.execute(program, work.inputs, max_cycles=_NO_LIMIT)
+        results = tuple(np.ascontiguousarray(x[:, : table.shape[1]]) for x in outputs.values())
+        return results[0] if squares is None else results
 
     def execute(
         self,
@@ -171,9 +218,9 @@ def _cost_warning(chip: Chip) -> str:
     cells = chip.cores * chip.mxus * chip.size**2
     return (
         f"{chip.name} at size {chip.size} has {cells:,} cells. Unless it is cached, its simulator "
-        f"takes roughly {1 + cells // 8192} minutes and {1 + cells // 16384} GB to build on "
-        f"Verilator, and runs about {max(8_000_000 // cells, 1):,} cycles a second; Icarus is a "
-        "thousand times slower. --size 16 builds in a minute"
+        f"takes roughly {2 + cells // 32768} minutes and 2 GB to build on Verilator, and runs "
+        f"about {6_000_000 // cells:,} cycles a second; Icarus is a thousand times slower. "
+        "--size 16 builds in a minute"
     )
 
 

@@ -11,8 +11,15 @@ from tpugen.arch.chip import Chip
 from tpugen.arch.errors import ChipFault, InputError, MismatchError
 from tpugen.arch.faults import Cause, Unit
 from tpugen.arch.isa import ISA_VERSION
-from tpugen.arch.registers import COUNTERS, MAGIC, REGISTERS, counter_address
-from tpugen.arch.units import format_bytes, round_up
+from tpugen.arch.registers import (
+    COUNTERS,
+    MAGIC,
+    REGISTERS,
+    TILE_COUNTERS,
+    counter_address,
+    register_map,
+)
+from tpugen.arch.units import format_bytes, round_up, to_signed
 from tpugen.flow.progress import working
 from tpugen.kernels.disassembler import disassemble_word
 from tpugen.kernels.program import Program
@@ -64,6 +71,7 @@ class Driver:
 
     def __init__(self, backend: Backend, chip: Chip, *, hbm_base: int) -> None:
         self.backend, self.chip = backend, chip
+        self._registers = register_map(sparse=bool(chip.sparsecores))
         expected = {"magic": MAGIC, "isa_version": ISA_VERSION, "config_hash": chip.config_hash}
         for name, value in expected.items():
             if (found := self.read(name)) != value:
@@ -72,16 +80,20 @@ class Driver:
         self.write("hbm_limit", chip.hbm)
 
     def read(self, name: str) -> int:
-        return self._read_words(REGISTERS[name].address, REGISTERS[name].words)
+        return self._read_words(self._registers[name].address, self._registers[name].words)
 
     def write(self, name: str, value: int) -> None:
-        for word in range(REGISTERS[name].words):
-            address = REGISTERS[name].address + 4 * word
+        for word in range(self._registers[name].words):
+            address = self._registers[name].address + 4 * word
             self.backend.write_register(address, (value >> 32 * word) % (1 << 32))
 
     def counters(self, core: int) -> dict[str, int]:
         """One core's counters of the last run."""
         return {name: self._read_words(counter_address(name, core), 2) for name in COUNTERS}
+
+    def tile_counters(self, tile: int) -> dict[str, int]:
+        self.write("tile", tile)
+        return {name: self.read(f"tile_{name}") for name in TILE_COUNTERS}
 
     def place(self, program: Program, contents: Mapping[str, bytes]) -> None:
         """Fills the program's buffers, by name."""
@@ -120,6 +132,9 @@ class Driver:
             pc, note = self.read("fault_pc"), cause.meaning.replace("`", "'")
             if cause is Cause.HOST_ABORT:
                 note = f"It was still running after the limit of {limits.cycles:,} {unit}."
+            elif cause in (Cause.BAD_ID, Cause.BAD_OFFSET):
+                what = cause.name.lower().removeprefix("bad_")
+                note = f"The {what} is {to_signed(self.read('fault_value'))}. {note}"
             if pc % 4 == 0 and (word := program.text[pc : pc + 4]):
                 note += (
                     f" The instruction is '{disassemble_word(int.from_bytes(word, 'little'), pc)}'."

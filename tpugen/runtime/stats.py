@@ -13,6 +13,7 @@ class Stats:
     ``cycles`` runs from the start to the interrupt, program fetch included. ``macs`` leaves out
     padding. ``mxu_utilization`` is their share of the whole chip's peak for their types.
     ``build_seconds`` is 0 if the simulator was cached. ``counters`` add up ``core_counters``.
+    ``tile_counters`` has the first SparseCore's tiles, then the second's, and so on.
     ``rtl_hash`` and the versions in ``tools`` say what was simulated, and by what.
     """
 
@@ -24,6 +25,7 @@ class Stats:
     sim_seconds: float = 0.0
     counters: Mapping[str, int] = field(default_factory=dict[str, int])
     core_counters: Sequence[Mapping[str, int]] = ()
+    tile_counters: Sequence[Mapping[str, int]] = ()
     rtl_hash: str | None = None
     tools: Mapping[str, str] = field(default_factory=dict[str, str])
 
@@ -33,6 +35,10 @@ def measure(driver: Driver, *, timed: bool, build: float, sim: float) -> Stats:
     chip = driver.chip
     cores = tuple(driver.counters(core) for core in range(chip.cores))
     counters = {name: sum(core[name] for core in cores) for name in cores[0]}
+    moved = ["hbm_read_bytes", "hbm_write_bytes"]
+    for name in ("sparse_read_bytes", "sparse_write_bytes") if chip.sparsecores else ():
+        counters[name] = driver.read(name)
+        moved.append(name)
     cycles = driver.read("cycles") if timed else None
     macs = {format: counters[f"macs_{format.name}"] for format in chip.rates}
     busy = sum(count / chip.peak_macs(format) for format, count in macs.items())
@@ -40,11 +46,12 @@ def measure(driver: Driver, *, timed: bool, build: float, sim: float) -> Stats:
         cycles=cycles,
         macs=sum(macs.values()),
         mxu_utilization=busy / cycles if cycles else None,
-        hbm_bytes=counters["hbm_read_bytes"] + counters["hbm_write_bytes"],
+        hbm_bytes=sum(counters[name] for name in moved),
         build_seconds=build,
         sim_seconds=sim,
         counters=counters,
         core_counters=cores,
+        tile_counters=tuple(map(driver.tile_counters, range(chip.sparsecores * chip.sparse_tiles))),
         rtl_hash=driver.backend.rtl_hash,
         tools=driver.backend.tools,
     )

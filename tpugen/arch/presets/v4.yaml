@@ -1,11 +1,15 @@
 # The published dimensions of TPU v4.
-# ~ marks a figure that is derived or assumed.
+# ~ marks a figure that is derived or assumed, and * one that is known only at second hand.
 version: 1
 name: v4
 clock_ghz: 1.05
 size: 128
 cores: 2
 mxus: 4
+sparsecores: 4
+sparse_tiles: 16
+sparse_lanes: 8
+spmem: 160 KiB  # *
 formats:
   int8: 1
   bf16: 1

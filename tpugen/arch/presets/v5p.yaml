@@ -6,6 +6,10 @@ clock_ghz: 1.75
 size: 128
 cores: 2
 mxus: 4
+sparsecores: 4
+sparse_tiles: 16
+sparse_lanes: 8
+spmem: 512 KiB
 formats:
   int8: 2
   bf16: 1

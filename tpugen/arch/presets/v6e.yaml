@@ -6,6 +6,10 @@ clock_ghz: 1.75  # ~
 size: 256
 cores: 1
 mxus: 2
+sparsecores: 2
+sparse_tiles: 16
+sparse_lanes: 8
+spmem: 256 KiB
 formats:
   int8: 2
   bf16: 1

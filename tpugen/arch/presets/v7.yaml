@@ -6,6 +6,10 @@ clock_ghz: 2.2  # ~
 size: 256
 cores: 2
 mxus: 2
+sparsecores: 4
+sparse_tiles: 16
+sparse_lanes: 16
+spmem: 512 KiB
 formats:
   int8: 2  # ~
   bf16: 1

@@ -14,9 +14,8 @@ from tpugen.kernels.builder import KernelBuilder
 from tpugen.kernels.expressions import Comparison, Expression, Value, Variable
 from tpugen.kernels.lang.errors import KernelError, VmemError
 from tpugen.kernels.lang.waits import Advance, Issue, Order, Section, Use, place_waits
-from tpugen.kernels.program import Role
 
-_ENGINES = [queue for queue in Queue if queue is not Queue.SIGNAL]
+_ENGINES = [queue for queue in Queue if queue not in (Queue.SIGNAL, Queue.SPARSE)]
 _ROUTINES = object()  # RMEM, as a buffer
 
 
@@ -68,9 +67,6 @@ class Emitter(KernelBuilder):
             before += [text for line in self._lines + body for text in self._with_waits(line)]
         finally:
             self._lines, self.sections = before, outer
-
-    def buffer(self, name: str, dtype: str, shape: Sequence[int], role: Role) -> int:
-        return self._buffer(name, dtype, shape, role)
 
     def barrier(self, reach: Barrier) -> None:
         """Holds the scalar unit. Every core must come to the same barriers of the chip."""
@@ -139,10 +135,14 @@ class Emitter(KernelBuilder):
             yield
 
     @contextmanager
-    def loop(self, start: Value, stop: Value, step: Value = 1) -> Iterator[Value]:
+    def loop(
+        self, start: Value, stop: Value, step: Value = 1, *, least: int = 0
+    ) -> Iterator[Value]:
+        """Knowing the ``least`` passes of a loop with computed bounds lets it wait for less."""
         fixed = [x for x in (start, stop, step) if not isinstance(x, Expression)]
-        passes = len(range(*fixed)) if len(fixed) == 3 else 0
-        with super().loop(start, stop, step) as index, self._section(Section(passes, passes != 1)):
+        passes = len(range(*fixed)) if len(fixed) == 3 else None
+        section = Section(least if passes is None else passes, repeats=passes != 1)
+        with super().loop(start, stop, step) as index, self._section(section):
             yield index
 
     def extent(self, start: Value, stop: Value, block: int) -> Value:

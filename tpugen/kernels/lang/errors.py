@@ -15,7 +15,9 @@ class KernelError(InputError):
 
     def __init__(self, message: str, cause: Exception | None = None) -> None:
         stack = traceback.extract_stack() + traceback.extract_tb(cause and cause.__traceback__)
-        paths = ((frame, Path(frame.filename)) for frame in reversed(stack))
+        # A dataclass's __init__ has no file.
+        written = (f for f in reversed(stack) if (f.filename, f.name) != ("<string>", "__init__"))
+        paths = ((frame, Path(frame.filename)) for frame in written)
         here = next(
             (
                 f

@@ -1,20 +1,24 @@
 """Links kernels into one program."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from math import prod
+from numbers import Integral
 
 import numpy as np
 
 from tpugen.arch.address_map import Space
 from tpugen.arch.chip import Chip
 from tpugen.arch.units import format_bytes, round_up
+from tpugen.kernels.builder import KernelBuilder
 from tpugen.kernels.expressions import Value
+from tpugen.kernels.lang.background import Background
 from tpugen.kernels.lang.blocks import Block, Window
 from tpugen.kernels.lang.body import CURRENT
 from tpugen.kernels.lang.emitter import Barrier, Emitter
 from tpugen.kernels.lang.errors import KernelError, located
 from tpugen.kernels.lang.lowering import Lowering
+from tpugen.kernels.lang.sparse import issue_fence, issue_pin
 from tpugen.kernels.lang.tensors import Tensor, dense_strides
 from tpugen.kernels.program import BUFFER_DTYPES, Buffer, Program, Role
 
@@ -33,6 +37,8 @@ class ProgramBuilder:
         self.cores = chip.cores
         self._before_next: Barrier | None = None
         self._temporaries = self._cmem_used = 0
+        self._constants: set[int] = set()
+        self.background = Background()
 
     def input(self, name: str, dtype: str, shape: Sequence[int]) -> Tensor:
         return self._tensor(name, dtype, shape, "input")
@@ -44,12 +50,12 @@ class ProgramBuilder:
         """A tensor that the host both gives and gets back."""
         return self._tensor(name, dtype, shape, "state")
 
-    def temporary(self, dtype: str, shape: Sequence[int]) -> Tensor:
-        """A tensor that the host never sees: in CMEM while that has room, or else in HBM."""
-        address = Space.CMEM.base + self._cmem_used
+    def temporary(self, dtype: str, shape: Sequence[int], *, hbm: bool = False) -> Tensor:
+        """A tensor that the host never sees. Unless ``hbm``, it is in CMEM while that has room."""
+        shape, address = _extents(shape), Space.CMEM.base + self._cmem_used
         with located():
             size = Buffer(Space.HBM.base, dtype, tuple(shape), "internal").nbytes
-        if 0 < size <= self.chip.cmem - self._cmem_used:
+        if not hbm and 0 < size <= self.chip.cmem - self._cmem_used:
             self._cmem_used += round_up(size, self.chip.row_bytes)
             return Tensor(address, dtype, tuple(shape), dense_strides(shape, dtype), address)
         self._temporaries += 1
@@ -61,33 +67,82 @@ class ProgramBuilder:
         if dtype is None:
             raise KernelError(f"a constant cannot hold {array.dtype}; convert it first")
         address = self._emitter.constant(array.tobytes())
+        self._constants.add(address)
         return Tensor(address, dtype, array.shape, dense_strides(array.shape, dtype), address)
 
     @contextmanager
     def loop(self, count: int) -> Iterator[Value]:
         """Repeats the kernels inside it on the chip. Its index can index a tensor."""
+        if not isinstance(count, Integral) or count < 0:
+            raise KernelError(f"a loop's count must be a whole number from 0 up, not {count!r}")
         self._before_next = self._barrier  # even a lone kernel now follows another
-        with self._emitter.loop(0, count) as index:
+        earlier, pins = self.background.uses, self.background.pins
+        with self._emitter.loop(0, int(count)) as index:
             yield index
+            if self.background.uses is not earlier:  # the next pass would not know of them
+                self._join()
+        self._before_next, self.background.uses = self._barrier, earlier
+        if not count:
+            self.background.pins = pins
+
+    @contextmanager
+    def on_sparsecores(
+        self, reads: Sequence[Tensor], writes: Sequence[Tensor]
+    ) -> Iterator[KernelBuilder]:
+        """Issues sparse commands after the kernels so far. Later ones wait only if they must."""
+        self._check_writable(writes)
+        if self._before_next:
+            self._emitter.barrier(self._before_next)
+        with self._emitter.when(self._core == 0):
+            yield self._emitter
+        self._before_next = None
+        self.background.add(reads, writes)
+        self._refresh_pins(writes)
+
+    def _refresh_pins(self, written: Sequence[Tensor]) -> None:
+        for table, pin in self.background.pins:
+            if any(map(table.overlaps, written)):
+                with self.on_sparsecores([table], []) as k:
+                    issue_pin(k, table, pin)
+
+    def _check_writable(self, tensors: Sequence[Tensor]) -> None:
+        if any(x.origin in self._constants for x in tensors):
+            raise KernelError(
+                "a constant cannot be written; use a state, or copy it to a temporary"
+            )
+
+    def _join(self) -> None:
+        if self.background.uses:
+            with self._emitter.when(self._core == 0):
+                issue_fence(self._emitter)
+            self._before_next, self.background.uses = self._barrier, []
 
     def side_by_side(self, *stages: Callable[[], object]) -> None:
         """Runs the kernels that each of ``stages`` adds on a core of its own, all at the same time.
 
         So no stage may read or write what another writes.
         """
+        if not all(map(callable, stages)):
+            raise KernelError("each stage must be a function, such as `lambda: ops.relu(p, x)`")
         if len(stages) > self.cores:
             raise KernelError(
                 f"{len(stages)} stages need as many cores, and there are {self.cores}"
             )
+        self._join()
         if self._before_next:
             self._emitter.barrier(self._before_next)
-        core, cores = self._core, self.cores
+        core, cores, pins = self._core, self.cores, self.background.pins
+        made = []  # which no other stage may count on
         try:
             for index, stage in enumerate(stages):
                 self._core, self.cores, self._before_next = 0, 1, None
                 with self._emitter.when(core == index):
                     stage()
+                    self._join()
+                made += self.background.pins[len(pins) :]
+                self.background.pins = pins
         finally:
+            self.background.pins = pins + made
             self._core, self.cores = core, cores
             self._before_next = self._barrier
 
@@ -115,11 +170,17 @@ class ProgramBuilder:
                 f"a grid of {tuple(grid)} cannot have {buffers} buffers and the "
                 f"parallel axes {parallel}"
             )
+        sources, targets = (
+            [b.tensor if isinstance(b, Block) else b for b in x] for x in (inputs, outputs)
+        )
+        self._check_writable(targets)
+        if self.background.conflicts(sources, targets):
+            self._join()
         emitter, lowering = self._emitter, Lowering(self._emitter)
-        # The cores take turns along the axis that leaves them idle least.
+        # The cores take turns along the axis that leaves them idle least, or else the outermost.
         shared = max(
             parallel,
-            key=lambda axis: (grid[axis] / round_up(grid[axis], self.cores), grid[axis]),
+            key=lambda axis: (grid[axis] / round_up(grid[axis], self.cores), -axis),
             default=None,
         )
         with located(), emitter.kernel(after=self._before_next):
@@ -150,7 +211,7 @@ class ProgramBuilder:
                     self._run_body(body, lowering, reads, writes)
                 else:
                     start, step = (self._core, self.cores) if level == shared else (0, 1)
-                    with emitter.loop(start, grid[level], step) as index:
+                    with emitter.loop(start, grid[level], step, least=grid[level] // step) as index:
                         lowering.program_ids = [*ids[:level], index if grid[level] > 1 else 0]
                         run(level + 1)
                 for window in here:
@@ -162,6 +223,7 @@ class ProgramBuilder:
             with emitter.when(self._core == 0 if shared is None or grid[shared] == 1 else True):
                 run(0)
         self._before_next = self._barrier
+        self._refresh_pins(targets)
 
     def build(self) -> Program:
         return self._emitter.build()
@@ -184,6 +246,7 @@ class ProgramBuilder:
             )
 
     def _tensor(self, name: str, dtype: str, shape: Sequence[int], role: Role) -> Tensor:
+        shape = _extents(shape)
         with located():
             address = self._emitter.buffer(name, dtype, shape, role)
         end = address - Space.HBM.base + prod(shape) * BUFFER_DTYPES[dtype].itemsize
@@ -192,3 +255,10 @@ class ProgramBuilder:
                 f"the tensors take {end:,} bytes, and the limit is {format_bytes(limit)}"
             )
         return Tensor(address, dtype, tuple(shape), dense_strides(shape, dtype), address)
+
+
+def _extents(shape: Sequence[int]) -> tuple[int, ...]:
+    """As Python's integers, which never overflow."""
+    if not isinstance(shape, Iterable) or not all(isinstance(x, Integral) for x in shape):
+        raise KernelError(f"a shape is a tuple of integers, not {shape!r}")
+    return tuple(map(int, shape))

@@ -28,6 +28,10 @@ class Tensor:
     origin: int  # the address of the tensor that this is a view of
 
     @property
+    def itemsize(self) -> int:
+        return BUFFER_DTYPES[self.dtype].itemsize
+
+    @property
     def is_dense(self) -> bool:
         pairs = zip(self.shape, self.strides, dense_strides(self.shape, self.dtype), strict=True)
         return all(extent == 1 or stride == dense for extent, stride, dense in pairs)

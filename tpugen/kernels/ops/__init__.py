@@ -4,6 +4,7 @@ Each function adds its kernels to a program, and returns the tensor that holds t
 if one is given, or else a temporary. Block sizes are chosen to fit the chip.
 """
 
+from tpugen.kernels.ops.embeddings import embedding_bag, embedding_update, pin_rows
 from tpugen.kernels.ops.pointwise import (
     dropout,
     elementwise,
@@ -25,9 +26,12 @@ __all__ = [
     "conv2d",
     "dropout",
     "elementwise",
+    "embedding_bag",
+    "embedding_update",
     "gelu",
     "layer_norm",
     "matmul",
+    "pin_rows",
     "pool2d",
     "reduce",
     "relu",

@@ -1,0 +1,202 @@
+"""The SparseCores' commands."""
+
+from collections import Counter, deque
+from collections.abc import Mapping
+from types import SimpleNamespace
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from tpugen.arch.address_map import Space
+from tpugen.arch.commands import Operand
+from tpugen.arch.errors import HazardError
+from tpugen.arch.faults import Cause, Unit
+from tpugen.arch.sparse import (
+    ADAGRAD,
+    BF16_TABLE,
+    COUNT_BITS,
+    GROUP,
+    ROLES,
+    ROW_VECTORS,
+    STRIDE_BITS,
+    WINDOW,
+    Combiner,
+    SparseShape,
+)
+from tpugen.arch.units import ceil_div
+from tpugen.models import embedding
+from tpugen.models.memory import Access, Memory, Region
+from tpugen.models.trap import Trap
+
+
+class SparseCores:
+    """All of a chip's SparseCores, for one program. SPMEM starts unwritten.
+
+    ``counters`` has the bytes that they move, and ``tiles`` each tile's lookups and fetches.
+    """
+
+    def __init__(self, shape: SparseShape, hbm: Memory, limit: int) -> None:
+        self._shape, self._hbm, self._limit = shape, hbm, limit
+        room = (shape.shards, shape.pin_vectors * shape.vector_bytes)
+        self._pinned, self._is_pinned = np.zeros(room, np.uint8), np.zeros(room, bool)
+        self._access = Access({})
+        self.counters = {"sparse_read_bytes": 0, "sparse_write_bytes": 0}
+        self.tiles: list[Counter[str]] = [Counter() for _ in range(shape.shards)]
+
+    def run(self, command: str, operands: Mapping[Operand, int], access: Access) -> None:
+        c = SimpleNamespace()
+        for name, role in ROLES.items():
+            words = [operands[Operand[operand.upper()]] for operand in role.operands]
+            setattr(c, name, sum(word << 32 * index for index, word in enumerate(words)))
+        c.dtype = np.dtype(ml_dtypes.bfloat16 if c.options & BF16_TABLE else np.float32)
+        c.length, self._access = c.columns * c.dtype.itemsize, access
+        self._check(command, c)
+        {"embed": self._look_up, "embed.update": self._update, "embed.pin": self._pin}[command](c)
+
+    def _check(self, command: str, c: SimpleNamespace) -> None:
+        shape, vector = self._shape, self._shape.vector_bytes
+        pins = ceil_div(c.pinned, shape.shards) * ceil_div(c.length, vector)
+        misaligned = (c.table | c.squares | c.values | c.table_stride | c.value_stride) % vector
+        refusals = {
+            Cause.ILLEGAL_INSTRUCTION: c.options > 15
+            or c.options % 4 == 3
+            or c.options & (BF16_TABLE if command == "embed.update" else ADAGRAD),
+            Cause.BAD_EXTENT: not 0 < c.length <= ROW_VECTORS * vector
+            or not max(c.pinned, 1) <= c.rows < 1 << 31
+            or (c.bags | c.count) >> COUNT_BITS
+            or (c.bags == 0 and command != "embed.pin")
+            or (c.table_stride | c.value_stride) >> STRIDE_BITS
+            or c.pinned_at + pins > shape.pin_vectors,
+            Cause.MISALIGNED_ADDRESS: misaligned
+            or (c.ids | c.offsets) % 4
+            or (c.options % 4 == Combiner.WEIGHTED and (c.ids - c.weights) % (4 * GROUP)),
+        }
+        for cause, applies in refusals.items():
+            if applies:
+                raise Trap(cause, Unit.SPARSE)
+
+    def _pin(self, c: SimpleNamespace) -> None:
+        for id in range(c.pinned):
+            self._fetched(id, c.length)
+            place = self._place(c, id)
+            self._pinned[place] = self._read(c.table + id * c.table_stride, c.length)
+            self._is_pinned[place] = True
+
+    def _look_up(self, c: SimpleNamespace) -> None:
+        ids, bags, scales = self._bags(c)
+        windows = [deque[int](maxlen=WINDOW) for _ in self.tiles]
+        rows = {}
+        for id in ids.tolist():
+            if id >= c.pinned and id not in (window := windows[self._tile(id)]):
+                window.append(id)
+                self._fetched(id, c.length)
+            if id not in rows and id < c.pinned:
+                if not self._is_pinned[self._place(c, id)].all():
+                    raise HazardError(f"reads row {id} from SPMEM, where nothing has pinned it")
+                rows[id] = self._pinned[self._place(c, id)]
+            elif id not in rows:
+                rows[id] = self._read(c.table + id * c.table_stride, c.length)
+        gathered = np.array([rows[id] for id in ids.tolist()], np.uint8).reshape(-1, c.length)
+        terms = gathered.view(c.dtype).astype(np.float32)
+        sums = embedding.combine(terms, scales, bags, c.bags, self._tile(ids), len(self.tiles))
+        self._write(c.values, sums, c.value_stride)
+        self.counters["sparse_read_bytes"] += self._shape.cores * self._index_bytes(c)
+
+    def _update(self, c: SimpleNamespace) -> None:
+        ids, bags, scales = self._bags(c)
+        values = {b: self._floats(c.values + b * c.value_stride, c) for b in set(bags.tolist())}
+        terms = np.array([values[b] for b in bags.tolist()], np.float32).reshape(-1, c.columns)
+        rows, slots = np.unique(ids, return_inverse=True)
+        gradients = embedding.sum_in_order(terms, scales, slots, len(rows))
+        rate = np.uint32(c.rate).view(np.float32)
+        if len(rows) > 1 and c.table_stride < c.length:
+            raise HazardError("updates rows of HBM that overlap, in no defined order")
+        for id, gradient in zip(rows.tolist(), gradients, strict=True):
+            if c.options & ADAGRAD:
+                address = c.squares + id * c.table_stride
+                squares, gradient = embedding.adagrad(self._floats(address, c), gradient)
+                self._write(address, squares[None])
+                self.counters["sparse_read_bytes"] += c.length
+            address = c.table + id * c.table_stride
+            self._write(address, embedding.apply(self._floats(address, c), gradient, rate)[None])
+            self._fetched(id, c.length)
+        self._count_passes(c, ids)
+
+    def _count_passes(self, c: SimpleNamespace, ids: np.ndarray) -> None:
+        """The ids and the gradients that the passes of an update read."""
+        buckets: dict[tuple[int, int], list[int]] = {}
+        for id in ids.tolist():
+            buckets.setdefault((id % self._shape.shards, self._shape.bucket(id)), []).append(id)
+        passes = [1] * self._shape.cores
+        for (shard, _), bucket in buckets.items():
+            waiting, rounds = np.array(bucket), 0
+            while len(waiting):
+                summed = int((waiting == np.minimum.accumulate(waiting)).sum())
+                self.counters["sparse_read_bytes"] += summed * c.length
+                waiting, rounds = waiting[waiting != waiting.min()], rounds + 1
+            passes[shard % len(passes)] = max(passes[shard % len(passes)], rounds)
+        self.counters["sparse_read_bytes"] += (sum(passes) + len(passes)) * self._index_bytes(c)
+
+    def _bags(self, c: SimpleNamespace) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The ids, and the bag and the scale of each."""
+        starts = self._read(c.offsets, 4 * c.bags).view(np.uint32).astype(np.int64)
+        bad = (np.diff(starts, prepend=0) < 0) | (starts > c.count * (np.arange(c.bags) > 0))
+        if bad.any():
+            raise Trap(Cause.BAD_OFFSET, Unit.SPARSE, int(starts[bad][0]))
+        ids = self._read(c.ids, 4 * c.count).view(np.uint32).astype(np.int64)
+        if (ids >= c.rows).any():
+            raise Trap(Cause.BAD_ID, Unit.SPARSE, int(ids[ids >= c.rows][0]))
+        for tile, count in Counter(self._tile(ids).tolist()).items():
+            self.tiles[tile]["lookups"] += count
+
+        sizes = np.diff(starts, append=c.count)
+        scales = np.ones(c.count, np.float32)
+        if c.options % 4 == Combiner.WEIGHTED:
+            scales = self._read(c.weights, 4 * c.count).view(np.float32)
+        elif c.options % 4 == Combiner.MEAN:
+            scales = embedding.mean_scales(sizes)
+        return ids, np.repeat(np.arange(c.bags), sizes), scales
+
+    def _index_bytes(self, c: SimpleNamespace) -> int:
+        return 4 * (c.bags + c.count * (1 + (c.options % 4 == Combiner.WEIGHTED)))
+
+    def _tile(self, id: Any) -> Any:
+        """Tiles are numbered through the first SparseCore, then the second, and so on."""
+        shape = self._shape
+        return id % shape.cores * shape.tiles + id // shape.cores % shape.tiles
+
+    def _fetched(self, id: int, length: int) -> None:
+        self.tiles[self._tile(id)]["fetches"] += 1
+        self.counters["sparse_read_bytes"] += length
+
+    def _place(self, c: SimpleNamespace, id: int) -> tuple[int, slice]:
+        vector = self._shape.vector_bytes
+        start = (c.pinned_at + id // self._shape.shards * ceil_div(c.length, vector)) * vector
+        return self._tile(id), slice(start, start + c.length)
+
+    def _region(self, address: int, length: int, *loops: tuple[int, int]) -> Region:
+        region = Region(address - Space.HBM.base, length, loops)
+        if not region.fits(self._limit):
+            raise Trap(Cause.ADDRESS_OUT_OF_RANGE, Unit.SPARSE)
+        if not region.fits(self._hbm.capacity):
+            raise Trap(Cause.AXI_ERROR, Unit.SPARSE)
+        return region
+
+    def _read(self, address: int, length: int) -> np.ndarray:
+        if not length:
+            return np.zeros(0, np.uint8)
+        return self._hbm.read(self._region(address, length), self._access)
+
+    def _floats(self, address: int, c: SimpleNamespace) -> np.ndarray:
+        return self._read(address, c.length).view(np.float32)
+
+    def _write(self, address: int, rows: np.ndarray, stride: int = 0) -> None:
+        region = self._region(address, rows[0].nbytes, (len(rows), stride))
+        self._hbm.check_writable(region)
+        # What it has just read was ordered by the same ticket.
+        access = self._access
+        own = {access.agent: access.ticket} if access.agent else {}
+        after = Access({**access.clock, **own}, access.agent, access.ticket)
+        self._hbm.write(region, rows.view(np.uint8), after)
+        self.counters["sparse_write_bytes"] += rows.nbytes

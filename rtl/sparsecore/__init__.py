@@ -1,0 +1,1 @@
+"""The SparseCores: embedding lookups and updates."""

@@ -1,0 +1,108 @@
+"""A SparseCore's sequencer."""
+
+from typing import Any
+
+from amaranth import Module, Signal
+from amaranth.lib import stream, wiring
+from amaranth.lib.wiring import In, Out, connect, flipped
+
+from tpugen.arch.sparse import SparseShape
+from tpugen.rtl.common.logic import assign, delayed
+from tpugen.rtl.common.streams import Stream, pipe
+from tpugen.rtl.memory.port import read_port
+from tpugen.rtl.sparsecore.layouts import Job, Kind, Token, Trouble, Verb
+from tpugen.rtl.sparsecore.scanner import Scanner
+
+
+class Sequencer(wiring.Component):
+    """Turns the ``job``, at ``start``, into the ``tokens`` of SparseCore ``index``.
+
+    A lookup is one pass over the ids. An update first makes a pass that only checks them, so that a
+    bad one changes nothing. It then makes passes until no tile has put an id off, which the tiles
+    report through ``swept`` and ``again``, a bit each. A pin just counts.
+    """
+
+    job: Any
+    index: Signal
+    start: Signal
+    reads: Any
+    tokens: Stream
+    swept: Signal
+    again: Signal
+    trouble: Any
+
+    def __init__(self, shape: SparseShape) -> None:
+        self._shape = shape
+        super().__init__(
+            {
+                "job": In(Job),
+                "index": In(3),
+                "start": In(1),
+                "reads": Out(read_port(shape.row_bytes)).array(3),
+                "tokens": Out(stream.Signature(Token)),
+                "swept": In(shape.tiles),
+                "again": In(shape.tiles),
+                "trouble": Out(Trouble),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        job, tokens = self.job, self.tokens
+        m.submodules.scanner = scanner = Scanner(self._shape)
+        for inner, outer in zip(scanner.reads, self.reads, strict=True):
+            connect(m, inner, flipped(outer))
+        scan, again, swept, row = Signal(), Signal(), Signal.like(self.swept), Signal(32)
+        m.d.comb += assign(scanner, job=job, index=self.index)
+        m.d.comb += scanner.start.eq(delayed(m, "scan", scan, reset=True))
+        m.d.comb += self.trouble.eq(scanner.trouble)
+        m.d.sync += [
+            swept.eq(swept | self.swept),
+            again.eq(again | (self.swept & self.again).any()),
+        ]
+
+        def announce(kind: Kind) -> Any:
+            m.d.comb += [tokens.valid.eq(1), tokens.payload.kind.eq(kind)]
+            return m.If(tokens.ready)
+
+        with m.FSM():
+            with m.State("idle"), m.If(self.start):
+                m.d.sync += row.eq(self.index)
+                m.d.comb += scan.eq(job.verb == Verb.LOOKUP)
+                with m.If(job.verb == Verb.PIN):
+                    m.next = "pin"
+                with m.Elif(job.verb == Verb.LOOKUP):
+                    m.next = "scan"
+                with m.Else():
+                    m.next = "clear"
+            with m.State("pin"):
+                m.d.comb += tokens.payload.id.eq(row)
+                with m.If(row >= job.pinned):
+                    m.next = "end"
+                with m.Else(), announce(Kind.ID):
+                    m.d.sync += row.eq(row + self._shape.cores)
+            with m.State("clear"), announce(Kind.CLEAR):
+                m.d.comb += scan.eq(1)
+                m.next = "check"
+            with m.State("check"):
+                m.d.comb += [scanner.checking.eq(1), scan.eq(scanner.done)]
+                with m.If(scanner.done):
+                    m.next = "scan"
+            with m.State("scan"):
+                m.d.comb += pipe(scanner.tokens, tokens)
+                with m.If(scanner.done & (job.verb == Verb.LOOKUP)):
+                    m.next = "end"
+                with m.Elif(scanner.done):
+                    m.d.sync += [swept.eq(0), again.eq(0)]
+                    m.next = "sweep"
+            with m.State("sweep"), announce(Kind.SWEEP):
+                m.next = "hear"
+            with m.State("hear"), m.If(swept.all()):
+                m.d.comb += scan.eq(again)
+                with m.If(again):
+                    m.next = "scan"
+                with m.Else():
+                    m.next = "end"
+            with m.State("end"), announce(Kind.END):
+                m.next = "idle"
+        return m

@@ -1,0 +1,64 @@
+"""One SparseCore, at any place in the chain, against the model's arithmetic."""
+
+import numpy as np
+
+from tpugen.arch.faults import Cause
+from tpugen.rtl.sparsecore.layouts import Verb
+from tpugen.testbench.bench import Bench, scenario
+from tpugen.testbench.row_memory import RowMemory
+from tpugen.testbench.sparse_case import SparseCase
+from tpugen.testbench.streams import StreamDriver, StreamMonitor
+
+
+async def _start(bench: Bench, case: SparseCase, index: int) -> RowMemory:
+    bench.agents.clear()
+    port = case.port()
+    port.serve_reads("hbm_read")
+    port.serve_writes("hbm_write")
+    bench.drive(job=case.job, index=index, start=1)
+    await bench.cycles()
+    bench.drive(start=0)
+    return port
+
+
+@scenario
+async def its_share_matches_the_model(bench: Bench) -> None:
+    shape = bench.chip.sparse
+    for verb, index in (
+        *((Verb.LOOKUP, index) for index in (0, shape.cores // 2, shape.cores - 1)),
+        (Verb.UPDATE, bench.random.randrange(shape.cores)),
+    ):
+        case, sums = SparseCase(bench, verb), None
+        await _start(bench, case, index)
+        tiles = range(index * shape.tiles, (index + 1) * shape.tiles)
+        downstream, done = StreamMonitor(bench, "downstream"), bench.pulses("done")
+        if verb is Verb.UPDATE:
+            case.update(tiles)
+        elif index:
+            upstream = bench.numpy.normal(size=(len(case.sizes), case.columns)).astype(np.float32)
+            StreamDriver(bench, "upstream", case.vectors(upstream))
+            sums = case.lookup(tiles, upstream)
+        else:
+            sums = case.lookup(tiles)
+        await bench.until(done.__len__)
+        case.check(downstream.items, None if tiles.stop == shape.shards else sums)
+
+
+@scenario
+async def a_bad_id_stops_an_update_before_it_writes(bench: Bench) -> None:
+    bad = bench.random.choice([96, 1 << 31])
+    case = SparseCase(bench, Verb.UPDATE, sizes=[20, 9], ids=[*range(28), bad])
+    await _start(bench, case, bench.random.randrange(case.shape.cores))
+    await bench.until(lambda: bench.get("trouble"))
+    await bench.cycles(300)
+    assert bench.read("trouble") == {"cause": Cause.BAD_ID, "value": bad}
+    case.check([])
+
+
+@scenario
+async def a_failed_read_is_a_fault(bench: Bench) -> None:
+    case = SparseCase(bench, Verb.LOOKUP, sizes=[1], ids=[0])
+    port = await _start(bench, case, 0)
+    port.failing.add(case.at[bench.random.choice(["table", "ids"])] // case.shape.row_bytes)
+    await bench.until(lambda: bench.get("trouble"))
+    assert bench.read("trouble")["cause"] == Cause.AXI_ERROR
