@@ -17,10 +17,9 @@ from tpugen.flow.process import run_process
 from tpugen.flow.tools import child_environment, require
 from tpugen.flow.verilator import lint
 
-# v4 and v7 between them have every block.
+# v4 has every kind of block.
 EVERY_PRESET = [
-    name if name in ("v4", "v7") else pytest.param(name, marks=pytest.mark.regress)
-    for name in PRESETS
+    name if name == "v4" else pytest.param(name, marks=pytest.mark.regress) for name in PRESETS
 ]
 
 

@@ -9,10 +9,11 @@ from tpugen import Device
 from tpugen.runtime.compare import compare
 from tpugen.testbench.stimulus import kinds, operands
 
-SWEPT = [f"{name}-{size}" for name in ("v1", "v5e") for size in (4, 8, 16)] + [
-    "narrow",
-    "two-ports",
-]
+SWEPT = ["v1-4", "v1-8", "v1-16", "v5e-4", "v5e-8", "narrow", "two-ports"]
+
+
+def slow(config):
+    return pytest.param(config, marks=pytest.mark.regress)
 
 
 def edge_shapes(size):
@@ -35,7 +36,7 @@ def check(device, random, shapes):
             )
 
 
-@pytest.mark.parametrize("config", SWEPT)
+@pytest.mark.parametrize("config", [*SWEPT, slow("v5e-16")])
 def test_every_edge_shape(chip, random, rough_hbm):
     wide = [(3, 4 * chip.size + 1, chip.columns + extra) for extra in (-1, 0, 1)]
     with Device(chip, backend="verilator", hbm=rough_hbm) as device:
@@ -49,7 +50,7 @@ def test_a_sample_on_icarus(chip, random, rough_hbm):
         check(device, random, shapes)
 
 
-@pytest.mark.parametrize("config", ["narrow", "two-ports", "v1-4"])
+@pytest.mark.parametrize("config", ["narrow", slow("two-ports"), "v1-4"])
 def test_operands_ten_times_the_size_of_vmem(chip, random, rough_hbm):
     k = 10 * chip.vmem // 19 + 1
     with Device(chip, backend="verilator", hbm=rough_hbm) as device:

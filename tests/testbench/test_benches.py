@@ -1,6 +1,7 @@
 """Launches the cocotb benches."""
 
 import re
+from itertools import product
 
 import pytest
 
@@ -14,6 +15,7 @@ from tpugen.testbench import run_bench
 SMALL = load_chip("v5e", 4, {"mxus": 2})
 V4 = load_chip("v4", 4, {"sparsecores": 2, "sparse_tiles": 2, "spmem": "16 KiB"})
 OTHER = dict.fromkeys(("cmem", "sparsecore_tile", "sparsecore", "sparse_unit"), V4)
+SLOW = [("core", "verilator"), ("sparse_unit", "verilator")]
 VARIANTS = [
     ("float_adder", "v2", 4, {"adder_depth": 1}),
     ("float_adder", "v2", 4, {"adder_depth": 2}),
@@ -36,8 +38,13 @@ VARIANTS = [
 ]
 
 
-@pytest.mark.parametrize("simulator", SIMULATORS)
-@pytest.mark.parametrize("block", BLOCKS)
+@pytest.mark.parametrize(
+    ("block", "simulator"),
+    [
+        pytest.param(*case, marks=[pytest.mark.regress] * (case in SLOW))
+        for case in product(BLOCKS, SIMULATORS)
+    ],
+)
 def test_bench(block, simulator, seed, tmp_path):
     assert run_bench(
         block, OTHER.get(block, SMALL), simulator=simulator, seed=seed, folder=tmp_path

@@ -219,7 +219,7 @@ def _cost_warning(chip: Chip) -> str:
     return (
         f"{chip.name} at size {chip.size} has {cells:,} cells. Unless it is cached, its simulator "
         f"takes roughly {2 + cells // 32768} minutes and 2 GB to build on Verilator, and runs "
-        f"about {6_000_000 // cells:,} cycles a second; Icarus is a thousand times slower. "
+        f"{3_000_000 // cells:,} cycles a second or more; Icarus is a thousand times slower. "
         "--size 16 builds in a minute"
     )
 
