@@ -8,7 +8,7 @@ from amaranth.lib import data
 
 
 def wire(m: Module, name: str, value: Any) -> Any:
-    """``value`` under a name. Amaranth would otherwise emit it again for each use."""
+    """``value`` under a name, which it keeps in the Verilog and the waves."""
     signal = Signal(value.shape(), name=name)
     m.d.comb += signal.eq(value)
     return signal
@@ -34,11 +34,7 @@ def view(layout: Any, bits: Any) -> Any:
 
 
 def join_fields(layout: data.StructLayout, **fields: Any) -> Value:
-    """A struct's bits, from all its fields.
-
-    Amaranth takes quadratic time over a wide signal that is assigned piece by piece, so arrays of
-    structs are built from these and assigned once.
-    """
+    """A struct's bits, from all its fields, so that an array of structs is one assignment."""
     padded = ((Cat(fields[str(name)], Const(0, f.width)), f.width) for name, f in layout)
     return Cat(bits[:width] for bits, width in padded)
 
