@@ -52,7 +52,7 @@ synth: .venv/dev ## Route on an ECP5-85F, and print size and Fmax [GEN SIZE BLOC
 	@$(BIN)/python scripts/route.py $(CHIP) $(call quote,$(SIZE)) build/synth/$(call label,$(GEN)) \
 		$(if $(BLOCK),--block $(call quote,$(BLOCK)))
 
-bench: .venv/run ## Measure cycles and utilisation against their targets [ONLY="kernels v7"]
+bench: .venv/dev ## Measure cycles and utilisation against their targets [ONLY="kernels v7"]
 	@$(BIN)/python scripts/bench.py $(foreach group,$(ONLY),$(call quote,$(group)))
 
 lint: .venv/dev ## Check style, types, import layers and the generated docs

@@ -2,7 +2,8 @@
 
 import argparse
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -30,11 +31,32 @@ def run_checked(
     if stats.cycles is not None:
         print(f"cycles       {stats.cycles:,}")
         print(f"utilisation  {stats.mxu_utilization:.1%} of {chip.cores * chip.mxus} MXU(s)")
-        golden = tpugen.Device(chip, backend="model").execute(program, inputs)
-        if any(outputs[name].tobytes() != array.tobytes() for name, array in golden.items()):
-            raise tpugen.MismatchError("the RTL differs from the golden model")
+        _compare(outputs, tpugen.Device(chip, backend="model").execute(program, inputs))
         print("check        bit-exact against the golden model")
     return outputs
+
+
+def run_checked_on_pod(
+    pod: tpugen.Pod, program: tpugen.Program, inputs: Sequence[Mapping[str, np.ndarray]]
+) -> list[dict[str, np.ndarray]]:
+    """The same for a pod, with inputs and outputs for each chip."""
+    outputs, chip, topology = pod.execute(program, inputs, max_cycles=10**8), pod.chip, pod.topology
+    print(f"pod          {topology} of {chip.name} at size {chip.size}, on {pod.backend}")
+    if pod.stats.cycles is not None:
+        print(f"cycles       {pod.stats.cycles:,}")
+        print(f"sent         {pod.stats.counters['sent_bytes']:,} bytes")
+        model = tpugen.Pod(chip, topology.extents or 1, backend="model", topology=topology.kind)
+        for own, golden in zip(
+            outputs, model.execute(program, inputs, max_cycles=10**8), strict=True
+        ):
+            _compare(own, golden)
+        print("check        bit-exact against the golden model")
+    return outputs
+
+
+def _compare(outputs: Mapping[str, np.ndarray], golden: Mapping[str, np.ndarray]) -> None:
+    if any(outputs[name].tobytes() != array.tobytes() for name, array in golden.items()):
+        raise tpugen.MismatchError("the RTL differs from the golden model")
 
 
 def run_example(
@@ -44,18 +66,42 @@ def run_example(
     side: str = "8",
     hbm: tpugen.SimulatedHbm | None = None,
 ) -> int:
+    parser = _parser(description, chip, side)
+    parser.add_argument("--waves", help="an FST file to write")
+    args = parser.parse_args()
+    size = {} if args.size == "full" else {"size": args.size}
+    return _run(
+        example,
+        lambda: tpugen.Device(args.chip, None, args.backend, size, hbm=hbm, waves=args.waves),
+    )
+
+
+def run_pod_example(
+    example: Callable[[tpugen.Pod], None],
+    description: str | None,
+    shape: str,
+    chip: str = "v5e",
+    side: str = "8",
+) -> int:
+    parser = _parser(description, chip, side)
+    parser.add_argument("--shape", default=shape, help="the pod's, such as 2x2")
+    args = parser.parse_args()
+    size = {} if args.size == "full" else {"size": args.size}
+    return _run(example, lambda: tpugen.Pod(args.chip, args.shape, None, args.backend, size))
+
+
+def _parser(description: str | None, chip: str, side: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("chip", nargs="?", default=chip)
     parser.add_argument("--size", default=side, help="the array's side, or 'full'")
     parser.add_argument("--backend")
-    parser.add_argument("--waves", help="an FST file to write")
-    args = parser.parse_args()
-    size = {} if args.size == "full" else {"size": args.size}
+    return parser
+
+
+def _run(example: Callable[[Any], None], make: Callable[[], tpugen.Device | tpugen.Pod]) -> int:
     try:
-        with tpugen.Device(
-            args.chip, None, args.backend, size, hbm=hbm, waves=args.waves
-        ) as device:
-            example(device)
+        with make() as simulated:
+            example(simulated)
     except tpugen.TpugenError as error:
         print(f"error: {error}", file=sys.stderr)
         return error.exit_status

@@ -16,6 +16,7 @@ from tpugen.arch.registers import (
     register_map,
 )
 from tpugen.models.core import Core, Shared
+from tpugen.models.ici import Node
 from tpugen.models.memory import Memory
 from tpugen.models.ordering import Blocked
 from tpugen.models.sparsecore import SparseCores
@@ -35,7 +36,7 @@ class ChipModel:
         self.hbm = Memory(Space.HBM, chip.hbm)
         self.cores: list[Core] = []
         self._sparse: SparseCores | None = None
-        registers = register_map(sparse=bool(chip.sparsecores)).values()
+        registers = register_map(sparse=bool(chip.sparsecores), ici=bool(chip.links)).values()
         self._words = {
             r.address + 4 * word: (r, word) for r in registers for word in range(r.words)
         }
@@ -45,8 +46,21 @@ class ChipModel:
             "isa_version": ISA_VERSION,
             "config_hash": chip.config_hash,
         }
+        self.node = Node(self._registers, self._stop_from_afar)
         self._unbooted: list[Core] = []
         self._busy = self._done = False
+
+    @property
+    def instructions(self) -> int:
+        return sum(core.counters["instructions"] for core in self.cores)
+
+    @property
+    def faulted(self) -> bool:
+        return bool(self._registers["fault"])
+
+    def give_up(self, cause: Cause = Cause.WATCHDOG) -> None:
+        """Stops the program, which is still running, as the controller would."""
+        self._stop(Trap(cause, Unit.CONTROL), next(c for c in self.cores if not c.scalar.finished))
 
     def write_hbm(self, offset: int, data: bytes) -> None:
         self.hbm.bytes[offset : offset + len(data)] = np.frombuffer(data, np.uint8)
@@ -82,6 +96,9 @@ class ChipModel:
             self._registers[register.name] = (kept | value << 32 * word) & ~register.zeros
         elif register.name == "control":
             self._control(**register.unpack(value))
+        elif register.name == "route":
+            if (route := register.unpack(value))["write"]:
+                self.node.routes[route["chip"]] = route["link"]
         else:
             raise InputError(f"the register at {address:#x} cannot be written now")
 
@@ -94,11 +111,22 @@ class ChipModel:
             if not any(steps):
                 deadlocked = all(budgets[core] for core in running)
                 if deadlocked and self._busy and self._registers["watchdog"]:
-                    self._stop(Trap(Cause.WATCHDOG, Unit.CONTROL), running[0])
+                    self.give_up()
                 return self._done
         if self._busy:
-            self._busy, self._done = False, True
+            self._end()
+            self._check_inboxes()
         return self._done
+
+    def _check_inboxes(self) -> None:
+        """A chip that has ended drops what comes, so it must have waited for every send."""
+        for inbox in (inbox for core in self.cores for inbox in core.inboxes):
+            awaited = max(core.clock.get(inbox.agent, 0) for core in self.cores)
+            if awaited < inbox.count:
+                raise HazardError(
+                    f"the program ends after waiting for {awaited} of the {inbox.count} sends to "
+                    f"{inbox.agent}, so the rest may be lost"
+                )
 
     def _run_core(self, core: Core, limit: int) -> int:
         """Runs until the core ends, faults or waits for another. Returns the instructions run."""
@@ -112,6 +140,8 @@ class ChipModel:
         except HazardError as error:
             self._busy = False
             where = f"core {core.index}, pc {core.scalar.pc:#x}"
+            if self._registers.get("pod_chips", 1) > 1:
+                where = f"chip {self._registers['chip_id']}, {where}"
             raise HazardError(f"the instruction at {where} {error}") from None
         return core.counters["instructions"] - before
 
@@ -132,22 +162,30 @@ class ChipModel:
             if (scalar.pc, scalar.registers) == before and registers["watchdog"]:
                 raise Trap(Cause.WATCHDOG, Unit.CONTROL)
 
-    def _control(self, *, start: int, abort: int, acknowledge: int) -> None:
+    def _control(self, *, start: int, abort: int, acknowledge: int, unlink: int) -> None:
+        """The model's links hold nothing, so there is nothing to ``unlink``."""
         self._done &= not acknowledge
         if start and not self._busy:
             self.hbm.settle()
             limit, entry = self._registers["hbm_limit"], self._registers["entry"]
-            shared = Shared(self._chip, self.hbm, limit)
+            shared = Shared(self._chip, self.hbm, limit, self.node)
             self._sparse = shared.sparse
             self.cores = [
                 Core(self._chip, index, shared, entry=entry) for index in range(self._chip.cores)
             ]
-            self._unbooted = list(self.cores)
-            self._registers |= {"fault": 0, "fault_pc": 0, "fault_value": 0}
+            self._unbooted, self.node.cores = list(self.cores), self.cores
+            self._registers |= {"fault": 0, "fault_pc": 0, "fault_value": 0, "links_down": 0}
             self._busy, self._done = True, False
         elif abort and self._busy:
-            core = next(core for core in self.cores if not core.scalar.finished)
-            self._stop(Trap(Cause.HOST_ABORT, Unit.CONTROL), core)
+            self.give_up(Cause.HOST_ABORT)
+
+    def _stop_from_afar(self, trap: Trap, core: int) -> None:
+        """A fault that a send causes on its way, with no instruction here to blame."""
+        if trap.cause is Cause.LINK_DOWN:
+            self._registers["links_down"] |= 1 << trap.value
+        if not self.faulted:
+            self._stop(trap, self.cores[core])
+            self._registers |= {"fault_pc": 0, "fault_value": 0}
 
     def _stop(self, trap: Trap, core: Core) -> None:
         fault = REGISTERS["fault"].pack(cause=trap.cause, unit=trap.unit, core=core.index)
@@ -156,4 +194,7 @@ class ChipModel:
             "fault_value": trap.value,
             "fault_pc": 0 if core in self._unbooted else core.scalar.pc,
         }
-        self._busy, self._done = False, True
+        self._end()
+
+    def _end(self) -> None:
+        self._busy, self._done, self.node.cores = False, True, []

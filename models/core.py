@@ -9,22 +9,25 @@ import numpy as np
 from tpugen.arch.address_map import Space
 from tpugen.arch.chip import Chip
 from tpugen.arch.commands import COMMANDS, Command, Operand, Queue
-from tpugen.arch.faults import Unit
+from tpugen.arch.errors import HazardError
+from tpugen.arch.faults import Cause, Unit
 from tpugen.arch.formats import DTYPE_BY_CODE
 from tpugen.models import dma
+from tpugen.models.ici import Node
 from tpugen.models.matrix_unit import MatrixUnit
-from tpugen.models.memory import Clock, Memory, Region
+from tpugen.models.memory import Access, Clock, Memory, Region
 from tpugen.models.ordering import Ordering
 from tpugen.models.scalar import Scalar
 from tpugen.models.sparsecore import SparseCores
+from tpugen.models.trap import Trap
 from tpugen.models.vpu import Vpu
 
 
 class Shared:
     """What the cores have in common during one program. CMEM starts unwritten."""
 
-    def __init__(self, chip: Chip, hbm: Memory, hbm_limit: int) -> None:
-        self.hbm_limit = hbm_limit
+    def __init__(self, chip: Chip, hbm: Memory, hbm_limit: int, node: Node) -> None:
+        self.hbm_limit, self.node = hbm_limit, node
         self.sparse = SparseCores(chip.sparse, hbm, hbm_limit) if chip.sparsecores else None
         self.memories = {Space.HBM: hbm}
         self.memories |= {Space.CMEM: Memory(Space.CMEM, chip.cmem)} if chip.cmem else {}
@@ -39,7 +42,8 @@ class Core:
     """
 
     def __init__(self, chip: Chip, index: int, shared: Shared, *, entry: int) -> None:
-        self.index = index
+        self.index, self._chip, self._node = index, chip, shared.node
+        self._chip_id = shared.node.registers.get("chip_id", 0)
         self.counters: Counter[str] = Counter()
         self.scalar = Scalar(self, entry=entry, imem_bytes=chip.imem, smem_bytes=chip.smem)
         self.memories = {
@@ -52,7 +56,10 @@ class Core:
         self._sparse = shared.sparse
         self._matrix_unit = MatrixUnit(chip, self.memories[Space.VMEM])
         self._vpu = Vpu(chip, self.memories)
-        self._ordering = Ordering(index, chip.queues, shared.signals)
+        in_a_pod = shared.node.registers.get("pod_chips", 1) > 1
+        name = self._chip_id if in_a_pod else None
+        self._ordering = Ordering(name, index, chip.queues, shared.signals)
+        self.inboxes = self._ordering.inboxes
         self._operands = {operand: operand.default for operand in Operand}
         self._fetched: dict[int, int] = {}
 
@@ -63,6 +70,11 @@ class Core:
             self._operands |= {Operand.DST: space.base, Operand.LENGTH: length}
             self._issue(COMMANDS["load"], {})
         self._ordering.wait_for_all()
+
+    @property
+    def clock(self) -> Clock:
+        """What the scalar unit knows to be over."""
+        return self._ordering.scalar.clock
 
     def fetch(self, offset: int) -> int:
         if offset not in self._fetched:
@@ -86,10 +98,14 @@ class Core:
             case "wait" | "sync":
                 waiter = Queue(fields["queue"]) if name == "wait" else None
                 self._ordering.wait(waiter, fields["semaphore"], value)
+            case "wait.send":
+                self._ordering.wait(Queue.SEND, fields["semaphore"], value)
             case "ecall":
                 self._ordering.wait_for_all()
             case "coreid":
                 return self.index
+            case "chipid":
+                return self._chip_id
             case _:
                 return self._issue(COMMANDS[name], fields)
         return 0
@@ -116,6 +132,8 @@ class Core:
             self._sparse.run(command.name, operands, access)
         elif command.queue is Queue.DRAIN:
             self._matrix_unit.drain(operands, access)
+        elif command.queue is Queue.SEND:
+            self._send(command, operands, access)
         elif command.destinations:
             source, destination = dma.sides(command, operands, self.memories)
             dma.copy(source, destination, self.memories, self._limits, access, Unit(command.queue))
@@ -125,3 +143,34 @@ class Core:
             if destination[0] is Space.IMEM:
                 self._fetched.clear()
         return access.ticket
+
+    def _send(self, command: Command, operands: Mapping[Operand, int], access: Access) -> None:
+        chip, source, destination = self._chip, None, None
+        if command.sources:  # bad extents are found before a bad peer
+            dma.check_extents(operands)
+        peer, high = self._node.peer(operands[Operand.DST_HI], cores=chip.cores, links=chip.links)
+        if command.sources:
+            source, destination = dma.sides(
+                command, {**operands, Operand.DST_HI: high}, chip.spaces
+            )
+        if not all(side[1].fits(chip.capacity(side[0])) for side in (source, destination) if side):
+            raise Trap(Cause.ADDRESS_OUT_OF_RANGE, Unit.SEND)
+        values = self.memories[Space.VMEM].read(source[1], access) if source else np.zeros(0)
+        self.counters["sent_bytes"] += values.size
+
+        node = self._node.find(peer.chip)
+        if node is None or node.registers["fault"]:
+            return
+        if not node.cores:
+            raise HazardError(f"sends to chip {node.registers['chip_id']}, which has ended")
+        target: Core = node.cores[peer.core]
+        # By the time that a send lands, it has been read.
+        read = {**access.clock, access.agent: access.ticket} if access.agent else access.clock
+        landing = target.inboxes[peer.inbox].land((access.agent, peer.chip), read)
+        if destination:
+            space, region = destination
+            if not region.fits(target._limits[space]):
+                return node.stop(Trap(Cause.ADDRESS_OUT_OF_RANGE, Unit.RECEIVE), peer.core)
+            target.memories[space].check_writable(region)
+            target.memories[space].write(region, values, landing)
+            target.counters["hbm_write_bytes"] += values.size * (space is Space.HBM)

@@ -12,12 +12,16 @@ from tpugen.models.trap import Trap
 Side = tuple[Space, Region]
 
 
+def check_extents(operands: Mapping[Operand, int]) -> None:
+    if not all(operands[extent] for extent in (Operand.LENGTH, *COUNTS)):
+        raise Trap(Cause.BAD_EXTENT)
+
+
 def sides(
     command: Command, operands: Mapping[Operand, int], spaces: Collection[Space]
 ) -> tuple[Side | None, Side]:
     """The source, if the command has one, and the destination, on a chip that has ``spaces``."""
-    if not all(operands[extent] for extent in (Operand.LENGTH, *COUNTS)):
-        raise Trap(Cause.BAD_EXTENT)
+    check_extents(operands)
 
     def side(low: Operand, high: Operand, strides: Sequence[Operand], may: Sequence[Space]) -> Side:
         address = operands[high] << 32 | operands[low]

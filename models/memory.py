@@ -4,25 +4,50 @@ import mmap
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from tpugen.arch.address_map import Space
-from tpugen.arch.commands import Queue
-from tpugen.arch.errors import HazardError
+from tpugen.arch.commands import INBOX_SEMAPHORES, Queue
+from tpugen.arch.errors import HazardError, InputError
 
 _MAP_NORESERVE = 0x40 if sys.platform == "darwin" else 0x4000
 
-# A queue of a core, and for each, how many of its commands are known to have retired.
-Agent = tuple[int, Queue]
+
+class Agent(NamedTuple):
+    """A queue or an inbox of a core, by its semaphore. A lone chip has no number."""
+
+    chip: int | None
+    core: int
+    semaphore: int
+
+    def __str__(self) -> str:
+        whose = (
+            f"core {self.core}'s" if self.chip is None else f"chip {self.chip}, core {self.core}'s"
+        )
+        if self.semaphore >= INBOX_SEMAPHORES:
+            return f"{whose} inbox {self.semaphore - INBOX_SEMAPHORES}"
+        return f"{whose} {Queue(self.semaphore).name.lower()} queue"
+
+
+# For each agent, how many of its commands are known to have retired.
 Clock = Mapping[Agent, int]
+
+
+def later(a: Clock, b: Clock) -> dict[Agent, int]:
+    return {**a, **{agent: count for agent, count in b.items() if count > a.get(agent, 0)}}
 
 
 def _sparse(count: int, dtype: type) -> np.ndarray:
     """Zeros that take memory only where they are written."""
     flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE
-    return np.frombuffer(mmap.mmap(-1, count * np.dtype(dtype).itemsize, flags=flags), dtype)
+    try:
+        return np.frombuffer(mmap.mmap(-1, count * np.dtype(dtype).itemsize, flags=flags), dtype)
+    except OSError:
+        raise InputError("the model has run out of address space; set a smaller hbm") from None
 
 
 @dataclass(frozen=True)
@@ -33,7 +58,7 @@ class Region:
     length: int
     loops: Sequence[tuple[int, int]] = ()
 
-    @property
+    @cached_property
     def shape(self) -> tuple[int, ...]:
         return (*(count for count, _ in self.loops), self.length)
 
@@ -50,16 +75,19 @@ class Region:
 
     def view(self, array: np.ndarray) -> np.ndarray:
         """Its elements of ``array``, which has one for each byte of a memory that it fits."""
-        strides = [stride * array.itemsize for _, stride in self.loops]
-        return as_strided(array[self.offset :], self.shape, (*strides, array.itemsize))
+        each = array.itemsize
+        strides = [stride * each for _, stride in self.loops]
+        return np.ndarray(self.shape, array.dtype, array, self.offset * each, (*strides, each))
 
     def offset_of(self, index: Sequence[int]) -> int:
         steps = [*(stride for _, stride in self.loops), 1]
         return self.offset + sum(i * step for i, step in zip(index, steps, strict=True))
 
     def overlaps_itself(self) -> bool:
+        if prod(self.shape) == self.length:
+            return False
         low, high = self.bounds
-        if np.prod(self.shape, dtype=object) > high - low:
+        if prod(self.shape) > high - low:
             return True
         starts = np.zeros(1, np.int64)
         for count, stride in self.loops:
@@ -124,14 +152,13 @@ class Memory:
             region.view(tickets[access.agent])[...] = access.ticket
 
     def _check(self, verb: str, region: Region, access: Access, *, against: str) -> None:
-        for (core, queue), tickets in self._tickets[against].items():
+        for agent, tickets in self._tickets[against].items():
             touched = region.view(tickets)
             latest = int(touched.max())
-            if latest > access.clock.get((core, queue), 0):
+            if latest > access.clock.get(agent, 0):
                 raise HazardError(
                     f"{verb} {self._first(region, touched == latest)} in a race with a {against} "
-                    f"by command {latest} of core {core}'s {queue.name.lower()} queue; no wait "
-                    "orders the two"
+                    f"by command {latest} of {agent}; no wait orders the two"
                 )
 
     def _first(self, region: Region, where: np.ndarray) -> str:

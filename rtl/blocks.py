@@ -8,8 +8,10 @@ from tpugen.arch.chip import Chip
 from tpugen.arch.commands import Queue
 from tpugen.arch.errors import unknown
 from tpugen.rtl.arith.float_adder import FloatAdder
-from tpugen.rtl.chip import Top, axi_shape, controller, shared_memory, sparse_unit
+from tpugen.rtl.chip import Top, axi_shape, controller, interconnect, shared_memory, sparse_unit
 from tpugen.rtl.core import Core, dma_engine, vector_unit
+from tpugen.rtl.ici.link import Link
+from tpugen.rtl.ici.router import Router
 from tpugen.rtl.memory.axi_adapter import AxiAdapter
 from tpugen.rtl.memory.vmem import Vmem
 from tpugen.rtl.memory.word_memory import WordMemory
@@ -41,6 +43,9 @@ BLOCKS: dict[str, Callable[[Chip], wiring.Component]] = {
     "sparsecore_tile": lambda c: Tile(c.sparse),
     "sparsecore": lambda c: SparseCore(c.sparse),
     "sparse_unit": sparse_unit,
+    "ici_link": lambda c: Link(c.ici),
+    "ici_router": lambda c: Router(c.ici),
+    "ici": interconnect,
     "axi_adapter": lambda c: AxiAdapter(axi_shape(c)),
     "controller": controller,
     "core": Core,

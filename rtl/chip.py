@@ -14,6 +14,7 @@ from tpugen.rtl.common.library import instance
 from tpugen.rtl.common.logic import all_of, assign, delayed
 from tpugen.rtl.core import Core
 from tpugen.rtl.host.controller import Controller
+from tpugen.rtl.ici.unit import Ici, cable_ports
 from tpugen.rtl.memory.axi import axi4, axi4_lite
 from tpugen.rtl.memory.axi_adapter import AxiAdapter
 from tpugen.rtl.memory.bursts import AxiShape
@@ -31,12 +32,17 @@ def controller(chip: Chip) -> Controller:
         queues=chip.queues,
         formats=chip.rates,
         sparse=chip.sparse if chip.sparsecores else None,
+        ici=chip.ici if chip.links else None,
         config_hash=chip.config_hash,
     )
 
 
 def sparse_unit(chip: Chip) -> SparseUnit:
     return SparseUnit(chip.sparse, cores=chip.cores)
+
+
+def interconnect(chip: Chip) -> Ici:
+    return Ici(chip.ici, cores=chip.cores)
 
 
 def shared_memory(chip: Chip) -> Vmem:
@@ -48,7 +54,7 @@ def shared_memory(chip: Chip) -> Vmem:
 
 
 class Top(wiring.Component):
-    """The cores and the SparseCores with their AXI masters, CMEM, and the host's controller.
+    """The cores and the SparseCores with their AXI masters, CMEM, ICI, and the host's controller.
 
     ``aresetn`` is synchronous. Each core in turn has ``axi.ports`` masters, then each SparseCore.
     """
@@ -68,6 +74,7 @@ class Top(wiring.Component):
                 "irq": Out(1),
                 "s_axil": In(axi4_lite(addr_width=REGISTER_ADDRESS_BITS)),
                 **{name: Out(master) for name in chip.axi_masters},
+                **(cable_ports(chip.ici) if chip.links else {}),
             }
         )
 
@@ -106,7 +113,19 @@ class Top(wiring.Component):
             for core, read, write in zip(cores, cmem.reads, cmem.writes, strict=True):
                 connect(m, core.cmem_read, read)
                 connect(m, core.cmem_write, write)
+        if chip.links:
+            self._reach_the_pod(m, host, cores)
         return m
+
+    def _reach_the_pod(self, m: Module, host: Any, cores: list[Any]) -> None:
+        m.submodules.ici = ici = instance("ici", interconnect(self._chip), clear=host.unlinked)
+        connect(m, host.ici, ici.control)
+        for name in cable_ports(self._chip.ici):
+            connect(m, getattr(ici, name), flipped(getattr(self, name)))
+        for core, outbound, inbound in zip(cores, ici.outbound, ici.inbound, strict=True):
+            m.d.comb += core.pod.eq(host.ici.pod)
+            connect(m, core.outbound, outbound)
+            connect(m, inbound, core.inbound)
 
     def _reach_hbm(self, m: Module, host: Any, ports: list[tuple[Any, Any]]) -> None:
         block, masters, idle = AxiAdapter(axi_shape(self._chip)), iter(self._chip.axi_masters), []

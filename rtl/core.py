@@ -3,7 +3,7 @@
 from typing import Any
 
 from amaranth import Module, Mux, Signal, unsigned
-from amaranth.lib import data, wiring
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out, connect, flipped
 
 from tpugen.arch.address_map import ADDRESS_BITS, Space
@@ -13,7 +13,11 @@ from tpugen.rtl.common.library import instance
 from tpugen.rtl.common.logic import assign
 from tpugen.rtl.dma.dma import Dma
 from tpugen.rtl.engine import Fault, engine_port
+from tpugen.rtl.ici.layouts import Membership, parcel_layout
+from tpugen.rtl.ici.receiver import Receiver
+from tpugen.rtl.ici.sender import Sender
 from tpugen.rtl.memory.port import bytes_moved, read_port, write_port
+from tpugen.rtl.memory.shared_writes import share_writes
 from tpugen.rtl.memory.vmem import Vmem
 from tpugen.rtl.memory.word_memory import WordMemory
 from tpugen.rtl.mxu.feeders import WORK
@@ -35,6 +39,8 @@ class CoreEvents(data.Struct):
     advanced: unsigned(1)  # and not by jumping to itself
     hbm_read_bytes: unsigned(11)
     hbm_write_bytes: unsigned(11)
+    sent_bytes: unsigned(11)
+    received: unsigned(1)  # a row from another chip
 
 
 class CoreStatus(data.Struct):
@@ -55,7 +61,7 @@ class Core(wiring.Component):
     """Loads and runs the program that ``launch`` describes, as soon as it leaves reset.
 
     It ends with ``status.finished`` or ``status.fault``. Only a reset stops it, or starts the next.
-    It has ports for CMEM, signals and SparseCores only if the chip has a use for them.
+    It has ports for CMEM, signals, SparseCores and ICI only if the chip has a use for them.
     """
 
     launch: Any
@@ -66,6 +72,9 @@ class Core(wiring.Component):
     cmem_read: Any
     cmem_write: Any
     sparse: Any
+    pod: Any
+    outbound: Any
+    inbound: Any
     hbm_read: Any
     hbm_write: Any
     status: Any
@@ -74,6 +83,8 @@ class Core(wiring.Component):
     def __init__(self, chip: Chip) -> None:
         self._chip = chip
         cmem = {"cmem_read": read_port(chip.row_bytes), "cmem_write": write_port(chip.row_bytes)}
+        parcels = stream.Signature(parcel_layout(chip.row_bytes))
+        ici = {"pod": In(Membership), "outbound": Out(parcels), "inbound": In(parcels)}
         super().__init__(
             {
                 "launch": In(Launch),
@@ -82,6 +93,7 @@ class Core(wiring.Component):
                 **signal_ports(chip),
                 **{name: Out(port) for name, port in cmem.items() if chip.cmem},
                 **({"sparse": Out(engine_port(SPARSE_COMMAND))} if chip.sparsecores else {}),
+                **(ici if chip.links else {}),
                 "hbm_read": Out(read_port(chip.row_bytes)),
                 "hbm_write": Out(write_port(chip.row_bytes)),
                 "status": Out(CoreStatus),
@@ -114,13 +126,6 @@ class Core(wiring.Component):
         readers = [matrix.read_activations, matrix.read_weights, *vpu.reads]
         readers += [store.reader(Space.VMEM), load.reader(Space.VMEM)]
         writers = [load.writer(Space.VMEM), matrix.write_sums, vpu.write]
-        m.submodules.vmem = vmem = Vmem(
-            row_bytes=row_bytes,
-            rows=rows,
-            banks=chip.vmem_banks,
-            readers=len(readers),
-            writers=len(writers),
-        )
         engines = {
             Queue.LOAD: load.engine,
             Queue.STORE: store.engine,
@@ -131,6 +136,23 @@ class Core(wiring.Component):
         }
         if chip.sparsecores:
             engines[Queue.SPARSE] = flipped(self.sparse)
+        faults = [scalar.fault, dispatcher.fault]
+        if chip.links:
+            sender, receiver = self._reach_the_pod(m, scalar, dispatcher)
+            engines[Queue.SEND] = sender.engine
+            readers.insert(-2, sender.read)
+            writers.insert(0, receiver.write_vmem)
+            faults.append(receiver.fault)
+            share_writes(m, "hbm", [store.writer(Space.HBM), receiver.write_hbm], self.hbm_write)
+        else:
+            connect(m, store.writer(Space.HBM), flipped(self.hbm_write))
+        m.submodules.vmem = vmem = Vmem(
+            row_bytes=row_bytes,
+            rows=rows,
+            banks=chip.vmem_banks,
+            readers=len(readers),
+            writers=len(writers),
+        )
         for user, provider in (
             *zip(readers, vmem.reads, strict=True),
             *zip(writers, vmem.writes, strict=True),
@@ -143,7 +165,6 @@ class Core(wiring.Component):
             (load.writer(Space.SMEM), smem.write),
             (store.reader(Space.SMEM), smem.read),
             (load.reader(Space.HBM), flipped(self.hbm_read)),
-            (store.writer(Space.HBM), flipped(self.hbm_write)),
         ):
             connect(m, user, provider)
         if chip.cmem:
@@ -160,7 +181,7 @@ class Core(wiring.Component):
 
         self._boot(m, scalar, dispatcher)
         m.d.comb += assign(self.status, finished=scalar.finished, pc=scalar.pc)
-        for fault in (scalar.fault, dispatcher.fault, *(e.fault for e in engines.values())):
+        for fault in (*faults, *(e.fault for e in engines.values())):
             with m.If(fault.cause.any()):
                 m.d.comb += self.status.fault.eq(fault)
         m.d.comb += assign(self.events, queues=dispatcher.events, work=matrix.work)
@@ -172,6 +193,22 @@ class Core(wiring.Component):
             hbm_write_bytes=bytes_moved(writes, writes.payload.span),
         )
         return m
+
+    def _reach_the_pod(
+        self, m: Module, scalar: Scalar, dispatcher: Dispatcher
+    ) -> tuple[Sender, Receiver]:
+        chip, sent = self._chip, self.outbound.payload
+        m.submodules.sender = sender = Sender(
+            row_bytes=chip.row_bytes, vmem_bytes=chip.vmem, hbm_bytes=chip.hbm
+        )
+        m.submodules.receiver = receiver = Receiver(row_bytes=chip.row_bytes)
+        connect(m, sender.parcels, flipped(self.outbound))
+        connect(m, flipped(self.inbound), receiver.parcels)
+        m.d.comb += assign(dispatcher, pod=self.pod, inboxes=receiver.inboxes)
+        m.d.comb += [scalar.chip_id.eq(self.pod.chip_id), receiver.hbm_limit.eq(self.hbm_limit)]
+        sent_bytes = Mux(sent.empty, 0, bytes_moved(self.outbound, sent.write.span))
+        m.d.sync += assign(self.events, sent_bytes=sent_bytes, received=receiver.moving)
+        return sender, receiver
 
     def _boot(self, m: Module, scalar: Scalar, dispatcher: Dispatcher) -> None:
         """The dispatcher serves the boot sequence first, and the scalar unit from then on."""

@@ -1,12 +1,13 @@
-"""Measures kernels from HBM to HBM at size 16, on the RTL, against their targets."""
+"""Measures kernels and collectives at size 16, from HBM to HBM, against their targets."""
 
 import argparse
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
+from bench_pods import planner, pods
+from bench_result import Result
 from gather_by_dma import sum_bags
 from scalesim_reference import VERSION, compute_cycles
 
@@ -19,15 +20,6 @@ from tpugen.runtime.compare import compare
 SIZE = 16
 _ROW = "{:<16} {:<32} {:>10}  {:<24} {}"
 _Build = Callable[[tl.ProgramBuilder], object]
-
-
-class Result(NamedTuple):
-    chip: str
-    work: str
-    cycles: int
-    figure: str
-    target: str
-    met: bool
 
 
 def run(name: str, mxus: int, build: _Build) -> tuple[str, int, float]:
@@ -92,7 +84,7 @@ def kernels() -> Iterator[Result]:
     yield (plain := busy("v5e", 1, "bf16 512x512x512", matmul(512, "bf16"), 0.99))
 
     chip, cycles, _ = run("v5e", 1, matmul(512, "bf16", fused=True))
-    extra = cycles / plain.cycles - 1
+    extra = cycles / (plain.cycles or 1) - 1
     yield Result(
         chip, "the same, + bias and GELU", cycles, f"{extra:.2%} more", "2%", extra <= 0.02
     )
@@ -173,7 +165,7 @@ def sparsecores() -> Iterator[Result]:
         yield Result("v4", "that, beside lookups of 128 B", both, figure, "10%", extra <= 0.1)
 
 
-GROUPS = {"kernels": kernels, "sparse": sparsecores} | {
+GROUPS = {"kernels": kernels, "sparse": sparsecores, "pods": pods, "planner": planner} | {
     name: partial(whole_chip, name) for name in PRESETS
 }
 
@@ -188,7 +180,8 @@ def main() -> int:
     try:
         for r in (result for group in chosen for result in GROUPS[group]()):
             verdict = r.target and f"{r.target}: {'met' if r.met else 'MISSED'}"
-            print(_ROW.format(r.chip, r.work, f"{r.cycles:,}", r.figure, verdict), flush=True)
+            cycles = f"{r.cycles:,}" if r.cycles else ""
+            print(_ROW.format(r.chip, r.work, cycles, r.figure, verdict), flush=True)
             met &= r.met
     except tpugen.TpugenError as error:
         print(f"error: {error}", file=sys.stderr)

@@ -29,7 +29,7 @@ def sum_bags(p: tl.ProgramBuilder, table: tl.Tensor, ids: tl.Tensor, out: tl.Ten
         with k.when(step == 0):
             source = addresses.address + chunk * (4 * _CHUNK)
             k.command("load", [], src=source, dst=Space.SMEM.base, length=4 * _CHUNK)
-            k.sync(Queue.LOAD, k._tickets[Queue.LOAD])
+            k.sync(Queue.LOAD, k.tickets[Queue.LOAD])
 
         rows = lowering.block("float32", Extent.of(size), Extent.of(_STEP_WORDS), slots=2)
         k.order(uses := [Use(Queue.LOAD, rows.storage, writes=True)])

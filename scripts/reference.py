@@ -19,8 +19,9 @@ from tpugen.arch.commands import COMMANDS, Operand, Queue
 from tpugen.arch.documented import Documented
 from tpugen.arch.faults import Cause, Stall, Unit
 from tpugen.arch.generations import DIFFERENCES, LEGEND, comparison
+from tpugen.arch.ici import REMOTE_FIELDS, TRAILER_FIELDS
 from tpugen.arch.isa import FIELDS, INSTRUCTIONS
-from tpugen.arch.registers import COUNTERS, REGISTERS, SPARSE_REGISTERS, Register
+from tpugen.arch.registers import COUNTERS, ICI_REGISTERS, REGISTERS, SPARSE_REGISTERS, Register
 from tpugen.arch.sparse import ROLES
 from tpugen.arch.vector import Bundle, Cross, Op, Packing, Source, field_widths
 
@@ -118,13 +119,25 @@ def _tables() -> dict[str, _Rows]:
         "cross_modes": _codes(Cross),
         "registers": list(_registers(REGISTERS.values())),
         "sparse_registers": list(_registers(SPARSE_REGISTERS.values())),
+        "ici_registers": list(_registers(ICI_REGISTERS.values())),
+        "remote_fields": [
+            ("Field", "Bits"),
+            *((f"`{n}`", _bits(*at)) for n, at in REMOTE_FIELDS.items()),
+        ],
+        "trailer": [
+            ("Field", "Width", "Meaning"),
+            *((f"`{n}`", *row) for n, row in TRAILER_FIELDS.items()),
+        ],
         "sparse_operands": [
             ("Value", "Operands", "Meaning"),
             *((f"`{name}`", _code(role.operands), role.meaning) for name, role in ROLES.items()),
         ],
         "counters": [
             ("Address", "Name", "Meaning"),
-            *((f"`{c.address:#05x}`", f"`{c.name}`", c.summary) for c in COUNTERS.values()),
+            *(
+                (f"`{c.address:#05x}`", f"`{c.name}`", c.summary)
+                for c in sorted(COUNTERS.values(), key=lambda c: c.address)
+            ),
         ],
         **{
             f"{kind.__name__.lower()}s": _codes(kind)

@@ -2,7 +2,7 @@
 
 Commands come from the instruction set's declaration. Each gets random legal operands, and only the
 waits that its bytes call for, so that as much as possible overlaps. Each core has a share of HBM
-and of CMEM, and at each signal the cores hand their shares of CMEM on.
+and of CMEM, and at each signal the cores hand their shares of CMEM on. A core sends only to itself.
 """
 
 import random
@@ -24,9 +24,11 @@ from tpugen.arch.commands import (
     Operand,
     Queue,
 )
+from tpugen.arch.ici import INBOXES, REMOTE_FIELDS
 from tpugen.arch.sparse import ROLES
 from tpugen.arch.units import round_up
 from tpugen.kernels.assembler import assemble
+from tpugen.kernels.builder import waiter
 from tpugen.kernels.program import Buffer, Program
 from tpugen.models.memory import Region
 from tpugen.testbench.random_routine import random_routine
@@ -82,6 +84,7 @@ class _Generator:
         self._scalar = ScalarCode(self._random)
         self._lines: list[str] = []
         self._routines, self._routines_at = b"", 0
+        self._inbox = self._random.randrange(INBOXES)
         self._history: list[tuple[_Use, int]] = []
         self._tags: dict[Queue, list[int]] = {queue: [] for queue in Queue}
         self._columns = np.zeros(ACCUMULATOR_BANKS * chip.bank_rows, int)  # written, in each row
@@ -123,13 +126,16 @@ class _Generator:
                 Queue.VECTOR: self._vector,
                 Queue.SPARSE: self._sparse,
             }
-            self._emit(command, draws.get(command.queue, self._dma)(command))
+            draw = draws.get(command.queue, self._dma)
+            self._emit(command, _Draft() if command.name == "notify" else draw(command))
         self._lines += self._scalar.epilogue()
         self._copy("store", (Space.VMEM, 0), (Space.HBM, hbm), vmem)
         self._copy("store", (Space.SMEM, 0), (Space.HBM, hbm + vmem), SMEM_USED)
         if cmem:
             self._copy("load", (Space.CMEM, 0), (Space.VMEM, 0), cmem)
             self._copy("store", (Space.VMEM, 0), (Space.HBM, hbm + vmem + SMEM_USED), cmem)
+        if chip.links:
+            self._lines.append(f"sync inbox{self._inbox}, {len(self._tags[Queue.SEND])}")
 
         source = "\n".join([*self._lines, "ecall", ""])
         buffer = Buffer(Space.HBM.base, "uint8", (chip.cores * share,), "raw")
@@ -304,11 +310,13 @@ class _Generator:
 
     def _order(self, use: _Use) -> None:
         """Waits for the last command of each queue that ``use`` conflicts with."""
-        latest = {old.queue: ticket for old, ticket in self._history if use.conflicts(old)}
-        for queue, ticket in latest.items():
-            assert queue is not None
-            waiter = "sync" if use.queue is None else f"wait {use.queue.name},"
-            self._lines.append(f"{waiter} {queue.name}, {ticket}")
+        latest = {self._semaphore(old): n for old, n in self._history if use.conflicts(old)}
+        self._lines += [f"{waiter(use.queue)} {name}, {n}" for name, n in latest.items()]
+
+    def _semaphore(self, use: _Use) -> str:
+        """All sends go to one inbox, so its count is their ticket too."""
+        assert use.queue is not None
+        return f"inbox{self._inbox}" if use.queue is Queue.SEND and use.writes else use.queue.name
 
     def _emit(self, command: Command, draft: _Draft) -> None:
         for use in draft.uses:
@@ -321,6 +329,14 @@ class _Generator:
         self._history += [(use, ticket) for use in draft.uses]
         for operand, value in [*draft.operands.items(), (Operand.TAG, tag)]:
             self._set(operand, value)
+        if command.queue is Queue.SEND:
+            (core, _), (inbox, _) = REMOTE_FIELDS["core"], REMOTE_FIELDS["inbox"]
+            self._lines += [f"coreid {SCRATCH}", f"slli {SCRATCH}, {SCRATCH}, {core}"]
+            self._lines += [
+                f"li x1, {self._inbox << inbox}",
+                f"add x1, x1, {SCRATCH}",
+                "set dst_hi, x1",
+            ]
         rd = f"x{self._random.randint(0, 8)}"
         self._lines.append(", ".join([f"{command.name} {rd}", *draft.dtypes]))
 

@@ -44,12 +44,15 @@ def random(seed):
 # Each one is a Verilator build, so the odd settings are packed into few chips.
 CONFIGS = {
     **{f"{name}-4": (name, 4, {}) for name in PRESETS},
+    # Their interconnect is that of v5e or v4, and it adds half to a build.
+    **{f"{name}-4": (name, 4, {"links": 0}) for name in ("v2", "v3", "v5p", "v6e")},
     **{f"{name}-{size}": (name, size, {}) for name in ("v1", "v5e") for size in (8, 16)},
     "narrow": (
         "v5e",
         4,
         {"axi": {"data_width": 32, "addr_width": 32, "max_burst": 2}, "hbm": "1 MiB"}
-        | {"mxus": 3, "adder_depth": 1, "vmem": "4 KiB", "vmem_banks": 1, "accumulators": 256},
+        | {"mxus": 3, "adder_depth": 1, "vmem": "4 KiB", "vmem_banks": 1, "accumulators": 256}
+        | {"links": 0},
     ),
     "two-ports": (
         "v4",

@@ -54,8 +54,25 @@ def test_roofline(config, tmp_path):
 
 
 @pytest.mark.regress
-def test_training():
-    assert float(re.search(r"accuracy +([\d.]+)%", run_example("train.py"))[1]) > 90
+@pytest.mark.parametrize("name", ["train.py", "pod_data_parallel.py"])
+def test_training(name):
+    assert float(re.search(r"accuracy +([\d.]+)%", run_example(name))[1]) > 90
+
+
+@pytest.mark.parametrize(
+    ("config", "name"), [("v5e-8", "pod_tensor_parallel.py"), ("v4-4", "pod_embedding.py")]
+)
+def test_a_layer_over_a_pod(config, name):
+    assert "as NumPy's" in run_example(name)
+
+
+@pytest.mark.parametrize("config", ["v5e-8"])
+def test_the_stages_of_a_pipeline_overlap(config):
+    printed = run_example("pod_pipeline.py").replace(",", "")
+    busy = sum(map(int, re.findall(r"MACs in (\d+)", printed)))
+    assert (
+        int(re.search(r"cycles +(\d+)", printed)[1]) < 1.1 * busy
+    )  # the transfers alone add a quarter
 
 
 def run_example(name, *arguments):

@@ -15,6 +15,7 @@ from tpugen.arch.errors import (
     ToolError,
     TpugenError,
 )
+from tpugen.arch.planner import Plan, plan_slice
 from tpugen.kernels import lang, ops
 from tpugen.kernels.assembler import assemble
 from tpugen.kernels.builder import KernelBuilder
@@ -23,7 +24,9 @@ from tpugen.kernels.elf import load_program, to_elf
 from tpugen.kernels.program import Program
 from tpugen.runtime.backends.base import SimulatedHbm
 from tpugen.runtime.device import Device
-from tpugen.runtime.stats import Stats
+from tpugen.runtime.pod.pod import Pod
+from tpugen.runtime.pod.wires import SimulatedWires
+from tpugen.runtime.stats import PodStats, Stats
 
 __all__ = [
     "Chip",
@@ -33,9 +36,13 @@ __all__ = [
     "InputError",
     "KernelBuilder",
     "MismatchError",
+    "Plan",
+    "Pod",
+    "PodStats",
     "Program",
     "Queue",
     "SimulatedHbm",
+    "SimulatedWires",
     "Stats",
     "ToolError",
     "TpugenError",
@@ -45,5 +52,6 @@ __all__ = [
     "load_chip",
     "load_program",
     "ops",
+    "plan_slice",
     "to_elf",
 ]

@@ -17,6 +17,12 @@ def lowest_set(bits: Value) -> Value:
     return position
 
 
+def next_turn(m: Module, name: str, wanting: Value, previous: Value) -> Value:
+    """The first of the ``wanting`` that comes after ``previous``, wrapping round."""
+    later = wire(m, f"{name}_later", wanting & ~lanes_through(previous, len(wanting)))
+    return lowest_set(wire(m, f"{name}_eligible", Mux(later.any(), later, wanting)))
+
+
 def round_robin(
     m: Module, name: str, sources: Sequence[Stream], *, holds: Callable[[Any], Any] = lambda _: 0
 ) -> tuple[Stream, Value]:
@@ -28,8 +34,7 @@ def round_robin(
     previous = Signal(range(max(len(sources), 2)), name=f"{name}_previous")
     locked = Signal(name=f"{name}_locked")
     wanting = Cat(source.valid for source in sources)
-    later = wire(m, f"{name}_later", wanting & ~lanes_through(previous, len(sources)))
-    following = lowest_set(wire(m, f"{name}_eligible", Mux(later.any(), later, wanting)))
+    following = next_turn(m, name, wanting, previous)
     turn = wire(m, f"{name}_turn", Mux(locked, previous, following))
     m.d.comb += [
         merged.valid.eq(select(turn, list(wanting))),

@@ -37,7 +37,7 @@ from tpugen.rtl.engine import CAUSE, PC_BITS, engine_port, report_fault
 from tpugen.rtl.memory.bursts import IN_FLIGHT
 from tpugen.rtl.memory.port import read_port, write_port
 
-_MOST_COMMANDS = 16
+MOST_COMMANDS = 16
 
 
 class Dma(wiring.Component):
@@ -78,7 +78,7 @@ class Dma(wiring.Component):
         m = Module()
         m.submodules.walker = walker = Walker(row_bytes=self._row_bytes)
         commands = self.engine.commands
-        unretired = add_fifo(m, "unretired", PC_BITS, _MOST_COMMANDS)
+        unretired = add_fifo(m, "unretired", PC_BITS, MOST_COMMANDS)
         m.d.comb += [
             walker.commands.payload.eq(commands.payload),
             walker.commands.valid.eq(commands.valid & unretired.tail.ready),
@@ -181,7 +181,7 @@ class Dma(wiring.Component):
         ports = [self.writer(space) for space in self._destinations]
         done = any_of(port.done for port in ports)
         landing = up_down_counter(
-            m, "landing", _MOST_COMMANDS, up=fires(rows) & item.request.notify, down=engine.done
+            m, "landing", MOST_COMMANDS, up=fires(rows) & item.request.notify, down=engine.done
         )
         landed = wire(m, "landed", landing == 0)
 
@@ -205,7 +205,7 @@ class Dma(wiring.Component):
         unwritten = up_down_counter(
             m,
             "unwritten",
-            _MOST_COMMANDS,
+            MOST_COMMANDS,
             up=fires(engine.commands),
             down=fires(rows) & item.request.notify,
         )

@@ -10,6 +10,7 @@ from amaranth.lib.wiring import In, Out
 from tpugen.arch.commands import Queue
 from tpugen.arch.faults import Cause, Unit
 from tpugen.arch.formats import Format
+from tpugen.arch.ici import IciShape
 from tpugen.arch.isa import ISA_VERSION
 from tpugen.arch.registers import (
     COUNTER_BITS,
@@ -24,7 +25,9 @@ from tpugen.rtl.common.logic import all_of, any_of, assign, delayed, wire
 from tpugen.rtl.core import CoreEvents, CoreStatus
 from tpugen.rtl.engine import Fault
 from tpugen.rtl.host.counters import count_events, count_sparse_events
+from tpugen.rtl.host.links import control_links
 from tpugen.rtl.host.register_file import serve_reads, serve_writes
+from tpugen.rtl.ici.unit import control_port
 from tpugen.rtl.memory.axi import axi4_lite
 from tpugen.rtl.scalar.boot import Launch
 from tpugen.rtl.sparsecore.layouts import events_layout
@@ -45,6 +48,7 @@ class Controller(wiring.Component):
     A run has two phases. While ``running``, the cores are out of reset. When all have finished, or
     at the first fault, they go back into reset and the chip stays ``busy`` until ``bus_idle``. Then
     ``irq`` rises. If the bus hangs, it rises after the watchdog's time, with ``busy`` still set.
+    A link that goes down is a fault even after that, and raises ``irq`` again.
     """
 
     s_axil: Any
@@ -59,6 +63,8 @@ class Controller(wiring.Component):
     events: Any
     sparse_events: Any
     fault_value: Signal
+    ici: Any
+    unlinked: Signal
 
     def __init__(
         self,
@@ -67,14 +73,17 @@ class Controller(wiring.Component):
         queues: Collection[Queue],
         formats: Collection[Format],
         sparse: SparseShape | None,
+        ici: IciShape | None,
         config_hash: int,
     ) -> None:
         self._cores, self._queues, self._formats = cores, queues, formats
-        self._sparse, self._config_hash = sparse, config_hash
+        self._sparse, self._ici, self._config_hash = sparse, ici, config_hash
         optional = {}
         if sparse:
             news = data.ArrayLayout(events_layout(sparse), sparse.cores)
             optional = {"sparse_events": In(news), "fault_value": In(32)}
+        if ici:
+            optional |= {"ici": Out(control_port(ici)), "unlinked": Out(1)}
         super().__init__(
             {
                 "s_axil": In(axi4_lite(addr_width=REGISTER_ADDRESS_BITS)),
@@ -93,7 +102,7 @@ class Controller(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        registers = register_map(sparse=bool(self._sparse))
+        registers = register_map(sparse=bool(self._sparse), ici=bool(self._ici))
         written = serve_writes(m, self.s_axil, registers, locked=self.busy)
         m.d.comb += assign(
             self.launch, **{name: written[name] for name in Launch.as_shape().members}
@@ -101,7 +110,15 @@ class Controller(wiring.Component):
         m.d.comb += assign(self, hbm_base=written["hbm_base"], hbm_limit=written["hbm_limit"])
         control = _view("control", written.pop("control"))
         start = wire(m, "start", control.start & ~self.busy)
-        values = written | self._run(m, control, start, self._watch(m, written["watchdog"]))
+        values = {name: value for name, value in written.items() if name != "route"}
+        if self._ici:
+            unlinked, links = control_links(
+                m, self.ici, written, start=start, unlink=control.unlink
+            )
+            m.d.comb += self.unlinked.eq(unlinked)
+            values |= links
+        link_down = values.get("links_down", Const(0)).any()
+        values |= self._run(m, control, start, self._watch(m, written["watchdog"]), link_down)
 
         constants = {"magic": MAGIC, "isa_version": ISA_VERSION, "config_hash": self._config_hash}
         values |= {name: Const(value, 32) for name, value in constants.items()}
@@ -122,7 +139,8 @@ class Controller(wiring.Component):
         """Pulses after ``limit`` cycles in which nothing advanced, and again ``limit`` later."""
         events = [self.events[core] for core in range(self._cores)]
         progress = any_of(
-            e.advanced | any_of(e.queues[q].moving for q in self._queues) for e in events
+            e.advanced | e.received | any_of(e.queues[q.slot].moving for q in self._queues)
+            for e in events
         )
         left = Signal(32)
         expired = Signal()
@@ -131,7 +149,9 @@ class Controller(wiring.Component):
         m.d.sync += expired.eq((left == 1) & ~restart)
         return expired
 
-    def _run(self, m: Module, control: Any, start: Value, expired: Value) -> dict[str, Value]:
+    def _run(
+        self, m: Module, control: Any, start: Value, expired: Value, link_down: Value
+    ) -> dict[str, Value]:
         """The state of a run, and the registers that describe it."""
         cores = [self.status[core] for core in range(self._cores)]
         found: Any = Signal(Fault)
@@ -166,6 +186,11 @@ class Controller(wiring.Component):
             m.d.sync += self.busy.eq(~self.bus_idle)
             with m.If((self.bus_idle | expired) & ~reported):
                 m.d.sync += [self.irq.eq(1), reported.eq(1)]
+        with m.If(link_down & ~fault.cause.any() & ~start):
+            m.d.sync += assign(fault, cause=Cause.LINK_DOWN, unit=Unit.ICI, core=0)
+            m.d.sync += [fault_pc.eq(0), self.running.eq(0)]
+            with m.If(reported):
+                m.d.sync += self.irq.eq(1)
         with m.If(self.busy & ~reported):
             m.d.sync += cycles.eq(cycles + 1)
         return {

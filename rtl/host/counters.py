@@ -27,18 +27,20 @@ def count_events(
         "hbm_read_bytes": events.hbm_read_bytes,
         "hbm_write_bytes": events.hbm_write_bytes,
     }
+    if Queue.SEND in queues:
+        steps["sent_bytes"] = events.sent_bytes
     for format in formats:
         mine = any_of(events.work.dtype == t.code for t in DTYPES.values() if t.format is format)
         steps[f"macs_{format.name}"] = Mux(mine, events.work.macs, 0)
     for queue in queues:
-        event, name = events.queues[queue], queue.name.lower()
+        event, name = events.queues[queue.slot], queue.name.lower()
         steps[f"{name}_busy"] = event.busy
         steps[f"{name}_waiting"] = event.stall.matches(Stall.SEMAPHORE, Stall.ACCUMULATOR)
         steps[f"{name}_stalled"] = event.stall.matches(Stall.MEMORY, Stall.MXU)
 
     counters: dict[str, Value] = dict.fromkeys(COUNTERS, Const(0, COUNTER_BITS))
     for name, step in steps.items():
-        counters[name] = _counter(m, f"{prefix}_{name}", step, clear)
+        counters[name] = counter(m, f"{prefix}_{name}", step, clear)
     return counters
 
 
@@ -47,15 +49,15 @@ def count_sparse_events(m: Module, events: Any, chosen: Value, *, clear: Value) 
     counters = {}
     for name in ("read_bytes", "write_bytes"):
         step = sum((core[name] for core in events), start=Const(0))
-        counters[f"sparse_{name}"] = _counter(m, f"sparse_{name}", step, clear)
+        counters[f"sparse_{name}"] = counter(m, f"sparse_{name}", step, clear)
     tiles = [tile for core in events for tile in core.tiles]
     for name in TILE_COUNTERS:
-        each = [_counter(m, f"tile{n}_{name}", tile[name], clear) for n, tile in enumerate(tiles)]
+        each = [counter(m, f"tile{n}_{name}", tile[name], clear) for n, tile in enumerate(tiles)]
         counters[f"tile_{name}"] = delayed(m, f"tile_{name}", select(chosen, each), reset=True)
     return counters
 
 
-def _counter(m: Module, name: str, step: Value, clear: Value) -> Value:
-    counter = Signal(COUNTER_BITS, name=name)
-    m.d.sync += counter.eq(Mux(clear, 0, counter + step))
-    return counter
+def counter(m: Module, name: str, step: Value, clear: Value) -> Value:
+    total = Signal(COUNTER_BITS, name=name)
+    m.d.sync += total.eq(Mux(clear, 0, total + step))
+    return total

@@ -1,9 +1,9 @@
 """Turns the operand registers into an engine's command, and checks them."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data
 from amaranth.utils import exact_log2
 
@@ -22,10 +22,12 @@ from tpugen.arch.commands import (
 )
 from tpugen.arch.faults import Cause
 from tpugen.arch.formats import DTYPES
+from tpugen.arch.ici import NEIGHBOUR, REMOTE_FIELDS
 from tpugen.arch.sparse import ROLES
 from tpugen.arch.vector import BUNDLE_BYTES, EXTENT_BITS
 from tpugen.rtl.common.logic import any_of, assign, delayed, select, wire
 from tpugen.rtl.dma.command import DmaCommand
+from tpugen.rtl.ici.layouts import SEND_COMMAND
 from tpugen.rtl.mxu.commands import drain_command, tiles_command
 from tpugen.rtl.mxu.geometry import Geometry
 from tpugen.rtl.sparsecore.layouts import SPARSE_COMMAND, Verb
@@ -45,7 +47,16 @@ def command_layouts(g: Geometry, mxus: int) -> dict[Queue, data.Layout]:
         Queue.DRAIN: drain_command(g, mxus),
         Queue.VECTOR: data.Layout.cast(VectorCommand),
         Queue.SPARSE: SPARSE_COMMAND,
+        Queue.SEND: SEND_COMMAND,
     }
+
+
+class Reach(NamedTuple):
+    """Whom a send may name: one of ``cores``, on a chip of the ``pod`` or beyond a link."""
+
+    pod: Any
+    cores: int
+    links: int
 
 
 class CommandBuilder:
@@ -63,6 +74,7 @@ class CommandBuilder:
         request: Any,
         *,
         sparse: bool,
+        reach: Reach | None,
     ) -> None:
         self._m, self._g, self._mxus = m, g, mxus
         self._operands, self._request = operands, request
@@ -84,6 +96,9 @@ class CommandBuilder:
         }
         if sparse:
             self.payloads[Queue.SPARSE] = self._sparse()
+        if reach:
+            self.payloads[Queue.SEND] = self._send(dma)
+            self._no_peer = wire(m, "no_peer", self._check_peer(reach))
         self._bad_loops = wire(
             m, "bad_loops", any_of(operands[o] == 0 for o in (Operand.LENGTH, *COUNTS))
         )
@@ -97,6 +112,16 @@ class CommandBuilder:
 
     def specialise(self, command: Command) -> list[Any]:
         """Statements that set what the opcode alone decides."""
+        if command.queue is Queue.SEND:
+            send = self.payloads[Queue.SEND]
+            if command.sources:
+                return []
+            fill = {"zero": 1, "length": 1, "counts": Cat(Const(1, 32) for _ in COUNTS)}
+            return [
+                send.empty.eq(1),
+                *assign(send.copy, **fill),
+                *assign(send.copy.destination, space=Space.VMEM, offset=0),
+            ]
         if command.destinations:
             return [self.payloads[command.queue].zero.eq(not command.sources)]
         if command.queue is Queue.MATMUL:
@@ -110,8 +135,13 @@ class CommandBuilder:
         g, operands, request = self._g, self._operands, self._request
         if not command.operands or command.queue is Queue.SPARSE:  # whose engine checks its own
             return {}
+        destination = self._destination
+        if command.queue is Queue.SEND:
+            destination = (*destination[:2], self._no_peer)
+            if not command.destinations:
+                return {Cause.ADDRESS_OUT_OF_RANGE: self._no_peer}
         if command.destinations:
-            sides = [(self._destination, command.destinations), (self._source, command.sources)]
+            sides = [(destination, command.destinations), (self._source, command.sources)]
             return {
                 Cause.BAD_EXTENT: self._bad_loops,
                 Cause.ADDRESS_OUT_OF_RANGE: any_of(
@@ -198,6 +228,26 @@ class CommandBuilder:
             command, length=operands[Operand.LENGTH], counts=counts, pc=self._request.pc
         )
         return command
+
+    def _send(self, copy: Any) -> Any:
+        command: Any = Signal(SEND_COMMAND, name="send_command")
+        high = self._operands[Operand.DST_HI]
+        self._m.d.comb += command.copy.eq(copy)
+        for name, (at, width) in REMOTE_FIELDS.items():
+            self._m.d.comb += command.peer[name].eq(high[at : at + width])
+        return command
+
+    def _check_peer(self, reach: Reach) -> Value:
+        peer, pod = self.payloads[Queue.SEND].peer, reach.pod
+        used = sum((1 << width) - 1 << at for at, width in REMOTE_FIELDS.values())
+        used |= (1 << ADDRESS_BITS - 32) - 1
+        beyond_a_link = any_of(
+            (peer.chip == NEIGHBOUR + link) & pod.links_plugged[link] for link in range(reach.links)
+        )
+        present = (peer.chip < pod.pod_chips) & (peer.chip < NEIGHBOUR) | beyond_a_link
+        return (
+            (self._operands[Operand.DST_HI] & ~used).any() | (peer.core >= reach.cores) | ~present
+        )
 
     def _block(self, layout: data.Layout, address: Operand, stride: Operand) -> Any:
         """The fields that all three of the matrix unit's commands have."""

@@ -5,6 +5,7 @@ from typing import Any
 from amaranth import Cat, Const, Module, Signal, Value, unsigned
 from amaranth.lib import data, enum
 
+from tpugen.arch.commands import Queue
 from tpugen.arch.isa import COMMAND_CODE, FIELDS, INSTRUCTIONS, Field, Instruction
 from tpugen.rtl.common.logic import any_of, assign
 from tpugen.rtl.scalar.requests import REQUEST, REQUEST_FIELDS, Action
@@ -26,6 +27,7 @@ class Kind(enum.Enum, shape=4):
     BREAK = 12
     OUTSIDE = 13  # fetched from beyond IMEM
     MISALIGNED = 14  # fetched from between two words
+    CHIP_ID = 15
 
 
 class Alu(enum.Enum, shape=4):
@@ -62,6 +64,7 @@ _KINDS = {
     "fence": Kind.CONSTANT,
     "auipc": Kind.RELATIVE,
     "coreid": Kind.CORE_ID,
+    "chipid": Kind.CHIP_ID,
     "jal": Kind.JUMP,
     "jalr": Kind.JUMP_REGISTER,
     "ebreak": Kind.BREAK,
@@ -69,6 +72,7 @@ _KINDS = {
 _ACTIONS = {
     "set": Action.SET,
     "wait": Action.WAIT,
+    "wait.send": Action.WAIT,
     "sync": Action.SYNC,
     "ecall": Action.FINISH,
     "command": Action.ISSUE,
@@ -106,6 +110,8 @@ def _decode_one(m: Module, decoded: Any, word: Value, instruction: Instruction) 
     fields = {field: extract(word, FIELDS[field]) for field in instruction.fields}
     if (action := _ACTIONS.get(name, _ACTIONS.get(group))) is not None:
         m.d.comb += [decoded.kind.eq(Kind.REQUEST), decoded.request.action.eq(action)]
+        if name == "wait.send":
+            m.d.comb += decoded.request.queue.eq(Queue.SEND)
     else:
         kind = _KINDS[name if name in _KINDS else group]
         m.d.comb += decoded.kind.eq(kind)

@@ -3,18 +3,20 @@
 from collections.abc import Mapping
 from typing import Any
 
-from amaranth import Module, Mux, Signal, Value
+from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from tpugen.arch.chip import ACCUMULATOR_BANKS, Chip
-from tpugen.arch.commands import COMMANDS, CORE_SEMAPHORES, Operand, Queue
+from tpugen.arch.commands import COMMANDS, CORE_SEMAPHORES, INBOX_SEMAPHORES, Operand, Queue
 from tpugen.arch.faults import Cause, Unit
 from tpugen.rtl.common.logic import all_of, assign, delayed, select, wire
 from tpugen.rtl.common.streams import Stream, buffered, fires
 from tpugen.rtl.engine import CAUSE, Event, Fault, engine_port, report_fault
+from tpugen.rtl.ici.layouts import Membership
+from tpugen.rtl.ici.receiver import INBOX_COUNTS
 from tpugen.rtl.mxu.geometry import Geometry
-from tpugen.rtl.scalar.command_builder import CommandBuilder, command_layouts
+from tpugen.rtl.scalar.command_builder import CommandBuilder, Reach, command_layouts
 from tpugen.rtl.scalar.command_queue import CommandQueue, reached
 from tpugen.rtl.scalar.requests import Action, dispatch_port
 
@@ -36,7 +38,8 @@ class Dispatcher(wiring.Component):
     A SET takes one cycle. Any other request takes two, the first to check it, and more if its queue
     is full. A request that fails its check is a fault, and reaches no engine.
 
-    With several cores, ``signalled`` is this one's signal semaphore and ``signals`` has all.
+    With several cores, ``signalled`` is this one's signal semaphore and ``signals`` has all. With
+    links, ``inboxes`` are semaphores too, and ``pod`` says whom a send may name.
     """
 
     dispatch: Any
@@ -44,11 +47,13 @@ class Dispatcher(wiring.Component):
     fault: Any
     signalled: Signal
     signals: Any
+    pod: Any
+    inboxes: Any
 
     def __init__(self, chip: Chip) -> None:
+        self._cores, self._links = chip.cores, chip.links
         self._geometry, self._mxus = Geometry.of(chip), chip.mxus
         self._queues, self._spaces = chip.queues, chip.spaces
-        self._peers = chip.cores if Queue.SIGNAL in chip.queues else 0
         layouts = command_layouts(self._geometry, chip.mxus)
         self._layouts = {queue: layouts[queue] for queue in chip.queues if queue in layouts}
         super().__init__(
@@ -58,6 +63,7 @@ class Dispatcher(wiring.Component):
                 "events": Out(EVENTS),
                 "fault": Out(Fault),
                 **signal_ports(chip),
+                **({"pod": In(Membership), "inboxes": In(INBOX_COUNTS)} if chip.links else {}),
             }
         )
 
@@ -66,29 +72,39 @@ class Dispatcher(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        queues, retired = self._add_queues(m)
+        queues, semaphores = self._add_queues(m)
         issued = {queue: Signal(32, name=f"{queue.name.lower()}_issued") for queue in queues}
 
         requests = buffered(m, "request", self.dispatch.requests)
         request = requests.payload
         operands = self._operands(m, requests)
         builder = CommandBuilder(
-            m, self._geometry, self._mxus, operands, request, sparse=Queue.SPARSE in queues
+            m,
+            self._geometry,
+            self._mxus,
+            operands,
+            request,
+            sparse=Queue.SPARSE in queues,
+            reach=Reach(self.pod, self._cores, self._links) if self._links else None,
         )
-        passed = self._check(m, requests, builder, issued)
+        # The queues know only the semaphores that the chip has, by their place among those.
+        places = {number: Const(place) for place, number in enumerate(semaphores)}
+        place = [places.get(number, 0) for number in range(max(semaphores) + 1)]
+        place = wire(m, "place", select(request.semaphore, place))
+        passed = self._check(m, requests, builder, issued, place)
 
         entries = {queue: fifo.entries for queue, fifo in queues.items()}
         for queue, entry in entries.items():
             m.d.comb += assign(
                 entry.payload,
-                semaphore=request.semaphore,
+                semaphore=place,
                 value=request.value,
                 tag=operands[Operand.TAG],
                 command=builder.payloads.get(queue, 0),
             )
-        count = select(request.semaphore, list(retired))
+        count = select(place, list(semaphores.values()))
         synced = delayed(m, "synced", reached(count, request.value))
-        drained = delayed(m, "drained", all_of(retired[q] == issued[q] for q in queues))
+        drained = delayed(m, "drained", all_of(semaphores[q] == issued[q] for q in queues))
         m.d.sync += assign(self.dispatch, issued=0, released=0)
 
         with m.If(requests.valid), m.Switch(request.action):
@@ -107,25 +123,30 @@ class Dispatcher(wiring.Component):
                 m.d.sync += self.dispatch.released.eq(over)
         return m
 
-    def _add_queues(self, m: Module) -> tuple[dict[Queue, CommandQueue], Any]:
-        """The queues, and the semaphores by number."""
-        count = CORE_SEMAPHORES + self._peers if self._peers else max(self._queues) + 1
-        retired: Any = Signal(data.ArrayLayout(32, count))
-        queues = {}
-        for queue in self._queues:
-            layout = self._layouts.get(queue, data.StructLayout({}))
-            queues[queue] = fifo = CommandQueue(layout, semaphores=count)
+    def _outside(self) -> dict[int, Value]:
+        """The semaphores that others count up, by number."""
+        signals = enumerate(self.signals, CORE_SEMAPHORES) if self._cores > 1 else ()
+        inboxes = enumerate(self.inboxes, INBOX_SEMAPHORES) if self._links else ()
+        return dict([*signals, *inboxes])
+
+    def _add_queues(self, m: Module) -> tuple[dict[Queue, CommandQueue], dict[int, Value]]:
+        """The queues, and the semaphores by number, the queues' own first."""
+        count = len(self._queues) + len(self._outside())
+        queues = {
+            queue: CommandQueue(self._layouts.get(queue, data.StructLayout({})), semaphores=count)
+            for queue in self._queues
+        }
+        semaphores = {int(queue): fifo.retired for queue, fifo in queues.items()} | self._outside()
+        counts = wire(m, "semaphores", Cat(semaphores.values()))
+        for queue, fifo in queues.items():
             m.submodules[f"{queue.name.lower()}_queue"] = fifo
-            m.d.comb += [retired[queue].eq(fifo.retired), fifo.semaphores.eq(retired)]
-            m.d.comb += self.events[queue].eq(fifo.event)
+            m.d.comb += [fifo.semaphores.eq(counts), self.events[queue.slot].eq(fifo.event)]
             if queue is Queue.SIGNAL:
                 m.d.comb += [fifo.engine.commands.ready.eq(1), self.signalled.eq(fifo.retired)]
                 m.d.sync += fifo.engine.done.eq(fifo.engine.commands.valid)
             else:
                 wiring.connect(m, fifo.engine, wiring.flipped(self.engine(queue)))
-        for core in range(self._peers):
-            m.d.comb += retired[CORE_SEMAPHORES + core].eq(self.signals[core])
-        return queues, retired
+        return queues, semaphores
 
     def _operands(self, m: Module, requests: Stream) -> dict[Operand, Value]:
         request = requests.payload
@@ -141,28 +162,30 @@ class Dispatcher(wiring.Component):
         return dict(operands)
 
     def _check(
-        self, m: Module, requests: Stream, builder: CommandBuilder, issued: Mapping[Queue, Value]
+        self,
+        m: Module,
+        requests: Stream,
+        builder: CommandBuilder,
+        issued: Mapping[Queue, Value],
+        place: Value,
     ) -> Value:
         """High from a request's second cycle on, if it may be carried out."""
         request = requests.payload
         cause = Signal(CAUSE)
         with m.Switch(request.action):
             with m.Case(Action.WAIT, Action.SYNC):
-                count = select(
-                    request.semaphore, [issued.get(q, 0) for q in Queue if q <= max(issued)]
-                )
+                count = select(place, list(issued.values()))
                 own = request.semaphore.matches(*issued) & reached(count, request.value)
-                peers = range(CORE_SEMAPHORES, CORE_SEMAPHORES + self._peers)
                 with m.If((request.action == Action.WAIT) & ~request.queue.matches(*issued)):
                     m.d.comb += cause.eq(Cause.ILLEGAL_INSTRUCTION)
-                with m.Elif(~own & ~request.semaphore.matches(*peers)):
+                with m.Elif(~own & ~request.semaphore.matches(*self._outside())):
                     m.d.comb += cause.eq(Cause.BAD_WAIT)
             with m.Case(Action.ISSUE), m.Switch(request.command):
                 for command in COMMANDS.values():
                     with m.Case(command.code):
-                        checks = builder.checks(command, self._spaces)
-                        if command.queue not in issued:
-                            checks = {Cause.ILLEGAL_INSTRUCTION: 1}
+                        checks: Mapping[Cause, Any] = {Cause.ILLEGAL_INSTRUCTION: 1}
+                        if command.queue in issued:
+                            checks = builder.checks(command, self._spaces)
                         for candidate, applies in reversed(checks.items()):
                             with m.If(applies):
                                 m.d.comb += cause.eq(candidate)
@@ -200,7 +223,8 @@ class Dispatcher(wiring.Component):
             if queue in _INTERLOCKED:
                 other = _INTERLOCKED[queue]
                 value = select(builder.bank, last_use[other])
-                m.d.comb += assign(entry.payload, waits=1, semaphore=other, value=value)
+                place = self._queues.index(other)
+                m.d.comb += assign(entry.payload, waits=1, semaphore=place, value=value)
 
         with m.Switch(requests.payload.command):
             for command in (c for c in COMMANDS.values() if c.queue in entries):

@@ -4,6 +4,7 @@ from amaranth import unsigned
 from amaranth.lib import data, enum, stream, wiring
 from amaranth.lib.wiring import In, Out
 
+from tpugen.arch.commands import Queue
 from tpugen.arch.isa import COMMAND_CODE, FIELDS
 from tpugen.rtl.engine import PC_BITS
 
@@ -23,6 +24,7 @@ REQUEST = data.StructLayout(
     {
         "action": Action,
         **{name: FIELDS[name].width for name in REQUEST_FIELDS},
+        "queue": range(max(Queue) + 1),  # wider than the field, for the send queue
         "command": COMMAND_CODE.width,
         "value": unsigned(32),
         "pc": PC_BITS,

@@ -9,6 +9,7 @@ from amaranth.utils import exact_log2
 
 from tpugen.arch.address_map import Space
 from tpugen.arch.faults import Cause, Unit
+from tpugen.arch.ici import CHIP_BITS
 from tpugen.arch.isa import FIELDS
 from tpugen.rtl.common.logic import assign, chunks, delayed, select, wire
 from tpugen.rtl.common.streams import fires
@@ -58,6 +59,7 @@ class Scalar(wiring.Component):
     go: In(1)
     entry: In(32)
     core_id: In(8)
+    chip_id: In(CHIP_BITS)
     imem: Out(word_port())
     smem: Out(word_port())
     dispatch: Out(dispatch_port())
@@ -147,6 +149,7 @@ class Scalar(wiring.Component):
             Kind.CONSTANT: op.immediate,
             Kind.RELATIVE: relative,
             Kind.CORE_ID: self.core_id,
+            Kind.CHIP_ID: self.chip_id,
         }
         loaded, bad_access = self._access(m, x)
         request = self.dispatch.requests.payload

@@ -7,11 +7,44 @@ import numpy as np
 from tpugen.arch.address_map import Space
 from tpugen.arch.chip_file import load_chip
 from tpugen.arch.commands import Queue
+from tpugen.arch.faults import Cause, Unit
+from tpugen.kernels.assembler import assemble
 from tpugen.runtime.compare import compare
 from tpugen.runtime.device import Device
 from tpugen.testbench.bench import Bench, scenario
 from tpugen.testbench.random_program import random_program
 from tpugen.testbench.row_memory import RowMemory
+from tpugen.testbench.streams import StreamDriver, StreamMonitor
+
+
+def _spin(bench: Bench) -> RowMemory:
+    """Starts a program that never ends, with 8 KiB of HBM."""
+    contents = np.frombuffer(assemble("j .").text.ljust(8192, b"\0"), np.uint8)
+    hbm = RowMemory(bench, contents, latency=20)
+    hbm.serve_reads("hbm_read")
+    hbm.serve_writes("hbm_write")
+    bench.drive(launch={"text_address": Space.HBM.base, "text_bytes": 4}, hbm_limit=4096)
+    return hbm
+
+
+@scenario
+async def another_chip_writes_no_more_than_the_host_allows(bench: Bench) -> None:
+    """Without links, a core has no way in at all."""
+    if not bench.chip.links:
+        assert not hasattr(bench.dut, "inbound_valid")
+        return
+    rows = 4096 // bench.chip.row_bytes
+    for row, cause in ((rows, Cause.ADDRESS_OUT_OF_RANGE), (5, Cause.AXI_ERROR)):
+        hbm = _spin(bench)
+        hbm.failing.add(5)
+        writes = [{"span": {"row": at}, "data": 7, "notify": 1} for at in (rows - 1, row)]
+        StreamDriver(bench, "inbound", [{"hbm": 1, "write": write} for write in writes])
+        await bench.cycles()
+        await bench.until(lambda: bench.read("status")["fault"]["cause"])
+        await bench.cycles(60)
+        assert bench.read("status")["fault"] == {"cause": cause, "unit": Unit.RECEIVE, "pc": 0}
+        assert hbm.bytes[4096 - bench.chip.row_bytes] == 7 and not hbm.bytes[4096:].any()
+        await bench.reset()
 
 
 @scenario
@@ -32,6 +65,9 @@ async def random_programs_match_the_model(bench: Bench) -> None:
         cmem.serve_reads("cmem_read")
         cmem.serve_writes("cmem_write")
     launch = {"text_address": Space.HBM.base + len(memory), "text_bytes": len(text)}
+    if chip.links:
+        bench.drive(pod={"pod_chips": 1})
+        StreamMonitor(bench, "outbound", StreamDriver(bench, "inbound").queue.append)
     bench.drive(launch=launch, hbm_limit=len(contents))
     events: list[Any] = []
     bench.agents.append(lambda: events.append(bench.read("events")))
@@ -46,10 +82,10 @@ async def random_programs_match_the_model(bench: Bench) -> None:
     counters = model.stats.counters
     assert sum(event["retired"] for event in events) == counters["instructions"]
     assert sum(event["work"]["macs"] for event in events) == model.stats.macs
-    for name in ("hbm_read_bytes", "hbm_write_bytes"):
+    for name in ("hbm_read_bytes", "hbm_write_bytes", "sent_bytes"):
         assert sum(event[name] for event in events) == counters[name]
     for queue in chip.queues:
-        news = [event["queues"][queue] for event in events]
+        news = [event["queues"][queue.slot] for event in events]
         tags = [0] * (queue is Queue.LOAD) + case.tags[queue]  # the boot comes first
         assert [event["tag"] for event in news if event["start"]] == tags
         assert sum(event["end"] for event in news) == len(tags)

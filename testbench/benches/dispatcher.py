@@ -9,13 +9,14 @@ from tpugen.arch.errors import HazardError
 from tpugen.arch.faults import Cause, Stall, Unit
 from tpugen.arch.formats import DTYPE_BY_CODE
 from tpugen.models.core import Core, Shared
+from tpugen.models.ici import Node
 from tpugen.models.memory import Memory
 from tpugen.models.trap import Trap
 from tpugen.rtl.scalar.requests import Action
 from tpugen.testbench.bench import Bench, scenario
 from tpugen.testbench.streams import StreamDriver, StreamMonitor
 
-_ENGINES = [queue for queue in Queue if queue not in (Queue.SIGNAL, Queue.SPARSE)]
+_ENGINES = [queue for queue in Queue if queue not in (Queue.SIGNAL, Queue.SPARSE, Queue.SEND)]
 _COMMANDS = [command for command in COMMANDS.values() if command.queue in _ENGINES]
 
 
@@ -130,7 +131,8 @@ def _refusal(
     bench: Bench, command: Command, operands: dict[Operand, int], types: dict[str, int]
 ) -> Cause:
     """What the model's scalar unit has against a command; the engines' faults come later."""
-    core = Core(bench.chip, 0, Shared(bench.chip, Memory(Space.HBM, 4096), 0), entry=0)
+    node = Node({"chip_id": 0, "pod_chips": 1, "links_plugged": 0})
+    core = Core(bench.chip, 0, Shared(bench.chip, Memory(Space.HBM, 4096), 0, node), entry=0)
     for operand, value in operands.items():
         core.request("set", {"operand": operand}, value)
     try:

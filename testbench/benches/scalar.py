@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tpugen.arch.address_map import Space
-from tpugen.arch.commands import COMMANDS
+from tpugen.arch.commands import COMMANDS, Queue
 from tpugen.arch.faults import Cause, Unit
 from tpugen.arch.isa import FIELDS, INSTRUCTIONS
 from tpugen.kernels.assembler import assemble
@@ -15,8 +15,9 @@ from tpugen.testbench.bench import Bench, scenario
 from tpugen.testbench.random_scalar import SMEM_USED, ScalarCode
 from tpugen.testbench.streams import StreamMonitor, assert_back_to_back
 
-_CORE_ID = 5
+_CORE_ID, _CHIP_ID = 5, 9001
 _ACTIONS = {"set": Action.SET, "wait": Action.WAIT, "sync": Action.SYNC, "ecall": Action.FINISH}
+_ACTIONS["wait.send"] = Action.WAIT
 
 
 def _ticket(request_number: int) -> int:
@@ -52,7 +53,10 @@ class _Golden:
     def request(self, name: str, fields: Mapping[str, int], value: int) -> int:
         if name == "coreid":
             return _CORE_ID
+        if name == "chipid":
+            return _CHIP_ID
         request = {key: fields[key] for key in REQUEST_FIELDS if key in fields}
+        request |= {"queue": Queue.SEND} if name == "wait.send" else {}
         request |= {"action": _ACTIONS.get(name, Action.ISSUE).value, "pc": self._pc}
         request |= {"command": COMMANDS[name].code} if name in COMMANDS else {}
         self.requests.append(request | ({"value": value} if "imm" in fields else {}))
@@ -69,7 +73,7 @@ class _Surroundings:
         self.retired = bench.pulses("retired")
         bench.agents.append(self._cycle)
         self.requests = StreamMonitor(bench, "dispatch_requests", self._take)
-        bench.drive(go=1, entry=4, core_id=_CORE_ID)
+        bench.drive(go=1, entry=4, core_id=_CORE_ID, chip_id=_CHIP_ID)
 
     def _take(self, request: dict[str, int]) -> None:
         answers = {Action.ISSUE: "issued", Action.SYNC: "released", Action.FINISH: "released"}
@@ -143,7 +147,7 @@ async def faults_name_their_instruction(bench: Bench) -> None:
     cases = {
         "ebreak": Cause.BREAKPOINT,
         ".word 0": Cause.ILLEGAL_INSTRUCTION,
-        ".word 0x00000fab": Cause.ILLEGAL_INSTRUCTION,  # waits on a semaphore that is not there
+        ".word 0x000008ab": Cause.ILLEGAL_INSTRUCTION,  # waits on a semaphore that is not there
         ".word 0x30200073": Cause.ILLEGAL_INSTRUCTION,  # mret
         "lw t1, 0(zero)": Cause.ADDRESS_OUT_OF_RANGE,
         f"li t0, {smem + bench.chip.smem}\nsb t0, 0(t0)": Cause.ADDRESS_OUT_OF_RANGE,

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from tpugen.arch.commands import Queue
 from tpugen.arch.faults import Unit
 from tpugen.arch.isa import FIELDS, INSTRUCTIONS, decode
-from tpugen.arch.registers import COUNTERS, REGISTER_ADDRESS_BITS, REGISTERS, counter_address
+from tpugen.arch.registers import COUNTERS, REGISTER_ADDRESS_BITS, counter_address, register_map
 
 
 def test_no_word_matches_two_instructions():
@@ -24,7 +24,8 @@ def test_decode_undoes_encode(instruction, random):
 
 
 def test_registers_and_the_counters_of_eight_cores_do_not_overlap():
-    words = [r.address + 4 * word for r in REGISTERS.values() for word in range(r.words)]
+    registers = register_map(sparse=True, ici=True).values()
+    words = [r.address + 4 * word for r in registers for word in range(r.words)]
     words += [counter_address(n, core) + at for n in COUNTERS for core in range(8) for at in (0, 4)]
     assert len(set(words)) == len(words)
     assert max(words) < 1 << REGISTER_ADDRESS_BITS

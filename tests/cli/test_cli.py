@@ -42,6 +42,16 @@ def test_tools(run):
     assert {"verilator", "iverilog", "yosys", "ccache"} <= set(versions)
 
 
+def test_plan(run):
+    status, out, _ = run("plan v4 4x4x8 --topology twisted --failed 0,2 --failed 3 -o slice --json")
+    assert (status, json.loads(out)["cubes"]) == (0, [1, 4])
+    assert np.load("slice/routes.npy").shape == (128, 128)
+    assert "96, on 48 switches" in run("plan v4 4X4X8")[1]
+    for line, cause in (("v4 4x4x5", "whole cubes"), ("v4 4x4x4 --failed one", "numbers of cubes")):
+        status, _, error = run(f"plan {line}")
+        assert status == 2 and cause in error
+
+
 def test_generate(run):
     assert run("generate v1 --size 4 --block mxu_cell --name npu -o 'my rtl'")[0] == 0
     assert "npu_mxu_cell.v" in Path("my rtl/files.f").read_text().split()

@@ -53,6 +53,8 @@ CHOICES = {
     "sparsecores": ([0, 1, 2, 8], 3, "0, 1, 2, 4 or 8"),
     "sparse_tiles": ([1, 2], 3, "a power of two"),
     "spmem": (["32 KiB", "50 KiB"], 20_000, "whole KiB"),
+    "links": ([0, 4, 6], 2, "0, 4 or 6"),
+    "link_width": ([8, 16], 12, "a power of two"),
     "adder_depth": ([1, 2, 3, 4, 5], 6, "from 1 to 5"),
     "vmem": (["8 KiB", "24 KiB", "1 MiB"], 8200, "a row per bank"),
     "vmem_banks": ([1, 2, 8, 16], 3, "a power of two"),

@@ -17,6 +17,7 @@ UNTIMED = (
     "instructions",
     "hbm_read_bytes",
     "hbm_write_bytes",
+    "sent_bytes",
     "macs_int8",
     "macs_bf16",
     "macs_fp8",

@@ -3,6 +3,7 @@
 import json
 import zlib
 from collections.abc import Iterable
+from math import prod
 from typing import Annotated, Any, Self
 
 from pydantic import (
@@ -19,7 +20,9 @@ from tpugen.arch.address_map import PAGE_BYTES, Space
 from tpugen.arch.commands import MAX_CORES, Queue
 from tpugen.arch.errors import InputError, unknown
 from tpugen.arch.formats import DTYPES, FORMATS, Dtype, Format
+from tpugen.arch.ici import PAYLOAD_FLITS, IciShape
 from tpugen.arch.sparse import ROW_VECTORS, WINDOW, SparseShape
+from tpugen.arch.topology import Topology, format_shape, parse_shape
 from tpugen.arch.units import format_bytes, parse_bytes, parse_integer
 
 CHIP_FORMAT_VERSION = 1
@@ -30,8 +33,9 @@ CMEM_BANKS = 4
 # The keys that a compiled kernel depends on.
 _KERNEL_KEYS = ("size", "cores", "mxus", "vmem", "cmem", "accumulators", "rmem", "formats")
 _SPARSE_KEYS = ("sparse_tiles", "sparse_lanes", "spmem")
+_ICI_KEYS = ("link_width", "max_pod")
 # The keys that leave the hardware alone.
-_LABELS = ("version", "name", "clock_ghz", "hbm_gbps")
+_LABELS = ("version", "name", "clock_ghz", "hbm_gbps", "cube")
 
 
 class Rule:
@@ -59,6 +63,13 @@ def _printable(name: str) -> str:
     if not name.isprintable() or not 0 < len(name) <= 80:
         raise ValueError("must be one line of at most 80 characters")
     return name
+
+
+def _pod_shape(shape: object) -> str:
+    try:
+        return format_shape(Topology(parse_shape(shape)).extents or [1])
+    except InputError:
+        raise ValueError("must be a shape such as 16x16, of at most 16,376 chips") from None
 
 
 _Int = Annotated[int, BeforeValidator(parse_integer)]
@@ -106,8 +117,14 @@ class Chip(_Settings):
     """A tile's fp32 lanes, at most `size`. It has twice as many for bf16."""
     spmem: Annotated[_Bytes, _within(1 << 14, 1 << 22, in_bytes=True)] = 64 << 10
     """Memory per tile, in whole KiB: at least 4 KiB for each lane."""
-    links: Annotated[_Int, _within(0, 0)] = 0
-    """ICI links. tpugen generates none."""
+    links: Annotated[_Int, _within(0, 6)] = 0
+    """ICI links: 4 for pods of two axes, 6 for three, or 0 for no ICI."""
+    link_width: Annotated[_Int, _within(8, 128, power_of_two=True)] = 8
+    """Bytes per cycle each way on a link, from a 32nd of a VMEM row to a whole one."""
+    max_pod: Annotated[str, BeforeValidator(_pod_shape)] = "16x16"
+    """The largest pod, which sizes the routing tables. It does not scale."""
+    cube: Annotated[_Int, _within(0, 16)] = 0
+    """The side of the cubes that optical switches join, from 2 up, or 0 if there are none."""
     formats: dict[str, Annotated[_Int, _within(0, 2)]]
     """MACs per cell and cycle in this format; 0 removes it. Only 8-bit formats can have 2."""
     adder_depth: Annotated[_Int, _within(1, 5)] = 4
@@ -170,6 +187,13 @@ class Chip(_Settings):
                 f"spmem must be whole KiB, and at least {format_bytes(least_spmem)} for "
                 f"{self.sparse_lanes} lanes, not {format_bytes(self.spmem)}",
             ),
+            (self.links in (0, 4, 6), f"links must be 0, 4 or 6, not {self.links}"),
+            (
+                not self.links or row // PAYLOAD_FLITS <= self.link_width <= row,
+                f"link_width must be from {max(row // PAYLOAD_FLITS, 8)} to {min(row, 128)} at "
+                f"size {self.size}, not {self.link_width}",
+            ),
+            (self.cube != 1, "cube must be 0, or from 2 up, not 1"),
             (
                 self.accumulators >= 16 * row,
                 f"accumulators must be at least {format_bytes(16 * row)} at size {self.size}, "
@@ -213,6 +237,7 @@ class Chip(_Settings):
     def queues(self) -> list[Queue]:
         """The command queues that each core has."""
         optional = {Queue.SIGNAL: self.cores > 1, Queue.SPARSE: self.sparsecores > 0}
+        optional[Queue.SEND] = self.links > 0
         return [queue for queue in Queue if optional.get(queue, True)]
 
     @property
@@ -222,6 +247,35 @@ class Chip(_Settings):
             raise InputError(f"chip {self.name} has no SparseCores; pick v4, or set sparsecores")
         sizes = (self.sparsecores, self.sparse_tiles, self.sparse_lanes, self.spmem)
         return SparseShape(*sizes, self.row_bytes)
+
+    @property
+    def most_chips(self) -> int:
+        """The chips in its largest pod."""
+        return prod(parse_shape(self.max_pod)) if self.links else 1
+
+    @property
+    def ici(self) -> IciShape:
+        """The interconnect, which this chip must have."""
+        if not self.links:
+            raise InputError(f"chip {self.name} has no ICI links; pick v5e, or set links")
+        return IciShape(self.links, self.link_width, self.row_bytes, self.most_chips)
+
+    def check_pod(self, topology: Topology) -> None:
+        """Refuses a pod that chips like this one cannot form."""
+        if topology.chips == 1:
+            return
+        refusal, axes = f"chip {self.name} cannot form a {topology}", len(topology.extents)
+        if not self.links:
+            raise InputError(f"{refusal}: it has no ICI links; pick v5e, or set links")
+        if 2 * axes > self.links:
+            raise InputError(
+                f"{refusal}: {axes} axes need {2 * axes} links, and it has {self.links}; pick v4"
+            )
+        # Optical switches can lay the cubes out in any shape.
+        sides = (sorted(x, reverse=True) for x in (topology.extents, parse_shape(self.max_pod)))
+        too_long = not self.cube and any(ours > most for ours, most in zip(*sides, strict=False))
+        if too_long or topology.chips > self.most_chips:
+            raise InputError(f"{refusal}: its largest pod is {self.max_pod}; see max_pod")
 
     @property
     def axi_masters(self) -> list[str]:
@@ -293,5 +347,6 @@ class Chip(_Settings):
     def _hardware(self, keys: Iterable[str]) -> dict[str, Any]:
         """Leaves out the parts that the chip lacks, so that a new kind changes no chip."""
         keys = set(keys) - set(() if self.sparsecores else _SPARSE_KEYS)
+        keys -= set(() if self.links else _ICI_KEYS)
         rates = {format.name: rate for format, rate in self.rates.items()}
         return self.model_dump(include=keys) | {"formats": rates}

@@ -14,6 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 from tpugen.arch.chip import CHIP_FORMAT_VERSION, Axi, Chip, Size
 from tpugen.arch.errors import InputError, unknown
 from tpugen.arch.formats import FORMATS
+from tpugen.arch.ici import PAYLOAD_FLITS
 from tpugen.arch.text_file import decode_text, read_bytes
 from tpugen.arch.units import parse_bytes, parse_integer
 
@@ -46,6 +47,7 @@ def load_chip(
     explicit |= changes
     final_size = _final_size(base | explicit)
     settings = {f"formats.{name}": 0 for name in FORMATS} | _default_axi(final_size)
+    settings["link_width"] = _least_link_width(final_size)
     if base:
         settings |= _scaled(base, final_size, explicit)
     return _validate(settings | explicit)
@@ -165,6 +167,10 @@ def _default_axi(size: int) -> _Settings:
     return {"axi.data_width": width, "axi.ports": row_bits // width}
 
 
+def _least_link_width(size: int) -> int:
+    return max(4 * size // PAYLOAD_FLITS, 8)
+
+
 def _scaled(preset: _Settings, size: int, explicit: _Settings) -> _Settings:
     """The preset with on-chip memories in proportion to the square of ``size``."""
     row_bytes = 4 * size
@@ -175,12 +181,13 @@ def _scaled(preset: _Settings, size: int, explicit: _Settings) -> _Settings:
         "imem": 32 << 10,
         "cmem": 0,
     }
-    ratio = Fraction(size, parse_integer(preset["size"])) ** 2
+    side = Fraction(size, parse_integer(preset["size"]))
     scaled = {
-        key: max(int(parse_bytes(preset.get(key, 0)) * ratio), low) for key, low in floors.items()
+        key: max(int(parse_bytes(preset.get(key, 0)) * side**2), low) for key, low in floors.items()
     }
+    width = int(parse_integer(preset.get("link_width", 0)) * side)
+    scaled["link_width"] = max(width, _least_link_width(size))
     if "spmem" in preset:  # fewer tiles, and then less in each
-        side = Fraction(size, parse_integer(preset["size"]))
         scaled |= {
             "sparse_tiles": max(int(parse_integer(preset["sparse_tiles"]) * side), 1),
             "sparse_lanes": min(parse_integer(preset["sparse_lanes"]), size),

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tpugen.arch.address_map import Space
 from tpugen.arch.documented import Documented
+from tpugen.arch.ici import INBOXES
 from tpugen.arch.sparse import ROLES
 
 TAG_BITS = 16
@@ -23,12 +24,22 @@ class Queue(Documented):
     VECTOR = 5, "Routines of the vector unit, from VMEM to VMEM."
     SIGNAL = 6, "Signals to the other cores. A chip with one core lacks it."
     SPARSE = 7, "Work for the SparseCores, if the chip has any. Its commands never overlap."
+    SEND = 16, "DMA to other chips, if the chip has links. It retires once VMEM has been read."
+
+    @property
+    def slot(self) -> int:
+        """Its place in the event port."""
+        return list(Queue).index(self)
 
 
 # Every core sees core n's signal semaphore under the number CORE_SEMAPHORES + n.
 CORE_SEMAPHORES = 8
-SEMAPHORES = {queue.name.lower(): int(queue) for queue in Queue} | {
-    f"core{core}": CORE_SEMAPHORES + core for core in range(MAX_CORES)
+# A core's inbox n, which counts the sends that have landed, has the number INBOX_SEMAPHORES + n.
+INBOX_SEMAPHORES = 24
+SEMAPHORES = {
+    **{queue.name.lower(): int(queue) for queue in Queue},
+    **{f"core{core}": CORE_SEMAPHORES + core for core in range(MAX_CORES)},
+    **{f"inbox{inbox}": INBOX_SEMAPHORES + inbox for inbox in range(INBOXES)},
 }
 
 
@@ -182,6 +193,16 @@ COMMANDS = {
             "Updates a table's rows in place, from the gradients of their bags.",
         ),
         Command("embed.pin", 11, (Queue.SPARSE,), _SPARSE, "Copies a table's first rows to SPMEM."),
+        Command(
+            "send",
+            12,
+            (Queue.SEND,),
+            _COPY,
+            "Copies to a core of any chip, and then adds one to an inbox there.",
+            sources=(Space.VMEM,),
+            destinations=(Space.VMEM, Space.HBM),
+        ),
+        Command("notify", 13, (Queue.SEND,), (Operand.DST_HI,), "The same, with no data."),
     )
 }
 COMMAND_BY_CODE = {command.code: command for command in COMMANDS.values()}

@@ -1,4 +1,5 @@
-"""The cost model: what a tiling of a matmul needs in VMEM and takes in cycles.
+"""The cost model: what a tiling of a matmul needs in VMEM and takes in cycles, and the least
+that a collective takes.
 
 It serves to choose between tilings. Reported cycles always come from a simulated chip.
 """
@@ -9,6 +10,8 @@ from math import gcd
 
 from tpugen.arch.chip import Chip
 from tpugen.arch.formats import Format
+from tpugen.arch.routing import total_distance
+from tpugen.arch.topology import UNPLUGGED, Topology
 from tpugen.arch.units import ceil_div
 
 HBM_LATENCY = 40
@@ -105,3 +108,20 @@ class Tiling:
 
         axi = self.chip.axi
         return max(units(self.chip.row_bytes), units(axi.data_width // 8) / axi.ports)
+
+
+def collective_cycles(topology: Topology, link_width: int, name: str, size: int) -> float:
+    """The fewest cycles that the links' raw width allows, for inputs of ``size`` bytes.
+
+    All links together must carry the collective's traffic, and those of the chip that has fewest
+    must carry its own.
+    """
+    chips, degrees = topology.chips, (topology.neighbours != UNPLUGGED).sum(axis=1)
+    if chips == 1:
+        return 0.0
+    others = size * (chips - 1) / chips
+    own = {"all_reduce": size, "all_gather": others * chips}.get(name, others)
+    total = chips * (2 * others if name == "all_reduce" else own)
+    if name == "all_to_all":
+        total = size / chips * total_distance(topology)
+    return float(max(total / degrees.sum(), own / degrees.min()) / link_width)

@@ -33,15 +33,26 @@ class HazardError(TpugenError):
 
 
 class ChipFault(TpugenError):
-    """The chip stopped a program. It is ready for the next one."""
+    """The chip stopped a program. It is ready for the next one. ``chip`` is set in a pod."""
 
-    def __init__(self, cause: Cause, unit: Unit, pc: int, core: int = 0, note: str = "") -> None:
-        super().__init__(cause, unit, pc, core, note)
+    def __init__(
+        self,
+        cause: Cause,
+        unit: Unit,
+        pc: int,
+        core: int = 0,
+        note: str = "",
+        chip: int | None = None,
+    ) -> None:
+        super().__init__(cause, unit, pc, core, note, chip)
         self.cause, self.unit, self.pc, self.core, self.note = cause, unit, pc, core, note
+        self.chip = chip
 
     def __str__(self) -> str:
         cause = self.cause.name.lower().replace("_", " ")
         where = f"core {self.core}, {self.unit.name.lower()} unit, pc {self.pc:#x}"
+        if self.chip is not None:
+            where = f"chip {self.chip}" if self.unit is Unit.ICI else f"chip {self.chip}, {where}"
         return f"chip fault: {cause} ({where})" + (f": {self.note}" if self.note else "")
 
 

@@ -21,6 +21,7 @@ class Cause(Documented):
     HOST_ABORT = 9, "The host stopped the program."
     BAD_ID = 10, "An id that is no row of the table."
     BAD_OFFSET = 11, "Offsets must start at 0, never fall, and stay within the ids."
+    LINK_DOWN = 12, "A link had packets to send, and got none across in `link_timeout` cycles."
 
 
 class Unit(Documented):
@@ -33,8 +34,11 @@ class Unit(Documented):
     DRAIN = 4, "The writer of accumulator rows."
     VECTOR = 5, "The vector unit."
     SPARSE = 7, "The SparseCores."
+    RECEIVE = 12, "The writer of what other chips send."
+    ICI = 13, "The links."
     SCALAR = 14, "The scalar unit, which also checks each command as it is issued."
     CONTROL = 15, "The chip's controller."
+    SEND = 16, "The DMA engine behind the send queue."
 
 
 class Stall(Documented):

@@ -38,7 +38,11 @@ DIFFERENCES = (
     "v2 and v3 had an early SparseCore* whose shape is unpublished. The presets leave it out.",
     "The real SparseCore's tiles are programmable. Ours run three fixed commands, which the "
     "TensorCores' scalar units issue.",
-    "The presets have no ICI links, and power is not modelled.",
+    "A link carries a power of two of bytes per cycle, so its GB/s only come near the published "
+    "ones. Its protocol is tpugen's own.",
+    "Real slices of v5e and v6e wrap round only on an axis of 16, and those of v4 and later only "
+    "in whole cubes. Ours may be a mesh or a torus at any shape.",
+    "Power is not modelled.",
 )
 
 
@@ -86,6 +90,9 @@ def _figures(chip: Chip) -> dict[str, object]:
         "HBM": format_bytes(chip.hbm),
         "HBM GB/s": marked("hbm_gbps", chip.hbm_gbps),
         "cores' GB/s": marked("", chip.cores * port_bytes * chip.clock_ghz),
+        "ICI links": chip.links or "-",
+        "GB/s per link": marked("link_width", chip.links and chip.link_width * chip.clock_ghz),
+        "largest pod": f"{marks.get('max_pod', '')}{chip.max_pod}" if chip.links else "-",
         **{f"{name} peak": marked(name, peaks.get(name)) for name in chip.formats},
         "published peak": published or "-",
     }

@@ -65,7 +65,7 @@ class Field:
 _REGISTERS = (
     {name: n for n, name in enumerate(REGISTER_NAMES)} | {f"x{n}": n for n in range(32)} | {"fp": 8}
 )
-_QUEUES = {queue.name.lower(): int(queue) for queue in Queue}
+_QUEUES = {queue.name.lower(): int(queue) for queue in Queue if queue is not Queue.SEND}
 _DTYPES = {dtype.name: dtype.code for dtype in DTYPES.values()}
 
 FIELDS = {
@@ -155,6 +155,13 @@ _QUEUEING = [
         "Holds the queue's later commands until the semaphore reaches rs1 + imm.",
     ),
     Instruction(
+        "wait.send",
+        _CUSTOM_0 | 3 << 12,
+        "{semaphore}, {imm}({rs1})",
+        "queue",
+        "The same for the send queue, whose number does not fit `queue`.",
+    ),
+    Instruction(
         "sync",
         _CUSTOM_0 | 1 << 12,
         "{semaphore}, {imm}({rs1})",
@@ -162,6 +169,7 @@ _QUEUEING = [
         "Holds the scalar unit until the semaphore reaches rs1 + imm, then fetches afresh.",
     ),
     Instruction("coreid", _CUSTOM_0 | 2 << 12, "{rd}", "queue", "Reads this core's number."),
+    Instruction("chipid", _CUSTOM_0 | 4 << 12, "{rd}", "queue", "Reads this chip's number."),
     *(
         Instruction(
             command.name,

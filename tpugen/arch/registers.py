@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from tpugen.arch.address_map import PAGE_BYTES
 from tpugen.arch.commands import Queue
 from tpugen.arch.formats import FORMATS
+from tpugen.arch.ici import CHIP_BITS
 
 MAGIC = 0x5450_5547  # "TPUG"
 REGISTER_ADDRESS_BITS = 12
@@ -48,8 +49,8 @@ REGISTERS = {
             "control",
             0x0C,
             "w",
-            "Write 1 to start a program, to abort it, or to lower the interrupt.",
-            fields={"start": (0, 1), "abort": (1, 1), "acknowledge": (2, 1)},
+            "Write 1 to start a program, abort it, lower the interrupt, or stop the links.",
+            fields={"start": (0, 1), "abort": (1, 1), "acknowledge": (2, 1), "unlink": (3, 1)},
         ),
         Register(
             "status",
@@ -114,8 +115,39 @@ SPARSE_REGISTERS = {
 TILE_COUNTERS = ("lookups", "fetches", "busy")
 
 
-def register_map(*, sparse: bool) -> dict[str, Register]:
-    return REGISTERS | SPARSE_REGISTERS if sparse else REGISTERS
+# Only a chip with links has these. They too restart their counters with each program.
+ICI_REGISTERS = {
+    register.name: register
+    for register in (
+        Register("chip_id", 0xC0, "rw", "This chip's number in its pod.", zeros=-1 << CHIP_BITS),
+        Register("pod_chips", 0xC4, "rw", "The chips in the pod.", reset=1, zeros=-1 << CHIP_BITS),
+        Register("links_plugged", 0xC8, "rw", "A bit for each link in use.", zeros=-1 << 6),
+        Register(
+            "link_timeout",
+            0xCC,
+            "rw",
+            "The cycles without progress after which a link is down; 0 is never.",
+            reset=1 << 20,
+        ),
+        Register(
+            "route",
+            0xD0,
+            "w",
+            "With `write` set, stores the route to `chip`. The links must be stopped.",
+            fields={"link": (0, 3), "channel": (3, 1), "write": (4, 1), "chip": (16, CHIP_BITS)},
+        ),
+        Register("links_down", 0xD4, "r", "A bit for each link that went down."),
+        Register("link", 0xD8, "rw", "The link that the registers below describe."),
+        Register("link_flits", 0xE0, "r", "Flits of packets that it took, headers too.", words=2),
+        Register("link_errors", 0xE8, "r", "Frames that came in with a bad CRC.", words=2),
+        Register("link_replays", 0xF0, "r", "Times that it went back to send again.", words=2),
+    )
+}
+LINK_COUNTERS = ("flits", "errors", "replays")
+
+
+def register_map(*, sparse: bool, ici: bool) -> dict[str, Register]:
+    return REGISTERS | (SPARSE_REGISTERS if sparse else {}) | (ICI_REGISTERS if ici else {})
 
 
 COUNTER_BASE = 0x400
@@ -132,6 +164,8 @@ def _counter(slot: int, name: str, summary: str) -> Register:
     return Register(name, COUNTER_BASE + 8 * slot, "r", summary, words=2)
 
 
+_QUEUE_SLOTS = {queue: 12 if queue is Queue.SEND else 16 + 4 * queue for queue in Queue}
+
 # Core 0's counters. Those of core n lie n * COUNTER_CORE_STRIDE further on.
 COUNTERS = {
     counter.name: counter
@@ -139,12 +173,13 @@ COUNTERS = {
         _counter(0, "instructions", "Instructions retired."),
         _counter(1, "hbm_read_bytes", "Bytes that commands asked of HBM, the program included."),
         _counter(2, "hbm_write_bytes", "Bytes that commands wrote to HBM."),
+        _counter(3, "sent_bytes", "Bytes that commands sent."),
         *(
             _counter(4 + index, f"macs_{name}", f"Useful {name} multiply-accumulates.")
             for index, name in enumerate(FORMATS)
         ),
         *(
-            _counter(16 + 4 * queue + index, f"{name}_{kind}", summary.format(name))
+            _counter(_QUEUE_SLOTS[queue] + index, f"{name}_{kind}", summary.format(name))
             for queue in Queue
             for name in [queue.name.lower()]
             for index, (kind, summary) in enumerate(_PER_QUEUE.items())

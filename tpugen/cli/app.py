@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import typer
 
 from tpugen.arch.errors import InputError, ToolError, TpugenError
-from tpugen.cli import describe, generate, simulate
+from tpugen.cli import describe, generate, plan, simulate
 from tpugen.cli.output import JSON_SCHEMA_VERSION
 
 
@@ -28,6 +28,7 @@ app.command()(describe.info)
 app.command()(generate.generate)
 app.command()(simulate.matmul)
 app.command("exec")(simulate.execute)
+app.command()(plan.plan)
 app.command()(describe.tools)
 
 

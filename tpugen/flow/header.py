@@ -35,7 +35,7 @@ def _constants(chip: Chip) -> Iterator[tuple[str, dict[str, int]]]:
     yield "This chip", identity | {name: getattr(chip, name) for name in figures}
     yield "The address map", {f"{space.name}_base": space.base for space in Space}
     yield "The memories' sizes", {f"{space.name}_bytes": chip.capacity(space) for space in Space}
-    for register in register_map(sparse=bool(chip.sparsecores)).values():
+    for register in register_map(sparse=bool(chip.sparsecores), ici=bool(chip.links)).values():
         constants = {f"reg_{register.name}": register.address}
         for name, (position, width) in register.fields.items():
             constants[f"{register.name}_{name}_shift"] = position

@@ -23,7 +23,7 @@ _FLAGS += ("--output-split-cfuncs", "400", "--expand-limit", "4")
 _JOBS = f"-j{os.cpu_count() or 1}"
 _ONE_FILE_BYTES = 8 << 20
 _TILE = re.compile(r"\w+_(1x4|4x4|1x64|64x64)")
-_REPEATED = re.compile(r"\w+_(mxu|core|axi_adapter|sparsecore|sparsecore_tile)")
+_REPEATED = re.compile(r"\w+_(mxu|core|axi_adapter|sparsecore|sparsecore_tile|ici_link)")
 _LARGE_TILE = re.compile(r"\w+_(16x16|64x64)")
 
 

@@ -5,11 +5,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from itertools import count
+from typing import Any
 
-from tpugen.arch.address_map import Space
+from tpugen.arch.address_map import ADDRESS_BITS, Space
 from tpugen.arch.chip import Chip
 from tpugen.arch.commands import COMMANDS, Operand, Queue
 from tpugen.arch.errors import InputError, unknown
+from tpugen.arch.ici import INBOXES, NEIGHBOUR, REMOTE_FIELDS
 from tpugen.arch.isa import FIELDS, INSTRUCTIONS, REGISTER_NAMES
 from tpugen.arch.units import format_bytes, round_up, to_signed
 from tpugen.kernels.assembler import assemble
@@ -19,11 +21,28 @@ from tpugen.kernels.expressions import (
     Operation,
     Value,
     Variable,
+    reads,
     split_offset,
 )
 from tpugen.kernels.program import Buffer, Program, Role, next_address
 
 _IMMEDIATE = FIELDS["imm"].values
+_LACKS = {Queue.SIGNAL: "one core", Queue.SPARSE: "no SparseCores", Queue.SEND: "no ICI links"}
+
+
+def waiter(queue: Queue | None) -> str:
+    """How a wait for ``queue``, or for the scalar unit, starts in assembly."""
+    if queue is None:
+        return "sync"
+    return "wait.send" if queue is Queue.SEND else f"wait {queue.name},"
+
+
+def _whole(name: str, value: Any) -> int:
+    """As Python's integer, which never overflows."""
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise InputError(f"{name} must be a whole number, not {value!r}") from None
 
 
 class KernelBuilder:
@@ -85,6 +104,12 @@ class KernelBuilder:
         self._emit(f"coreid {variable.register}")
         return variable
 
+    def chip_id(self) -> Variable:
+        """This chip's number in its pod."""
+        variable = self.variable()
+        self._emit(f"chipid {variable.register}")
+        return variable
+
     def minimum(self, a: Value, b: Value) -> Value:
         """The smaller of two values, as they are now."""
         if not isinstance(a, Expression) and not isinstance(b, Expression):
@@ -139,7 +164,7 @@ class KernelBuilder:
         if command not in COMMANDS:
             raise unknown("command", command, COMMANDS)
         if COMMANDS[command].queue not in self.chip.queues:
-            lack = "one core" if COMMANDS[command].queue is Queue.SIGNAL else "no SparseCores"
+            lack = _LACKS[COMMANDS[command].queue]
             raise InputError(f"chip {self.chip.name} has {lack}, so it cannot {command}")
         known = {o.name.lower(): o for o in (*COMMANDS[command].operands, Operand.TAG)}
         for name, value in operands.items():
@@ -156,9 +181,47 @@ class KernelBuilder:
         rd = "zero" if ticket is None else self._register(ticket)
         self._emit(", ".join([f"{command} {rd}", *(self.chip.dtype(t).name for t in dtypes)]))
 
+    def send(
+        self,
+        chip: Value,
+        inbox: int,
+        *,
+        core: int = 0,
+        ticket: Variable | None = None,
+        **operands: Value,
+    ) -> None:
+        """Issues a ``send`` to a ``core`` of ``chip``, or a ``notify`` if there are no operands.
+
+        ``chip`` is a number in the pod, or what :meth:`neighbour` gives.
+        """
+        if "dst_hi" in operands:
+            raise InputError("send sets dst_hi itself, from chip, core, inbox and dst")
+        chip = chip if isinstance(chip, Expression) else _whole("chip", chip)
+        core, inbox = _whole("core", core), _whole("inbox", inbox)
+        self._check_inbox(inbox)
+        if core not in range(self.chip.cores):
+            raise InputError(f"chip {self.chip.name} has no core {core}")
+        if not isinstance(chip, Expression) and chip not in range(NEIGHBOUR + self.chip.links):
+            raise InputError(f"no pod has a chip {chip}")
+        fields = {"core": core, "inbox": inbox, "chip": chip}
+        high = sum(fields[name] << at for name, (at, _) in REMOTE_FIELDS.items())
+        address = operands.get("dst", 0)
+        if not isinstance(address, Expression) and (address := _whole("dst", address)) >> 32 > 0:
+            if address >> ADDRESS_BITS:
+                raise InputError(f"the address {address:#x} is outside the address map")
+            high, operands["dst"] = high + (address >> 32), address % (1 << 32)
+        command = "send" if operands.keys() - {"tag"} else "notify"
+        self.issue(command, ticket=ticket, dst_hi=high, **operands)
+
+    def neighbour(self, link: int) -> int:
+        """Stands for the chip at the other end of ``link``. A send to it takes that very link."""
+        if link not in range(self.chip.links):
+            raise InputError(f"chip {self.chip.name} has no link {link}")
+        return NEIGHBOUR + link
+
     def wait(self, queue: Queue, semaphore: Queue, ticket: Value) -> None:
         """Holds the later commands of ``queue`` until that ticket of ``semaphore`` has retired."""
-        self._emit_with_value(f"wait {queue.name}, {semaphore.name}", ticket)
+        self._emit_with_value(f"{waiter(queue)} {semaphore.name}", ticket)
 
     def sync(self, semaphore: Queue, ticket: Value) -> None:
         """Holds the scalar unit until that ticket of ``semaphore`` has retired."""
@@ -168,8 +231,16 @@ class KernelBuilder:
         """Holds ``queue``, or else the scalar unit, until ``core`` has given so many signals."""
         if self.chip.cores == 1 or core not in range(self.chip.cores):
             raise InputError(f"chip {self.chip.name} has no core {core} that can signal")
-        waiter = "sync" if queue is None else f"wait {queue.name},"
-        self._emit_with_value(f"{waiter} core{core}", signals)
+        self._emit_with_value(f"{waiter(queue)} core{core}", signals)
+
+    def wait_for_inbox(self, queue: Queue | None, inbox: int, sends: Value) -> None:
+        """Holds ``queue``, or else the scalar unit, until ``inbox`` has counted so many sends."""
+        self._check_inbox(inbox)
+        self._emit_with_value(f"{waiter(queue)} inbox{inbox}", sends)
+
+    def _check_inbox(self, inbox: int) -> None:
+        if inbox not in range(INBOXES * bool(self.chip.links)):
+            raise InputError(f"chip {self.chip.name} has no inbox {inbox}")
 
     def build(self) -> Program:
         return self._link(self._lines)
@@ -216,6 +287,11 @@ class KernelBuilder:
         match value:
             case Variable():
                 self._emit(f"mv {rd}, {self._register(value)}")
+            # A chain builds up in `rd`, so that it takes no more registers however long it is.
+            case Operation(name, Operation() as left, right) if not reads(right, rd):
+                with self._scope():
+                    self._compute(rd, left)
+                self._compute(rd, Operation(name, Variable(rd), right))
             case Operation(name, left, int() as right) if (
                 f"{name}i" in INSTRUCTIONS and right in _IMMEDIATE
             ):

@@ -152,6 +152,26 @@ class Comparison:
     __bool__ = Expression.__bool__
 
 
+def divide(value: Value, divisor: int) -> Value:
+    """``value // divisor`` in a few cycles, for any divisor and a ``value`` from 0 to 2^16."""
+    if not isinstance(value, Expression) or divisor.bit_count() == 1:
+        return value // divisor if divisor > 1 else value
+    return Operation("mulhu", value, (1 << 32) // divisor + 1)
+
+
+def remainder(value: Value, divisor: int) -> Value:
+    """``value % divisor``, likewise. It may compute ``value`` twice."""
+    if not isinstance(value, Expression) or divisor.bit_count() == 1:
+        return value % divisor
+    return value - divide(value, divisor) * divisor
+
+
+def reads(value: Value, register: str) -> bool:
+    if isinstance(value, Operation):
+        return reads(value.left, register) or reads(value.right, register)
+    return isinstance(value, Variable) and value.register == register
+
+
 def split_offset(value: Expression) -> tuple[Expression, int]:
     """``value`` as an expression plus a constant."""
     match value:

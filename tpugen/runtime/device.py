@@ -5,41 +5,24 @@ import os
 import time
 import weakref
 from collections.abc import Mapping
-from numbers import Integral
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
-from tpugen.arch.chip import Chip
 from tpugen.arch.chip_file import ChipSpec, load_chip
-from tpugen.arch.errors import ChipFault, InputError, unknown
-from tpugen.flow.progress import notice
+from tpugen.arch.errors import ChipFault, InputError
 from tpugen.kernels.elf import load_program
 from tpugen.kernels.lang.sparse import update_rate
 from tpugen.kernels.ops.products import check_matmul_size, matmul_program
 from tpugen.kernels.program import Program
 from tpugen.runtime.array_files import check_writable
 from tpugen.runtime.backends.base import Backend, SimulatedHbm
+from tpugen.runtime.backends.kinds import BACKENDS, NO_LIMIT, backend_name, limits_for, warn_of_cost
 from tpugen.runtime.driver import Driver, Limits, check_program
 from tpugen.runtime.embeddings import Embedding, as_table
-from tpugen.runtime.operands import DtypeSpec, as_array, buffer_contents, matmul_types
+from tpugen.runtime.operands import DtypeSpec, as_array, input_bytes, matmul_types
 from tpugen.runtime.stats import Stats, measure
-
-
-class _Kind(NamedTuple):
-    factory: str
-    max_cycles: int  # the default limit for a user's program: about a minute at a small size
-    watchdog: int
-
-
-BACKENDS = {
-    "model": _Kind("ModelBackend", 5_000_000, 1),
-    "icarus": _Kind("IcarusBackend", 20_000, 1_000),
-    "verilator": _Kind("VerilatorBackend", 5_000_000, 10_000),
-}
-DEFAULT_BACKEND = "verilator"
-_NO_LIMIT = 1 << 62  # for our own kernels, which always end. The watchdog catches a hang
 
 
 class Device:
@@ -61,14 +44,10 @@ class Device:
         waves: str | os.PathLike[str] | None = None,
     ) -> None:
         self.chip = load_chip(chip, size, overrides)
-        self.backend = DEFAULT_BACKEND if backend is None else str(backend).strip().lower()
-        if self.backend not in BACKENDS:
-            raise unknown("backend", backend, BACKENDS)
+        self.backend = backend_name(backend)
         self.stats = Stats()
         self._hbm = hbm or SimulatedHbm()
-        if self._hbm.base + self.chip.hbm > 1 << self.chip.axi.addr_width:
-            raise InputError(f"HBM at {self._hbm.base:#x} ends past the reach of axi.addr_width")
-        self._cycles_per_byte = self._hbm.cycles_per_byte(self.chip)
+        self._hbm.check(self.chip)
         self._waves = None if waves is None else Path(waves).absolute()
         if self._waves and self.backend == "model":
             raise InputError("the model has no signals; take waves from verilator or icarus")
@@ -90,7 +69,7 @@ class Device:
         # At a byte per element first, so that no huge array is scanned for its range.
         check_matmul_size(self.chip, m, k, n, element_bytes=1)
         program = matmul_program(self.chip, m, k, n, *matmul_types(self.chip, a, b, dtype))
-        return self.execute(program, {"a": a, "b": b}, max_cycles=_NO_LIMIT)["c"]
+        return self.execute(program, {"a": a, "b": b}, max_cycles=NO_LIMIT)["c"]
 
     def embedding_bag(
         self,
@@ -108,7 +87,7 @@ class Device:
         rows of a sum. The first ``pinned`` rows go to SPMEM. A bf16 table stays bf16.
         """
         table, work = as_table(table), Embedding(self.chip, ids, offsets, mode, weights)
-        outputs = self.execute(work.lookup(table, pinned), work.inputs, max_cycles=_NO_LIMIT)
+        outputs = self.execute(work.lookup(table, pinned), work.inputs, max_cycles=NO_LIMIT)
         return outputs["sums"][:, : table.shape[1]].copy()
 
     def embedding_update(
@@ -133,7 +112,7 @@ class Device:
         rate = update_rate(optimizer, learning_rate, has_squares=squares is not None)
         table, work = as_table(table), Embedding(self.chip, ids, offsets, mode, weights)
         program = work.update(table, gradients, rate, squares)
-        outputs = self.execute(program, work.inputs, max_cycles=_NO_LIMIT)
+        outputs = self.execute(program, work.inputs, max_cycles=NO_LIMIT)
         results = tuple(np.ascontiguousarray(x[:, : table.shape[1]]) for x in outputs.values())
         return results[0] if squares is None else results
 
@@ -151,8 +130,8 @@ class Device:
         """
         program = program if isinstance(program, Program) else load_program(Path(program))
         check_program(self.chip, program)
-        contents = _input_bytes(program, inputs or {})
-        limits = self._limits(max_cycles)
+        contents = input_bytes(program, inputs or {})
+        limits = limits_for(self.chip, self.backend, self._hbm, max_cycles)
         self.stats = Stats()
         try:
             build_seconds = 0.0 if self._driver else self._open().backend.build_seconds
@@ -174,22 +153,9 @@ class Device:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _limits(self, max_cycles: int | None) -> Limits:
-        if max_cycles is not None and (not isinstance(max_cycles, Integral) or max_cycles < 1):
-            raise InputError(f"max_cycles must be a whole number from 1 up, not {max_cycles!r}")
-        kind, hbm = BACKENDS[self.backend], self._hbm
-        # Nothing moves during an answer from HBM, a burst on a narrow port, or a pass of the array.
-        quiet = 2 * (hbm.latency + hbm.jitter) + 8 * self.chip.size
-        quiet += self.chip.row_bytes * 8 // self.chip.axi.data_width * 64
-        # Nor while a throttled HBM works off all that the ports have in flight.
-        quiet += 512 * self.chip.cores * self.chip.row_bytes * self._cycles_per_byte
-        watchdog = min(int((kind.watchdog + quiet) / (1 - hbm.stall)), (1 << 32) - 1)
-        return Limits(max_cycles or kind.max_cycles, watchdog)
-
     def _open(self) -> Driver:
         if self._driver is None:
-            if self.backend != "model" and self.chip.size > 32:
-                notice(_cost_warning(self.chip))
+            warn_of_cost(self.chip, self.backend)
             # Imported late: the model needs neither Amaranth nor cocotb.
             module = importlib.import_module(f"tpugen.runtime.backends.{self.backend}")
             factory = getattr(module, BACKENDS[self.backend].factory)
@@ -212,35 +178,3 @@ class Device:
         driver.run(program, limits, unit="cycles" if timed else "instructions")
         self.stats = measure(driver, timed=timed, build=build_seconds, sim=time.monotonic() - began)
         return driver.collect(program)
-
-
-def _cost_warning(chip: Chip) -> str:
-    cells = chip.cores * chip.mxus * chip.size**2
-    return (
-        f"{chip.name} at size {chip.size} has {cells:,} cells. Unless it is cached, its simulator "
-        f"takes roughly {2 + cells // 32768} minutes and 2 GB to build on Verilator, and runs "
-        f"{3_000_000 // cells:,} cycles a second or more; Icarus is a thousand times slower. "
-        "--size 16 builds in a minute"
-    )
-
-
-def _input_bytes(program: Program, inputs: Mapping[str, Any]) -> dict[str, bytes]:
-    takes = {
-        name: buffer
-        for name, buffer in program.buffers.items()
-        if buffer.role not in ("output", "internal")
-    }
-    for name in inputs:
-        if name not in takes:
-            raise unknown("input", name, takes)
-    contents = {}
-    for name, buffer in takes.items():
-        if name in inputs:
-            contents[name] = buffer_contents(name, inputs[name], buffer)
-        elif buffer.role == "raw":
-            contents[name] = bytes(buffer.nbytes)
-        else:
-            raise InputError(
-                f"the input {name} is missing: {buffer.dtype}, of shape {buffer.shape}"
-            )
-    return contents

@@ -1,24 +1,28 @@
 """Runs a program through a back end's registers, as any host's driver would."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from tpugen.arch.address_map import PAGE_BYTES, Space
 from tpugen.arch.chip import Chip
-from tpugen.arch.errors import ChipFault, InputError, MismatchError
+from tpugen.arch.errors import ChipFault, HazardError, InputError, MismatchError
 from tpugen.arch.faults import Cause, Unit
+from tpugen.arch.ici import link_name
 from tpugen.arch.isa import ISA_VERSION
 from tpugen.arch.registers import (
     COUNTERS,
+    LINK_COUNTERS,
     MAGIC,
     REGISTERS,
     TILE_COUNTERS,
     counter_address,
     register_map,
 )
+from tpugen.arch.routing import SECOND_CHANNEL
+from tpugen.arch.topology import LONE_CHIP, Topology
 from tpugen.arch.units import format_bytes, round_up, to_signed
 from tpugen.flow.progress import working
 from tpugen.kernels.disassembler import disassemble_word
@@ -43,10 +47,16 @@ def image_offsets(chip: Chip, program: Program) -> tuple[int, int]:
     return text, text - round_up(len(program.data), PAGE_BYTES)
 
 
-def check_program(chip: Chip, program: Program) -> None:
-    """Refuses a program that was built for another chip, or does not fit this one."""
+def check_program(chip: Chip, program: Program, topology: Topology = LONE_CHIP) -> None:
+    """Refuses a program that was built for another chip or pod, or does not fit this one."""
+    target = chip.kernel_target | {"pod": str(topology)}
     for key, value in program.target.items():
-        if (actual := chip.kernel_target.get(key)) != value:
+        if (actual := target.get(key)) != value:
+            if key == "pod":
+                raise InputError(
+                    f"the program was built for a {value}, and this is a {actual}; give "
+                    "ProgramBuilder this one's topology"
+                )
             raise InputError(
                 f"the program was built for {key} = {value}, but the chip has {actual}"
             )
@@ -71,7 +81,7 @@ class Driver:
 
     def __init__(self, backend: Backend, chip: Chip, *, hbm_base: int) -> None:
         self.backend, self.chip = backend, chip
-        self._registers = register_map(sparse=bool(chip.sparsecores))
+        self._registers = register_map(sparse=bool(chip.sparsecores), ici=bool(chip.links))
         expected = {"magic": MAGIC, "isa_version": ISA_VERSION, "config_hash": chip.config_hash}
         for name, value in expected.items():
             if (found := self.read(name)) != value:
@@ -95,6 +105,23 @@ class Driver:
         self.write("tile", tile)
         return {name: self.read(f"tile_{name}") for name in TILE_COUNTERS}
 
+    def link_counters(self, link: int) -> dict[str, int]:
+        self.write("link", link)
+        return {name: self.read(f"link_{name}") for name in LINK_COUNTERS}
+
+    def join(self, chip_id: int, table: np.ndarray, *, plugged: int) -> None:
+        """Makes this chip one of a pod, with a route to each chip in ``table``."""
+        settings = {"chip_id": chip_id, "pod_chips": len(table), "links_plugged": plugged}
+        for name, value in settings.items():
+            self.write(name, value)
+        route = self._registers["route"]
+        for chip, entry in enumerate(table.tolist()):
+            channel, link = divmod(entry, SECOND_CHANNEL)
+            self.write("route", route.pack(write=1, chip=chip, link=link, channel=channel))
+
+    def command(self, bit: str) -> None:
+        self.write("control", REGISTERS["control"].pack(**{bit: 1}))
+
     def place(self, program: Program, contents: Mapping[str, bytes]) -> None:
         """Fills the program's buffers, by name."""
         for name, data in {**program.constants, **contents}.items():
@@ -105,52 +132,73 @@ class Driver:
         outputs = {}
         for name, buffer in program.buffers.items():
             if buffer.role not in ("input", "internal"):
-                data = bytearray(self.backend.read_hbm(buffer.offset, buffer.nbytes))
+                try:
+                    data = bytearray(self.backend.read_hbm(buffer.offset, buffer.nbytes))
+                except HazardError as error:
+                    raise HazardError(f"{error}, for the output {name}") from None
                 outputs[name] = np.frombuffer(data, buffer.numpy).reshape(buffer.shape)
         return outputs
 
     def run(self, program: Program, limits: Limits, *, unit: str = "cycles") -> None:
         """Runs ``program`` to its end, or raises :class:`ChipFault` with the chip ready again."""
+        self.start(program, limits.watchdog)
+        wait(self.backend.run, limits.cycles, unit)
+        if fault := self.finish(program, limits, unit):
+            raise fault
+
+    def start(self, program: Program, watchdog: int) -> None:
         offsets = image_offsets(self.chip, program)
         for name, offset in zip(("text", "data"), offsets, strict=True):
             self.backend.write_hbm(offset, getattr(program, name))
             self.write(f"{name}_address", Space.HBM.base + offset)
             self.write(f"{name}_bytes", len(getattr(program, name)))
         self.write("entry", program.entry)
-        self.write("watchdog", limits.watchdog)
-        control = REGISTERS["control"]
-        self.write("control", control.pack(start=1))
-        if not self._wait(limits.cycles, unit):
-            self.write("control", control.pack(abort=1))
-            self._wait(4 * limits.watchdog, unit)
-        if REGISTERS["status"].unpack(self.read("status"))["busy"]:
+        self.write("watchdog", watchdog)
+        self.command("start")
+
+    def finish(self, program: Program, limits: Limits, unit: str) -> ChipFault | None:
+        """Aborts the program if it is still running. Returns its fault, if it has one."""
+        status = REGISTERS["status"]
+        if not status.unpack(self.read("status"))["done"]:
+            self.command("abort")
+            wait(self.backend.run, 4 * limits.watchdog, unit)
+        if status.unpack(self.read("status"))["busy"]:
             raise MismatchError("the chip cannot stop, because HBM does not answer")
-        self.write("control", control.pack(acknowledge=1))
+        self.command("acknowledge")
 
         fault = REGISTERS["fault"].unpack(self.read("fault"))
-        if cause := Cause(fault["cause"]):
-            pc, note = self.read("fault_pc"), cause.meaning.replace("`", "'")
-            if cause is Cause.HOST_ABORT:
-                note = f"It was still running after the limit of {limits.cycles:,} {unit}."
-            elif cause in (Cause.BAD_ID, Cause.BAD_OFFSET):
-                what = cause.name.lower().removeprefix("bad_")
-                note = f"The {what} is {to_signed(self.read('fault_value'))}. {note}"
-            if pc % 4 == 0 and (word := program.text[pc : pc + 4]):
-                note += (
-                    f" The instruction is '{disassemble_word(int.from_bytes(word, 'little'), pc)}'."
-                )
-            raise ChipFault(cause, Unit(fault["unit"]), pc, fault["core"], note)
+        if not (cause := Cause(fault["cause"])):
+            return None
+        pc, where, note = (
+            self.read("fault_pc"),
+            Unit(fault["unit"]),
+            cause.meaning.replace("`", "'"),
+        )
+        if cause is Cause.HOST_ABORT:
+            note = f"It was still running after the limit of {limits.cycles:,} {unit}."
+        elif cause in (Cause.BAD_ID, Cause.BAD_OFFSET):
+            what = cause.name.lower().removeprefix("bad_")
+            note = f"The {what} is {to_signed(self.read('fault_value'))}. {note}"
+        elif cause is Cause.LINK_DOWN:
+            down = self.read("links_down")
+            names = [link_name(link) for link in range(self.chip.links) if down >> link & 1]
+            note = f"Nothing gets across {' or '.join(names)}."
+        word = program.text[pc : pc + 4]
+        if pc % 4 == 0 and word and where not in (Unit.ICI, Unit.RECEIVE):
+            note += f" The instruction is '{disassemble_word(int.from_bytes(word, 'little'), pc)}'."
+        return ChipFault(cause, where, pc, fault["core"], note)
 
     def _read_words(self, address: int, words: int) -> int:
         return sum(self.backend.read_register(address + 4 * w) << 32 * w for w in range(words))
 
-    def _wait(self, limit: int, unit: str) -> bool:
-        elapsed, step = 0, 64
-        with working("simulating", lambda: f"{elapsed:,} {unit}"):
-            while elapsed < limit:
-                began, step = time.monotonic(), min(step, limit - elapsed)
-                if self.backend.run(step):
-                    return True
-                elapsed += step
-                step *= 2 if time.monotonic() - began < _SLICE_SECONDS else 1
-        return False
+
+def wait(run: Callable[[int], bool], limit: int, unit: str) -> None:
+    """Calls ``run`` with slices of ``limit``, until it returns that the program is over."""
+    elapsed, step = 0, 64
+    with working("simulating", lambda: f"{elapsed:,} {unit}"):
+        while elapsed < limit:
+            began, step = time.monotonic(), min(step, limit - elapsed)
+            if run(step):
+                return
+            elapsed += step
+            step *= 2 if time.monotonic() - began < _SLICE_SECONDS else 1

@@ -1,16 +1,17 @@
 """Turns users' arrays into the types that the chip takes, never changing a value silently."""
 
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
 from tpugen.arch.chip import Chip
-from tpugen.arch.errors import InputError
+from tpugen.arch.errors import InputError, unknown
 from tpugen.arch.formats import DTYPES, Dtype
 from tpugen.kernels.ops.products import check_matmul_size
-from tpugen.kernels.program import Buffer
+from tpugen.kernels.program import Buffer, Program
 from tpugen.models.numbers import to_bf16, to_fp8
 
 _Type = str | type | np.dtype
@@ -130,3 +131,26 @@ def buffer_contents(name: str, value: Any, buffer: Buffer) -> bytes:
     if array.shape != buffer.shape:
         raise InputError(f"{name} has shape {array.shape}; the program takes {buffer.shape}")
     return convert(name, array, buffer.numpy).tobytes()
+
+
+def input_bytes(program: Program, inputs: Mapping[str, Any]) -> dict[str, bytes]:
+    """What the host puts in each of a program's buffers."""
+    takes = {
+        name: buffer
+        for name, buffer in program.buffers.items()
+        if buffer.role not in ("output", "internal")
+    }
+    for name in inputs:
+        if name not in takes:
+            raise unknown("input", name, takes)
+    contents = {}
+    for name, buffer in takes.items():
+        if name in inputs:
+            contents[name] = buffer_contents(name, inputs[name], buffer)
+        elif buffer.role == "raw":
+            contents[name] = bytes(buffer.nbytes)
+        else:
+            raise InputError(
+                f"the input {name} is missing: {buffer.dtype}, of shape {buffer.shape}"
+            )
+    return contents

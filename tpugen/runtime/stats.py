@@ -14,6 +14,7 @@ class Stats:
     padding. ``mxu_utilization`` is their share of the whole chip's peak for their types.
     ``build_seconds`` is 0 if the simulator was cached. ``counters`` add up ``core_counters``.
     ``tile_counters`` has the first SparseCore's tiles, then the second's, and so on.
+    In a pod, ``link_counters`` has an entry for each link, which the model leaves at zero.
     ``rtl_hash`` and the versions in ``tools`` say what was simulated, and by what.
     """
 
@@ -28,9 +29,42 @@ class Stats:
     tile_counters: Sequence[Mapping[str, int]] = ()
     rtl_hash: str | None = None
     tools: Mapping[str, str] = field(default_factory=dict[str, str])
+    link_counters: Sequence[Mapping[str, int]] = ()
 
 
-def measure(driver: Driver, *, timed: bool, build: float, sim: float) -> Stats:
+@dataclass(frozen=True)
+class PodStats(Stats):
+    """The same for a pod: the slowest chip's ``cycles``, and sums of the rest. ``chips`` has each.
+
+    After a collective, ``link_utilization`` is the fewest cycles that the links' raw width allows
+    for it, over ``cycles``.
+    """
+
+    link_utilization: float | None = None
+    chips: Sequence[Stats] = ()
+
+
+def combine(chips: Sequence[Stats], *, build: float, sim: float) -> PodStats:
+    first, cycles = chips[0], max(chip.cycles or 0 for chip in chips)
+    busy = sum((chip.mxu_utilization or 0) * (chip.cycles or 0) for chip in chips)
+    return PodStats(
+        cycles=cycles or None,
+        macs=sum(chip.macs for chip in chips),
+        mxu_utilization=busy / (cycles * len(chips)) if cycles else None,
+        hbm_bytes=sum(chip.hbm_bytes for chip in chips),
+        build_seconds=build,
+        sim_seconds=sim,
+        counters={name: sum(chip.counters[name] for chip in chips) for name in first.counters},
+        core_counters=tuple(core for chip in chips for core in chip.core_counters),
+        tile_counters=tuple(tile for chip in chips for tile in chip.tile_counters),
+        link_counters=tuple(link for chip in chips for link in chip.link_counters),
+        rtl_hash=first.rtl_hash,
+        tools=first.tools,
+        chips=tuple(chips),
+    )
+
+
+def measure(driver: Driver, *, timed: bool, build: float, sim: float, links: int = 0) -> Stats:
     """Reads the figures of the run that has just ended."""
     chip = driver.chip
     cores = tuple(driver.counters(core) for core in range(chip.cores))
@@ -52,6 +86,7 @@ def measure(driver: Driver, *, timed: bool, build: float, sim: float) -> Stats:
         counters=counters,
         core_counters=cores,
         tile_counters=tuple(map(driver.tile_counters, range(chip.sparsecores * chip.sparse_tiles))),
+        link_counters=tuple(map(driver.link_counters, range(links))),
         rtl_hash=driver.backend.rtl_hash,
         tools=driver.backend.tools,
     )

@@ -14,3 +14,6 @@ smem: 16 KiB
 imem: 64 KiB  # ~
 hbm: 32 GiB
 hbm_gbps: 900
+links: 4
+link_width: 64  # ~ the power of two that comes nearest to 82 GB/s
+max_pod: 32x32

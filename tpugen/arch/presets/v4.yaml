@@ -20,3 +20,7 @@ smem: 1 MiB
 imem: 64 KiB  # ~
 hbm: 32 GiB
 hbm_gbps: 1200
+links: 6
+link_width: 64  # ~ the power of two that comes nearest to 50* GB/s
+max_pod: 16x16x16
+cube: 4

@@ -15,3 +15,6 @@ smem: 1 MiB
 imem: 64 KiB  # ~
 hbm: 16 GiB
 hbm_gbps: 819
+links: 4
+link_width: 32  # ~ the power of two that comes nearest to 50 GB/s
+max_pod: 16x16

@@ -19,3 +19,7 @@ smem: 1 MiB
 imem: 64 KiB  # ~
 hbm: 95 GiB
 hbm_gbps: 2765  # *
+links: 6
+link_width: 64  # ~ the power of two that comes nearest to 100 GB/s
+max_pod: 16x20x28
+cube: 4

@@ -19,3 +19,6 @@ smem: 1 MiB
 imem: 64 KiB  # ~
 hbm: 32 GiB
 hbm_gbps: 1638
+links: 4
+link_width: 64  # ~ the power of two that comes nearest to 100 GB/s
+max_pod: 16x16

@@ -20,3 +20,7 @@ smem: 1 MiB
 imem: 64 KiB  # ~
 hbm: 192 GiB
 hbm_gbps: 7380  # *
+links: 6
+link_width: 64  # ~ the power of two that comes nearest to 100* GB/s
+max_pod: 16x24x24  # ~
+cube: 4  # *

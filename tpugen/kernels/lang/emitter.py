@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from tpugen.arch.address_map import Space
@@ -11,11 +11,12 @@ from tpugen.arch.commands import COMMANDS, Queue
 from tpugen.arch.units import format_bytes, round_up
 from tpugen.arch.vector import Bundle, encode_bundle
 from tpugen.kernels.builder import KernelBuilder
-from tpugen.kernels.expressions import Comparison, Expression, Value, Variable
+from tpugen.kernels.expressions import Comparison, Expression, Operation, Value, Variable
 from tpugen.kernels.lang.errors import KernelError, VmemError
 from tpugen.kernels.lang.waits import Advance, Issue, Order, Section, Use, place_waits
+from tpugen.kernels.program import Program
 
-_ENGINES = [queue for queue in Queue if queue not in (Queue.SIGNAL, Queue.SPARSE)]
+_ENGINES = [queue for queue in Queue if queue not in (Queue.SIGNAL, Queue.SPARSE, Queue.SEND)]
 _ROUTINES = object()  # RMEM, as a buffer
 
 
@@ -39,12 +40,34 @@ class Emitter(KernelBuilder):
 
     def __init__(self, chip: Chip) -> None:
         super().__init__(chip)
-        self._tickets = {q: self.variable() for q in _ENGINES if q is not Queue.WEIGHTS}
-        self._tickets[Queue.WEIGHTS] = self._tickets[Queue.MATMUL]
+        self.tickets = {q: self.variable() for q in _ENGINES if q is not Queue.WEIGHTS}
+        self.tickets[Queue.WEIGHTS] = self.tickets[Queue.MATMUL]
         self.bank = self.variable()
         self.sections = [Section()]
         self._routines = bytearray()
         self._orders: dict[str, Order] = {}
+        self._words = 0
+
+    def build(self) -> Program:
+        return replace(super().build(), data=bytes(4 * self._words))
+
+    def recall(self, word: int) -> Variable:
+        """A word of SMEM. It is zero until the program remembers something else there."""
+        self._access("lw", variable := self.variable(), word)
+        return variable
+
+    def remember(self, word: int, variable: Variable) -> None:
+        self._access("sw", variable, word)
+
+    def _access(self, instruction: str, variable: Variable, word: int) -> None:
+        self._words = max(self._words, word + 1)
+        self._emit_with_value(
+            f"{instruction} {self._register(variable)}", Space.SMEM.base + 4 * word
+        )
+
+    def hold(self, value: Value) -> Value:
+        """``value`` as it is now, computed once however often it is used."""
+        return self.variable(value) if isinstance(value, Operation) else value
 
     @contextmanager
     def kernel(self, *, after: Barrier | None) -> Iterator[None]:
@@ -71,12 +94,25 @@ class Emitter(KernelBuilder):
     def barrier(self, reach: Barrier) -> None:
         """Holds the scalar unit. Every core must come to the same barriers of the chip."""
         for queue in _ENGINES:
-            self.sync(queue, self._tickets[queue])
+            self.sync(queue, self.tickets[queue])
         if reach == "chip" and self.chip.cores > 1:
             with self._scope():
                 self.issue("signal", ticket=(count := self.variable()))
                 for core in range(self.chip.cores):
                     self.wait_for_core(None, core, count)
+
+    @contextmanager
+    def without_mxus(self) -> Iterator[None]:
+        """Frees the registers that keep track of the MXUs, which must be idle."""
+        lent = [self.tickets[Queue.MATMUL], self.tickets[Queue.DRAIN], self.bank]
+        self._free[:0] = [variable.register for variable in lent]
+        try:
+            with self._scope():
+                yield
+        finally:
+            for variable in lent:
+                self._free.remove(variable.register)
+                self.assign(variable, 0)
 
     def storage(self, size: int, slots: int = 1) -> Storage:
         size = round_up(size, self.chip.row_bytes)
@@ -123,7 +159,7 @@ class Emitter(KernelBuilder):
         if not ordered:
             self.order(uses)
         command = COMMANDS[name]
-        self.issue(name, *dtypes, ticket=self._tickets[command.queue], **operands)
+        self.issue(name, *dtypes, ticket=self.tickets[command.queue], **operands)
         self.sections[-1].events.append(Issue(command.queues, uses))
         for use in uses:
             if use.writes and isinstance(use.buffer, Storage):
@@ -172,7 +208,7 @@ class Emitter(KernelBuilder):
     def _with_waits(self, line: str) -> list[str]:
         if line not in self._orders:
             return [line]
-        tickets = {queue: variable.register for queue, variable in self._tickets.items()}
+        tickets = {queue: variable.register for queue, variable in self.tickets.items()}
         return [
             f"wait {queue.name}, {semaphore.name}, {-min(back, 2048)}({tickets[semaphore]})"
             for (queue, semaphore), back in self._orders[line].waits.items()

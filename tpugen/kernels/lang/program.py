@@ -1,14 +1,17 @@
 """Links kernels into one program."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from math import prod
 from numbers import Integral
+from typing import TypeVar
 
 import numpy as np
 
 from tpugen.arch.address_map import Space
 from tpugen.arch.chip import Chip
+from tpugen.arch.topology import LONE_CHIP, Topology
 from tpugen.arch.units import format_bytes, round_up
 from tpugen.kernels.builder import KernelBuilder
 from tpugen.kernels.expressions import Value
@@ -17,21 +20,33 @@ from tpugen.kernels.lang.blocks import Block, Window
 from tpugen.kernels.lang.body import CURRENT
 from tpugen.kernels.lang.emitter import Barrier, Emitter
 from tpugen.kernels.lang.errors import KernelError, located
+from tpugen.kernels.lang.exchange import Exchange
 from tpugen.kernels.lang.lowering import Lowering
 from tpugen.kernels.lang.sparse import issue_fence, issue_pin
 from tpugen.kernels.lang.tensors import Tensor, dense_strides
 from tpugen.kernels.program import BUFFER_DTYPES, Buffer, Program, Role
+
+T = TypeVar("T")
 
 # Kernels keep their pointers in 32-bit registers, and HBM starts half way up their range.
 MAX_TENSOR_BYTES = (2 << 30) - (1 << 20)
 
 
 class ProgramBuilder:
-    """Tensors in HBM and CMEM, and the kernels that work on them, one after another."""
+    """Tensors in HBM and CMEM, and the kernels that work on them, one after another.
 
-    def __init__(self, chip: Chip) -> None:
-        self.chip = chip
+    With a pod's ``topology``, every chip of that pod runs the program, on tensors of its own.
+    """
+
+    def __init__(self, chip: Chip, topology: Topology = LONE_CHIP) -> None:
+        if not isinstance(topology, Topology):
+            raise KernelError(f"give a pod's topology, as pod.topology, and not {topology!r}")
+        chip.check_pod(topology)
+        self.chip, self._topology = chip, topology
+        self._knows_its_pod = False
         self._emitter = Emitter(chip)
+        self._chip_id: Value = self._emitter.chip_id() if topology.chips > 1 else 0
+        self._all_chips = True  # whether every core of every chip comes this way
         # This core's place among those that share each kernel, and their number.
         self._core: Value = self._emitter.core_id() if chip.cores > 1 else 0
         self.cores = chip.cores
@@ -39,6 +54,16 @@ class ProgramBuilder:
         self._temporaries = self._cmem_used = 0
         self._constants: set[int] = set()
         self.background = Background()
+
+    @property
+    def topology(self) -> Topology:
+        """A program that has asked for this, or for ``chip_id``, runs on no other pod."""
+        self._knows_its_pod = True
+        return self._topology
+
+    @property
+    def chip_id(self) -> Value:
+        return self._chip_id if self.topology.chips > 1 else 0
 
     def input(self, name: str, dtype: str, shape: Sequence[int]) -> Tensor:
         return self._tensor(name, dtype, shape, "input")
@@ -75,14 +100,50 @@ class ProgramBuilder:
         """Repeats the kernels inside it on the chip. Its index can index a tensor."""
         if not isinstance(count, Integral) or count < 0:
             raise KernelError(f"a loop's count must be a whole number from 0 up, not {count!r}")
+        with self._region(self._emitter.loop(0, int(count)), certain=count > 0) as index:
+            yield index
+
+    @contextmanager
+    def on_chip(self, chip: int) -> Iterator[None]:
+        """Only that chip of the pod runs the kernels inside it. The others go straight on."""
+        if not isinstance(chip, Integral) or chip not in range(self.topology.chips):
+            raise KernelError(f"a {self.topology} has no chip {chip!r}")
+        with self._apart(), self._region(self._emitter.when(self.chip_id == chip), certain=False):
+            yield
+
+    @contextmanager
+    def across_chips(self, writes: Sequence[Tensor]) -> Iterator[Exchange]:
+        """A collective, after all the kernels so far."""
+        if not self._all_chips:
+            raise KernelError("every chip must run a collective; take it out of on_chip or a stage")
+        self._check_writable(writes)
+        self._join()
+        emitter = self._emitter
+        with located(), emitter.kernel(after=self._before_next), emitter.when(self._core == 0):
+            with emitter.without_mxus():
+                yield Exchange(emitter, self.topology, self.chip_id)
+        self._before_next = self._barrier
+        self._refresh_pins(writes)
+
+    @contextmanager
+    def _apart(self) -> Iterator[None]:
+        before, self._all_chips = self._all_chips, False
+        try:
+            yield
+        finally:
+            self._all_chips = before
+
+    @contextmanager
+    def _region(self, block: AbstractContextManager[T], *, certain: bool) -> Iterator[T]:
+        """Kernels that may run again, or not at all unless they are ``certain`` to."""
         self._before_next = self._barrier  # even a lone kernel now follows another
         earlier, pins = self.background.uses, self.background.pins
-        with self._emitter.loop(0, int(count)) as index:
-            yield index
+        with block as value:
+            yield value
             if self.background.uses is not earlier:  # the next pass would not know of them
                 self._join()
         self._before_next, self.background.uses = self._barrier, earlier
-        if not count:
+        if not certain:
             self.background.pins = pins
 
     @contextmanager
@@ -136,7 +197,7 @@ class ProgramBuilder:
         try:
             for index, stage in enumerate(stages):
                 self._core, self.cores, self._before_next = 0, 1, None
-                with self._emitter.when(core == index):
+                with self._apart(), self._emitter.when(core == index):
                     stage()
                     self._join()
                 made += self.background.pins[len(pins) :]
@@ -226,7 +287,9 @@ class ProgramBuilder:
         self._refresh_pins(targets)
 
     def build(self) -> Program:
-        return self._emitter.build()
+        program = self._emitter.build()
+        pod = {"pod": str(self._topology)} if self._knows_its_pod else {}
+        return replace(program, target={**program.target, **pod})
 
     def _run_body(
         self,

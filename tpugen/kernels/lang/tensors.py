@@ -32,6 +32,10 @@ class Tensor:
         return BUFFER_DTYPES[self.dtype].itemsize
 
     @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
     def is_dense(self) -> bool:
         pairs = zip(self.shape, self.strides, dense_strides(self.shape, self.dtype), strict=True)
         return all(extent == 1 or stride == dense for extent, stride, dense in pairs)

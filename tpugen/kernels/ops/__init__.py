@@ -4,6 +4,14 @@ Each function adds its kernels to a program, and returns the tensor that holds t
 if one is given, or else a temporary. Block sizes are chosen to fit the chip.
 """
 
+from tpugen.kernels.ops.collectives import (
+    all_gather,
+    all_reduce,
+    all_to_all,
+    barrier,
+    permute,
+    reduce_scatter,
+)
 from tpugen.kernels.ops.embeddings import embedding_bag, embedding_update, pin_rows
 from tpugen.kernels.ops.pointwise import (
     dropout,
@@ -20,8 +28,12 @@ from tpugen.kernels.ops.spatial import conv2d, pool2d
 from tpugen.kernels.ops.tiled_attention import attention
 
 __all__ = [
+    "all_gather",
+    "all_reduce",
+    "all_to_all",
     "argmax",
     "attention",
+    "barrier",
     "batch_norm",
     "conv2d",
     "dropout",
@@ -31,9 +43,11 @@ __all__ = [
     "gelu",
     "layer_norm",
     "matmul",
+    "permute",
     "pin_rows",
     "pool2d",
     "reduce",
+    "reduce_scatter",
     "relu",
     "rms_norm",
     "silu",

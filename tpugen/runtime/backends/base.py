@@ -41,6 +41,12 @@ class SimulatedHbm:
             if not holds:
                 raise InputError(f"{rule}, in {self}")
 
+    def check(self, chip: Chip) -> None:
+        """Refuses settings that ``chip`` cannot have."""
+        if self.base + chip.hbm > 1 << chip.axi.addr_width:
+            raise InputError(f"HBM at {self.base:#x} ends past the reach of axi.addr_width")
+        self.cycles_per_byte(chip)
+
     def cycles_per_byte(self, chip: Chip) -> float:
         """The time that a byte takes on the shared channel."""
         if self.throttle and chip.hbm_gbps < chip.clock_ghz / 1000:

@@ -91,6 +91,8 @@ async def serve(dut: Any) -> None:
     with Connection(int(os.environ["TPUGEN_CONNECTION"])) as connection:
         settings, chip = connection.recv()
         host = _Host(dut, Hbm(settings, chip), chip.axi_masters)
+        for link in range(chip.links):
+            getattr(dut, f"ici{link}_rx_valid").value = 0
         await host.reset()
         while True:
             try:

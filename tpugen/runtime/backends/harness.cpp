@@ -1,10 +1,11 @@
 // Drives the Verilated chip as a host would: it clocks it, serves its AXI masters and reaches its
 // registers. It is loaded as a shared library, and each Harness is independent of the others.
 #include <string>
+#include <vector>
 
 #include "Vtop.h"
 #include "axi_memory.h"
-#include "masters.h"  // generated: BEAT_BYTES, and EACH_MASTER(X)
+#include "ports.h"  // generated: BEAT_BYTES, FLIT_BYTES, EACH_MASTER(X) and EACH_LINK(X)
 #include "verilated.h"
 #if VM_TRACE
 #include "verilated_fst_c.h"
@@ -14,6 +15,16 @@ namespace {
 
 constexpr int kResetCycles = 2;
 constexpr int kRegisterTimeout = 100;
+
+// What a wire carries in one cycle. Mirrored in wires.py.
+struct Flit {
+  uint8_t valid, last, data[FLIT_BYTES];
+};
+
+struct WirePins {
+  uint8_t &valid, &last;
+  void* data;
+};
 
 class Harness {
  public:
@@ -38,6 +49,10 @@ class Harness {
                             &PIN(m, rdata)});                                                    \
   PIN(m, rvalid) = PIN(m, bvalid) = 0;
     EACH_MASTER(ATTACH)
+#define WIRE(wire) {PIN(wire, valid), PIN(wire, last), &PIN(wire, data)}
+#define PLUG(link) tx_.push_back(WIRE(link##_tx)), rx_.push_back(WIRE(link##_rx));
+    EACH_LINK(PLUG)
+    silence();
     top_->s_axil_awvalid = top_->s_axil_wvalid = top_->s_axil_arvalid = top_->aresetn = 0;
     top_->s_axil_bready = top_->s_axil_rready = 1;
     for (int cycle = 0; cycle < kResetCycles; ++cycle) clock();
@@ -60,7 +75,31 @@ class Harness {
     return top_->irq;
   }
 
+  // Runs for exactly `cycles`, with a flit for each link and cycle in `rx` and `tx`. Meanwhile, if
+  // the interrupt is high, it reads the register at `watched`. Returns twice the value last read,
+  // plus 1 if there is one.
+  int64_t run_linked(uint64_t cycles, const Flit* rx, Flit* tx, uint32_t watched) {
+    for (uint64_t now = 0; now < cycles; ++now) {
+      for (size_t link = 0; link < rx_.size(); ++link) {
+        const Flit& in = rx[link * cycles + now];
+        Flit& out = tx[link * cycles + now];
+        out.valid = tx_[link].valid, out.last = tx_[link].last;
+        std::memcpy(out.data, tx_[link].data, FLIT_BYTES);
+        rx_[link].valid = in.valid, rx_[link].last = in.last;
+        std::memcpy(rx_[link].data, in.data, FLIT_BYTES);
+      }
+      top_->s_axil_araddr = watched;
+      top_->s_axil_arvalid = top_->irq && top_->s_axil_arready;
+      cycle();
+      if (top_->s_axil_rvalid) seen_ = 2 * int64_t{top_->s_axil_rdata} + 1;
+    }
+    top_->s_axil_arvalid = 0;
+    silence();
+    return seen_;
+  }
+
   uint32_t read_register(uint32_t address) {
+    end_watch();
     top_->s_axil_araddr = address;
     top_->s_axil_arvalid = 1;
     await(top_->s_axil_rvalid, top_->s_axil_rresp);
@@ -70,6 +109,7 @@ class Harness {
   }
 
   void write_register(uint32_t address, uint32_t value) {
+    end_watch();
     top_->s_axil_awaddr = address;
     top_->s_axil_wdata = value;
     top_->s_axil_wstrb = 0xf;
@@ -112,6 +152,15 @@ class Harness {
     clock();
   }
 
+  void silence() {
+    for (auto& wire : rx_) wire.valid = 0;
+  }
+
+  void end_watch() {
+    for (int waited = 0; waited < kRegisterTimeout && !top_->s_axil_arready; ++waited) cycle();
+    seen_ = 0;
+  }
+
   // Lowers each AXI4-Lite request as it is taken, until the response comes.
   void await(const uint8_t& valid, const uint8_t& response) {
     for (int waited = 0; !valid; ++waited) {
@@ -128,6 +177,8 @@ class Harness {
   VerilatedContext context_;
   std::unique_ptr<Vtop> top_;
   std::deque<AxiSlave<Address, BEAT_BYTES>> slaves_;
+  std::vector<WirePins> tx_, rx_;
+  int64_t seen_ = 0;
   uint64_t now_ = 0;
 #if VM_TRACE
   VerilatedFstC waves_;
@@ -151,6 +202,10 @@ const char* harness_error(void* handle) { return HARNESS->error.c_str(); }
 
 int64_t harness_run(void* handle, uint64_t limit) {
   return HARNESS->guarded([&] { return HARNESS->run(limit); });
+}
+
+int64_t harness_run_linked(void* handle, uint64_t cycles, const Flit* rx, Flit* tx, uint64_t watched) {
+  return HARNESS->guarded([&] { return HARNESS->run_linked(cycles, rx, tx, watched); });
 }
 
 int64_t harness_read_register(void* handle, uint64_t address) {

@@ -6,6 +6,8 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
+
 from tpugen.arch.chip import Chip
 from tpugen.arch.errors import MismatchError, ToolError
 from tpugen.flow import verilator
@@ -21,17 +23,22 @@ class _HbmSettings(ctypes.Structure):
     )
 
 
-class VerilatorBackend:
-    def __init__(self, chip: Chip, hbm: SimulatedHbm, waves: Path | None) -> None:
+class Simulator:
+    """A chip's compiled RTL, loaded once. Any number of back ends can be made from it."""
+
+    def __init__(self, chip: Chip, *, waves: bool = False) -> None:
         self.tools: Mapping[str, str] = {"verilator": require("verilator").version}
         design = export(chip)
-        self.rtl_hash: str | None = design.rtl_hash
+        self.rtl_hash = design.rtl_hash
         here = Path(__file__).parent
         sources = [*design.sources, design.waivers, here / "harness.cpp", here / "axi_memory.h"]
-        masters = " ".join(f"X({name})" for name in chip.axi_masters)
-        header = (
-            f"#define BEAT_BYTES {chip.axi.data_width // 8}\n#define EACH_MASTER(X) {masters}\n"
-        )
+        macros = {
+            "BEAT_BYTES": chip.axi.data_width // 8,
+            "FLIT_BYTES": chip.link_width,
+            "EACH_MASTER(X)": " ".join(f"X({name})" for name in chip.axi_masters),
+            "EACH_LINK(X)": " ".join(f"X(ici{link})" for link in range(chip.links)),
+        }
+        header = "".join(f"#define {name} {value}\n" for name, value in macros.items())
         # This process may have loaded an older C++ library than the compiler's, so bring that one.
         link = (
             "-shared"
@@ -39,7 +46,7 @@ class VerilatorBackend:
             else "-shared -static-libstdc++ -Wl,--exclude-libs,ALL"
         )
         flags = ["-CFLAGS", "-fPIC -fvisibility=hidden", "-LDFLAGS", link]
-        files = {path.name: path.read_bytes() for path in sources} | {"masters.h": header.encode()}
+        files = {path.name: path.read_bytes() for path in sources} | {"ports.h": header.encode()}
         # Waves show the inside of every cell, so they need the flat build.
         control, more = ({}, ["--trace-fst"]) if waves else verilator.compile_tiles_once(design)
         entry = verilator.compile_model(
@@ -51,11 +58,21 @@ class VerilatorBackend:
         )
         self.build_seconds = design.seconds + entry.seconds
         try:
-            self._library = ctypes.CDLL(str(entry.path / verilator.PRODUCT))
+            self.library = ctypes.CDLL(str(entry.path / verilator.PRODUCT))
         except OSError as error:
             raise ToolError(f"cannot load the simulator: {error}; delete {entry.path}") from None
-        self._library.harness_open.restype = ctypes.c_void_p
-        self._library.harness_error.restype = ctypes.c_char_p
+        self.library.harness_open.restype = ctypes.c_void_p
+        self.library.harness_error.restype = ctypes.c_char_p
+
+
+class VerilatorBackend:
+    def __init__(
+        self, chip: Chip, hbm: SimulatedHbm, waves: Path | None, built: Simulator | None = None
+    ) -> None:
+        built = built or Simulator(chip, waves=waves is not None)
+        self.tools, self.build_seconds = built.tools, built.build_seconds
+        self.rtl_hash: str | None = built.rtl_hash
+        self._library = built.library
         settings = _HbmSettings(
             hbm.base,
             chip.hbm,
@@ -84,6 +101,14 @@ class VerilatorBackend:
 
     def run(self, limit: int) -> bool:
         return bool(self._call("run", limit))
+
+    def run_linked(self, rx: np.ndarray, tx: np.ndarray, watched: int) -> int | None:
+        """Runs for as many cycles as ``rx`` and ``tx`` have flits on each link.
+
+        Once the interrupt is up, it returns the register at ``watched``.
+        """
+        seen = self._call("run_linked", rx.shape[1], rx.ctypes.data, tx.ctypes.data, watched)
+        return seen >> 1 if seen else None
 
     def close(self) -> None:
         self._library.harness_close(self._handle)

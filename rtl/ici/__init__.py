@@ -1,0 +1,1 @@
+"""The inter-chip interconnect: links, the router, and remote DMA."""

@@ -1,0 +1,75 @@
+"""What travels between the interconnect's blocks, and over its wires."""
+
+from typing import Any
+
+from amaranth import unsigned
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import Out
+
+from tpugen.arch.address_map import ADDRESS_BITS
+from tpugen.arch.ici import CHIP_BITS, LINK_NAMES, REMOTE_FIELDS, TRAILER_FIELDS, IciShape
+from tpugen.arch.registers import ICI_REGISTERS, LINK_COUNTERS
+from tpugen.rtl.dma.command import DmaCommand
+from tpugen.rtl.memory.port import write_port
+
+TRAILER = data.StructLayout({name: width for name, (width, _) in TRAILER_FIELDS.items()})
+COUNT_BITS = TRAILER["position"].width
+
+# Where a send goes, and which inbox counts it.
+PEER = data.StructLayout({name: width for name, (_, width) in REMOTE_FIELDS.items()})
+
+# A notify is an ``empty`` send. Its ``copy`` fills one byte, which keeps its place in the order.
+SEND_COMMAND = data.StructLayout({"copy": DmaCommand, "peer": PEER, "empty": 1})
+
+ROUTE_WRITE = data.FlexibleLayout(
+    32, {name: data.Field(width, at) for name, (at, width) in ICI_REGISTERS["route"].fields.items()}
+)
+LINK_EVENTS = data.StructLayout(dict.fromkeys((*LINK_COUNTERS, "down"), 1))
+
+
+class Membership(data.Struct):
+    """A chip's place in its pod."""
+
+    chip_id: unsigned(CHIP_BITS)
+    pod_chips: unsigned(CHIP_BITS)
+    links_plugged: unsigned(len(LINK_NAMES))
+
+
+class Route(data.Struct):
+    """Out of ``link`` on ``channel``, unless the packet is for ``here``."""
+
+    link: unsigned(3)
+    channel: unsigned(1)
+    here: unsigned(1)
+
+
+def flit_layout(shape: IciShape, **more: Any) -> data.StructLayout:
+    """``last`` ends a packet, and the next flit is a header."""
+    return data.StructLayout({"data": 8 * shape.flit_bytes, "last": 1, **more})
+
+
+def header_layout(shape: IciShape) -> data.StructLayout:
+    """A packet's first flit. The others are aligned pieces of VMEM or HBM, from ``offset`` on.
+
+    The last of them counts up to ``last_byte``. Only a send's last packet ``signals``.
+    """
+    return data.StructLayout(
+        {
+            "peer": PEER,
+            "signals": 1,
+            "hbm": 1,
+            "offset": ADDRESS_BITS - 1,
+            "last_byte": range(shape.flit_bytes),
+        }
+    )
+
+
+def parcel_layout(row_bytes: int) -> data.StructLayout:
+    """One row of a send. The last has ``write.notify``, and an ``empty`` one writes nothing."""
+    write = write_port(row_bytes).members["request"].signature.members["payload"].shape
+    return data.StructLayout({"peer": PEER, "hbm": 1, "empty": 1, "write": write})
+
+
+def wire_port(shape: IciShape) -> wiring.Signature:
+    """One direction of a cable. ``last`` marks a frame's trailer. Nothing can hold it up."""
+    return wiring.Signature({"valid": Out(1), "last": Out(1), "data": Out(8 * shape.flit_bytes)})

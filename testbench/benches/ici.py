@@ -1,0 +1,92 @@
+"""The whole interconnect, with each link cabled to the opposite one."""
+
+from collections import defaultdict
+from typing import Any
+
+from tpugen.arch.ici import INBOXES, NEIGHBOUR, PAYLOAD_FLITS
+from tpugen.testbench.bench import Bench, scenario
+from tpugen.testbench.cables import Wire, from_port, to_port
+from tpugen.testbench.row_memory import span_data, spans
+from tpugen.testbench.streams import StreamDriver, StreamMonitor
+
+_HERE = 5
+
+
+def _plug(bench: Bench) -> tuple[list[StreamDriver], list[StreamMonitor]]:
+    chip = bench.chip
+    bench.drive(control_pod={"chip_id": _HERE, "links_plugged": (1 << chip.links) - 1})
+    for link in range(chip.links):
+        Wire(bench, from_port(bench, f"ici{link}_tx"), to_port(bench, f"ici{link ^ 1}_rx"))
+    return (
+        [StreamDriver(bench, f"outbound_{core}") for core in range(chip.cores)],
+        [StreamMonitor(bench, f"inbound_{core}") for core in range(chip.cores)],
+    )
+
+
+def _send(bench: Bench, peer: dict[str, int], offset: int, length: int) -> list[dict[str, Any]]:
+    row_bytes, hbm = bench.chip.row_bytes, bench.random.getrandbits(1)
+    return [
+        {
+            "peer": peer,
+            "hbm": hbm,
+            "empty": not length,
+            "write": {
+                "span": span,
+                "data": bench.random.getrandbits(8 * row_bytes),
+                "notify": not span["more"],
+            },
+        }
+        for span in spans(offset, max(length, 1), row_bytes)
+    ]
+
+
+def _effects(bench: Bench, parcels: list[dict[str, Any]]) -> dict[Any, list[Any]]:
+    """What the parcels write and signal, in order, for each peer."""
+    effects = defaultdict[Any, list[Any]](list)
+    for parcel in parcels:
+        span, data, notify = parcel["write"].values()
+        effect = (
+            parcel["hbm"],
+            span["row"],
+            span["first"],
+            span_data(span, data, bench.chip.row_bytes),
+        )
+        key = tuple(sorted(parcel["peer"].items()))
+        effects[key].append((notify, None if parcel["empty"] else effect))
+    return effects
+
+
+@scenario
+async def sends_arrive_whole_and_in_order(bench: Bench) -> None:
+    chip, random, sent = bench.chip, bench.random, []
+    drivers, monitors = _plug(bench)
+    packet = PAYLOAD_FLITS * chip.link_width
+    for _ in range(24):
+        sender = random.randrange(chip.cores)  # each with inboxes of its own
+        peer = {
+            "core": random.randrange(chip.cores),
+            "inbox": random.randrange(sender, INBOXES, chip.cores),
+        }
+        peer["chip"] = random.choice([_HERE, *range(NEIGHBOUR, NEIGHBOUR + chip.links)])
+        length = random.choice([0, 1, chip.link_width, packet, random.randint(1, 3 * packet)])
+        offset = random.getrandbits(38) & random.choice([-1, -packet])
+        drivers[sender].queue += (parcels := _send(bench, peer, offset, length))
+        sent += parcels
+    await bench.until(lambda: sum(len(monitor.items) for monitor in monitors) >= len(sent))
+    await bench.cycles(20)
+    for core, monitor in enumerate(monitors):
+        expected = [parcel for parcel in sent if parcel["peer"]["core"] == core]
+        assert _effects(bench, monitor.items) == _effects(bench, expected)
+
+
+@scenario
+async def one_core_keeps_two_links_busy(bench: Bench) -> None:
+    chip, (drivers, monitors) = bench.chip, _plug(bench)
+    length, packets = 2 * PAYLOAD_FLITS * chip.link_width, 2 if bench.stall else 8
+    for link in [0, 3] * (packets // 2):
+        drivers[0].queue += _send(bench, {"chip": NEIGHBOUR + link}, 0, length)
+    rows = len(drivers[0].queue)
+    await bench.until(lambda: len(monitors[0].items) == rows)
+    if not bench.stall and 2 * chip.link_width <= chip.row_bytes:
+        times = monitors[0].times
+        assert times[-1] - times[0] <= (packets + 1) * (PAYLOAD_FLITS + 2) + 2

@@ -1,0 +1,122 @@
+"""Plans a pod: which chips it takes, how they are joined, and how they route."""
+
+import json
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from math import prod
+from numbers import Integral
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from tpugen.arch.chip import Chip
+from tpugen.arch.chip_file import ChipSpec, load_chip
+from tpugen.arch.errors import InputError
+from tpugen.arch.optics import AXES, Cubes, SwitchName
+from tpugen.arch.routing import check_routes, routing_tables
+from tpugen.arch.topology import UNPLUGGED, ShapeSpec, Topology, format_shape, parse_shape
+
+PLAN_FORMAT_VERSION = 1
+_FORMAT = "tpugen plan"
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """A pod, with a row of ``neighbours`` and one of routing ``tables`` for each chip.
+
+    In a slice, ``cubes`` has each chip's cube, and ``switches`` has each optical switch's circuits,
+    from a cube's upper face to a cube's lower one. A pod of plain cables has neither.
+    """
+
+    topology: Topology
+    neighbours: np.ndarray
+    tables: np.ndarray
+    cubes: tuple[int, ...] = ()
+    switches: Mapping[SwitchName, Mapping[int, int]] | None = None
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Writes ``plan.json`` and ``routes.npy``, in place of an earlier plan's."""
+        folder = Path(folder)
+        description, routes = folder / "plan.json", folder / "routes.npy"
+        switches = [
+            {"axis": axis, "place": place, "circuits": sorted(circuits.items())}
+            for (axis, *place), circuits in (self.switches or {}).items()
+        ]
+        fields = {"format": _FORMAT, "version": PLAN_FORMAT_VERSION, "shape": self.topology.extents}
+        fields |= {"topology": self.topology.kind, "cubes": self.cubes, "switches": switches}
+        try:
+            ours = description.exists() and _FORMAT.encode() in description.read_bytes()[:40]
+            if foreign := [path for path in (description, routes) if path.exists() and not ours]:
+                raise InputError(f"tpugen did not write {foreign[0]}; move it, or plan elsewhere")
+            folder.mkdir(parents=True, exist_ok=True)
+            with TemporaryDirectory(dir=folder, prefix=".tpugen-") as staging:
+                Path(staging, description.name).write_text(json.dumps(fields) + "\n")
+                np.save(Path(staging, routes.name), self.tables)
+                for path in (description, routes):
+                    Path(staging, path.name).replace(path)
+        except OSError as error:
+            raise InputError(f"cannot write the plan into {folder}: {error.strerror}") from None
+
+
+def plan_cables(topology: Topology) -> Plan:
+    """A pod whose links are plain cables."""
+    return Plan(topology, topology.neighbours, routing_tables(topology))
+
+
+def plan_slice(
+    chip: ChipSpec,
+    shape: ShapeSpec,
+    topology: str = "torus",
+    *,
+    failed: Iterable[int] = (),
+) -> Plan:
+    """Carves a slice of ``shape`` out of the chip's largest pod, from cubes that have not failed.
+
+    The plan's wiring is traced through the switches, and its routes are checked against that.
+    """
+    chip, shape = load_chip(chip), parse_shape(shape)
+    wanted, side = Topology(shape, topology), chip.cube
+    chip.check_pod(wanted)
+    if not side:
+        raise InputError(f"chip {chip.name} has no optical switches; pick v4, or set cube")
+    if len(shape) != AXES or any(extent % side for extent in shape):
+        raise InputError(
+            f"a slice is made of whole cubes of {format_shape([side] * AXES)}, and "
+            f"{format_shape(shape)} is not"
+        )
+    machine = Cubes(chip.most_chips // side**AXES, side)
+    healthy = np.array(_healthy_cubes(chip, machine, failed, needed=wanted.chips // side**AXES))
+    block_strides = [prod(extent // side for extent in shape[:axis]) for axis in range(AXES)]
+    block, places = np.divmod(wanted.coordinates, side)
+    cubes = healthy[np.dot(block, block_strides)]
+
+    for axis in range(AXES):
+        above = wanted.neighbours[:, 2 * axis]
+        for below in np.flatnonzero((places[:, axis] == side - 1) & (above != UNPLUGGED)):
+            first, second = np.delete(places[below], axis).tolist()
+            machine.switches[axis, first, second].connect(*cubes[[below, above[below]]].tolist())
+
+    chips = machine.number(cubes, places)
+    in_slice = np.full(machine.count * side**AXES + 1, UNPLUGGED)  # the last is for UNPLUGGED
+    in_slice[chips] = np.arange(len(chips))
+    neighbours, tables = in_slice[machine.neighbours()[chips]], routing_tables(wanted)
+    check_routes(neighbours, tables)
+    circuits = {name: switch.circuits for name, switch in machine.switches.items()}
+    return Plan(wanted, neighbours, tables, tuple(cubes.tolist()), circuits)
+
+
+def _healthy_cubes(chip: Chip, machine: Cubes, failed: Iterable[int], needed: int) -> list[int]:
+    failed = list(failed) if isinstance(failed, Iterable) else [failed]
+    for cube in failed:
+        if not isinstance(cube, Integral) or cube not in range(machine.count):
+            raise InputError(
+                f"a pod of {chip.name} has the cubes 0 to {machine.count - 1}, and no {cube!r}"
+            )
+    healthy = sorted(set(range(machine.count)) - set(failed))
+    if len(healthy) < needed:
+        raise InputError(
+            f"the slice needs {needed} cubes, and {len(healthy)} of the pod's {machine.count} work"
+        )
+    return healthy

@@ -1,0 +1,321 @@
+"""Reduce-scatter and all-gather round the rings of a pod.
+
+The array is a shard for each chip, and each shard is split among *colours*. A colour goes round the
+rings of one axis after another, in an order and a direction of its own, so that together they keep
+every link busy. Its part of a shard is a *piece*, which is sent in *cells*.
+
+A chip keeps a colour's pieces in the order in which it parts with them, its own last. So addresses
+in VMEM are the same on every chip, and only those in HBM depend on its place.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import accumulate
+from operator import floordiv
+from typing import NamedTuple
+
+from tpugen.arch.commands import Queue
+from tpugen.arch.units import ceil_div, format_bytes, round_up
+from tpugen.arch.vector import Op, Packing, Transfer
+from tpugen.kernels.expressions import Value, divide, remainder
+from tpugen.kernels.lang import Tensor
+from tpugen.kernels.lang.errors import VmemError
+from tpugen.kernels.lang.exchange import Exchange, Heading
+from tpugen.kernels.lang.scheduler import Operand, Operation, Part, Scheduler
+from tpugen.kernels.lang.waits import Use
+
+
+class Cut(NamedTuple):
+    """A shard is ``rounds`` times ``colours`` pieces, each of ``cells`` cells of ``cell`` bytes."""
+
+    rounds: int
+    colours: int
+    cells: int
+    cell: int
+
+    @property
+    def covered(self) -> int:
+        return self.rounds * self.colours * self.cells * self.cell
+
+
+def cut_shard(x: Exchange, shard: int, itemsize: int, *, summing: bool) -> Cut:
+    """As few rounds as VMEM allows. A piece has two cells or more, so that one hides the other."""
+    chip, copies = x.k.chip, x.topology.chips * (1 + summing)
+    rows = chip.vmem_rows // copies
+    if rows < 2:
+        raise VmemError(
+            f"a collective over {x.topology.chips:,} chips needs "
+            f"{format_bytes(2 * copies * chip.row_bytes)} of VMEM, and the chip has "
+            f"{format_bytes(chip.vmem)}"
+        )
+    colours = 2 * min(len(x.place), rows // 2, ceil_div(shard, 2 * chip.row_bytes))
+    most = min(x.most_bytes // chip.row_bytes, max(rows // colours // 2, 1)) * chip.row_bytes
+    rounds = ceil_div(shard, colours * (rows * chip.row_bytes // colours // most * most))
+    piece = ceil_div(shard, colours * rounds)
+    cells = max(ceil_div(piece, most), min(piece // x.packet_bytes, 2))
+    cell = ceil_div(piece, cells)
+    return Cut(
+        rounds,
+        colours,
+        cells,
+        round_up(cell, chip.row_bytes if cell > chip.row_bytes else itemsize),
+    )
+
+
+class Side(NamedTuple):
+    """A dense tensor whose shards are ``shard`` bytes apart. With 0, it is this chip's alone."""
+
+    tensor: Tensor
+    shard: int
+
+    @property
+    def nbytes(self) -> int:
+        return self.tensor.size * self.tensor.itemsize
+
+
+@dataclass(frozen=True)
+class _Colour:
+    """In phase *p* it follows ``headings[p]``, and a chip is left with ``kept[p + 1]`` pieces."""
+
+    number: int
+    headings: list[Heading]
+    kept: list[int]
+    data: int  # in VMEM
+    landing: int  # for what others send to be added
+
+    def sends(self, phase: int) -> int:
+        return self.kept[phase] - self.kept[phase + 1]
+
+    def first(self, phase: int) -> int:
+        return self.kept[0] - self.kept[phase]
+
+
+class _Step(NamedTuple):
+    """A cell of the ``piece``-th piece of a phase. It is the ``number``-th cell of that phase."""
+
+    piece: Value
+    number: Value
+    vmem: Value  # bytes from the phase's first cell
+    within: Value  # bytes into colour 0's part of the shard
+
+
+class Rings:
+    """Emits a collective that ``scatters`` sums, or ``gathers``, or does one and then the other."""
+
+    def __init__(
+        self, x: Exchange, cut: Cut, source: Side, target: Side, *, scatters: bool, gathers: bool
+    ) -> None:
+        self._x, self._k, self._cut = x, x.k, cut
+        self._source, self._target = source, target
+        self._scatters, self._gathers = scatters, gathers
+        self._pitch = round_up(cut.cell, x.k.chip.row_bytes)
+        self._phases, chips = len(x.place), x.topology.chips
+        self._colours = []
+        for number in range(cut.colours):
+            axes = [(number // 2 + phase) % self._phases for phase in range(self._phases)]
+            headings = [Heading(axis, (1, -1)[number % 2]) for axis in axes]
+            kept = accumulate((x.topology.extents[axis] for axis in axes), floordiv, initial=chips)
+            data, landing = (x.k.vmem(n * self._piece_pitch) for n in (chips, chips * scatters))
+            self._colours.append(_Colour(number, headings, list(kept), data, landing))
+        # The sends along each axis so far, and those that came before each phase of each direction.
+        self._counts = [1] * self._phases
+        self._before: dict[tuple[bool, int], list[int]] = {}
+        order = [(False, p) for p in range(self._phases)] * scatters
+        for back, phase in order + [(True, p) for p in reversed(range(self._phases))] * gathers:
+            self._before[back, phase] = list(self._counts)
+            for colour in self._colours[::2]:
+                self._counts[colour.headings[phase].axis] += colour.sends(phase) * cut.cells
+
+    @property
+    def _piece_pitch(self) -> int:
+        return self._cut.cells * self._pitch
+
+    def emit(self) -> None:
+        k, cut, last = self._k, self._cut, self._phases - 1
+        k.order([Use(Queue.VECTOR, self, writes=False)] * self._scatters)  # for the routines
+        with k.loop(0, cut.covered, cut.covered // cut.rounds) as start:
+            self._x.meet_neighbours()
+            for phase in range(self._phases * self._scatters):
+                for colour, step in self._steps(start, phase):
+                    self._scatter(colour, phase, step)
+            for colour, step in self._steps(start, self._phases):
+                self._finish_own(colour, step)
+            for phase in reversed(range(self._phases * self._gathers)):
+                for colour, step in self._steps(start, phase, skip=phase == last, back=True):
+                    self._gather(colour, phase, step)
+            self._x.settle(self._counts)
+            k.sync(Queue.STORE, k.tickets[Queue.STORE])
+
+    def _steps(
+        self, start: Value, phase: int, *, skip: int = 0, back: bool = False
+    ) -> Iterator[tuple[_Colour, _Step]]:
+        """Loops over a phase's cells, with the colours in turn. The last phase is the own piece."""
+        k, cut = self._k, self._cut
+        pieces = [c.sends(phase) if phase < self._phases else 1 for c in self._colours]
+        if max(pieces) <= skip:
+            return
+        with k.loop(int(skip), max(pieces)) as piece, k.loop(0, cut.cells) as cell:
+            index = k.hold(piece * cut.cells + cell)
+            vmem = k.hold((cell - piece * cut.cells if back else index) * self._pitch)
+            step = _Step(piece, index, vmem, k.hold(cell * cut.cell + start))
+            for colour, count in zip(self._colours, pieces, strict=True):
+                with k.when(count == max(pieces) or piece < count):
+                    yield colour, step
+
+    def _scatter(self, colour: _Colour, phase: int, step: _Step) -> None:
+        at = colour.first(phase) * self._piece_pitch + step.vmem
+        self._sum(colour, phase, step, Queue.SEND)
+        heading, length = colour.headings[phase], self._cut.cell
+        self._x.send_on(heading, src=colour.data + at, dst=colour.landing + at, length=length)
+
+    def _finish_own(self, colour: _Colour, step: _Step) -> None:
+        address = colour.data + colour.first(self._phases) * self._piece_pitch + step.vmem
+        self._sum(colour, self._phases, step, Queue.STORE, *[Queue.SEND] * self._gathers)
+        if self._gathers:
+            self._gather(colour, self._phases - 1, step, own=True)
+        else:
+            self._move("store", colour, self._phases, 0, step, address)
+
+    def _sum(self, colour: _Colour, phase: int, step: _Step, *users: Queue) -> None:
+        """Loads a cell, and adds what each phase so far has brought for it. ``users`` wait."""
+        k, first = self._k, colour.first(phase)
+        address = colour.data + first * self._piece_pitch + step.vmem
+        self._move("load", colour, phase, step.piece, step, address)
+        if not (phase and self._scatters):
+            for user in users:
+                k.wait(user, Queue.LOAD, k.tickets[Queue.LOAD])
+        if not self._scatters:
+            return
+
+        def await_term(source: int) -> None:
+            heading, piece = colour.headings[source], first - colour.kept[source + 1]
+            count = (piece - colour.first(source)) * self._cut.cells + 1
+            count += self._before[False, source][heading.axis]
+            self._x.wait(Queue.VECTOR, heading, step.number + count)
+
+        def add(routine: Value) -> None:
+            terms = [
+                colour.landing + (first - kept) * self._piece_pitch + step.vmem
+                for kept in colour.kept[1 : phase + 2]
+            ]
+            addresses = {f"address{n}": x for n, x in enumerate([address, *terms])}
+            k.wait(Queue.VECTOR, Queue.LOAD, k.tickets[Queue.LOAD])
+            ticket = k.tickets[Queue.VECTOR]
+            k.issue("vector", ticket=ticket, routine=routine, **self._extents, **addresses)
+            for user in users:
+                k.wait(user, Queue.VECTOR, ticket)
+
+        for source in range(phase):
+            await_term(source)
+        # The first pieces of a phase set out from here, so this phase has brought nothing for them.
+        ring = phase < self._phases and colour.sends(phase) > colour.kept[phase + 1]
+        if not ring:
+            if phase:
+                add(self._routine(phase))
+            return
+        routine = k.variable(self._routine(phase)) if phase else None
+        with k.when(step.piece >= colour.kept[phase + 1]):
+            await_term(phase)
+            if routine is None:
+                add(self._routine(1))
+            else:
+                k.assign(routine, self._routine(phase + 1))
+        if routine is not None:
+            add(routine)
+
+    def _gather(self, colour: _Colour, phase: int, step: _Step, *, own: bool = False) -> None:
+        """Sends a finished cell back the way that its terms came, and stores the one that comes."""
+        k, chunk, heading = self._k, colour.kept[phase + 1], colour.headings[phase].back
+        address = colour.data + colour.first(self._phases) * self._piece_pitch + step.vmem
+
+        def arrival(queue: Queue, source: int, pieces_ago: int) -> None:
+            way = colour.headings[source].back
+            count = self._before[True, source][way.axis] + 1 - pieces_ago * self._cut.cells
+            self._x.wait(queue, way, step.number + count)
+
+        if not own:
+            if phase + 1 < self._phases:
+                with k.when(step.piece < chunk):
+                    arrival(Queue.SEND, phase + 1, colour.kept[phase + 2])
+            arrival(Queue.SEND, phase, chunk)
+        coming = address - chunk * self._piece_pitch
+        self._x.send_on(heading, src=address, dst=coming, length=self._cut.cell)
+        if own:
+            self._move("store", colour, self._phases, 0, step, address)
+        arrival(Queue.STORE, phase, 0)
+        self._move("store", colour, phase, colour.sends(phase) - 1 - step.piece, step, coming)
+
+    def _move(
+        self, command: str, colour: _Colour, phase: int, piece: Value, step: _Step, vmem: Value
+    ) -> None:
+        """Between VMEM and HBM. What lies past the end of a shard is loaded as zeros."""
+        k, cell, loading = self._k, self._cut.cell, command == "load"
+        side, ticket = self._source if loading else self._target, k.tickets[Queue[command.upper()]]
+        with self._locate(side, colour, phase, piece, step) as (offset, length):
+            hbm = side.tensor.address + offset
+            ends = {"src": hbm, "dst": vmem} if loading else {"src": vmem, "dst": hbm}
+            with k.when(length > 0):
+                k.issue(command, ticket=ticket, length=length, **ends)
+            if loading and (short := length < cell) is not False:
+                with k.when(short):
+                    k.issue("load.zero", ticket=ticket, dst=vmem + length, length=cell - length)
+
+    @contextmanager
+    def _locate(
+        self, side: Side, colour: _Colour, phase: int, piece: Value, step: _Step
+    ) -> Iterator[tuple[Value, Value]]:
+        """A cell's offset in a tensor, and how much of it is there."""
+        k, cut, topology = self._k, self._cut, self._x.topology
+        with k.when(True):
+            within = step.within + colour.number * cut.cells * cut.cell
+            shard: Value = self._x.chip_id
+            for later in range(phase, self._phases * bool(side.shard)):
+                axis, sign = colour.headings[later]
+                extent = topology.extents[axis]
+                here, behind = self._x.place[axis], divide(piece, colour.kept[later + 1])
+                there = here - behind + (topology.chips - 1) if sign > 0 else here + behind + 1
+                there = remainder(there if extent.bit_count() == 1 else k.hold(there), extent)
+                shard = shard + (there - here) * topology.strides[axis]
+            offset = shard * side.shard + within if side.shard else within
+            limits = [side.shard - within] if 0 < side.shard < cut.covered else []
+            if side.nbytes < (side.shard * topology.chips or cut.covered):
+                limits.append(side.nbytes - (offset := k.hold(offset)))
+            yield offset, self._clamp(limits)
+
+    def _clamp(self, limits: list[Value]) -> Value:
+        """The least of a cell's bytes and the ``limits``, but no less than zero."""
+        k = self._k
+        most = min([self._cut.cell, *(x for x in limits if isinstance(x, int))])
+        if most <= 0 or all(isinstance(x, int) for x in limits):
+            return max(most, 0)
+        length = k.variable(most)
+        for limit in (x for x in limits if not isinstance(x, int)):
+            with k.when(True), k.when((limit := k.hold(limit)) < length):
+                k.assign(length, limit)
+                with k.when(length < 0):
+                    k.assign(length, 0)
+        return length
+
+    @property
+    def _extents(self) -> dict[str, int]:
+        size, count = self._k.chip.size, self._cut.cell // self._source.tensor.itemsize
+        return {"m": count // size, "n": size} if count % size == 0 else {"m": 1, "n": count}
+
+    def _routine(self, terms: int) -> int:
+        """Adds ``terms`` cells to the one at base 0, in order."""
+        dtype, each, scheduler = (
+            self._source.tensor.dtype,
+            self._source.tensor.itemsize,
+            Scheduler(),
+        )
+        packing = Packing.HIGH_HALF if dtype == "bf16" else Packing.WORD
+        own, *others = (Transfer(packing, base, 0, each, each) for base in range(terms + 1))
+        total: Operand = own
+        for term in others:
+            op = Op.ADD if dtype == "int32" else Op.FADD
+            total = scheduler.add(Operation(op, (total, term), Part.LOOP))
+        if dtype == "bf16":
+            total = scheduler.add(Operation(Op.TO_BF16, (total,), Part.LOOP))
+        scheduler.store(total, own, Part.LOOP)
+        return self._k.routine(scheduler.bundles())

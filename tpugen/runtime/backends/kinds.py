@@ -1,0 +1,56 @@
+"""The back ends by name, and what to allow each."""
+
+from numbers import Integral
+from typing import NamedTuple
+
+from tpugen.arch.chip import Chip
+from tpugen.arch.errors import InputError, unknown
+from tpugen.flow.progress import notice
+from tpugen.runtime.backends.base import SimulatedHbm
+from tpugen.runtime.driver import Limits
+
+
+class _Kind(NamedTuple):
+    factory: str
+    max_cycles: int  # the default limit for a user's program: about a minute at a small size
+    watchdog: int
+
+
+BACKENDS = {
+    "model": _Kind("ModelBackend", 5_000_000, 1),
+    "icarus": _Kind("IcarusBackend", 20_000, 1_000),
+    "verilator": _Kind("VerilatorBackend", 5_000_000, 10_000),
+}
+DEFAULT_BACKEND = "verilator"
+NO_LIMIT = 1 << 62  # for our own kernels, which always end. The watchdog catches a hang
+
+
+def backend_name(backend: str | None) -> str:
+    name = DEFAULT_BACKEND if backend is None else str(backend).strip().lower()
+    if name not in BACKENDS:
+        raise unknown("backend", backend, BACKENDS)
+    return name
+
+
+def limits_for(chip: Chip, backend: str, hbm: SimulatedHbm, max_cycles: int | None) -> Limits:
+    if max_cycles is not None and (not isinstance(max_cycles, Integral) or max_cycles < 1):
+        raise InputError(f"max_cycles must be a whole number from 1 up, not {max_cycles!r}")
+    kind = BACKENDS[backend]
+    # Nothing moves during an answer from HBM, a burst on a narrow port, or a pass of the array.
+    quiet = 2 * (hbm.latency + hbm.jitter) + 8 * chip.size
+    quiet += chip.row_bytes * 8 // chip.axi.data_width * 64
+    # Nor while a throttled HBM works off all that the ports have in flight.
+    quiet += 512 * chip.cores * chip.row_bytes * hbm.cycles_per_byte(chip)
+    watchdog = min(int((kind.watchdog + quiet) / (1 - hbm.stall)), (1 << 32) - 1)
+    return Limits(max_cycles or kind.max_cycles, watchdog)
+
+
+def warn_of_cost(chip: Chip, backend: str) -> None:
+    cells = chip.cores * chip.mxus * chip.size**2
+    if backend != "model" and chip.size > 32:
+        notice(
+            f"{chip.name} at size {chip.size} has {cells:,} cells. Unless it is cached, its "
+            f"simulator takes roughly {2 + cells // 32768} minutes and 2 GB to build on Verilator, "
+            f"and runs {3_000_000 // cells:,} cycles a second or more; Icarus is a thousand times "
+            "slower. --size 16 builds in a minute"
+        )

@@ -1,0 +1,112 @@
+"""The simulated chips of a pod, and the host's steps in running a program on all of them."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tpugen.arch.chip import Chip
+from tpugen.arch.errors import ChipFault, HazardError
+from tpugen.arch.faults import Cause
+from tpugen.arch.planner import Plan
+from tpugen.arch.topology import UNPLUGGED
+from tpugen.kernels.program import Program
+from tpugen.models.pod import PodModel
+from tpugen.runtime.backends.base import SimulatedHbm
+from tpugen.runtime.backends.model import ModelBackend
+from tpugen.runtime.driver import Driver, Limits, wait
+from tpugen.runtime.pod.ranks import Ranks
+from tpugen.runtime.pod.wires import SimulatedWires
+from tpugen.runtime.stats import PodStats, combine, measure
+
+
+class Machine:
+    """This rank's chips, with their routes loaded. The model is never spread over ranks."""
+
+    def __init__(self, chip: Chip, plan: Plan, hbm: SimulatedHbm, *, timed: bool) -> None:
+        self._chip, self._plan, self._timed = chip, plan, timed
+        self._ranks, self._backends = Ranks(spread=timed), list[Any]()
+        self._numbers = self._ranks.share(plan.topology.chips)
+        self._drivers: list[Driver] = []
+        self._build_seconds = max(self._ranks.gather(lambda: [self._open(hbm)]))
+
+    def run(
+        self,
+        program: Program,
+        contents: Sequence[Mapping[str, bytes]],
+        wires: SimulatedWires,
+        limits: Limits,
+        watchdog: int,
+    ) -> tuple[list[dict[str, np.ndarray]], PodStats]:
+        """Every chip's outputs. If chips fault, it raises the fault that is nearest the cause."""
+        unit, run = "cycles" if self._timed else "instructions", self._joined(wires)
+        self._each(lambda number, driver: driver.place(program, contents[number]))
+        began = time.monotonic()
+        self._each(lambda _, driver: self._start(driver, program, wires, watchdog))
+        wait(run, limits.cycles, unit)
+        self._each(lambda _, driver: driver.command("unlink"))
+        faults = self._each(lambda _, driver: driver.finish(program, limits, unit))
+        seconds = time.monotonic() - began
+        if found := [(fault, chip) for chip, fault in enumerate(faults) if fault]:
+            fault, chip = min(found, key=lambda pair: pair[0].cause is Cause.HOST_ABORT)
+            raise ChipFault(fault.cause, fault.unit, fault.pc, fault.core, fault.note, chip)
+
+        options = {"timed": self._timed, "build": 0.0, "sim": seconds, "links": self._chip.links}
+        chips = self._each(lambda _, driver: measure(driver, **options))
+        stats = combine(chips, build=self._build_seconds, sim=seconds)
+        self._build_seconds = 0.0
+        return self._each(lambda number, driver: _collect(number, driver, program)), stats
+
+    def close(self) -> None:
+        while self._backends:
+            self._backends.pop().close()
+
+    def _open(self, hbm: SimulatedHbm) -> float:
+        chip, seconds = self._chip, 0.0
+        if self._timed:
+            # Imported late: the model needs no Amaranth.
+            from tpugen.runtime.backends.verilator import Simulator, VerilatorBackend
+
+            built = Simulator(chip)
+            seconds = built.build_seconds
+            for number in self._numbers:  # each with stalls of its own
+                own = replace(hbm, seed=(hbm.seed + number) % (1 << 30))
+                self._backends.append(VerilatorBackend(chip, own, None, built))
+        else:
+            self._backends += [ModelBackend(chip, hbm, None) for _ in self._numbers]
+        for number, backend in zip(self._numbers, self._backends, strict=True):
+            self._drivers.append(driver := Driver(backend, chip, hbm_base=hbm.base))
+            links = np.flatnonzero(self._plan.neighbours[number] != UNPLUGGED).tolist()
+            if chip.links:
+                driver.join(number, self._plan.tables[number], plugged=sum(1 << n for n in links))
+        return seconds
+
+    def _joined(self, wires: SimulatedWires) -> Callable[[int], bool]:
+        neighbours = wires.working(self._plan)
+        if not self._timed:
+            return PodModel(self._backends, neighbours).run
+        from tpugen.runtime.pod.fabric import Fabric
+
+        return Fabric(self._chip, self._backends, neighbours, wires, self._ranks).run
+
+    def _start(
+        self, driver: Driver, program: Program, wires: SimulatedWires, watchdog: int
+    ) -> None:
+        """The model needs no watchdog: it sees at once when all chips wait for each other."""
+        if self._chip.links:
+            driver.write("link_timeout", wires.timeout)
+        driver.start(program, watchdog * self._timed)
+
+    def _each(self, step: Callable[[int, Driver], Any]) -> list[Any]:
+        return self._ranks.gather(lambda: list(map(step, self._numbers, self._drivers)))
+
+
+def _collect(chip: int, driver: Driver, program: Program) -> dict[str, np.ndarray]:
+    try:
+        return driver.collect(program)
+    except HazardError as error:
+        raise HazardError(
+            f"on chip {chip}, {error}; if only some chips write it, make it a state"
+        ) from None

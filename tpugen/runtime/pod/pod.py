@@ -1,0 +1,252 @@
+"""A pod of simulated chips that runs one program after another."""
+
+import os
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import ml_dtypes
+import numpy as np
+
+from tpugen.arch.chip_file import ChipSpec, load_chip
+from tpugen.arch.cost import collective_cycles
+from tpugen.arch.errors import ChipFault, InputError
+from tpugen.arch.planner import Plan, plan_cables
+from tpugen.arch.topology import ShapeSpec, Topology
+from tpugen.arch.units import ceil_div
+from tpugen.kernels import ops
+from tpugen.kernels.elf import load_program
+from tpugen.kernels.lang import ProgramBuilder, Tensor
+from tpugen.kernels.program import Program
+from tpugen.runtime.backends.base import SimulatedHbm
+from tpugen.runtime.backends.kinds import BACKENDS, NO_LIMIT, backend_name, limits_for, warn_of_cost
+from tpugen.runtime.driver import check_program
+from tpugen.runtime.operands import as_array, input_bytes
+from tpugen.runtime.pod.machine import Machine
+from tpugen.runtime.pod.wires import SimulatedWires
+from tpugen.runtime.stats import PodStats
+
+_Inputs = Mapping[str, Any]
+
+
+class Pod:
+    """Chips in a "torus", a "mesh" or a "twisted" torus of ``shape``, or in a :class:`Plan`.
+
+    The other arguments are as for :class:`Device`, but ``backend`` cannot be ``icarus``.
+    Collectives take and return an array for each chip, and work along the first axis. ``wires`` may
+    be replaced between calls. Under ``mpiexec`` the ranks share the chips, and each gets every
+    result.
+    """
+
+    def __init__(
+        self,
+        chip: ChipSpec,
+        shape: ShapeSpec | Plan,
+        size: int | None = None,
+        backend: str | None = None,
+        overrides: Mapping[str, object] | None = None,
+        *,
+        topology: str | None = None,
+        wires: SimulatedWires | None = None,
+        hbm: SimulatedHbm | None = None,
+    ) -> None:
+        self.chip, self.backend = load_chip(chip, size, overrides), backend_name(backend)
+        if self.backend == "icarus":
+            raise InputError("a pod needs a compiled back end or the model, and not icarus")
+        if isinstance(shape, Plan) and topology is not None:
+            raise InputError("a plan has its topology already; give that to plan_slice")
+        self.topology = (
+            shape.topology if isinstance(shape, Plan) else Topology(shape, topology or "torus")
+        )
+        self.chip.check_pod(self.topology)
+        self._plan = shape if isinstance(shape, Plan) else plan_cables(self.topology)
+        self.wires, self._hbm = wires or SimulatedWires(), hbm or SimulatedHbm()
+        self._check_settings()
+        self.stats = PodStats()
+        self._machine: Machine | None = None
+        self._release = lambda: None
+
+    def __len__(self) -> int:
+        return self.topology.chips
+
+    def all_reduce(self, arrays: Sequence[Any]) -> list[np.ndarray]:
+        """The sum, on every chip: in int32 for integers, bf16 for bf16, and otherwise float32."""
+        arrays = self._alike(arrays, axes=0)
+        return self._collective(ops.all_reduce, arrays, _summed_type(arrays[0]), arrays[0].shape)
+
+    def reduce_scatter(self, arrays: Sequence[Any]) -> list[np.ndarray]:
+        """That sum, in parts of equal length. Where it runs out, they are shorter, or empty."""
+        arrays = self._alike(arrays)
+        rows, *rest = arrays[0].shape
+        shape = (ceil_div(rows, len(self)), *rest)
+        parts = self._collective(ops.reduce_scatter, arrays, _summed_type(arrays[0]), shape)
+        return [part[: max(rows - chip * shape[0], 0)] for chip, part in enumerate(parts)]
+
+    def all_gather(self, arrays: Sequence[Any]) -> list[np.ndarray]:
+        """The arrays one after another, on every chip. Any type of number keeps its bits."""
+        arrays = self._alike(arrays)
+        rows, *rest = arrays[0].shape
+        return self._move(ops.all_gather, arrays, (len(self) * rows, *rest))
+
+    def all_to_all(self, arrays: Sequence[Any]) -> list[np.ndarray]:
+        """Chip *j* gets part *j* of each array in turn, cut as by :meth:`reduce_scatter`."""
+        arrays = self._alike(arrays)
+        (rows, *rest), chips = arrays[0].shape, len(self)
+        part = ceil_div(rows, chips)
+        padding = np.zeros((part * chips - rows, *rest), arrays[0].dtype)
+        padded = [np.concatenate([x, padding]) for x in arrays]
+        results = self._move(ops.all_to_all, padded, padded[0].shape, useful=arrays[0].nbytes)
+        return [
+            np.concatenate(x.reshape(chips, part, *rest)[:, : max(rows - chip * part, 0)])
+            for chip, x in enumerate(results)
+        ]
+
+    def barrier(self) -> None:
+        """Runs a program in which the chips only wait for each other."""
+        ops.barrier(p := ProgramBuilder(self.chip, self.topology))
+        self._run(p.build(), None, NO_LIMIT, longest_wait=0)
+
+    def execute(
+        self,
+        program: Program | str | os.PathLike[str],
+        inputs: Sequence[_Inputs] | _Inputs | None = None,
+        *,
+        max_cycles: int | None = None,
+    ) -> list[dict[str, np.ndarray]]:
+        """Runs one program on every chip, and returns each chip's outputs by name.
+
+        ``inputs`` has a mapping for each chip, or is one for all. If a chip faults, or the program
+        runs past ``max_cycles``, all stop, and this raises :class:`ChipFault`.
+        """
+        program = program if isinstance(program, Program) else load_program(Path(program))
+        return self._run(program, inputs, max_cycles, longest_wait=None)
+
+    def close(self) -> None:
+        """Ends the simulators, and with them the contents of HBM. A later call starts others."""
+        self._machine = None
+        self._release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _run(
+        self,
+        program: Program,
+        inputs: Sequence[_Inputs] | _Inputs | None,
+        max_cycles: int | None,
+        *,
+        longest_wait: int | None,
+    ) -> list[dict[str, np.ndarray]]:
+        """There is a watchdog only if it is known how long one chip may wait for another's work."""
+        check_program(self.chip, program, self.topology)
+        if inputs is None or isinstance(inputs, Mapping):
+            contents = [input_bytes(program, inputs or {})] * len(self)
+        else:
+            each = enumerate(self._per_chip(inputs, "a mapping of inputs"))
+            contents = [_contents(program, chip, own) for chip, own in each]
+        if max_cycles is None:
+            max_cycles = BACKENDS[self.backend].max_cycles // len(self)
+        limits = limits_for(self.chip, self.backend, self._hbm, max_cycles)
+        self._check_settings()
+        self.stats, watchdog = PodStats(), 0
+        if longest_wait is not None:
+            watchdog = min(
+                longest_wait + 16 * (limits.watchdog + self.wires.timeout), (1 << 32) - 1
+            )
+        try:
+            outputs, self.stats = self._open().run(program, contents, self.wires, limits, watchdog)
+        except ChipFault:
+            raise
+        except BaseException:
+            self.close()  # chips may be in mid-run, so the next call starts fresh ones
+            raise
+        return outputs
+
+    def _check_settings(self) -> None:
+        for given, kind in ((self.wires, SimulatedWires), (self._hbm, SimulatedHbm)):
+            if not isinstance(given, kind):
+                raise InputError(f"expected a {kind.__name__}, not {given!r:.80}")
+        self.wires.working(self._plan)
+        self._hbm.check(self.chip)
+
+    def _open(self) -> Machine:
+        if self._machine is None:
+            warn_of_cost(self.chip, self.backend)
+            self._machine = Machine(self.chip, self._plan, self._hbm, timed=self.backend != "model")
+            self._release = weakref.finalize(self, self._machine.close)
+        return self._machine
+
+    def _per_chip(self, items: Any, what: str) -> list[Any]:
+        try:
+            found = list(items)
+        except TypeError:
+            raise InputError(f"give {what} for each chip, in a list, not {items!r:.80}") from None
+        if len(found) != len(self):
+            raise InputError(
+                f"a {self.topology} takes {what} for each of {len(self)} chips, not {len(found)}"
+            )
+        return found
+
+    def _alike(self, values: Sequence[Any], *, axes: int = 1) -> list[np.ndarray]:
+        values = self._per_chip(values, "an array")
+        arrays = [as_array(f"chip {chip}'s array", x) for chip, x in enumerate(values)]
+        first = arrays[0]
+        for chip, x in enumerate(arrays):
+            if (x.dtype, x.shape) != (first.dtype, first.shape):
+                raise InputError(
+                    f"the chips' arrays must be alike, but chip 0 has {first.dtype} of shape "
+                    f"{first.shape}, and chip {chip} has {x.dtype} of shape {x.shape}"
+                )
+        if not first.size or first.ndim < axes:
+            raise InputError(f"this collective cannot take arrays of shape {first.shape}")
+        return arrays
+
+    def _move(
+        self,
+        collective: Callable[..., Tensor],
+        arrays: list[np.ndarray],
+        shape: tuple[int, ...],
+        useful: int | None = None,
+    ) -> list[np.ndarray]:
+        """A collective that only copies, and so can treat the arrays as bytes."""
+        raw = [np.frombuffer(x.tobytes(), np.uint8).reshape(len(x), -1) for x in arrays]
+        results = self._collective(collective, raw, "uint8", (shape[0], raw[0].shape[1]), useful)
+        return [x.view(arrays[0].dtype).reshape(shape) for x in results]
+
+    def _collective(
+        self,
+        collective: Callable[..., Tensor],
+        arrays: list[np.ndarray],
+        dtype: str,
+        shape: tuple[int, ...],
+        useful: int | None = None,
+    ) -> list[np.ndarray]:
+        p = ProgramBuilder(self.chip, self.topology)
+        collective(p, x := p.input("x", dtype, arrays[0].shape), p.output("y", dtype, shape))
+        size, name = useful or x.size * x.itemsize, collective.__name__
+        least = collective_cycles(self.topology, self.chip.link_width, name, size)
+        inputs = [{"x": own} for own in arrays]
+        outputs = self._run(p.build(), inputs, NO_LIMIT, longest_wait=round(10 * least))
+        if self.stats.cycles:
+            self.stats = replace(self.stats, link_utilization=least / self.stats.cycles)
+        return [own["y"] for own in outputs]
+
+
+def _summed_type(array: np.ndarray) -> str:
+    if array.dtype.kind in "biu":
+        return "int32"
+    return "bf16" if array.dtype == ml_dtypes.bfloat16 else "float32"
+
+
+def _contents(program: Program, chip: int, inputs: Any) -> dict[str, bytes]:
+    if not isinstance(inputs, Mapping):
+        raise InputError(f"chip {chip}'s inputs must be a mapping from names to arrays")
+    try:
+        return input_bytes(program, inputs)
+    except InputError as error:
+        raise InputError(f"on chip {chip}, {error}") from None
