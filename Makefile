@@ -5,6 +5,7 @@ SIZE ?= 8
 BACKEND ?= verilator
 SIM ?= verilator
 SEED ?= 1
+TARGET ?= ecp5
 PYTHON ?= python3
 
 BIN := .venv/bin
@@ -48,8 +49,10 @@ verilog: .venv/run ## Export Verilog into build/verilog [GEN=all SIZE=full BLOCK
 		$(BIN)/tpugen generate $(call quote,$(gen)) $(SIZED) -o build/verilog/$(call label,$(gen)) \
 		$(if $(BLOCK),--block $(call quote,$(BLOCK))) &&) true
 
-synth: .venv/dev ## Route on an ECP5-85F, and print size and Fmax [GEN SIZE BLOCK]
-	@$(BIN)/python scripts/route.py $(CHIP) $(call quote,$(SIZE)) build/synth/$(call label,$(GEN)) \
+synth: .venv/dev ## Area by block, and on ecp5 Fmax unless ROUTE=0 [GEN SIZE BLOCK TARGET=xc7|generic]
+	@$(BIN)/tpugen synth $(CHIP) --target $(call quote,$(TARGET)) -o build/synth/$(call label,$(GEN)) \
+		$(if $(and $(filter file,$(origin SIZE)),$(wildcard $(GEN))),,$(SIZED)) \
+		$(if $(filter ecp5,$(TARGET)),$(if $(filter 0,$(ROUTE)),,--route)) \
 		$(if $(BLOCK),--block $(call quote,$(BLOCK)))
 
 bench: .venv/dev ## Measure cycles and utilisation against their targets [ONLY="kernels v7"]

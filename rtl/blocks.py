@@ -8,6 +8,7 @@ from tpugen.arch.chip import Chip
 from tpugen.arch.commands import Queue
 from tpugen.arch.errors import unknown
 from tpugen.rtl.arith.float_adder import FloatAdder
+from tpugen.rtl.boards.board import Board
 from tpugen.rtl.chip import Top, axi_shape, controller, interconnect, shared_memory, sparse_unit
 from tpugen.rtl.core import Core, dma_engine, vector_unit
 from tpugen.rtl.ici.link import Link
@@ -50,6 +51,7 @@ BLOCKS: dict[str, Callable[[Chip], wiring.Component]] = {
     "controller": controller,
     "core": Core,
     "top": Top,
+    "board": Board,
 }
 
 

@@ -182,8 +182,8 @@ class Core(wiring.Component):
         self._boot(m, scalar, dispatcher)
         m.d.comb += assign(self.status, finished=scalar.finished, pc=scalar.pc)
         for fault in (*faults, *(e.fault for e in engines.values())):
-            with m.If(fault.cause.any()):
-                m.d.comb += self.status.fault.eq(fault)
+            with m.If(fault.cause.any() & ~self.status.fault.cause.any()):
+                m.d.sync += self.status.fault.eq(fault)
         m.d.comb += assign(self.events, queues=dispatcher.events, work=matrix.work)
         m.d.comb += assign(self.events, retired=scalar.retired, advanced=scalar.advanced)
         reads, writes = self.hbm_read.request, self.hbm_write.request

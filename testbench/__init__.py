@@ -3,6 +3,7 @@
 from tpugen.testbench.bench import Bench, scenario
 from tpugen.testbench.row_memory import RowMemory
 from tpugen.testbench.runner import BenchResult, run_bench
+from tpugen.testbench.simulated_board import simulated_board
 from tpugen.testbench.streams import StreamDriver, StreamMonitor
 
 __all__ = [
@@ -13,4 +14,5 @@ __all__ = [
     "StreamMonitor",
     "run_bench",
     "scenario",
+    "simulated_board",
 ]

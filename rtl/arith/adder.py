@@ -1,6 +1,6 @@
 """The adder of partial sums, for whichever kinds of number a chip has."""
 
-from amaranth import Module, Mux, unsigned
+from amaranth import Module, unsigned
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -25,14 +25,12 @@ class Adder(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        totals = []
-        if self._floats:
-            m.submodules.fp32 = fp32 = FloatAdder(depth=self._latency)
-            m.d.comb += assign(fp32, a=self.a, b=self.b)
-            totals.append(fp32.total)
-        if self._integers:
-            totals.append(delayed(m, "int32", (self.a + self.b)[:32], self._latency))
-        if len(totals) == 2:
-            totals = [Mux(delayed(m, "is_float", self.is_float, self._latency), *totals)]
-        m.d.comb += self.total.eq(totals[0])
+        if not self._floats:
+            m.d.comb += self.total.eq(delayed(m, "int32", (self.a + self.b)[:32], self._latency))
+            return m
+        m.submodules.fp32 = fp32 = FloatAdder(depth=self._latency)
+        m.d.comb += assign(
+            fp32, a=self.a, b=self.b, is_integer=~self.is_float if self._integers else 0
+        )
+        m.d.comb += self.total.eq(fp32.total)
         return m

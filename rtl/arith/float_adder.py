@@ -32,6 +32,7 @@ class _Head(data.Struct):
     subtract: unsigned(1)
     nan: unsigned(1)
     infinite: unsigned(1)
+    integer: unsigned(1)
 
 
 class _Ordered(data.Struct):
@@ -65,10 +66,14 @@ class FloatAdder(wiring.Component):
 
     Rounds to nearest even. Subnormal operands and results become a zero of the same sign, and
     every NaN result is 0x7fc00000.
+
+    A pair marked ``is_integer`` is added as int32, and wraps. Its low 23 bits go the significands'
+    way, unshifted, and the others the exponent's. That costs a third of an adder of its own.
     """
 
     a: In(32)
     b: In(32)
+    is_integer: In(1)
     total: Out(32)
 
     def __init__(self, *, depth: int) -> None:
@@ -81,7 +86,9 @@ class FloatAdder(wiring.Component):
         def cut(step: str, value: Any) -> Any:
             return delayed(m, step, value) if step in self._cuts else value
 
-        ordered = cut("order", _order(m, view(Float32, self.a), view(Float32, self.b)))
+        ordered = cut(
+            "order", _order(m, view(Float32, self.a), view(Float32, self.b), self.is_integer)
+        )
         aligned = cut("align", _align(m, ordered))
         added = cut("add", _add(m, aligned))
         normal = cut("normalise", _normalise(m, added))
@@ -89,34 +96,38 @@ class FloatAdder(wiring.Component):
         return m
 
 
-def _order(m: Module, a: Any, b: Any) -> Any:
-    """Puts the larger magnitude first, and flushes subnormals."""
-
-    def significand(x: Any) -> Value:
-        return Mux(x.exponent == 0, 0, Cat(x.fraction, 1))
-
+def _order(m: Module, a: Any, b: Any, integer: Value) -> Any:
+    """Puts the larger magnitude first. A subnormal is sent so far down that it cannot count."""
     swap = wire(m, "swap", Cat(a.fraction, a.exponent) < Cat(b.fraction, b.exponent))
-    a_bits, b_bits = wire(m, "a_bits", significand(a)), wire(m, "b_bits", significand(b))
+    a_zero, b_zero = wire(m, "a_zero", a.exponent == 0), wire(m, "b_zero", b.exponent == 0)
     a_special = wire(m, "a_special", a.exponent == SPECIAL_EXPONENT)
     b_special = wire(m, "b_special", b.exponent == SPECIAL_EXPONENT)
     gap = wire(m, "gap", Mux(swap, b.exponent - a.exponent, a.exponent - b.exponent)[:8])
+    far = wire(m, "far", gap[5:].any() | a_zero | b_zero)
+    # Of two zeros, the sum is negative only if both are.
+    sign = Mux(a_zero & b_zero, a.sign & b.sign, Mux(swap, b.sign, a.sign))
+    high = Cat(a.exponent, a.sign) + Cat(b.exponent, b.sign)
 
     out: Any = Signal(_Ordered, name="ordered")
     m.d.comb += assign(
         out.head,
-        sign=Mux(swap, b.sign, a.sign),
-        exponent=Mux(swap, b.exponent, a.exponent),
-        subtract=a.sign ^ b.sign,
-        nan=a_special & a.fraction.any()
-        | b_special & b.fraction.any()
-        | a_special & b_special & (a.sign ^ b.sign),
-        infinite=a_special | b_special,
+        sign=Mux(integer, high[8], sign),
+        exponent=Mux(integer, high, Mux(swap, b.exponent, a.exponent)),
+        subtract=(a.sign ^ b.sign) & ~integer & ~a_zero & ~b_zero,
+        nan=~integer
+        & (
+            a_special & a.fraction.any()
+            | b_special & b.fraction.any()
+            | a_special & b_special & (a.sign ^ b.sign)
+        ),
+        infinite=~integer & (a_special | b_special),
+        integer=integer,
     )
     m.d.comb += assign(
         out,
-        large=Mux(swap, b_bits, a_bits),
-        small=Mux(swap, a_bits, b_bits),
-        distance=Mux(gap[5:].any(), 31, gap[:5]),  # saturates
+        large=Cat(Mux(swap, b.fraction, a.fraction), ~integer),
+        small=Cat(Mux(swap, a.fraction, b.fraction), ~integer),
+        distance=Mux(integer, 0, Mux(far, 31, gap[:5])),  # saturates
     )
     return out
 
@@ -141,12 +152,13 @@ def _add(m: Module, aligned: Any) -> Any:
 
 def _normalise(m: Module, added: Any) -> Any:
     """Shifts the leading one to the top, and decides the rounding."""
-    total, shift = normalise(m, "total", added.total)
+    integer = added.head.integer
+    total, shift = normalise(m, "total", added.total, at_most_one=integer)
     out: Any = Signal(_Normal, name="normal")
     m.d.comb += assign(
         out,
         head=added.head,
-        shift=shift,
+        shift=Mux(integer, ~total[-1], shift),  # which adds an integer's carry to its high bits
         nonzero=total[-1],
         fraction=total[_EXTRA + 1 : -1],
         round_up=rounds_up(total, _EXTRA + 1),
@@ -161,10 +173,12 @@ def _round(m: Module, normal: Any) -> Value:
     # A carry out of the largest finite number gives infinity's pattern by itself. Sums in the
     # subnormal range are exact, so none of them could have rounded up to a normal number.
     return pack(
-        sign=head.sign & (normal.nonzero | ~head.subtract),
+        sign=Mux(
+            head.integer, head.sign ^ exponent[8], head.sign & (normal.nonzero | ~head.subtract)
+        ),
         exponent=rounded[23:],
         fraction=rounded[:23],
         nan=head.nan,
-        infinite=head.infinite | normal.nonzero & (exponent == SPECIAL_EXPONENT),
-        zero=~normal.nonzero | (exponent <= 0),
+        infinite=head.infinite | ~head.integer & normal.nonzero & (exponent == SPECIAL_EXPONENT),
+        zero=~head.integer & (~normal.nonzero | (exponent <= 0)),
     )

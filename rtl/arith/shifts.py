@@ -1,8 +1,10 @@
 """The shifts and the rounding that number formats are made of."""
 
+from typing import Any
+
 from amaranth import Cat, Const, Module, Mux, Value
 
-from tpugen.rtl.common.logic import wire
+from tpugen.rtl.common.logic import select, wire
 
 
 def shift_down(m: Module, name: str, value: Value, amount: Value) -> Value:
@@ -16,14 +18,22 @@ def shift_down(m: Module, name: str, value: Value, amount: Value) -> Value:
     return value.as_signed() if signed else value
 
 
-def normalise(m: Module, name: str, value: Value) -> tuple[Value, Value]:
-    """``value`` with its leading one at the top, and how far it moved. Zero stays zero."""
+def normalise(m: Module, name: str, value: Value, *, at_most_one: Any = 0) -> tuple[Value, Value]:
+    """``value`` with its leading one at the top, and how far it moved. Zero stays zero.
+
+    While ``at_most_one`` is high, it moves no further than that.
+    """
     moved: list[Value] = []
-    for bit in reversed(range((len(value) - 1).bit_length())):
-        step = 1 << bit
-        empty = wire(m, f"{name}_top_{step}_empty", value[-step:] == 0)
-        value = wire(m, f"{name}_by_{step}", Mux(empty, Cat(Const(0, step), value[:-step]), value))
-        moved.insert(0, empty)
+    # Two bits of the distance at a time, as a four-way multiplexer is one LUT on many FPGAs.
+    for top in range((len(value) - 1).bit_length(), 0, -2):
+        step, ways = 1 << max(top - 2, 0), 4 if top > 1 else 2
+        steps = [n * step for n in range(ways) if n * step < len(value)]
+        empty = [(value[-n:] == 0) & ~Value.cast(at_most_one & (n > 1)) for n in steps[1:]]
+        once, twice, thrice = (*empty, Const(0), Const(0))[:3]
+        digit = wire(m, f"{name}_{step}s", Cat(once & ~twice | thrice, twice)[: ways // 2])
+        shifted = [Cat(Const(0, n), value)[: len(value)] for n in steps]
+        value = wire(m, f"{name}_by_{step}", select(digit, shifted))
+        moved.insert(0, digit)
     return value, Cat(moved)
 
 

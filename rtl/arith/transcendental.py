@@ -9,7 +9,8 @@ from tpugen.arch.curves import CURVES, OFFSET_BITS, POINT
 from tpugen.arch.vector import Op
 from tpugen.rtl.arith.float32 import BIAS, SPECIAL_EXPONENT, Float32, is_nan, pack
 from tpugen.rtl.arith.shifts import normalise
-from tpugen.rtl.common.logic import assign, delayed, select, view, wire
+from tpugen.rtl.common.logic import assign, delayed, view, wire
+from tpugen.rtl.common.rom import Rom
 
 LATENCY = 5
 _TABLES = list(CURVES)
@@ -26,12 +27,15 @@ class _Outline(data.Struct):
     zero: unsigned(1)
 
 
-def evaluate(m: Module, op: Value, word: Value) -> Value:
-    """The function ``op`` of an fp32, ``LATENCY`` cycles later. The last step truncates."""
+def evaluate(m: Module, op: Value, word: Value, *, enable: Value) -> Value:
+    """The function ``op`` of an fp32, ``LATENCY`` cycles later. The last step truncates.
+
+    The table is a module of its own, and so needs the ``enable`` that stops the caller's time.
+    """
     outline, table, fraction = _reduce(m, op, view(Float32, word))
     index = delayed(m, "curve_index", Cat(fraction[OFFSET_BITS:], table))
     x = delayed(m, "curve_x", fraction[:OFFSET_BITS], 2)
-    c0, c1, c2 = (delayed(m, f"c{n}", _coefficient(index, n)) for n in range(3))
+    c0, c1, c2 = _coefficients(m, index, enable)
     slope = delayed(m, "slope", c1 + (c2 * x)[OFFSET_BITS:].as_signed())
     step = (slope * delayed(m, "curve_x_late", x))[OFFSET_BITS:].as_signed()
     outline = delayed(m, "outline", outline, 3)
@@ -42,22 +46,33 @@ def evaluate(m: Module, op: Value, word: Value) -> Value:
     )
 
     normal, moved = normalise(m, "curve", wire(m, "magnitude", abs(total)[: POINT + 8]))
-    exponent = wire(m, "curve_exponent", outline.scale + (BIAS + 7) - moved)
+    normal, moved = delayed(m, "curve_normal", normal[-24:]), delayed(m, "curve_moved", moved)
+    top, negative = (
+        delayed(m, "curve_top", outline.scale + (BIAS + 7)),
+        delayed(m, "negative", total < 0),
+    )
+    outline = delayed(m, "outline_last", outline)
+    exponent = wire(m, "curve_exponent", top - moved)
     result = pack(
-        sign=outline.sign | (total < 0) & ~outline.infinite & ~outline.zero,
+        sign=outline.sign | negative & ~outline.infinite & ~outline.zero,
         exponent=exponent,
         fraction=normal[-24:-1],
         nan=outline.nan,
         infinite=outline.infinite | ~outline.zero & (exponent >= SPECIAL_EXPONENT),
         zero=outline.zero | ~normal[-1] | (exponent <= 0),
     )
-    return delayed(m, "curve_result", result)
+    return wire(m, "curve_result", result)
 
 
-def _coefficient(index: Value, which: int) -> Value:
-    values = [parabola[which] for curve in CURVES.values() for parabola in curve]
-    width = max(abs(value) for value in values).bit_length() + 1
-    return select(index, [Const(value % (1 << width), width) for value in values]).as_signed()
+def _coefficients(m: Module, index: Value, enable: Value) -> list[Value]:
+    """Those of the parabola at ``index``, a cycle later."""
+    parabolas = [parabola for curve in CURVES.values() for parabola in curve]
+    widths = (max(map(abs, column)).bit_length() + 1 for column in zip(*parabolas, strict=True))
+    layout = data.StructLayout({f"c{n}": signed(width) for n, width in enumerate(widths)})
+    words = [layout.const(dict(zip(layout.members, x, strict=True))).as_bits() for x in parabolas]
+    m.submodules.curves = rom = Rom("vpu_curves", words, width=layout.size)
+    m.d.comb += assign(rom, enable=enable, address=index)
+    return [wire(m, name, view(layout, rom.word)[name]) for name in layout.members]
 
 
 def _reduce(m: Module, op: Value, x: Any) -> tuple[Any, Value, Value]:

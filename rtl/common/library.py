@@ -58,6 +58,8 @@ class Shared(wiring.Component):
             for name, (flow, value) in flat_ports(self).items()
         }
         module = platform.define(self._name, self._block)
+        if "i_aclk" in ports:  # a whole chip has names of its own for the two
+            return Instance(module, **ports | {"i_aclk": ClockSignal(), "i_aresetn": ~reset})
         return Instance(module, i_clk=ClockSignal(), i_rst=reset, **ports)
 
 

@@ -120,7 +120,8 @@ class Dma(wiring.Component):
         fork(m, "read", checked, [*requests, pending.tail], Cat(*wanted, 1))
         m.d.comb += pending.tail.payload.eq(item)
         m.d.comb += [request.payload.eq(step.source) for request in requests]
-        return pending.head
+        # A RAM's answer comes too late in its cycle to steer by. The memory's latency hides this.
+        return buffered(m, "due", pending.head)
 
     def _join(self, m: Module, pending: Stream) -> Stream:
         """Pairs each step with its source row."""

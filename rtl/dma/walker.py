@@ -85,12 +85,10 @@ class Walker(wiring.Component):
             following[side] = wire(m, f"next_{side}", following[side][:ADDRESS_BITS])
 
         with m.If(self.commands.ready):
-            m.d.sync += runs.valid.eq(self.commands.valid)
-            with m.If(self.commands.valid):
-                m.d.sync += command.eq(new)
-                for loop in range(LOOPS):
-                    m.d.sync += restart(loop, new)
-                    m.d.sync += [start[loop].eq(new[side].offset) for side, start in starts.items()]
+            m.d.sync += [runs.valid.eq(self.commands.valid), command.eq(new)]
+            for loop in range(LOOPS):
+                m.d.sync += restart(loop, new)
+                m.d.sync += [start[loop].eq(new[side].offset) for side, start in starts.items()]
         with m.Elif(runs.ready):
             for loop in range(LOOPS):
                 with m.If(stepping >= loop):

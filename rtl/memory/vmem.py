@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from amaranth import Const, Module, Mux, Value
-from amaranth.lib import wiring
+from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In
 from amaranth.utils import ceil_log2, exact_log2
 
 from tpugen.rtl.common.fifo import answer_queue
 from tpugen.rtl.common.logic import any_of, assign, chunks, delayed, select, wire
 from tpugen.rtl.common.ram import Ram
-from tpugen.rtl.common.streams import buffered
+from tpugen.rtl.common.streams import Stream, buffered, handshake, new_stream
 from tpugen.rtl.memory.port import read_port, span_lanes, write_port
 
 
@@ -50,6 +50,15 @@ class Vmem(wiring.Component):
         self._write(m, rams)
         return m
 
+    def _take(self, m: Module, name: str, requests: Stream, row: Value) -> tuple[Stream, Value]:
+        """The requests a cycle later, each as an ``item``, and the bank of the one on offer."""
+        layout = data.StructLayout({"item": requests.payload.shape(), "bank": range(self._banks)})
+        located = new_stream(f"{name}_located", layout)
+        m.d.comb += handshake(requests, located)
+        m.d.comb += assign(located.payload, item=requests.payload, bank=self._bank(m, name, row))
+        taken = buffered(m, name, located)
+        return taken, taken.payload.bank if self._banks > 1 else Const(0)
+
     def _bank(self, m: Module, name: str, row: Value) -> Value:
         if self._banks == 1:
             return Const(0)
@@ -61,12 +70,11 @@ class Vmem(wiring.Component):
         claims: list[tuple[Value, Value, Value]] = []
         for index, port in enumerate(self.reads):
             name = f"read{index}"
-            request = buffered(m, name, port.request)
-            bank = self._bank(m, name, request.payload.row)
+            request, bank = self._take(m, name, port.request, port.request.payload.row)
             granted = wire(m, f"{name}_granted", request.valid & request.ready)
             answers, room = answer_queue(m, f"{name}_answers", port.answer, asked=granted)
             beaten = any_of(wants & (other == bank) for wants, other, _ in claims)
-            claims.append((request.valid & room, bank, request.payload.row))
+            claims.append((request.valid & room, bank, request.payload.item.row))
             row = select(delayed(m, f"{name}_bank", bank), [ram.read_data for ram in rams])
             m.d.comb += [
                 request.ready.eq(room & ~beaten),
@@ -82,9 +90,8 @@ class Vmem(wiring.Component):
         claims: list[tuple[Value, Value, Any, Value]] = []
         for index, port in enumerate(self.writes):
             name = f"write{index}"
-            request = buffered(m, name, port.request)
-            item = request.payload
-            bank = self._bank(m, name, item.span.row)
+            request, bank = self._take(m, name, port.request, port.request.payload.span.row)
+            item = request.payload.item
             beaten = any_of(wants & (other == bank) for wants, other, _, _ in claims)
             lanes = wire(m, f"{name}_lanes", span_lanes(item.span, self._row_bytes))
             claims.append((request.valid, bank, item, lanes))

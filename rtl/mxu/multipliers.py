@@ -99,7 +99,9 @@ class Bf16Multiplier(Multiplier):
         nan = delayed(m, "bf16_nan", x.nan | y.nan | special & zero)
         special, zero = delayed(m, "bf16_special", special), delayed(m, "bf16_zero", zero)
         sign = delayed(m, "bf16_sign", x.sign ^ y.sign)
-        scale = delayed(m, "bf16_scale", x.exponent + y.exponent - BIAS)
+        # The bias is 128 less a carry, so one adder of two operands takes it off.
+        biased = (Cat(1, x.exponent) + Cat(1, y.exponent))[1:]
+        scale = delayed(m, "bf16_scale", Cat(biased[:7], biased[7:] - 1).as_signed())
 
         product = products[0]
         carry = product[15]

@@ -8,6 +8,7 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from tpugen.arch.faults import Cause, Unit
+from tpugen.arch.formats import Format
 from tpugen.rtl.common.fifo import add_fifo
 from tpugen.rtl.common.logic import assign, chunks, select, wire
 from tpugen.rtl.common.streams import Stream, buffered, fires, fork, new_stream
@@ -86,14 +87,27 @@ class TileReader(wiring.Component):
         first_tile = Signal(reset_less=True)
 
         vector_bytes = g.by_format(command.dtype, lambda format: g.cell_bytes(format) * g.size)
-        last_tile = wire(
-            m,
-            "last_tile",
-            g.by_format(command.dtype, lambda f: command.last_byte < g.cell_bytes(f) * g.size),
-        )
+        # Whether this is the last tile, and its last line, are worked out a line ahead.
+        last_tile, last = Signal(reset_less=True), Signal(reset_less=True)
+        final_line = Signal.like(index, reset_less=True)
+
+        def begin_tile(of: Any, tiles_passed: int) -> list[Any]:
+            def ends_here(format: Format) -> Value:
+                tiles = of.last_byte[exact_log2(g.cell_bytes(format) * g.size) :]
+                return tiles == tiles_passed
+
+            def last_k(format: Format) -> Value:
+                bits = slice(
+                    *map(exact_log2, (format.element_bytes, g.cell_bytes(format) * g.size))
+                )
+                return Mux(ends, of.last_byte[bits], -1)[: bits.stop - bits.start]
+
+            ends = wire(m, f"ends_after_{tiles_passed}", g.by_format(of.dtype, ends_here))
+            final = Mux(of.line_per_k, g.by_format(of.dtype, last_k), of.last_line)
+            return [index.eq(0), last_tile.eq(ends), final_line.eq(final), last.eq(final == 0)]
+
         last_byte = Mux(last_tile, command.last_byte, vector_bytes - 1)[: len(line.last_byte)]
         last_byte = wire(m, "last_byte", last_byte)
-        last_k = g.by_format(command.dtype, lambda f: last_byte >> exact_log2(f.element_bytes))
         m.d.comb += assign(line, **{name: command[name] for name in _KEPT})
         m.d.comb += assign(
             line,
@@ -101,22 +115,24 @@ class TileReader(wiring.Component):
             last_byte=last_byte,
             first_tile=first_tile,
             last_tile=last_tile,
-            last=index == Mux(command.line_per_k, last_k, command.last_line),
+            last=last,
             quarter=offset[exact_log2(g.size) :],
             last_part=1,
         )
         m.d.comb += assign(lines.payload, offset=offset, pc=command.pc)
         m.d.comb += self.commands.ready.eq(~lines.valid | lines.ready & line.last & last_tile)
 
+        first, following = begin_tile(new, 0), begin_tile(command, 1)
         with m.If(self.commands.ready):
             m.d.sync += lines.valid.eq(self.commands.valid)
             with m.If(self.commands.valid):
-                m.d.sync += [command.eq(new), offset.eq(new.offset), index.eq(0), first_tile.eq(1)]
+                m.d.sync += [command.eq(new), offset.eq(new.offset), *first, first_tile.eq(1)]
         with m.Elif(lines.ready):
             m.d.sync += [offset.eq(offset + command.stride), index.eq(index + 1)]
+            m.d.sync += last.eq(index + 1 == final_line)
             with m.If(line.last):
                 along = command.offset + vector_bytes
-                m.d.sync += [index.eq(0), first_tile.eq(0), command.offset.eq(along)]
+                m.d.sync += [*following, first_tile.eq(0), command.offset.eq(along)]
                 m.d.sync += command.last_byte.eq(command.last_byte - vector_bytes)
                 with m.If(~command.line_per_k):
                     m.d.sync += offset.eq(along)

@@ -14,11 +14,15 @@ def compute(m: Module, operation: Any, a: Value, b: Value) -> Value:
     left = operation == Alu.SLL
     extended = Cat(Mux(left, a[::-1], a), a[31] & (operation == Alu.SRA)).as_signed()
     shifted = wire(m, "shifted", (extended >> b[:5])[:32])
+    subtracts = operation != Alu.ADD
+    signs = [x[31] & (operation == Alu.SLT) for x in (a, b)]
+    total = Cat(1, a, signs[0]) + Cat(subtracts, Cat(b, signs[1]) ^ subtracts.replicate(33))
+    total = wire(m, "total", total[1:34])
     results = {
-        Alu.ADD: a + b,
-        Alu.SUB: a - b,
-        Alu.SLT: a.as_signed() < b.as_signed(),
-        Alu.SLTU: a < b,
+        Alu.ADD: total,
+        Alu.SUB: total,
+        Alu.SLT: total[32],
+        Alu.SLTU: total[32],
         Alu.XOR: a ^ b,
         Alu.OR: a | b,
         Alu.AND: a & b,

@@ -24,8 +24,9 @@ def reached(count: Value, value: Value) -> Value:
 class CommandQueue(wiring.Component):
     """Holds 16 entries, each a wait, a command, or a wait and then a command.
 
-    The oldest entry leaves a cycle after its wait is met, so one leaves every two cycles at most.
-    ``retired`` is this queue's semaphore, and a wait names one of the ``semaphores``.
+    The oldest entry takes effect a cycle after its wait is met. A wait takes two cycles at least,
+    and a command three. ``retired`` is this queue's semaphore, and a wait names one of the
+    ``semaphores``.
     """
 
     entries: Stream
@@ -65,25 +66,27 @@ class CommandQueue(wiring.Component):
         met = Signal()
         blocked = Signal()
         satisfied = ~entry.waits | reached(count, entry.value)
+        start = fires(engine.commands)
         m.d.sync += [
-            met.eq(head.valid & satisfied & ~head.ready),
+            met.eq(head.valid & satisfied & ~head.ready & ~start),
             blocked.eq(head.valid & ~satisfied),
         ]
         m.d.comb += assign(engine.commands, valid=met & entry.issues, payload=entry.command)
-        m.d.comb += head.ready.eq(met & (~entry.issues | engine.commands.ready))
+        # The head is hundreds of bits, too many to move in the cycle in which the engine decides.
+        m.d.comb += head.ready.eq(met & ~entry.issues | self.event.start)
         with m.If(engine.done):
             m.d.sync += self.retired.eq(self.retired + 1)
 
-        start = fires(engine.commands)
-        running = up_down_counter(m, "running", MOST_IN_FLIGHT, up=start, down=engine.done)
+        event = self.event
+        running = up_down_counter(m, "running", MOST_IN_FLIGHT, up=event.start, down=event.end)
+        m.d.comb += event.busy.eq(running.any())
         # Only the accumulator interlock puts a wait and a command in one entry.
         waiting = Mux(entry.issues, Stall.ACCUMULATOR, Stall.SEMAPHORE)
         m.d.sync += assign(
-            self.event,
+            event,
             start=start,
-            tag=Mux(start, entry.tag, 0),
+            tag=Mux(met, entry.tag, 0),
             end=engine.done,
-            busy=running.any(),
             moving=engine.moving,
             stall=Mux(blocked & ~engine.moving & ~engine.stall.any(), waiting, engine.stall),
         )

@@ -10,7 +10,7 @@ from amaranth.lib.wiring import In, Out
 from tpugen.arch.chip import ACCUMULATOR_BANKS, Chip
 from tpugen.arch.commands import COMMANDS, CORE_SEMAPHORES, INBOX_SEMAPHORES, Operand, Queue
 from tpugen.arch.faults import Cause, Unit
-from tpugen.rtl.common.logic import all_of, assign, delayed, select, wire
+from tpugen.rtl.common.logic import all_of, any_of, assign, delayed, select, wire
 from tpugen.rtl.common.streams import Stream, buffered, fires
 from tpugen.rtl.engine import CAUSE, Event, Fault, engine_port, report_fault
 from tpugen.rtl.ici.layouts import Membership
@@ -30,6 +30,12 @@ def signal_ports(chip: Chip) -> dict[str, wiring.Member]:
     if Queue.SIGNAL not in chip.queues:
         return {}
     return {"signalled": Out(32), "signals": In(data.ArrayLayout(32, chip.cores))}
+
+
+def _enters(request: Any, queue: Queue) -> Value:
+    codes = [command.code for command in COMMANDS.values() if queue in command.queues]
+    waits = (request.action == Action.WAIT) & (request.queue == queue)
+    return waits | (request.action == Action.ISSUE) & request.command.matches(*codes)
 
 
 class Dispatcher(wiring.Component):
@@ -97,6 +103,7 @@ class Dispatcher(wiring.Component):
         for queue, entry in entries.items():
             m.d.comb += assign(
                 entry.payload,
+                waits=request.action == Action.WAIT,
                 semaphore=place,
                 value=request.value,
                 tag=operands[Operand.TAG],
@@ -105,22 +112,20 @@ class Dispatcher(wiring.Component):
         count = select(place, list(semaphores.values()))
         synced = delayed(m, "synced", reached(count, request.value))
         drained = delayed(m, "drained", all_of(semaphores[q] == issued[q] for q in queues))
-        m.d.sync += assign(self.dispatch, issued=0, released=0)
+        m.d.sync += assign(self.dispatch, issued=0)
 
-        with m.If(requests.valid), m.Switch(request.action):
-            with m.Case(Action.SET):
-                m.d.comb += requests.ready.eq(1)
-            with m.Case(Action.WAIT):
-                for queue, entry in entries.items():
-                    with m.If(passed & (request.queue == queue)):
-                        m.d.comb += [entry.valid.eq(1), entry.payload.waits.eq(1)]
-                        m.d.comb += requests.ready.eq(entry.ready)
-            with m.Case(Action.ISSUE):
-                self._issue(m, requests, passed, builder, entries, issued)
-            with m.Default():
-                over = passed & Mux(request.action == Action.SYNC, synced, drained)
-                m.d.comb += requests.ready.eq(over)
-                m.d.sync += self.dispatch.released.eq(over)
+        # A request's first cycle has also decoded which queues it enters, and what it waits for.
+        enters = {q: delayed(m, f"enters_{q.name.lower()}", _enters(request, q)) for q in queues}
+        self._issue(m, requests, builder, entries, enters, issued)
+        held = any_of(enters[queue] & ~entry.ready for queue, entry in entries.items())
+        holding = delayed(
+            m, "holding", request.action.as_value().matches(Action.SYNC, Action.FINISH)
+        )
+        over = Mux(request.action == Action.SYNC, synced, drained)
+        go = wire(m, "go", passed & ~held & (over | ~holding))
+        m.d.comb += [entry.valid.eq(go & enters[queue]) for queue, entry in entries.items()]
+        m.d.comb += requests.ready.eq(go | (request.action == Action.SET))
+        m.d.sync += self.dispatch.released.eq(go & holding)
         return m
 
     def _outside(self) -> dict[int, Value]:
@@ -189,19 +194,20 @@ class Dispatcher(wiring.Component):
                         for candidate, applies in reversed(checks.items()):
                             with m.If(applies):
                                 m.d.comb += cause.eq(candidate)
-        checked = delayed(m, "checked", requests.valid & ~requests.ready, reset=True)
+        staying = requests.valid & ~requests.ready
+        checked = delayed(m, "checked", staying, reset=True)
         found = delayed(m, "cause", cause)
         with m.If(checked & found.any()):
             report_fault(m, self.fault, cause=found, unit=Unit.SCALAR, pc=request.pc)
-        return wire(m, "passed", checked & ~found.any())
+        return delayed(m, "passed", staying & ~cause.any(), reset=True)
 
     def _issue(
         self,
         m: Module,
         requests: Stream,
-        passed: Value,
         builder: CommandBuilder,
         entries: Mapping[Queue, Stream],
+        enters: Mapping[Queue, Value],
         issued: Mapping[Queue, Signal],
     ) -> None:
         last_use = {
@@ -211,12 +217,14 @@ class Dispatcher(wiring.Component):
             ]
             for queue in _INTERLOCKED
         }
+        issuing = requests.payload.action == Action.ISSUE
         for queue, entry in entries.items():
-            m.d.comb += entry.payload.issues.eq(1)
+            m.d.comb += entry.payload.issues.eq(issuing)
             ticket = wire(m, f"{queue.name.lower()}_ticket", issued[queue] + 1)
-            with m.If(entry.valid):
-                m.d.sync += issued[queue].eq(ticket)
-                m.d.sync += assign(self.dispatch, issued=1, ticket=ticket)
+            with m.If(enters[queue]):
+                m.d.sync += self.dispatch.ticket.eq(ticket)
+            with m.If(entry.valid & issuing):
+                m.d.sync += [issued[queue].eq(ticket), self.dispatch.issued.eq(1)]
                 for bank, register in enumerate(last_use.get(queue, [])):
                     with m.If(builder.bank == bank):
                         m.d.sync += register.eq(ticket)
@@ -224,11 +232,10 @@ class Dispatcher(wiring.Component):
                 other = _INTERLOCKED[queue]
                 value = select(builder.bank, last_use[other])
                 place = self._queues.index(other)
-                m.d.comb += assign(entry.payload, waits=1, semaphore=place, value=value)
+                with m.If(issuing):
+                    m.d.comb += assign(entry.payload, waits=1, semaphore=place, value=value)
 
         with m.Switch(requests.payload.command):
             for command in (c for c in COMMANDS.values() if c.queue in entries):
                 with m.Case(command.code):
-                    go = passed & all_of(entries[queue].ready for queue in command.queues)
-                    m.d.comb += [entries[queue].valid.eq(go) for queue in command.queues]
-                    m.d.comb += [requests.ready.eq(go), *builder.specialise(command)]
+                    m.d.comb += builder.specialise(command)

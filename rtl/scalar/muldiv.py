@@ -4,6 +4,7 @@ from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
+from tpugen.rtl.arith.multiplier import wide_product
 from tpugen.rtl.common.logic import delayed, wire
 
 
@@ -31,9 +32,9 @@ class MulDiv(wiring.Component):
 
     def _multiply(self, m: Module, start: Value) -> tuple[Value, Value]:
         variant = self.funct3[:2]  # mul, mulh, mulhsu, mulhu
-        a = delayed(m, "a", Cat(self.a, self.a[31] & (variant != 3)).as_signed())
-        b = delayed(m, "b", Cat(self.b, self.b[31] & (variant == 1)).as_signed())
-        product = delayed(m, "product", a * b)
+        a = Cat(self.a, self.a[31] & (variant != 3)).as_signed()
+        b = Cat(self.b, self.b[31] & (variant == 1)).as_signed()
+        product = delayed(m, "product", wide_product(m, "product", a, b))
         result = Mux(variant == 0, product[:32], product[32:64])
         return result, delayed(m, "multiplying", start, 2, reset=True)
 

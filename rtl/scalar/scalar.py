@@ -29,6 +29,12 @@ _FAULTS = {
 }
 
 
+_INSTANT = (
+    *(Kind.ALU, Kind.CONSTANT, Kind.RELATIVE, Kind.CORE_ID, Kind.CHIP_ID),
+    *(Kind.JUMP, Kind.JUMP_REGISTER, Kind.BRANCH),
+)
+
+
 class _Execution:
     """The instruction in the execute stage, and what the stage makes of it."""
 
@@ -37,6 +43,8 @@ class _Execution:
         self.live = Signal(name="x_live")  # valid, and not in the shadow of a jump
         self.pc = Signal(32, name="x_pc", reset_less=True)
         self.op: Any = Signal(Decoded, name="x", reset_less=True)
+        self.instant = Signal(name="x_instant", reset_less=True)  # done in its first cycle
+        self.posted = Signal(name="x_posted", reset_less=True)  # done once the dispatcher has it
         self.age = Signal(2, name="x_age")  # cycles in this stage; saturates
         self.rs1, self.rs2 = Signal(32, name="rs1"), Signal(32, name="rs2")
         self.address = Signal(32, name="x_address")  # rs1 + immediate
@@ -128,6 +136,11 @@ class Scalar(wiring.Component):
         decoded = decode(m, word)
         with m.If(advance):
             m.d.sync += [x.valid.eq(valid), x.pc.eq(pc), x.op.eq(decoded), x.age.eq(0)]
+            fetchable = ~pc[exact_log2(self._imem_bytes) :].any() & ~pc[:2].any()
+            kind, action = decoded.kind.as_value(), decoded.request.action.as_value()
+            posted = kind.matches(Kind.REQUEST) & action.matches(Action.SET, Action.WAIT)
+            m.d.sync += x.instant.eq(fetchable & kind.matches(*_INSTANT))
+            m.d.sync += x.posted.eq(fetchable & posted)
             with m.If(pc[exact_log2(self._imem_bytes) :].any()):
                 m.d.sync += x.op.kind.eq(Kind.OUTSIDE)
             with m.Elif(pc[:2].any()):
@@ -151,36 +164,45 @@ class Scalar(wiring.Component):
             Kind.CORE_ID: self.core_id,
             Kind.CHIP_ID: self.chip_id,
         }
-        loaded, bad_access = self._access(m, x)
+        loaded, bad_access, accessed = self._access(m, x)
         request = self.dispatch.requests.payload
         m.d.comb += [request.eq(op.request), *assign(request, value=x.address, pc=x.pc)]
+
+        # Every stage waits for this bit, so all that it depends on comes straight from registers.
+        answered = accessed | muldiv.done | self.dispatch.issued | self.dispatch.released
+        m.d.comb += x.done.eq(
+            x.live & (x.instant | x.posted & self.dispatch.requests.ready | answered)
+        )
 
         with m.Switch(op.kind):
             for kind, result in simple.items():
                 with m.Case(kind):
-                    m.d.comb += [x.done.eq(x.live), x.result.eq(result)]
+                    m.d.comb += x.result.eq(result)
             with m.Case(Kind.JUMP, Kind.JUMP_REGISTER):
-                m.d.comb += [x.done.eq(x.live), x.result.eq(following), x.jumps.eq(1)]
+                m.d.comb += [x.result.eq(following), x.jumps.eq(1)]
                 with m.If(op.kind == Kind.JUMP_REGISTER):
                     m.d.comb += x.target.eq(x.address & ~1)
             with m.Case(Kind.BRANCH):
-                m.d.comb += [x.done.eq(x.live), x.jumps.eq(branch_taken(op.funct3, x.rs1, x.rs2))]
+                m.d.comb += x.jumps.eq(branch_taken(op.funct3, x.rs1, x.rs2))
             with m.Case(Kind.READ, Kind.WRITE):
                 due = x.live & (x.age == Mux(op.kind == Kind.READ, 3, 2))
-                m.d.comb += [x.done.eq(due & (bad_access == 0)), x.result.eq(loaded)]
+                m.d.comb += x.result.eq(loaded)
                 with m.If(due & (bad_access != 0)):
                     report_fault(m, self.fault, cause=bad_access, unit=Unit.SCALAR, pc=x.pc)
             with m.Case(Kind.MULDIV):
                 m.d.comb += muldiv.start.eq(x.live & (x.age == 0))
-                m.d.comb += [x.done.eq(muldiv.done), x.result.eq(muldiv.result)]
+                m.d.comb += x.result.eq(muldiv.result)
             with m.Case(Kind.REQUEST):
                 self._request(m, x, following)
             for kind, cause in _FAULTS.items():
                 with m.Case(kind), m.If(x.live):
                     report_fault(m, self.fault, cause=cause, unit=Unit.SCALAR, pc=x.pc)
 
-    def _access(self, m: Module, x: _Execution) -> tuple[Value, Value]:
-        """Loads and stores: the address at age 0, the check and read at 1, the write at 2."""
+    def _access(self, m: Module, x: _Execution) -> tuple[Value, Value, Value]:
+        """Loads and stores: the address at age 0, the check and read at 1, the write at 2.
+
+        Returns what is loaded, what is wrong with the access, and when a sound one is done.
+        """
         op, smem = x.op, self.smem
         address = delayed(m, "address", x.address)
         size, zero_extend = op.funct3[:2], op.funct3[2]
@@ -192,19 +214,27 @@ class Scalar(wiring.Component):
         )
         cause = delayed(m, "access_cause", cause)
 
-        stores = x.live & (op.kind == Kind.WRITE) & (x.age == 2) & (cause == 0)
+        # The memory's port is driven from registers, so it is decided a cycle ahead.
+        reads = delayed(m, "reads", x.live & (op.kind == Kind.READ) & (x.age == 0), reset=True)
+        stores = x.live & (op.kind == Kind.WRITE) & (x.age == 1) & ~outside & ~misaligned
+        lanes = Mux(stores, select(size, [0b1, 0b11, 0b1111]) << address[:2], 0)[:4]
         m.d.comb += assign(
             smem,
             address=address,
-            read=x.live & (op.kind == Kind.READ) & (x.age == 1),
-            write=Mux(stores, select(size, [0b1, 0b11, 0b1111]) << address[:2], 0),
+            read=reads,
+            write=delayed(m, "lanes", lanes, reset=True),
             write_data=select(size, [x.rs2[:8].replicate(4), x.rs2[:16].replicate(2), x.rs2]),
         )
         word = delayed(m, "loaded", smem.read_data)
         byte = wire(m, "byte", select(address[:2], chunks(word, 8)))
         half = wire(m, "half", select(address[1], chunks(word, 16)))
         extended = [Cat(v, (v[-1] & ~zero_extend).replicate(32 - len(v))) for v in (byte, half)]
-        return select(size, [*extended, word]), cause
+        loads = x.live & (op.kind == Kind.READ) & (x.age == 2) & (cause == 0)
+        return (
+            select(size, [*extended, word]),
+            cause,
+            delayed(m, "accessed", loads | stores, reset=True),
+        )
 
     def _request(self, m: Module, x: _Execution, following: Value) -> None:
         dispatch, action = self.dispatch, x.op.request.action
@@ -212,14 +242,9 @@ class Scalar(wiring.Component):
         m.d.comb += [dispatch.requests.valid.eq(x.live & ~sent), x.result.eq(dispatch.ticket)]
         with m.If(x.live):
             m.d.sync += sent.eq((sent | fires(dispatch.requests)) & ~x.done)
-        with m.Switch(action):
-            with m.Case(Action.SET, Action.WAIT):
-                m.d.comb += x.done.eq(fires(dispatch.requests))
-            with m.Case(Action.ISSUE):
-                m.d.comb += x.done.eq(sent & dispatch.issued)
-            with m.Default():
-                # What was fetched ahead may predate an overlay that this wait was for.
-                m.d.comb += [x.done.eq(sent & dispatch.released), x.jumps.eq(1)]
-                m.d.comb += x.target.eq(following)
-                with m.If(x.done & (action == Action.FINISH)):
-                    m.d.sync += self.finished.eq(1)
+        with m.If(action.as_value().matches(Action.SYNC, Action.FINISH)):
+            # What was fetched ahead may predate an overlay that this wait was for.
+            m.d.comb += x.jumps.eq(1)
+            m.d.comb += x.target.eq(following)
+            with m.If(x.done & (action == Action.FINISH)):
+                m.d.sync += self.finished.eq(1)

@@ -79,7 +79,7 @@ class Lane(wiring.Component):
         m.d.comb += self.results.sum.eq(adder.total)
 
         if self._roots:
-            root = transcendental.evaluate(m, Const(Op.RSQRT, 6), adder.total)
+            root = transcendental.evaluate(m, Const(Op.RSQRT, 6), adder.total, enable=self.enable)
             zero = delayed(m, "zero", view(Float32, adder.total).exponent == 0, ROOTED - SUMMED)
             m.d.comb += self.results.root.eq(Mux(zero, 0, root))
         return EnableInserter(self.enable)(m)

@@ -49,7 +49,9 @@ class _Reciprocal(wiring.Component):
         m.d.comb += [
             self.out.valid.eq(delayed(m, "valid", self.bags.valid, latency, reset=True)),
             self.out.payload.eq(delayed(m, "bag", bag, latency)),
-            self.out.payload.count.eq(transcendental.evaluate(m, Const(Op.RECIPROCAL, 6), count)),
+            self.out.payload.count.eq(
+                transcendental.evaluate(m, Const(Op.RECIPROCAL, 6), count, enable=self.bags.ready)
+            ),
             self.bags.ready.eq(self.out.ready | ~self.out.valid),
         ]
         return EnableInserter(self.bags.ready)(m)

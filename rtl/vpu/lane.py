@@ -27,6 +27,7 @@ class Operands(data.Struct):
 class _Alu(wiring.Component):
     """Each group's results join one chain of registers, at the stage at which they are ready."""
 
+    enable: In(1)
     op: In(6)
     a: In(32)
     b: In(32)
@@ -41,14 +42,17 @@ class _Alu(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        groups = [group(m, Inputs(self.op, self.a, self.b, self.c)) for group in self._groups]
+        groups = [
+            group(m, Inputs(self.op, self.a, self.b, self.c, self.enable)) for group in self._groups
+        ]
         assert {op for results, _ in groups for op in results} == set(self._ops[1:])
         op: Value = self.op
         result: Value = Const(0, 32)
         for stage in range(self._latency + 1):
             for results in (results for results, latency in groups if latency == stage):
-                for code, value in results.items():
-                    result = Mux(op == code, value, result)[:32]
+                for value in {id(value): value for value in results.values()}.values():
+                    codes = [code for code in results if results[code] is value]
+                    result = Mux(op.matches(*codes), value, result)[:32]
             result = wire(m, f"result{stage}", result)
             if stage < self._latency:
                 op, result = delayed(m, f"op{stage}", op), delayed(m, f"result{stage}", result)
@@ -80,6 +84,7 @@ class Lane(wiring.Component):
         m.d.comb += assign(
             first, op=delayed(m, "op0", self.ops[0]), a=x.a0, b=x.b0, c=delayed(m, "c", x.c)
         )
+        m.d.comb += [alu.enable.eq(self.enable) for alu in (first, second)]
         m.d.comb += assign(second, op=self.ops[1], a=x.a1, b=x.b1, c=x.c)
         m.d.comb += [self.results[0].eq(first.result), self.results[1].eq(second.result)]
         return EnableInserter(self.enable)(m)

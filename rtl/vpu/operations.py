@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from amaranth import Cat, Module, Mux, Value
+from amaranth import Cat, Const, Module, Mux, Value
 
 from tpugen.arch.vector import Op
 from tpugen.rtl.arith import converters, float_multiplier, transcendental
 from tpugen.rtl.arith.converters import E4M3, E5M2
 from tpugen.rtl.arith.float32 import NEGATIVE_ZERO, QUIET_NAN, Float32, is_nan
 from tpugen.rtl.arith.float_adder import FloatAdder
+from tpugen.rtl.arith.multiplier import wide_product
 from tpugen.rtl.arith.shifts import rounds_up, shift_down
 from tpugen.rtl.common.logic import assign, delayed, view, wire
 
@@ -19,6 +20,7 @@ class Inputs(NamedTuple):
     a: Value
     b: Value
     c: Value
+    enable: Value
 
 
 Results = tuple[dict[Op, Value], int]
@@ -30,25 +32,41 @@ def _mask(bit: Value) -> Value:
 
 
 def simple(m: Module, x: Inputs) -> Results:
-    a, b = x.a, x.b
-    less = wire(m, "less", a.as_signed() < b.as_signed())
-    return {
-        Op.ADD: a + b,
-        Op.SUB: a - b,
-        Op.MIN: Mux(less, a, b),
-        Op.MAX: Mux(less, b, a),
-        Op.LT: _mask(less),
-        Op.EQ: _mask(a == b),
-        Op.AND: a & b,
-        Op.OR: a | b,
-        Op.XOR: a ^ b,
-        Op.SELECT: Mux(x.c.any(), a, b),
-    }, 0
+    """One adder subtracts and compares too, and one gate for each bit does all that picks bits."""
+    a, b, subtracts = x.a, x.b, wire(m, "subtracts", x.op != Op.ADD)
+    wide_a, wide_b = Cat(a, a[31]), Cat(b, b[31]) ^ subtracts.replicate(33)
+    total = wire(m, "total", (Cat(1, wide_a) + Cat(subtracts, wide_b))[1:34])
+    flags = Cat(total[32], a == b, x.c.any())
+    op, a, b, total, (less, equal, chosen) = (
+        delayed(m, f"simple_{name}", value)
+        for name, value in {"op": x.op, "a": a, "b": b, "total": total[:32], "flags": flags}.items()
+    )
+
+    # A truth table has a bit for each pair of a's bit and b's: neither, a's, b's and both.
+    of_a, of_b, always = 0b1010, 0b1100, 0b1111
+    tables = {
+        Op.MIN: Mux(less, of_a, of_b),
+        Op.MAX: Mux(less, of_b, of_a),
+        Op.LT: Mux(less, always, 0),
+        Op.EQ: Mux(equal, always, 0),
+        Op.AND: of_a & of_b,
+        Op.OR: of_a | of_b,
+        Op.XOR: of_a ^ of_b,
+        Op.SELECT: Mux(chosen, of_a, of_b),
+    }
+    table: Value = Const(0, 4)
+    for code, value in tables.items():
+        table = Mux(op == code, value, table)
+    neither, only_a, only_b, both = map(_mask, wire(m, "table", table))
+    picked = wire(m, "picked", b & (a & both | ~a & only_b) | ~b & (a & only_a | ~a & neither))
+    return dict.fromkeys(tables, picked) | {Op.ADD: total, Op.SUB: total}, 1
 
 
 def shifts(m: Module, x: Inputs) -> Results:
-    right = wire(m, "right", Cat(x.a, x.a[31] & (x.op == Op.SRA)).as_signed() >> x.b[:5])
-    return {Op.SHL: x.a << x.b[:5], Op.SHR: right, Op.SRA: right}, 0
+    """A left shift is a right shift of the reversed word."""
+    word = Cat(Mux(x.op == Op.SHL, x.a[::-1], x.a), x.a[31] & (x.op == Op.SRA))
+    right = delayed(m, "right", (word.as_signed() >> x.b[:5])[:32])
+    return {Op.SHL: right[::-1], Op.SHR: right, Op.SRA: right}, 1
 
 
 def random_bits(m: Module, x: Inputs) -> Results:
@@ -65,13 +83,19 @@ def random_bits(m: Module, x: Inputs) -> Results:
 
 
 def integer_products(m: Module, x: Inputs) -> Results:
-    product = delayed(m, "product", x.a.as_signed() * x.b.as_signed())
-    amount = delayed(m, "amount", Mux(x.op == Op.MUL, 0, x.c[:6]))
+    product = delayed(m, "product", wide_product(m, "product", x.a.as_signed(), x.b.as_signed()))
+    amount = delayed(m, "amount", Mux(x.op == Op.MUL, 0, x.c[:6]), 2)
     fixed = delayed(m, "scaled", shift_down(m, "scaled", product.shift_left(2), amount))
-    rounded = delayed(m, "rounded", fixed.shift_right(2) + rounds_up(fixed, 2))
-    fits = rounded[31:].all() | ~rounded[31:].any()
-    limit = Cat((~rounded[-1]).replicate(31), rounded[-1])
-    return {Op.MUL: rounded, Op.REQUANTIZE: Mux(fits, rounded[:32], limit)}, 3
+    # Past 33 bits, only whether they all repeat the sign matters.
+    whole, negative = fixed[2:], delayed(m, "negative", fixed[-1])
+    near = delayed(m, "near", whole[32:].all() | ~whole[32:].any())
+    rounded = delayed(m, "rounded", whole[:33].as_signed() + rounds_up(fixed, 2))
+    fits = near & (rounded[31:].all() | ~rounded[31:].any())
+    saturates = wire(m, "saturates", delayed(m, "requantizes", x.op == Op.REQUANTIZE, 4) & ~fits)
+    result = wire(
+        m, "integer_product", Mux(saturates, Cat((~negative).replicate(31), negative), rounded[:32])
+    )
+    return {Op.MUL: result, Op.REQUANTIZE: result}, 4
 
 
 def float_sums(m: Module, x: Inputs) -> Results:
@@ -117,7 +141,7 @@ def float_products(m: Module, x: Inputs) -> Results:
 
 
 def transcendentals(m: Module, x: Inputs) -> Results:
-    result = transcendental.evaluate(m, x.op, x.a)
+    result = transcendental.evaluate(m, x.op, x.a, enable=x.enable)
     return dict.fromkeys(
         (Op.EXP2, Op.LOG2, Op.RECIPROCAL, Op.RSQRT), result
     ), transcendental.LATENCY

@@ -61,7 +61,7 @@ class Sequencer(wiring.Component):
         pass_number = Signal.like(place.pass_number)
 
         fetched = add_fifo(m, "bundles", _FETCHED, 4)
-        ending = wire(m, "ending", word == _WORDS - 1)
+        ending = delayed(m, "last_word", word == _WORDS - 2, reset=True)
         begins = Signal()
         reserved = up_down_counter(m, "reserved", 4, up=begins, down=fires(fetched.head))
         m.d.comb += begins.eq(active & (word == 0) & ~reserved[-1])
@@ -70,11 +70,12 @@ class Sequencer(wiring.Component):
         m.d.sync += [words.eq(Cat(words[32:], self.rmem.read_data)), word.eq(word + self.rmem.read)]
 
         # By a bundle's last word, its first has long arrived, with the flags that say what is next.
-        outside = wire(m, "outside", address >= self._bundles)
+        # The comparisons have had as long to settle, so they come from registers.
+        outside = delayed(m, "beyond", address >= self._bundles)
         flags = view(BUNDLE, Cat(words[32:64], Const(0, BUNDLE.size - 32)))
-        last_pass = pass_number == command.last_pass
+        last_pass = delayed(m, "last_pass", pass_number == command.last_pass)
         repeats = wire(m, "repeats", flags.ends_loop & ~last_pass)
-        last_group = row[3:] == command.last_row[3:]
+        last_group = delayed(m, "last_group", row[3:] == command.last_row[3:])
         m.d.comb += assign(
             place,
             row=row,

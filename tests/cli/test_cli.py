@@ -52,6 +52,33 @@ def test_plan(run):
         assert status == 2 and cause in error
 
 
+@pytest.mark.parametrize("config", ["v1-8"])
+def test_compile_and_exec(run, config):
+    assert run("compile v1 --size 8 --matmul 8x8x8 --dtype int8 -o 'my job'")[0] == 0
+    assert "bit-exact against the test vector" in run("exec v1 --size 8 'my job'")[1]
+    assert run("exec v1 --size 8 'my job/bundle.bin' -i a=a.npy -i b=a.npy -o c.npz")[0] == 0
+    assert (np.load("c.npz")["c"] == A.astype(int) @ A).all()
+    for line, cause in (
+        ("exec v1 --size 4 'my job'", "built for size = 8"),
+        ("exec v1 --size 8 .", "bundle.bin"),
+        ("compile v1 --size 8 -o job", "give a program"),
+    ):
+        status, _, error = run(line)
+        assert status == 2 and cause in error
+
+
+@pytest.mark.parametrize("config", ["v1-8"])
+def test_a_kernel_in_c(run, config, random):
+    a, b = (random.integers(-128, 128, shape, np.int8) for shape in ((96, 64), (64, 8)))
+    np.save("a.npy", a), np.save("b.npy", b)
+    kernel = shlex.quote(str(GRAM.with_name("matmul.c")))
+    assert run(f"exec v1 --size 8 {kernel} -i a=a.npy -i b=b.npy -o c.npz --check")[0] == 0
+    assert (np.load("c.npz")["c"].view(np.int32) == (a.astype(int) @ b).ravel()).all()
+    Path("bad.c").write_text("int main(void) {\n  return missing;\n}\n")
+    status, _, error = run("exec v1 --size 8 bad.c")
+    assert status == 2 and "bad.c:2:10: error: use of undeclared identifier" in error
+
+
 def test_generate(run):
     assert run("generate v1 --size 4 --block mxu_cell --name npu -o 'my rtl'")[0] == 0
     assert "npu_mxu_cell.v" in Path("my rtl/files.f").read_text().split()

@@ -15,7 +15,8 @@ from tpugen.testbench import run_bench
 SMALL = load_chip("v5e", 4, {"mxus": 2})
 V4 = load_chip("v4", 4, {"sparsecores": 2, "sparse_tiles": 2, "spmem": "16 KiB"})
 OTHER = dict.fromkeys(("cmem", "sparsecore_tile", "sparsecore", "sparse_unit"), V4)
-SLOW = [("core", "verilator"), ("sparse_unit", "verilator")]
+OTHER["board"] = load_chip("v1", 4, {"hbm": "64 KiB", "axi.data_width": 32})
+SLOW = [(block, "verilator") for block in ("core", "sparse_unit", "ici", "board")]
 VARIANTS = [
     ("float_adder", "v2", 4, {"adder_depth": 1}),
     ("float_adder", "v2", 4, {"adder_depth": 2}),
@@ -64,7 +65,12 @@ def test_bench_on_another_chip(block, name, size, overrides, seed, tmp_path):
 @pytest.mark.parametrize("name", ["v1", "v4", "v7"])
 @pytest.mark.parametrize("block", BLOCKS)
 def test_bench_at_size_8(block, name, seed, tmp_path):
-    chip = load_chip(name, 8, {"cmem": "64 KiB", "sparsecores": 4} if block in OTHER else {})
+    needs = {"cmem": "64 KiB", "sparsecores": 4} if block in OTHER else {}
+    if block.startswith("ici"):
+        needs = {"links": 6}
+    elif block == "board":
+        needs = {"cores": 1, "sparsecores": 0, "links": 0, "hbm": "64 KiB"}
+    chip = load_chip(name, 8, needs)
     assert run_bench(block, chip, seed=seed, folder=tmp_path).passed
 
 

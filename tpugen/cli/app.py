@@ -8,7 +8,8 @@ from collections.abc import Sequence
 import typer
 
 from tpugen.arch.errors import InputError, ToolError, TpugenError
-from tpugen.cli import describe, generate, plan, simulate
+from tpugen.cli import describe, generate, plan, simulate, synth
+from tpugen.cli.compile import compile_bundle
 from tpugen.cli.output import JSON_SCHEMA_VERSION
 
 
@@ -27,7 +28,10 @@ app = typer.Typer(
 app.command()(describe.info)
 app.command()(generate.generate)
 app.command()(simulate.matmul)
+app.command("compile")(compile_bundle)
 app.command("exec")(simulate.execute)
+app.command()(synth.synth)
+app.command()(synth.board)
 app.command()(plan.plan)
 app.command()(describe.tools)
 

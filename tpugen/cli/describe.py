@@ -7,6 +7,7 @@ from typer import Argument
 
 from tpugen.arch.chip import Chip
 from tpugen.arch.chip_file import PRESETS, dump_chip
+from tpugen.arch.errors import unknown
 from tpugen.arch.generations import (
     DIFFERENCES,
     LEGEND,
@@ -17,7 +18,7 @@ from tpugen.arch.generations import (
 )
 from tpugen.cli.options import Json, Settings, Size, resolve
 from tpugen.cli.output import print_json, print_table
-from tpugen.flow.tools import RECIPES, require
+from tpugen.flow.tools import ON_DEMAND, RECIPES, require
 
 
 def info(
@@ -48,9 +49,15 @@ def _peaks(chip: Chip) -> dict[str, Any]:
     return {"peak_tops": peak_tops(chip), "published_peak_tops": published_peak(chip)}
 
 
-def tools(json: Json = False) -> None:
-    """Installs the simulators and Yosys into the user's cache, and lists them."""
-    found = [require(name) for name in RECIPES]
+def tools(
+    names: Annotated[list[str] | None, Argument(metavar="[TOOL]...", help="Such as clang.")] = None,
+    json: Json = False,
+) -> None:
+    """Installs the simulators and Yosys, or those named, into the user's cache, and lists them."""
+    names = [name.strip().lower() for name in names or RECIPES if names or name not in ON_DEMAND]
+    if strangers := [name for name in names if name not in RECIPES]:
+        raise unknown("tool", strangers[0], RECIPES)
+    found = [require(name) for name in names]
     if json:
         paths = {tool.name: str(tool.path) for tool in found}
         print_json(tools={tool.name: tool.version for tool in found}, paths=paths)

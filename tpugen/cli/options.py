@@ -1,14 +1,18 @@
 """The arguments that several commands share."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 from typer import Argument, Option
 
 from tpugen.arch.chip import Chip
 from tpugen.arch.chip_file import load_chip
 from tpugen.arch.errors import InputError
+from tpugen.arch.formats import DTYPES
 from tpugen.arch.units import parse_integer
+from tpugen.runtime.array_files import load_array
 
 ChipName = Annotated[str, Argument(metavar="CHIP", help="A preset, such as v5e, or a YAML file.")]
 Size = Annotated[
@@ -20,7 +24,15 @@ Settings = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Prints one JSON object, on failure too.")]
 Backend = Annotated[
-    str | None, Option(metavar="NAME", help="model, icarus or verilator (the default).")
+    str | None, Option(metavar="NAME", help="model, icarus, serial or verilator (the default).")
+]
+Port = Annotated[
+    str | None, Option(metavar="DEVICE", help="The board's serial port. Default: TPUGEN_PORT.")
+]
+Inputs = Annotated[list[str] | None, Option("--input", "-i", metavar="NAME=X.npy")]
+Dtypes = Annotated[
+    str | None,
+    Option("--dtype", metavar="A[,B]", help=f"The operands' types: {', '.join(DTYPES)}."),
 ]
 Throttle = Annotated[bool, Option("--throttle", help="Holds HBM to the chip's hbm_gbps.")]
 Check = Annotated[bool, Option("--check", help="Compares the result with the golden model.")]
@@ -37,6 +49,19 @@ def pairs(option: str, texts: list[str] | None, form: str) -> dict[str, str]:
         if found.setdefault(name, value) != value:
             raise InputError(f"{option} gives {name} twice, as {found[name]} and as {value}")
     return found
+
+
+def load_inputs(inputs: list[str] | None) -> dict[str, np.ndarray]:
+    files = pairs("--input", inputs, "NAME=X.npy")
+    return {name: load_array(Path(path)) for name, path in files.items()}
+
+
+def matmul_shape(option: str, text: str) -> tuple[int, int, int]:
+    parts = re.split(r"\s*[x\u00d7,*]\s*", text.strip().lower())
+    if len(parts) != 3 or not all(re.fullmatch(r"[0-9]{1,30}", part) for part in parts):
+        raise InputError(f"{option} takes MxKxN, such as 64x64x64, not {text!r}")
+    m, k, n = map(int, parts)
+    return m, k, n
 
 
 def resolve(chip: str, size: str | None, settings: list[str] | None) -> Chip:

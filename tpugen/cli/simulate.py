@@ -1,6 +1,5 @@
 """``tpugen matmul`` and ``tpugen exec``."""
 
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -11,25 +10,30 @@ from typer import Argument, Option
 
 from tpugen.arch.chip import Chip
 from tpugen.arch.errors import InputError
-from tpugen.arch.formats import DTYPES
 from tpugen.cli.options import (
     Backend,
     Check,
     ChipName,
+    Dtypes,
+    Inputs,
     Json,
+    Port,
     Settings,
     Size,
     Throttle,
     Waves,
-    pairs,
+    load_inputs,
+    matmul_shape,
     resolve,
 )
 from tpugen.cli.output import print_json, print_table
-from tpugen.kernels.elf import load_program
+from tpugen.flow.c_kernels import open_program
+from tpugen.kernels.bundle import is_bundle, load_bundle
 from tpugen.runtime.array_files import check_writable, load_array, save_array, save_arrays
 from tpugen.runtime.backends.base import SimulatedHbm
 from tpugen.runtime.compare import compare
 from tpugen.runtime.device import Device
+from tpugen.runtime.host.bundles import as_arrays
 from tpugen.runtime.operands import random_operands
 
 _Arrays = Mapping[str, np.ndarray]
@@ -43,12 +47,11 @@ def matmul(
     random: Annotated[
         str | None, Option(metavar="MxKxN", help="Multiplies seeded random matrices instead.")
     ] = None,
-    dtype: Annotated[
-        str | None, Option(metavar="A[,B]", help=f"The operands' types: {', '.join(DTYPES)}.")
-    ] = None,
+    dtype: Dtypes = None,
     size: Size = None,
     settings: Settings = None,
     backend: Backend = None,
+    port: Port = None,
     throttle: Throttle = False,
     check: Check = False,
     waves: Waves = None,
@@ -60,23 +63,25 @@ def matmul(
     if random is None and a and b:
         left, right = load_array(a), load_array(b)
     elif random is not None and not a:
-        left, right = random_operands(resolved, *_shape(random), dtype)
+        left, right = random_operands(resolved, *matmul_shape("--random", random), dtype)
     else:
         raise InputError("give two .npy files, or --random MxKxN")
 
     def work(device: Device) -> _Arrays:
         return {"c": device.matmul(left, right, dtype)}
 
-    device, results = _simulate(work, resolved, backend, throttle, waves, check)
+    device, results = _simulate(work, resolved, backend, port, throttle, waves, check)
     if output:
         save_array(output, results["c"])
-    _report(device, results, check, json)
+    _report(device, results, "the golden model" * check, json)
 
 
 def execute(
     chip: ChipName,
-    program: Annotated[Path, Argument(metavar="PROGRAM", help="An ELF file, or assembly.")],
-    inputs: Annotated[list[str] | None, Option("--input", "-i", metavar="NAME=X.npy")] = None,
+    program: Annotated[
+        Path, Argument(metavar="PROGRAM", help="A bundle, or an ELF, assembly or C file.")
+    ],
+    inputs: Inputs = None,
     output: Annotated[Path | None, Option("--output", "-o", metavar="OUT.npz")] = None,
     max_cycles: Annotated[
         int | None, Option(metavar="N", help="Aborts a program that runs longer.")
@@ -84,46 +89,47 @@ def execute(
     size: Size = None,
     settings: Settings = None,
     backend: Backend = None,
+    port: Port = None,
     throttle: Throttle = False,
     check: Check = False,
     waves: Waves = None,
     json: Json = False,
 ) -> None:
-    """Runs a program on the chip."""
+    """Runs a program on the chip. A bundle with no inputs runs its test vector."""
     resolved = resolve(chip, size, settings)
     check_writable(output)
-    loaded = load_program(program)
-    files = pairs("--input", inputs, "NAME=X.npy")
-    arrays = {name: load_array(Path(path)) for name, path in files.items()}
+    arrays, expected = load_inputs(inputs), None
+    if is_bundle(program):
+        bundle = load_bundle(program)
+        loaded = bundle.program
+        if not arrays:
+            arrays, expected = (as_arrays(loaded, x) for x in (bundle.inputs, bundle.expected))
+    else:
+        loaded = open_program(resolved, program)
 
     def work(device: Device) -> _Arrays:
         return device.execute(loaded, arrays, max_cycles=max_cycles)
 
-    device, results = _simulate(work, resolved, backend, throttle, waves, check)
+    device, results = _simulate(work, resolved, backend, port, throttle, waves, check)
+    if expected:
+        compare(results, expected)
     if output:
         save_arrays(output, results)
-    _report(device, results, check, json)
-
-
-def _shape(text: str) -> tuple[int, int, int]:
-    parts = re.split(r"\s*[x\u00d7,*]\s*", text.strip().lower())
-    if len(parts) != 3 or not all(re.fullmatch(r"[0-9]{1,30}", part) for part in parts):
-        raise InputError(f"--random takes MxKxN, such as 64x64x64, not {text!r}")
-    m, k, n = map(int, parts)
-    return m, k, n
+    _report(device, results, "the test vector" if expected else "the golden model" * check, json)
 
 
 def _simulate(
     work: Callable[[Device], _Arrays],
     chip: Chip,
     backend: str | None,
+    port: str | None,
     throttle: bool,
     waves: Path | None,
     check: bool,
 ) -> tuple[Device, _Arrays]:
     check_writable(waves)
     hbm = SimulatedHbm(throttle=throttle)
-    with Device(chip, backend=backend, hbm=hbm, waves=waves) as device:
+    with Device(chip, backend=backend, hbm=hbm, waves=waves, port=port) as device:
         if check and device.backend == "model":
             raise InputError("--check compares the RTL with the model; choose an RTL back end")
         # The model goes first: it is quick, and it explains a race that the RTL would only show.
@@ -134,7 +140,7 @@ def _simulate(
     return device, results
 
 
-def _report(device: Device, results: _Arrays, checked: bool, json: bool) -> None:
+def _report(device: Device, results: _Arrays, checked: str, json: bool) -> None:
     stats = device.stats
     if json:
         outputs = {n: {"dtype": str(x.dtype), "shape": x.shape} for n, x in results.items()}
@@ -152,4 +158,4 @@ def _report(device: Device, results: _Arrays, checked: bool, json: bool) -> None
         ]
     rows += [("MACs", f"{stats.macs:,}"), ("HBM bytes", f"{stats.hbm_bytes:,}")]
     rows += [("time", f"{stats.build_seconds:.1f} s to build, {stats.sim_seconds:.1f} s to run")]
-    print_table(rows + [("check", "bit-exact against the golden model")] * checked)
+    print_table(rows + [("check", f"bit-exact against {checked}")] * bool(checked))

@@ -1,4 +1,4 @@
-"""Finds or installs the simulators and Yosys.
+"""Finds or installs the simulators, Yosys and clang.
 
 Each tool gets its own prefix in the user's cache, with packages from conda-forge, so one that has
 no package for a platform does not hold up the others. Failing that, a recent enough one on PATH
@@ -38,7 +38,10 @@ RECIPES = {
     "iverilog": _Recipe("13.0", (12,), "-V", ("iverilog ==13_0",), "icarus-verilog"),
     "yosys": _Recipe("0.69", (0, 40), "-V", ("yosys ==0.69",), "yosys"),
     "ccache": _Recipe("4.14", (4,), "--version", ("ccache ==4.14",), "ccache"),
+    "clang": _Recipe("23.1.3", (15,), "--version", ("clang ==23.1.3", "lld ==22.1.6"), "llvm lld"),
 }
+# Only kernels in C need it, and it is larger than all the others together.
+ON_DEMAND = ("clang",)
 
 
 @dataclass(frozen=True)

@@ -33,11 +33,11 @@ def compile_tiles_once(design: Export) -> tuple[dict[str, bytes], list[str]]:
     Flat, every cell is compiled separately, which takes minutes at size 16 and hours at 256. The
     same goes for a large block that the design has several of, such as the MXU.
     """
-    text = "".join(path.read_text() for path in design.sources)
+    repeated = design.repeated
     tiles = [
         name
         for name in (path.stem for path in design.sources)
-        if _TILE.fullmatch(name) or (_REPEATED.fullmatch(name) and text.count(f"\n  {name} ") > 1)
+        if _TILE.fullmatch(name) or (_REPEATED.fullmatch(name) and name in repeated)
     ]
     control = "`verilator_config\n" + "".join(f'hier_block -module "{tile}"\n' for tile in tiles)
     # Every output of a library seems to depend on every input, which looks like a loop.

@@ -10,9 +10,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from tpugen.arch.board import check_board
+from tpugen.arch.chip import Chip
 from tpugen.arch.chip_file import ChipSpec, load_chip
 from tpugen.arch.errors import ChipFault, InputError
-from tpugen.kernels.elf import load_program
+from tpugen.flow.c_kernels import open_program
 from tpugen.kernels.lang.sparse import update_rate
 from tpugen.kernels.ops.products import check_matmul_size, matmul_program
 from tpugen.kernels.program import Program
@@ -29,8 +31,9 @@ class Device:
     """A chip, with its HBM, on a simulator that is built when it is first needed.
 
     ``chip``, ``size`` and ``overrides`` are as for :func:`load_chip`. ``backend`` is ``model``,
-    ``icarus`` or ``verilator``. ``waves`` names an FST file, which is complete once the device is
-    closed. ``stats`` describes the last call.
+    ``icarus``, ``verilator``, or ``serial`` for a board at ``port`` or else ``TPUGEN_PORT``.
+    ``waves`` names an FST file, which is complete once the device is closed. ``stats`` describes
+    the last call.
     """
 
     def __init__(
@@ -42,6 +45,7 @@ class Device:
         *,
         hbm: SimulatedHbm | None = None,
         waves: str | os.PathLike[str] | None = None,
+        port: str | None = None,
     ) -> None:
         self.chip = load_chip(chip, size, overrides)
         self.backend = backend_name(backend)
@@ -49,8 +53,12 @@ class Device:
         self._hbm = hbm or SimulatedHbm()
         self._hbm.check(self.chip)
         self._waves = None if waves is None else Path(waves).absolute()
-        if self._waves and self.backend == "model":
-            raise InputError("the model has no signals; take waves from verilator or icarus")
+        if self._waves and self.backend in ("model", "serial"):
+            what = "the model has" if self.backend == "model" else "a board shows"
+            raise InputError(f"{what} no signals; take waves from verilator or icarus")
+        self._port = _serial_port(self.chip, self._hbm, port) if self.backend == "serial" else None
+        if port is not None and not self._port:
+            raise InputError(f"a port goes with the serial back end, not {self.backend}")
         check_writable(self._waves)
         self._driver: Driver | None = None
         self._release = lambda: None
@@ -123,12 +131,14 @@ class Device:
         *,
         max_cycles: int | None = None,
     ) -> dict[str, np.ndarray]:
-        """Runs a program, or an ELF or assembly file, and returns its outputs by name.
+        """Runs a program, or an ELF, assembly or C file, and returns its outputs by name.
 
         Raises :class:`ChipFault` if it faults, or runs past ``max_cycles`` (instructions, on the
         model). The device then takes the next program as usual.
         """
-        program = program if isinstance(program, Program) else load_program(Path(program))
+        program = (
+            program if isinstance(program, Program) else open_program(self.chip, Path(program))
+        )
         check_program(self.chip, program)
         contents = input_bytes(program, inputs or {})
         limits = limits_for(self.chip, self.backend, self._hbm, max_cycles)
@@ -159,7 +169,8 @@ class Device:
             # Imported late: the model needs neither Amaranth nor cocotb.
             module = importlib.import_module(f"tpugen.runtime.backends.{self.backend}")
             factory = getattr(module, BACKENDS[self.backend].factory)
-            backend: Backend = factory(self.chip, self._hbm, self._waves)
+            arguments = (self._port,) if self._port else (self.chip, self._hbm, self._waves)
+            backend: Backend = factory(*arguments)
             self._release = weakref.finalize(self, backend.close)
             self._driver = Driver(backend, self.chip, hbm_base=self._hbm.base)
         return self._driver
@@ -178,3 +189,12 @@ class Device:
         driver.run(program, limits, unit="cycles" if timed else "instructions")
         self.stats = measure(driver, timed=timed, build=build_seconds, sim=time.monotonic() - began)
         return driver.collect(program)
+
+
+def _serial_port(chip: Chip, hbm: SimulatedHbm, port: str | None) -> str:
+    check_board(chip)
+    if hbm != SimulatedHbm():
+        raise InputError("a board's HBM is real, and takes no simulated settings")
+    if not (port := port or os.environ.get("TPUGEN_PORT")):
+        raise InputError("the serial back end needs a port, such as /dev/ttyUSB0, or TPUGEN_PORT")
+    return os.fspath(port)

@@ -20,6 +20,7 @@ BACKENDS = {
     "model": _Kind("ModelBackend", 5_000_000, 1),
     "icarus": _Kind("IcarusBackend", 20_000, 1_000),
     "verilator": _Kind("VerilatorBackend", 5_000_000, 10_000),
+    "serial": _Kind("SerialBackend", 3_000_000_000, 1_000_000),
 }
 DEFAULT_BACKEND = "verilator"
 NO_LIMIT = 1 << 62  # for our own kernels, which always end. The watchdog catches a hang
@@ -47,7 +48,7 @@ def limits_for(chip: Chip, backend: str, hbm: SimulatedHbm, max_cycles: int | No
 
 def warn_of_cost(chip: Chip, backend: str) -> None:
     cells = chip.cores * chip.mxus * chip.size**2
-    if backend != "model" and chip.size > 32:
+    if backend not in ("model", "serial") and chip.size > 32:
         notice(
             f"{chip.name} at size {chip.size} has {cells:,} cells. Unless it is cached, its "
             f"simulator takes roughly {2 + cells // 32768} minutes and 2 GB to build on Verilator, "

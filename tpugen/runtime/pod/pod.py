@@ -16,8 +16,8 @@ from tpugen.arch.errors import ChipFault, InputError
 from tpugen.arch.planner import Plan, plan_cables
 from tpugen.arch.topology import ShapeSpec, Topology
 from tpugen.arch.units import ceil_div
+from tpugen.flow.c_kernels import open_program
 from tpugen.kernels import ops
-from tpugen.kernels.elf import load_program
 from tpugen.kernels.lang import ProgramBuilder, Tensor
 from tpugen.kernels.program import Program
 from tpugen.runtime.backends.base import SimulatedHbm
@@ -34,7 +34,7 @@ _Inputs = Mapping[str, Any]
 class Pod:
     """Chips in a "torus", a "mesh" or a "twisted" torus of ``shape``, or in a :class:`Plan`.
 
-    The other arguments are as for :class:`Device`, but ``backend`` cannot be ``icarus``.
+    The other arguments are as for :class:`Device`, but it runs on ``verilator`` or ``model``.
     Collectives take and return an array for each chip, and work along the first axis. ``wires`` may
     be replaced between calls. Under ``mpiexec`` the ranks share the chips, and each gets every
     result.
@@ -53,8 +53,10 @@ class Pod:
         hbm: SimulatedHbm | None = None,
     ) -> None:
         self.chip, self.backend = load_chip(chip, size, overrides), backend_name(backend)
-        if self.backend == "icarus":
-            raise InputError("a pod needs a compiled back end or the model, and not icarus")
+        if self.backend in ("icarus", "serial"):
+            raise InputError(
+                f"a pod needs a compiled back end or the model, and not {self.backend}"
+            )
         if isinstance(shape, Plan) and topology is not None:
             raise InputError("a plan has its topology already; give that to plan_slice")
         self.topology = (
@@ -120,7 +122,9 @@ class Pod:
         ``inputs`` has a mapping for each chip, or is one for all. If a chip faults, or the program
         runs past ``max_cycles``, all stop, and this raises :class:`ChipFault`.
         """
-        program = program if isinstance(program, Program) else load_program(Path(program))
+        program = (
+            program if isinstance(program, Program) else open_program(self.chip, Path(program))
+        )
         return self._run(program, inputs, max_cycles, longest_wait=None)
 
     def close(self) -> None:

@@ -1,0 +1,1 @@
+"""What surrounds a chip on an FPGA board."""

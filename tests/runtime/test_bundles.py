@@ -1,0 +1,162 @@
+"""Bundles, and the C driver against the RTL."""
+
+import ctypes as c
+import subprocess
+
+import numpy as np
+import pytest
+
+from tpugen import InputError, SimulatedHbm, assemble, load_chip, ops
+from tpugen import lang as tl
+from tpugen.arch.faults import Cause
+from tpugen.flow.tools import child_environment, require
+from tpugen.kernels.bundle import load_bundle
+from tpugen.runtime.backends.verilator import VerilatorBackend
+from tpugen.runtime.host.bundles import make_bundle, write_bundle
+
+BASE, WINDOW = 0x7_1234_5000, 1 << 16
+OK, BAD_BUNDLE, NEWER, WRONG_CHIP, BAD_MEMORY, BUSY, FAULT, MISMATCH = range(8)
+
+READ = c.CFUNCTYPE(c.c_uint32, c.c_void_p, c.c_uint32)
+WRITE = c.CFUNCTYPE(None, c.c_void_p, c.c_uint32, c.c_uint32)
+CACHE = c.CFUNCTYPE(None, c.c_void_p, c.c_void_p, c.c_size_t)
+WAIT = c.CFUNCTYPE(c.c_int, c.c_void_p)
+
+
+class Platform(c.Structure):
+    _fields_ = (
+        *(("context", c.c_void_p), ("hbm", c.c_void_p), ("base", c.c_uint64), ("size", c.c_uint64)),
+        *(
+            ("read", READ),
+            ("write", WRITE),
+            ("flush", CACHE),
+            ("invalidate", CACHE),
+            ("wait", WAIT),
+        ),
+    )
+
+
+class Job(c.Structure):
+    _fields_ = (
+        *(("platform", c.c_void_p), ("bundle", c.c_void_p), ("offsets", c.c_uint64 * 2)),
+        *(("cycles", c.c_uint64), ("fault", c.c_uint32), ("fault_pc", c.c_uint32)),
+    )
+
+
+def layer(chip, random):
+    """It has a constant, a temporary and a state, and so every kind of buffer that lang makes."""
+    p = tl.ProgramBuilder(chip)
+    weights = random.integers(-128, 128, (9, 6), np.int8)
+    product = ops.matmul(p, p.input("x", "int8", (5, 9)), p.constant(weights))
+    total = p.state("total", "int32", (5, 6))
+    ops.elementwise(p, lambda a, b: a + b, product, total, out=total)
+    ops.relu(p, product, p.output("y", "int32", (5, 6)))
+    inputs = {"x": random.integers(-128, 128, (5, 9)), "total": np.ones((5, 6), int)}
+    return make_bundle(chip, p.build(), inputs), weights
+
+
+class Host:
+    """A processor whose cache never writes back or refills by itself: only the hooks move data."""
+
+    def __init__(self, chip, folder, bundle):
+        write_bundle(folder, chip, bundle)
+        command = [
+            "cc",
+            "-std=c99",
+            "-Wall",
+            "-Wextra",
+            "-Wpedantic",
+            "-Werror",
+            "-shared",
+            "-fPIC",
+        ]
+        env = child_environment(require("verilator"))
+        subprocess.run(
+            [*command, "tpugen_driver.c", "-o", "driver.so"], cwd=folder, env=env, check=True
+        )
+        self.driver, self.job = c.CDLL(folder / "driver.so"), Job()
+        self.driver.tpugen_buffer.restype = c.c_void_p
+        self.cache, self.patience = c.create_string_buffer(WINDOW), 1000
+        self.chip = rtl = VerilatorBackend(chip, SimulatedHbm(base=BASE, stall=0.2), None)
+        start = c.addressof(self.cache)
+        self.platform = Platform(
+            *(None, start, BASE, WINDOW),
+            READ(lambda _, at: rtl.read_register(at)),
+            WRITE(lambda _, at, value: rtl.write_register(at, value)),
+            CACHE(lambda _, at, n: rtl.write_hbm(at - start, c.string_at(at, n))),
+            CACHE(lambda _, at, n: c.memmove(at, rtl.read_hbm(at - start, n), n) and None),
+            WAIT(self._wait),
+        )
+
+    def _wait(self, context):
+        self.patience -= 1
+        return not self.chip.run(50) and self.patience < 0
+
+    def load(self, file):
+        self.file = c.create_string_buffer(bytes(file))
+        return self.call("load", c.byref(self.platform), self.file, c.c_size_t(len(file)))
+
+    def call(self, name, *arguments):
+        return getattr(self.driver, f"tpugen_{name}")(c.byref(self.job), *arguments)
+
+    def array(self, name, dtype):
+        size = c.c_size_t()
+        start = self.call("buffer", name.encode(), c.byref(size))
+        return np.frombuffer((c.c_char * size.value).from_address(start), dtype)
+
+
+@pytest.mark.parametrize("config", ["v1-4"])
+def test_the_c_driver_runs_a_bundle_high_in_memory(chip, random, tmp_path):
+    bundle, weights = layer(chip, random)
+    host = Host(chip, tmp_path, bundle)
+    assert host.load((tmp_path / "bundle.bin").read_bytes()) == OK
+    assert host.call("self_test") == OK and host.job.cycles > 300
+    x, before = random.integers(-128, 128, (5, 9)), host.array("total", np.int32).copy()
+    host.array("x", np.int8)[:] = x.ravel()
+    assert host.call("run") == OK and host.call("buffer", b"z", None) is None
+    assert (host.array("y", np.int32) == np.maximum(x @ weights, 0).ravel()).all()
+    assert (host.array("total", np.int32) == before + (x @ weights).ravel()).all()
+    host.platform.invalidate = CACHE()
+    assert host.call("self_test") == MISMATCH
+
+
+@pytest.mark.parametrize("config", ["v1-4"])
+def test_the_c_driver_refuses_and_recovers(chip, random, tmp_path):
+    bundle, _ = layer(chip, random)
+    host, good = Host(chip, tmp_path, bundle), bundle.to_bytes()
+    elsewhere = layer(load_chip(chip, overrides={"mxus": 2}), random)[0].to_bytes()
+    files = {good[:-1]: BAD_BUNDLE, good[:-1] + b"?": BAD_BUNDLE, b"": BAD_BUNDLE}
+    files |= {good[:4] + b"\2" + good[5:]: NEWER, elsewhere: WRONG_CHIP}
+    assert [host.load(file) for file in files] == list(files.values())
+    host.platform.size = 8192
+    assert host.load(good) == BAD_MEMORY
+    host.platform.size = WINDOW
+
+    outside = f"li t0, HBM + {WINDOW}\nset dst, t0\nset length, 1\nstore.zero zero\necall"
+    endless = "again: addi t0, t0, 1\nj again"
+    for source, cause in ((outside, Cause.ADDRESS_OUT_OF_RANGE), (endless, Cause.HOST_ABORT)):
+        host.patience = 20
+        assert host.load(type(bundle)(assemble(source), chip.config_hash, {}, {}).to_bytes()) == OK
+        assert (host.call("run"), host.job.fault % 256) == (FAULT, cause)
+    host.patience = 1000
+    assert (host.load(good), host.call("self_test")) == (OK, OK)
+
+
+def test_a_bundle_reads_back_whole_or_not_at_all(random, tmp_path):
+    chip = load_chip("v1", 4)
+    bundle, _ = layer(chip, random)
+    write_bundle(tmp_path, chip, bundle)
+    assert load_bundle(tmp_path) == bundle
+    file, good = tmp_path / "bundle.bin", bundle.to_bytes()
+    for bad, message in (
+        (good[:100], "damaged or truncated"),
+        (good[:70] + b"?" + good[71:], "damaged or truncated"),
+        (good[:4] + b"\2" + good[5:], "newer tpugen"),
+        (b"mine", "not a bundle"),
+    ):
+        file.write_bytes(bad)
+        with pytest.raises(InputError, match=message):
+            load_bundle(file)
+    with pytest.raises(InputError, match="did not write"):
+        write_bundle(tmp_path, chip, bundle)
+    assert file.read_bytes() == b"mine"

@@ -1,0 +1,62 @@
+"""``tpugen compile``."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from tpugen.arch.errors import InputError
+from tpugen.cli.options import (
+    ChipName,
+    Dtypes,
+    Inputs,
+    Json,
+    Settings,
+    Size,
+    load_inputs,
+    matmul_shape,
+    resolve,
+)
+from tpugen.cli.output import print_json, print_table
+from tpugen.flow.c_kernels import open_program
+from tpugen.kernels.ops.products import matmul_program
+from tpugen.runtime.host.bundles import make_bundle, write_bundle
+from tpugen.runtime.operands import matmul_types, random_operands
+
+
+def compile_bundle(
+    chip: ChipName,
+    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to fill.")],
+    program: Annotated[
+        Path | None, Argument(metavar="[PROGRAM]", help="An ELF, assembly or C file.")
+    ] = None,
+    matmul: Annotated[
+        str | None, Option(metavar="MxKxN", help="Compiles a matmul, with a random test vector.")
+    ] = None,
+    dtype: Dtypes = None,
+    inputs: Inputs = None,
+    size: Size = None,
+    settings: Settings = None,
+    json: Json = False,
+) -> None:
+    """Writes a bundle and a C driver for a host of your own. The inputs are its test vector."""
+    resolved, arrays = resolve(chip, size, settings), load_inputs(inputs)
+    if matmul is not None and program is None:
+        shape = matmul_shape("--matmul", matmul)
+        a, b = random_operands(resolved, *shape, dtype)
+        built = matmul_program(resolved, *shape, *matmul_types(resolved, a, b, dtype))
+        arrays = {"a": a, "b": b} | arrays
+    elif program is not None and matmul is None and dtype is None:
+        built = open_program(resolved, program)
+    else:
+        raise InputError("give a program, or else --matmul MxKxN and any --dtype")
+    files = write_bundle(output, resolved, make_bundle(resolved, built, arrays))
+    buffers = {name: x for name, x in built.buffers.items() if x.role != "internal"}
+    if json:
+        described = {
+            n: {"role": x.role, "dtype": x.dtype, "shape": x.shape} for n, x in buffers.items()
+        }
+        print_json(resolved, files=files, buffers=described)
+        return
+    rows = [(x.role, f"{name}: {x.dtype}{list(x.shape)}") for name, x in buffers.items()]
+    print_table([*rows, ("written to", f"{output}: {', '.join(files)}")])

@@ -1,0 +1,83 @@
+"""``tpugen synth`` and ``tpugen board``."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from tpugen.arch.chip import Chip
+from tpugen.cli.options import ChipName, Json, Settings, Size, resolve
+from tpugen.cli.output import print_json, print_table
+
+if TYPE_CHECKING:
+    from tpugen.flow.synthesis.implement import Implementation
+
+_Output = Annotated[
+    Path | None, Option("--output", "-o", metavar="DIR", help="Where to copy logs and results.")
+]
+
+
+def synth(
+    chip: ChipName,
+    target: Annotated[str | None, Option(metavar="T", help="xc7, ecp5 or generic.")] = None,
+    block: Annotated[str, Option(metavar="B", help="Takes one block, such as mxu.")] = "top",
+    route: Annotated[bool, Option("--route", help="Routes on an ECP5-85F of speed 8.")] = False,
+    part: Annotated[
+        str | None, Option(metavar="P", help="Checks the fit: ecp5-85f, xc7z020 or xc7a200t.")
+    ] = None,
+    liberty: Annotated[
+        Path | None, Option(metavar="FILE", help="Maps generic gates to this cell library.")
+    ] = None,
+    output: _Output = None,
+    size: Size = None,
+    settings: Settings = None,
+    json: Json = False,
+) -> None:
+    """Synthesises a chip with Yosys, and gives its area by block."""
+    # Imported here, so that the other commands start without Amaranth.
+    from tpugen.flow.synthesis.implement import implement
+
+    resolved = resolve(chip, size, settings)
+    options = {"block": block, "part": part, "routed": route, "liberty": liberty}
+    _report(resolved, implement(resolved, target, output=output, **options), json)
+
+
+def board(
+    chip: ChipName,
+    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to fill.")],
+    size: Size = None,
+    settings: Settings = None,
+    json: Json = False,
+) -> None:
+    """Builds a bitstream for the ULX3S, with block RAM as HBM and a UART to the host."""
+    from tpugen.flow.synthesis.implement import implement_board
+
+    resolved = resolve(chip, size, settings)
+    _report(resolved, implement_board(resolved, output), json)
+
+
+def _report(chip: Chip, found: "Implementation", json: bool) -> None:
+    synthesis, routed, part = found.synthesis, found.routed, found.part
+    totals = {resource: synthesis.total(resource) for resource in found.resources}
+    if json:
+        timing = {
+            "fmax_mhz": routed and routed.fmax_mhz,
+            "critical_path": routed and routed.critical_path,
+        }
+        about = {
+            "target": found.target.name,
+            "part": part and part.name,
+            "rtl_hash": found.rtl_hash,
+        }
+        print_json(chip, tools=found.tools, **about, **totals, **timing, blocks=synthesis.blocks)
+        return
+    rows = [
+        *synthesis.blocks.items(),
+        ("total", totals),
+        *([(part.name, part.capacity)] if part else []),
+    ]
+    figures = [(name, *(f"{row.get(r, 0):>10,.0f}" for r in totals)) for name, row in rows]
+    print_table([("block", *(resource.rjust(10) for resource in totals)), *figures])
+    if routed:
+        print(f"\nFmax {routed.fmax_mhz:.1f} MHz. The critical path, in ns:")
+        print_table((f"{time:6.2f}", name) for time, name in routed.critical_path)

@@ -1,0 +1,70 @@
+"""Builds a kernel that is written in C, with a stock clang."""
+
+import shutil
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from tpugen.arch.address_map import Space
+from tpugen.arch.chip import Chip
+from tpugen.arch.errors import InputError, ToolError
+from tpugen.arch.text_file import decode_text, read_bytes
+from tpugen.flow.header import c_header
+from tpugen.flow.process import run_process
+from tpugen.flow.tools import child_environment, require
+from tpugen.kernels.elf import MAX_FILE_BYTES, load_program
+from tpugen.kernels.program import Program
+
+_FLAGS = ("--target=riscv32-unknown-elf", "-march=rv32im", "-mabi=ilp32", "-O2", "-Wall")
+_FLAGS += ("-ffreestanding", "-nostdlib", "-fuse-ld=lld", "-fno-color-diagnostics")
+
+_SCRIPT = f"""
+ENTRY(_start)
+SECTIONS {{
+  . = {Space.IMEM.base:#x}; .text : {{ *(.text*) }}
+  . = {Space.SMEM.base:#x};
+  .data : {{ *(.rodata* .srodata* .data* .sdata*) }} .bss : {{ *(.sbss* .bss*) }}
+  . = {Space.HBM.base:#x}; .hbm (NOLOAD) : {{ *(.hbm) }}
+}}
+"""
+# Compilers call these two even in freestanding code.
+_RUNTIME = """
+#include "tpu.h"
+int main(void);
+__attribute__((naked)) void _start(void) {
+  __asm__("li sp, %0; call main; ecall" : : "i"(TPU_SMEM_BASE + TPU_SMEM_BYTES));
+}
+__attribute__((weak)) void *memset(void *to, int byte, __SIZE_TYPE__ count) {
+  while (count--) ((volatile char *)to)[count] = byte;
+  return to;
+}
+__attribute__((weak)) void *memcpy(void *to, const void *from, __SIZE_TYPE__ count) {
+  while (count--) ((volatile char *)to)[count] = ((const char *)from)[count];
+  return to;
+}
+"""
+
+
+def open_program(chip: Chip, path: Path) -> Program:
+    """Compiles a ``.c`` file for ``chip``. Reads any other as :func:`load_program` does."""
+    if path.suffix.lower() != ".c":
+        return load_program(path)
+    source, clang = decode_text(read_bytes(path, MAX_FILE_BYTES), path), require("clang")
+    folder = Path(tempfile.mkdtemp(prefix="tpugen-c-"))
+    files = {"kernel.c": source, "runtime.c": _RUNTIME, "link.ld": _SCRIPT}
+    try:
+        for name, text in (files | {"tpu.h": c_header(chip, "tpu")}).items():
+            (folder / name).write_text(text, encoding="utf-8")
+        command = [clang.path, *_FLAGS, "-iquote", path.absolute().parent, "-T", "link.ld"]
+        command += ["kernel.c", "runtime.c", "-o", "kernel.elf"]
+        try:
+            run_process(command, log=folder / "clang.log", env=child_environment(clang))
+        except ToolError as error:
+            complaint = str(error).partition("failed: ")[2].rpartition(" (see ")[0]
+            if not complaint:
+                raise
+            complaint = complaint.replace("kernel.c:", f"{path}:", 1)
+            raise InputError(f"cannot compile {path}: {complaint}") from None
+        return replace(load_program(folder / "kernel.elf"), target=chip.kernel_target)
+    finally:
+        shutil.rmtree(folder)

@@ -1,0 +1,1 @@
+"""Synthesis with Yosys, and placing and routing with nextpnr."""

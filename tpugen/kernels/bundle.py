@@ -1,0 +1,116 @@
+"""A bundle: a program and a test vector, in one file that a host can read with no parser.
+
+All is little-endian, and an ``at`` counts bytes from the start of the file. ``tpugen_driver.c``
+reads the same layout.
+"""
+
+import json
+import struct
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from tpugen.arch.address_map import Space
+from tpugen.arch.errors import InputError
+from tpugen.arch.isa import ISA_VERSION
+from tpugen.arch.text_file import read_bytes
+from tpugen.kernels.program import Buffer, Program, Role
+
+BUNDLE_FORMAT_VERSION = 1
+BUNDLE_FILE = "bundle.bin"
+MAX_BUNDLE_BYTES = 3 << 30
+MAGIC = b"TPUB"
+
+# The magic, the version, the file's bytes, and the CRC-32 of all that follows these four.
+_SEAL = struct.Struct("<4s3I")
+# The ISA version, the chip's hash, the entry and the count of buffers. Then `at` and the bytes of
+# the text, the data, and JSON with the buffers' types and shapes.
+_HEADER = struct.Struct("<10I")
+# Its offset in HBM, its bytes, its role, and the `at` of its name, which ends in a zero. Then that
+# of what it holds before a run, and after one: a constant or the test vector, and 0 for nothing.
+_BUFFER = struct.Struct("<2Q4I")
+_ROLES: tuple[Role, ...] = ("input", "output", "state", "internal", "raw")
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """``inputs`` give ``expected`` on the chip whose hash is ``config_hash``."""
+
+    program: Program
+    config_hash: int
+    inputs: Mapping[str, bytes]
+    expected: Mapping[str, bytes]
+
+    def to_bytes(self) -> bytes:
+        program, blobs = self.program, bytearray()
+        start = _SEAL.size + _HEADER.size + len(program.buffers) * _BUFFER.size
+
+        def add(blob: bytes | None) -> int:
+            if blob is None:
+                return 0
+            blobs.extend(bytes(-(start + len(blobs)) % 8) + blob)
+            if start + len(blobs) > MAX_BUNDLE_BYTES:
+                raise InputError("a bundle and its test vector take at most 3 GiB")
+            return start + len(blobs) - len(blob)
+
+        types = [(buffer.dtype, buffer.shape) for buffer in program.buffers.values()]
+        notes = json.dumps({"types": types, "target": dict(program.target)}).encode()
+        spans = [n for blob in (program.text, program.data, notes) for n in (add(blob), len(blob))]
+        body = _HEADER.pack(ISA_VERSION, self.config_hash, program.entry, len(types), *spans)
+        for name, buffer in program.buffers.items():
+            if "\0" in name:
+                raise InputError(f"a bundle cannot hold a buffer called {name!r}")
+            before = program.constants.get(name, self.inputs.get(name))
+            places = map(add, (name.encode() + b"\0", before, self.expected.get(name)))
+            body += _BUFFER.pack(buffer.offset, buffer.nbytes, _ROLES.index(buffer.role), *places)
+        body += blobs
+        seal = _SEAL.pack(MAGIC, BUNDLE_FORMAT_VERSION, _SEAL.size + len(body), zlib.crc32(body))
+        return seal + body
+
+
+def is_bundle(path: Path) -> bool:
+    """Whether ``path`` is a folder, which stands for the bundle in it, or is such a file itself."""
+    if not path.is_file():
+        return path.is_dir()
+    try:
+        with path.open("rb") as file:
+            return file.read(len(MAGIC)) == MAGIC
+    except OSError:
+        return False
+
+
+def load_bundle(path: Path) -> Bundle:
+    path = path / BUNDLE_FILE if path.is_dir() else path
+    raw = read_bytes(path, MAX_BUNDLE_BYTES)
+    magic, version, length, crc = _SEAL.unpack_from(raw.ljust(_SEAL.size, b"\0"))
+    if magic != MAGIC:
+        raise InputError(f"{path} is not a bundle; make one with `tpugen compile`")
+    if version > BUNDLE_FORMAT_VERSION:
+        raise InputError(f"{path} was written by a newer tpugen; upgrade this one")
+    try:
+        if (length, crc) != (len(raw), zlib.crc32(memoryview(raw)[_SEAL.size :])):
+            raise ValueError
+        isa_version, bundle = _unpack(raw)
+    except (ValueError, LookupError, TypeError, struct.error):
+        raise InputError(f"{path} is a damaged or truncated bundle") from None
+    if isa_version > ISA_VERSION:
+        raise InputError(f"{path} was written by a newer tpugen; upgrade this one")
+    return bundle
+
+
+def _unpack(raw: bytes) -> tuple[int, Bundle]:
+    isa_version, config_hash, entry, count, *spans = _HEADER.unpack_from(raw, _SEAL.size)
+    text, data, notes = (raw[at : at + n] for at, n in zip(spans[::2], spans[1::2], strict=True))
+    notes, buffers, constants, inputs, expected = json.loads(notes), {}, {}, {}, {}
+    for index in range(count):
+        record = _BUFFER.unpack_from(raw, _SEAL.size + _HEADER.size + index * _BUFFER.size)
+        offset, size, role, name_at, before, after = record
+        name, (dtype, shape) = raw[name_at : raw.index(0, name_at)].decode(), notes["types"][index]
+        buffers[name] = Buffer(Space.HBM.base + offset, dtype, tuple(shape), _ROLES[role])
+        given = constants if _ROLES[role] == "internal" else inputs
+        for at, contents in ((before, given), (after, expected)):
+            if at:
+                contents[name] = raw[at : at + size]
+    program = Program(text, data, entry, buffers, notes["target"], constants)
+    return isa_version, Bundle(program, config_hash, inputs, expected)
