@@ -56,6 +56,19 @@ def select(index: Value, choices: Sequence[Any]) -> Value:
     return level[0]
 
 
+def one_of(cases: Iterable[tuple[Value, Any]]) -> Value:
+    """The value whose condition holds, or zero. At most one may hold.
+
+    A ``Switch`` is a chain of multiplexers, which synthesis seldom shortens. This is a tree.
+    """
+    level = [Mux(condition, value, 0) for condition, value in cases]
+    while len(level) > 1:
+        level = [a | b for a, b in zip(level[::2], level[1::2], strict=False)] + level[
+            len(level) & ~1 :
+        ]
+    return level[0]
+
+
 def chunks(value: Value, width: int) -> list[Value]:
     """``value`` cut into pieces of ``width`` bits, the lowest first."""
     return [value[start : start + width] for start in range(0, len(value), width)]
@@ -88,5 +101,5 @@ def up_down_counter(m: Module, name: str, limit: int, *, up: Value, down: Value)
     """Counts from zero to at most ``limit``. The caller keeps it in that range."""
     count = Signal(range(limit + 1), name=name)
     with m.If(up != down):
-        m.d.sync += count.eq(count + Mux(up, 1, -1))
+        m.d.sync += count.eq(Mux(up, count + 1, count - 1))  # `up` may come late
     return count

@@ -6,7 +6,7 @@ from typing import Any
 from amaranth import Cat, Module, Mux, Signal, Value
 
 from tpugen.arch.registers import REGISTER_ADDRESS_BITS, Register
-from tpugen.rtl.common.logic import chunks, delayed, wire
+from tpugen.rtl.common.logic import chunks, delayed, one_of, wire
 from tpugen.rtl.memory.axi import OKAY, SLVERR
 
 _WORD_BITS = REGISTER_ADDRESS_BITS - 2
@@ -64,12 +64,12 @@ def serve_reads(m: Module, axi: Any, values: Mapping[int, Value]) -> None:
     with m.If(axi.rready):
         m.d.sync += axi.rvalid.eq(0)
 
-    found = Signal(33)
-    with m.Switch(word):
-        for address, value in values.items():
-            for index, part in enumerate(chunks(value, 32)):
-                with m.Case(address // 4 + index):
-                    m.d.comb += found.eq(Cat(1, part))
+    parts = (
+        (word == address // 4 + index, Cat(1, part))
+        for address, value in values.items()
+        for index, part in enumerate(chunks(value, 32))
+    )
+    found = wire(m, "found", one_of(parts))
     with m.If(reading):
         m.d.sync += [axi.rvalid.eq(1), axi.rdata.eq(found[1:])]
         m.d.sync += axi.rresp.eq(Mux(found[0], OKAY, SLVERR))

@@ -114,8 +114,8 @@ class WeightBuffer(wiring.Component):
         m.d.sync += self.sending.eq(reading & ~column.all())
         with m.If(reading):
             m.d.sync += position.eq(position + 1)
-        for ram in rams:
-            m.d.comb += assign(ram, read_enable=reading, read_address=position)
+        for ram in rams:  # `start` comes too late in its cycle to reach them all
+            m.d.comb += assign(ram, read_enable=tiles.head.valid, read_address=position)
 
         back = delayed(m, "back", (-column)[: len(column)])
         live = delayed(m, "live", reading & (column <= tile_info.last_column))

@@ -2,40 +2,36 @@
 
 from typing import Any
 
-from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth import Cat, Module, Mux, Value
 
-from tpugen.rtl.common.logic import wire
+from tpugen.rtl.common.logic import one_of, wire
 from tpugen.rtl.scalar.decoder import Alu
 
 
-def compute(m: Module, operation: Any, a: Value, b: Value) -> Value:
-    """``a`` and ``b`` combined. Sums wrap."""
-    # A left shift is a right shift of the reversed word, so one shifter serves all three.
-    left = operation == Alu.SLL
-    extended = Cat(Mux(left, a[::-1], a), a[31] & (operation == Alu.SRA)).as_signed()
-    shifted = wire(m, "shifted", (extended >> b[:5])[:32])
+def compute(
+    m: Module, operation: Any, a: Value, b: Value, *, wanted: Value, otherwise: Value
+) -> Value:
+    """``a`` and ``b`` combined if that is ``wanted``, or else ``otherwise``. Sums wrap.
+
+    The sum and the shifts take most of the cycle, so only one gate follows them.
+    """
+
+    def does(*cases: Alu) -> Value:
+        return wanted & operation.as_value().matches(*cases)
+
+    right = wire(m, "right", (Cat(a, a[31] & (operation == Alu.SRA)).as_signed() >> b[:5])[:32])
+    left = wire(m, "left", (a << b[:5])[:32])
     subtracts = operation != Alu.ADD
     signs = [x[31] & (operation == Alu.SLT) for x in (a, b)]
     total = Cat(1, a, signs[0]) + Cat(subtracts, Cat(b, signs[1]) ^ subtracts.replicate(33))
     total = wire(m, "total", total[1:34])
-    results = {
-        Alu.ADD: total,
-        Alu.SUB: total,
-        Alu.SLT: total[32],
-        Alu.SLTU: total[32],
-        Alu.XOR: a ^ b,
-        Alu.OR: a | b,
-        Alu.AND: a & b,
-        Alu.SLL: shifted[::-1],
-    }
-    result = Signal(32, name="alu_result")
-    with m.Switch(operation):
-        for case, value in results.items():
-            with m.Case(case):
-                m.d.comb += result.eq(value)
-        with m.Default():
-            m.d.comb += result.eq(shifted)
-    return result
+    bitwise = Mux(operation == Alu.XOR, a ^ b, Mux(operation == Alu.OR, a | b, a & b))
+    early = wire(
+        m, "early", one_of([(does(Alu.XOR, Alu.OR, Alu.AND), bitwise), (~wanted, otherwise)])
+    )
+    late = [(does(Alu.SRL, Alu.SRA), right), (does(Alu.SLL), left)]
+    late += [(does(Alu.ADD, Alu.SUB), total[:32]), (does(Alu.SLT, Alu.SLTU), total[32])]
+    return early | one_of(late)
 
 
 def branch_taken(funct3: Value, a: Value, b: Value) -> Value:

@@ -1,13 +1,15 @@
 """Decodes an instruction word, from the instruction set's declaration."""
 
+from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
-from amaranth import Cat, Const, Module, Signal, Value, unsigned
+from amaranth import Cat, Const, Module, Mux, Signal, Value, unsigned
 from amaranth.lib import data, enum
 
 from tpugen.arch.commands import Queue
 from tpugen.arch.isa import COMMAND_CODE, FIELDS, INSTRUCTIONS, Field, Instruction
-from tpugen.rtl.common.logic import any_of, assign
+from tpugen.rtl.common.logic import all_of, assign, one_of, wire
 from tpugen.rtl.scalar.requests import REQUEST, REQUEST_FIELDS, Action
 
 
@@ -53,7 +55,7 @@ class Decoded(data.Struct):
     request: REQUEST
 
 
-_IMMEDIATES = ("imm", "shamt", "offset", "near", "far")
+_OPCODE = 0x7F
 _KINDS = {
     "alu": Kind.ALU,
     "muldiv": Kind.MULDIV,
@@ -86,17 +88,22 @@ def extract(word: Value, field: Field) -> Value:
 
 def decode(m: Module, word: Value) -> Any:
     """``word`` as a :class:`Decoded`. Its request lacks only the value and the pc."""
+    cases: dict[str, list[tuple[Value, Any]]] = defaultdict(list)
+    for instruction in INSTRUCTIONS.values():
+        fields = {field: extract(word, FIELDS[field]) for field in instruction.fields}
+        fits = wire(
+            m, f"is_{instruction.name}", word.matches(_pattern(instruction)) & _named(fields)
+        )
+        for name, value in _meaning(instruction, fields).items():
+            cases[name].append((fits, value))
+
     decoded: Any = Signal(Decoded)
-    m.d.comb += assign(decoded, funct3=word[12:15], immediate=extract(word, FIELDS["imm"]))
-    m.d.comb += assign(
-        decoded.request,
-        command=extract(word, COMMAND_CODE),
-        **{name: extract(word, FIELDS[name]) for name in REQUEST_FIELDS},
-    )
-    with m.Switch(word):
-        for instruction in INSTRUCTIONS.values():
-            with m.Case(_pattern(instruction)):
-                _decode_one(m, decoded, word, instruction)
+    request = {name: extract(word, FIELDS[name]) for name in REQUEST_FIELDS}
+    request["queue"] = Mux(one_of(cases.pop("sends")), Queue.SEND, request["queue"])
+    m.d.comb += decoded.request.action.as_value().eq(one_of(cases.pop("action")))
+    m.d.comb += assign(decoded.request, command=extract(word, COMMAND_CODE), **request)
+    m.d.comb += [Value.cast(decoded[name]).eq(one_of(pairs)) for name, pairs in cases.items()]
+    m.d.comb += assign(decoded, funct3=word[12:15], immediate=_immediate(word))
     return decoded
 
 
@@ -105,26 +112,34 @@ def _pattern(instruction: Instruction) -> str:
     return "".join(bit if fixed == "1" else "-" for bit, fixed in bits)
 
 
-def _decode_one(m: Module, decoded: Any, word: Value, instruction: Instruction) -> None:
-    name, group = instruction.name, instruction.group
-    fields = {field: extract(word, FIELDS[field]) for field in instruction.fields}
-    if (action := _ACTIONS.get(name, _ACTIONS.get(group))) is not None:
-        m.d.comb += [decoded.kind.eq(Kind.REQUEST), decoded.request.action.eq(action)]
-        if name == "wait.send":
-            m.d.comb += decoded.request.queue.eq(Queue.SEND)
-    else:
-        kind = _KINDS[name if name in _KINDS else group]
-        m.d.comb += decoded.kind.eq(kind)
-        if kind is Kind.ALU:  # an immediate form is its operation's name with an "i" in it
-            m.d.comb += decoded.alu.eq(Alu[name.replace("i", "").upper()])
+def _named(fields: Mapping[str, Value]) -> Value:
+    """Whether each field that has names for only some of its values holds one of those."""
+    named = {field: sorted(set(FIELDS[field].names.values())) for field in fields}
+    return all_of(
+        fields[field].matches(*codes)
+        for field, codes in named.items()
+        if 0 < len(codes) < len(FIELDS[field].values)
+    )
 
-    m.d.comb += assign(decoded, uses_rs2="rs2" in fields, rd=fields.get("rd", 0))
-    for field, value in fields.items():
-        defined = set(FIELDS[field].names.values())
-        if field == "upper":
-            m.d.comb += decoded.immediate.eq(value << 12)
-        elif field in _IMMEDIATES:
-            m.d.comb += decoded.immediate.eq(value)
-        elif defined and len(defined) < len(FIELDS[field].values):
-            with m.If(~any_of(value == code for code in sorted(defined))):
-                m.d.comb += decoded.kind.eq(Kind.ILLEGAL)
+
+def _meaning(instruction: Instruction, fields: Mapping[str, Value]) -> dict[str, Any]:
+    name, group = instruction.name, instruction.group
+    meaning: dict[str, Any] = {"rd": fields["rd"]} if "rd" in fields else {}
+    meaning |= {"uses_rs2": 1} if "rs2" in fields else {}
+    meaning |= {"sends": 1} if name == "wait.send" else {}
+    if (action := _ACTIONS.get(name, _ACTIONS.get(group))) is not None:
+        return meaning | {"kind": Kind.REQUEST.value, "action": action.value}
+    kind = _KINDS[name if name in _KINDS else group]
+    if kind is Kind.ALU:  # an immediate form is its operation's name with an "i" in it
+        meaning["alu"] = Alu[name.replace("i", "").upper()].value
+    return meaning | {"kind": kind.value}
+
+
+def _immediate(word: Value) -> Value:
+    """The opcode alone picks the field. A shift's amount is the low bits of ``imm``."""
+    value = extract(word, FIELDS["imm"])
+    for field in ("offset", "near", "far", "upper"):
+        opcodes = {x.match & _OPCODE for x in INSTRUCTIONS.values() if field in x.fields}
+        found = extract(word, FIELDS[field]).shift_left(12 * (field == "upper"))
+        value = Mux((word & _OPCODE).matches(*sorted(opcodes)), found, value)
+    return value

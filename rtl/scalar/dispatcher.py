@@ -10,7 +10,7 @@ from amaranth.lib.wiring import In, Out
 from tpugen.arch.chip import ACCUMULATOR_BANKS, Chip
 from tpugen.arch.commands import COMMANDS, CORE_SEMAPHORES, INBOX_SEMAPHORES, Operand, Queue
 from tpugen.arch.faults import Cause, Unit
-from tpugen.rtl.common.logic import all_of, any_of, assign, delayed, select, wire
+from tpugen.rtl.common.logic import all_of, any_of, assign, delayed, one_of, select, wire
 from tpugen.rtl.common.streams import Stream, buffered, fires
 from tpugen.rtl.engine import CAUSE, Event, Fault, engine_port, report_fault
 from tpugen.rtl.ici.layouts import Membership
@@ -185,15 +185,19 @@ class Dispatcher(wiring.Component):
                     m.d.comb += cause.eq(Cause.ILLEGAL_INSTRUCTION)
                 with m.Elif(~own & ~request.semaphore.matches(*self._outside())):
                     m.d.comb += cause.eq(Cause.BAD_WAIT)
-            with m.Case(Action.ISSUE), m.Switch(request.command):
-                for command in COMMANDS.values():
-                    with m.Case(command.code):
-                        checks: Mapping[Cause, Any] = {Cause.ILLEGAL_INSTRUCTION: 1}
-                        if command.queue in issued:
-                            checks = builder.checks(command, self._spaces)
-                        for candidate, applies in reversed(checks.items()):
-                            with m.If(applies):
-                                m.d.comb += cause.eq(candidate)
+            with m.Case(Action.ISSUE):
+                known = [command for command in COMMANDS.values() if command.queue in issued]
+                cases = [
+                    (~request.command.matches(*(c.code for c in known)), Cause.ILLEGAL_INSTRUCTION)
+                ]
+                for command in known:
+                    first: Any = 0
+                    for candidate, applies in reversed(
+                        builder.checks(command, self._spaces).items()
+                    ):
+                        first = Mux(applies, candidate, first)
+                    cases.append((request.command == command.code, first))
+                m.d.comb += cause.eq(one_of(cases))
         staying = requests.valid & ~requests.ready
         checked = delayed(m, "checked", staying, reset=True)
         found = delayed(m, "cause", cause)

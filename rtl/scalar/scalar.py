@@ -11,7 +11,7 @@ from tpugen.arch.address_map import Space
 from tpugen.arch.faults import Cause, Unit
 from tpugen.arch.ici import CHIP_BITS
 from tpugen.arch.isa import FIELDS
-from tpugen.rtl.common.logic import assign, chunks, delayed, select, wire
+from tpugen.rtl.common.logic import assign, chunks, delayed, one_of, select, wire
 from tpugen.rtl.common.streams import fires
 from tpugen.rtl.engine import Fault, report_fault
 from tpugen.rtl.memory.word_memory import word_port
@@ -155,16 +155,21 @@ class Scalar(wiring.Component):
         relative = wire(m, "relative", (x.pc + op.immediate)[:32])
         following = wire(m, "following", (x.pc + 4)[:32])
         m.d.comb += [x.address.eq(x.rs1 + op.immediate), x.target.eq(relative)]
-        simple = {
-            Kind.ALU: compute(
-                m, op.alu, x.rs1, wire(m, "b", Mux(op.uses_rs2, x.rs2, op.immediate))
-            ),
-            Kind.CONSTANT: op.immediate,
-            Kind.RELATIVE: relative,
-            Kind.CORE_ID: self.core_id,
-            Kind.CHIP_ID: self.chip_id,
-        }
         loaded, bad_access, accessed = self._access(m, x)
+        results = {
+            (Kind.CONSTANT,): op.immediate,
+            (Kind.RELATIVE,): relative,
+            (Kind.CORE_ID,): self.core_id,
+            (Kind.CHIP_ID,): self.chip_id,
+            (Kind.JUMP, Kind.JUMP_REGISTER): following,
+            (Kind.READ,): loaded,
+            (Kind.MULDIV,): muldiv.result,
+            (Kind.REQUEST,): self.dispatch.ticket,
+        }
+        other = one_of((op.kind.as_value().matches(*kinds), x) for kinds, x in results.items())
+        b = wire(m, "b", Mux(op.uses_rs2, x.rs2, op.immediate))
+        result = compute(m, op.alu, x.rs1, b, wanted=op.kind == Kind.ALU, otherwise=other)
+        m.d.comb += x.result.eq(result)
         request = self.dispatch.requests.payload
         m.d.comb += [request.eq(op.request), *assign(request, value=x.address, pc=x.pc)]
 
@@ -175,23 +180,18 @@ class Scalar(wiring.Component):
         )
 
         with m.Switch(op.kind):
-            for kind, result in simple.items():
-                with m.Case(kind):
-                    m.d.comb += x.result.eq(result)
             with m.Case(Kind.JUMP, Kind.JUMP_REGISTER):
-                m.d.comb += [x.result.eq(following), x.jumps.eq(1)]
+                m.d.comb += x.jumps.eq(1)
                 with m.If(op.kind == Kind.JUMP_REGISTER):
                     m.d.comb += x.target.eq(x.address & ~1)
             with m.Case(Kind.BRANCH):
                 m.d.comb += x.jumps.eq(branch_taken(op.funct3, x.rs1, x.rs2))
             with m.Case(Kind.READ, Kind.WRITE):
                 due = x.live & (x.age == Mux(op.kind == Kind.READ, 3, 2))
-                m.d.comb += x.result.eq(loaded)
                 with m.If(due & (bad_access != 0)):
                     report_fault(m, self.fault, cause=bad_access, unit=Unit.SCALAR, pc=x.pc)
             with m.Case(Kind.MULDIV):
                 m.d.comb += muldiv.start.eq(x.live & (x.age == 0))
-                m.d.comb += x.result.eq(muldiv.result)
             with m.Case(Kind.REQUEST):
                 self._request(m, x, following)
             for kind, cause in _FAULTS.items():
@@ -239,7 +239,7 @@ class Scalar(wiring.Component):
     def _request(self, m: Module, x: _Execution, following: Value) -> None:
         dispatch, action = self.dispatch, x.op.request.action
         sent = Signal()
-        m.d.comb += [dispatch.requests.valid.eq(x.live & ~sent), x.result.eq(dispatch.ticket)]
+        m.d.comb += dispatch.requests.valid.eq(x.live & ~sent)
         with m.If(x.live):
             m.d.sync += sent.eq((sent | fires(dispatch.requests)) & ~x.done)
         with m.If(action.as_value().matches(Action.SYNC, Action.FINISH)):

@@ -76,14 +76,16 @@ class Sequencer(wiring.Component):
         last_pass = delayed(m, "last_pass", pass_number == command.last_pass)
         repeats = wire(m, "repeats", flags.ends_loop & ~last_pass)
         last_group = delayed(m, "last_group", row[3:] == command.last_row[3:])
+        coming = view(BUNDLE, Cat(words[64:96], Const(0, BUNDLE.size - 32)))
+        last = coming.ends_routine & (~coming.ends_loop | last_pass) & last_group
         m.d.comb += assign(
             place,
             row=row,
             pass_number=pass_number,
             last_lane=Mux(last_pass, command.final_lane, command.last_lane),
-            last=flags.ends_routine & ~repeats & last_group,
+            last=delayed(m, "last", (word == _WORDS - 2) & last, reset=True),
         )
-        m.d.comb += self.commands.ready.eq(~active | ending & place.last)
+        m.d.comb += self.commands.ready.eq(~active | place.last)
         with m.If(ending):
             m.d.sync += address.eq(address + 1)
             with m.If(flags.starts_loop):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from amaranth import Cat, Module, Mux, Value
+from amaranth import Cat, Module, Mux, Value, unsigned
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
@@ -21,6 +21,14 @@ from tpugen.rtl.vpu.sequencer import Sequencer
 from tpugen.rtl.vpu.steps import LOADS, TRANSFERS, Step, VectorCommand
 
 _STEPS_AHEAD = 16
+
+
+class _Pending(data.Struct):
+    """A step, and what it waits for. That is decoded ahead, as so much follows from ``go``."""
+
+    step: Step
+    moves: unsigned(len(TRANSFERS))
+    reads_cross: unsigned(1)
 
 
 class Vpu(wiring.Component):
@@ -59,11 +67,16 @@ class Vpu(wiring.Component):
         wiring.connect(m, sequencer.rmem, wiring.flipped(self.rmem))
         m.d.comb += [*pipe(engine.commands, sequencer.commands), engine.fault.eq(sequencer.fault)]
 
-        pending = add_fifo(m, "pending", Step, _STEPS_AHEAD)
+        pending = add_fifo(m, "pending", _Pending, _STEPS_AHEAD)
         requests = [port.request for port in self.reads]
         wanted = [_moves(steps.payload, name) for name in LOADS]
         fork(m, "ask", steps, [*requests, pending.tail], Cat(*wanted, 1))
-        m.d.comb += pending.tail.payload.eq(steps.payload)
+        m.d.comb += assign(
+            pending.tail.payload,
+            step=steps.payload,
+            moves=Cat(_moves(steps.payload, name) for name in TRANSFERS),
+            reads_cross=steps.payload.bundle.cross.matches(Cross.POP, Cross.LOOKUP),
+        )
         for name, request in zip(LOADS, requests, strict=True):
             m.d.comb += self._span(request.payload, steps.payload, name)
 
@@ -81,13 +94,13 @@ class Vpu(wiring.Component):
         return assign(span, row=offset[self._row_bits :], first=first, last=last)
 
     def _load(self, m: Module, steps: Stream, *, room: Value) -> None:
-        step, go, answers = steps.payload, fires(steps), [port.answer for port in self.reads]
-        moves = [wire(m, f"{name}_moves", _moves(step, name)) for name in LOADS]
+        step, go, answers = steps.payload.step, fires(steps), [port.answer for port in self.reads]
+        moves = list(steps.payload.moves[: len(LOADS)])
         # The cross-lane unit's RAMs need a cycle between a write and a read.
         wrote = delayed(
             m, "wrote", go & step.bundle.cross.matches(Cross.PUSH, Cross.FILL), reset=True
         )
-        too_soon = wrote & step.bundle.cross.matches(Cross.POP, Cross.LOOKUP)
+        too_soon = wrote & steps.payload.reads_cross
         arrived = all_of(
             ~wanted | answer.valid for wanted, answer in zip(moves, answers, strict=True)
         )
@@ -107,14 +120,14 @@ class Vpu(wiring.Component):
                 delayed(m, name, Mux(moves[index], vector, 0))
             )
 
-    def _store(self, m: Module, step: Any, go: Value) -> Value:
+    def _store(self, m: Module, pending: Any, go: Value) -> Value:
         """Queues the stores, and each command's end behind them. Returns whether there is room."""
         note = data.StructLayout({"span": span_layout(4 * self._size), "stores": 1, "last": 1})
         notes, rows = (
             add_fifo(m, "notes", note, _STEPS_AHEAD),
             add_fifo(m, "rows", 32 * self._size, _STEPS_AHEAD),
         )
-        stores = wire(m, "stores", _moves(step, "store"))
+        step, stores = pending.step, pending.moves[TRANSFERS.index("store")]
         m.d.comb += self._span(notes.tail.payload.span, step, "store")
         m.d.comb += assign(notes.tail.payload, stores=stores, last=step.place.last)
         m.d.comb += notes.tail.valid.eq(go & (stores | step.place.last))
