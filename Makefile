@@ -2,7 +2,7 @@
 
 GEN ?= v5e
 SIZE ?= 8
-BACKEND ?= verilator
+BACKEND ?= fast
 SIM ?= verilator
 SEED ?= 1
 TARGET ?= ecp5
@@ -21,7 +21,7 @@ WAVING := $(filter-out 0,$(WAVES))
 
 help: ## Show this list
 	@sed -n 's/^\([a-z]*\):.* ## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-9s %s\n", $$1, $$2}'
-	@echo "Defaults: GEN=v5e SIZE=8 BACKEND=verilator SIM=verilator SEED=1. GEN may be a chip file."
+	@echo "Defaults: GEN=v5e SIZE=8 BACKEND=fast SIM=verilator SEED=1. GEN may be a chip file."
 
 sim: .venv/run ## Run a digits MLP on the RTL [GEN SIZE BACKEND WAVES=1]
 	@mkdir -p build

@@ -1,4 +1,4 @@
-"""Measures kernels and collectives at size 16, from HBM to HBM, against their targets."""
+"""Measures kernels, collectives and the simulators against their targets."""
 
 import argparse
 import sys
@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 from bench_pods import planner, pods
 from bench_result import Result
+from bench_speed import speed
 from gather_by_dma import sum_bags
 from scalesim_reference import VERSION, compute_cycles
 
@@ -34,7 +35,7 @@ def run(name: str, mxus: int, build: _Build) -> tuple[str, int, float]:
         for key, x in program.buffers.items()
         if x.role == "input"
     }
-    with tpugen.Device(chip, backend="verilator") as device:
+    with tpugen.Device(chip, backend="fast") as device:
         compare(
             device.execute(program, inputs),
             tpugen.Device(chip, backend="model").execute(program, inputs),
@@ -97,7 +98,7 @@ def kernels() -> Iterator[Result]:
 def whole_chip(name: str) -> Iterator[Result]:
     """Small integers are exact in every type, so NumPy checks the result. Cycles ignore values."""
     a, b = np.random.default_rng(0).integers(-8, 9, (2, 1024, 1024))
-    with tpugen.Device(name, SIZE, "verilator") as device:
+    with tpugen.Device(name, SIZE, "fast") as device:
         for format in device.chip.rates:
             types = ",".join(t.name for t in device.chip.dtypes if t.format is format)
             right = b if format.is_float else abs(b)  # the second integer type is unsigned
@@ -139,7 +140,7 @@ def lookups(
 
 
 def sparsecores() -> Iterator[Result]:
-    with tpugen.Device("v4", SIZE, "verilator") as device:
+    with tpugen.Device("v4", SIZE, "fast") as device:
         ports = device.chip.sparsecores * device.chip.row_bytes
         cycles = {}
         for row_bytes in (32, 64, 128, 256, 512):
@@ -165,9 +166,8 @@ def sparsecores() -> Iterator[Result]:
         yield Result("v4", "that, beside lookups of 128 B", both, figure, "10%", extra <= 0.1)
 
 
-GROUPS = {"kernels": kernels, "sparse": sparsecores, "pods": pods, "planner": planner} | {
-    name: partial(whole_chip, name) for name in PRESETS
-}
+GROUPS = {"kernels": kernels, "sparse": sparsecores, "pods": pods, "planner": planner}
+GROUPS |= {"speed": speed} | {name: partial(whole_chip, name) for name in PRESETS}
 
 
 def main() -> int:

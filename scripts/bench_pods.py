@@ -21,7 +21,7 @@ SIZE, ELEMENTS = 16, 1 << 16
 WIDTH, BATCH, LEARNING_RATE = 256, 1024, 0.01
 
 
-def collective(name: str, backend: str = "verilator") -> tuple[str, tpugen.PodStats]:
+def collective(name: str, backend: str = "fast") -> tuple[str, tpugen.PodStats]:
     """A hash of the results, and the figures. The larger end has 256 KiB of fp32 on each chip."""
     with tpugen.Pod("v5e", (4, 4), SIZE, backend) as pod:
         length = ELEMENTS // len(pod) if name == "all_gather" else ELEMENTS
@@ -53,7 +53,7 @@ def training_step(p: tl.ProgramBuilder) -> None:
 
 
 def train(shape: tuple[int, int]) -> tpugen.PodStats:
-    pod, model = (tpugen.Pod("v5e", shape, SIZE, backend) for backend in ("verilator", "model"))
+    pod, model = (tpugen.Pod("v5e", shape, SIZE, backend) for backend in ("fast", "model"))
     training_step(p := tl.ProgramBuilder(pod.chip, pod.topology))
     random = np.random.default_rng(0)
     weights = {"weights": random.normal(0, WIDTH**-0.5, (2, WIDTH, WIDTH))}

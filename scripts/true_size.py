@@ -1,4 +1,4 @@
-"""Builds a whole chip at its true size on Verilator, and fills its arrays in each of its types.
+"""Builds a whole chip at its true size, and fills its arrays in each of its types.
 
 Every MXU of every core takes two whole tiles, the second through its shadow weights. Each result
 must match the golden model bit for bit.
@@ -41,7 +41,7 @@ def fill_the_arrays(device: tpugen.Device) -> None:
             print(f"build   {stats.build_seconds:.0f} s; its largest process took {largest}")
         print(
             f"{name}, {'x'.join(map(str, shape))}: bit-exact, "
-            f"{stats.cycles:,} cycles in {stats.sim_seconds:.0f} s",
+            f"{stats.cycles:,} cycles in {stats.sim_seconds:.1f} s",
             flush=True,
         )
 
@@ -50,7 +50,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("chip")
     try:
-        with tpugen.Device(parser.parse_args().chip, backend="verilator") as device:
+        with tpugen.Device(parser.parse_args().chip, backend="fast") as device:
             design = export(device.chip)
             text = f"{sum(path.stat().st_size for path in design.sources) / 1e6:.1f} MB of Verilog"
             cost = f"{design.seconds:.0f} s and {_peak_memory(resource.RUSAGE_SELF)}"

@@ -7,7 +7,7 @@ from typing import Any
 from amaranth import Module, Shape, Value
 from amaranth.lib import data, wiring
 
-from tpugen.rtl.common.library import instance
+from tpugen.rtl.common.library import Library, instance
 
 # Grids are built from tiles of this side, and those from smaller tiles. No module then has more
 # than 16 instances, and a simulator can compile a tile once for all of its copies.
@@ -25,6 +25,17 @@ class Wiring:
     across: tuple[tuple[str, str], ...] = ()
     down: tuple[tuple[str, str], ...] = ()
     broadcast: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A grid as data. ``module`` and ``cell`` are the names of their Verilog modules."""
+
+    module: str
+    cell: str
+    rows: int
+    columns: int
+    joins: Wiring
 
 
 class Grid(wiring.Component):
@@ -89,3 +100,13 @@ def replicate(name: str, cell: wiring.Component, joins: Wiring, *, rows: int, co
     """An instance of a :class:`Grid`. Its module and its tiles' are called ``name_RxC``."""
     grid = Grid(name, cell, joins, rows=rows, columns=columns)
     return instance(grid.module, grid)
+
+
+def plans(library: Library) -> list[Plan]:
+    """The whole grids of an elaborated design, without the tiles that they are built from."""
+    grids = [block for block in library.blocks.values() if isinstance(block, Grid)]
+    largest = {grid.name: grid for grid in sorted(grids, key=lambda x: x.rows * x.columns)}
+    return [
+        Plan(f"{library.prefix}_{x.module}", f"{library.prefix}_{name}", x.rows, x.columns, x.joins)
+        for name, x in sorted(largest.items())
+    ]

@@ -8,7 +8,8 @@ from tpugen import InputError, ToolError, load_chip
 from tpugen.flow.export import Export, export, export_to
 from tpugen.flow.tools import child_environment, require
 from tpugen.flow.verilator import lint
-from tpugen.flow.verilog import convert
+from tpugen.flow.verilog import convert_component
+from tpugen.rtl.blocks import BLOCKS
 
 CHIP = load_chip("v1", 4)
 
@@ -35,7 +36,7 @@ def test_the_prefix_is_on_every_module_and_macro():
 
 
 def test_exports_repeat_and_hold_no_paths():
-    modules = convert(CHIP, "dma", "tpu")
+    modules = convert_component(BLOCKS["dma"](CHIP), "dma", "tpu")
     for path in export(CHIP, "dma").sources:
         assert path.read_text().endswith(modules[path.stem])
         assert ".py" not in path.read_text()

@@ -14,7 +14,7 @@ _NAMES = {dtype: name for name, dtype in BUFFER_DTYPES.items()} | {np.dtype(np.f
 def run(chip, rough_hbm):
     """``run(build, *arrays, out=(dtype, shape))`` calls ``build(p, *inputs, output)``."""
     model = Device(chip, backend="model")
-    with Device(chip, backend="verilator", hbm=rough_hbm) as rtl:
+    with Device(chip, backend="fast", hbm=rough_hbm) as rtl:
 
         def run(build, *arrays, out):
             p = lang.ProgramBuilder(chip)

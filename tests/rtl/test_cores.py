@@ -36,7 +36,7 @@ def relay(chip, *, skip=None):
 
 
 @pytest.mark.parametrize("config", ["v4-4"])
-@pytest.mark.parametrize("backend", ["model", "verilator"])
+@pytest.mark.parametrize("backend", ["model", "fast"])
 def test_a_producer_feeds_a_consumer_with_no_hbm_between(chip, backend, rough_hbm):
     device, program = Device(chip, backend=backend, hbm=rough_hbm), relay(chip)
     assert (device.execute(program, {"x": X})["y"] == X).all()
@@ -65,7 +65,7 @@ FILL = "set length, 4\nset dst, t0\nstore.zero zero"
         ("v1-4", "sync core0, 0", Cause.BAD_WAIT),
     ],
 )
-@pytest.mark.parametrize("backend", ["model", "verilator"])
+@pytest.mark.parametrize("backend", ["model", "fast"])
 def test_a_fault_leaves_the_cores_usable(chip, backend, source, cause):
     device, a = Device(chip, backend=backend), np.arange(-50, 50).reshape(20, 5)
     with pytest.raises(ChipFault) as caught:

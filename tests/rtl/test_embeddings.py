@@ -35,7 +35,7 @@ BAGS = {
 def both(chip, rough_hbm):
     """Calls a method of the RTL's device and of the model's, which must agree."""
     model = Device(chip, backend="model")
-    with Device(chip, backend="verilator", hbm=rough_hbm) as rtl:
+    with Device(chip, backend="fast", hbm=rough_hbm) as rtl:
 
         def call(method, *arguments, **options):
             got, want = (np.array(getattr(d, method)(*arguments, **options)) for d in (rtl, model))
@@ -143,7 +143,7 @@ def test_the_counters_show_a_skewed_load(both, chip):
 
 
 @CHIPS
-@pytest.mark.parametrize("backend", ["model", "verilator"])
+@pytest.mark.parametrize("backend", ["model", "fast"])
 @pytest.mark.parametrize(
     ("last_id", "offsets", "message"),
     [
@@ -172,7 +172,7 @@ GOOD |= {"k": 1, "address0": Space.HBM.base, "address1": Space.HBM.base}
 
 
 @pytest.mark.parametrize("config", ["v4-4"])
-@pytest.mark.parametrize("backend", ["model", "verilator"])
+@pytest.mark.parametrize("backend", ["model", "fast"])
 def test_bad_commands_are_faults(chip, backend):
     device = Device(chip, backend=backend)
     for command, changes, cause in [
@@ -200,7 +200,7 @@ def test_bad_commands_are_faults(chip, backend):
 
 
 @CHIPS
-@pytest.mark.parametrize("backend", ["model", "verilator"])
+@pytest.mark.parametrize("backend", ["model", "fast"])
 def test_a_table_beyond_4_gib(chip, backend, random, rough_hbm):
     """Of a table of 20 GiB, only the rows in play are ever written."""
     k, rows = KernelBuilder(chip), 5 << 25

@@ -63,7 +63,7 @@ def fault_of(device, source, **options):
 
 
 @pytest.mark.parametrize("config", ["v1-4"])
-@pytest.mark.parametrize("backend", ["model", "verilator", "icarus"])
+@pytest.mark.parametrize("backend", ["model", "fast", "icarus"])
 def test_every_fault(chip, backend, rough_hbm):
     with Device(chip, backend=backend, hbm=rough_hbm) as device:
         for source, cause, unit in FAULTS[2::5] if backend == "icarus" else FAULTS:
@@ -73,7 +73,7 @@ def test_every_fault(chip, backend, rough_hbm):
 
 
 @pytest.mark.parametrize("config", ["v1-4", "narrow", "two-ports"])
-@pytest.mark.parametrize("backend", ["model", "verilator"])
+@pytest.mark.parametrize("backend", ["model", "fast"])
 def test_an_endless_program_is_aborted(chip, backend, rough_hbm):
     endless = assemble("""
         coreid t0
@@ -94,7 +94,7 @@ def test_an_endless_program_is_aborted(chip, backend, rough_hbm):
 
 
 @pytest.mark.parametrize("config", ["v1-4"])
-@pytest.mark.parametrize("backend", ["model", "verilator"])
+@pytest.mark.parametrize("backend", ["model", "fast"])
 def test_an_axi_error(chip, backend):
     device = Device(chip, backend=backend)
     device._open().write("hbm_limit", 2 * chip.hbm)  # past the simulated memory
@@ -114,7 +114,7 @@ def test_a_fault_names_its_core(chip):
 
 
 @pytest.mark.parametrize("config", ["v1-4"])
-@pytest.mark.parametrize("backend", ["model", "verilator"])
+@pytest.mark.parametrize("backend", ["model", "fast"])
 def test_hbm_persists_and_reaches_past_4_gib(chip, backend):
     device, far, x = Device(chip, backend=backend), 0x8000_0000 + (5 << 30) - 3, np.arange(9)
     for name in ("x", "y"):
@@ -133,7 +133,7 @@ def test_hbm_persists_and_reaches_past_4_gib(chip, backend):
 
 
 @pytest.mark.parametrize("config", ["v1-4"])
-@pytest.mark.parametrize("backend", ["model", "verilator"])
+@pytest.mark.parametrize("backend", ["model", "fast"])
 def test_an_overlay_replaces_the_very_next_instruction(chip, backend):
     overlay = np.frombuffer(assemble("ecall").text, np.uint8)
     program = assemble("""

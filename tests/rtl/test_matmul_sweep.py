@@ -39,7 +39,7 @@ def check(device, random, shapes):
 @pytest.mark.parametrize("config", [*SWEPT, slow("v5e-16")])
 def test_every_edge_shape(chip, random, rough_hbm):
     wide = [(3, 4 * chip.size + 1, chip.columns + extra) for extra in (-1, 0, 1)]
-    with Device(chip, backend="verilator", hbm=rough_hbm) as device:
+    with Device(chip, backend="fast", hbm=rough_hbm) as device:
         check(device, random, edge_shapes(chip.size) + wide)
 
 
@@ -53,7 +53,7 @@ def test_a_sample_on_icarus(chip, random, rough_hbm):
 @pytest.mark.parametrize("config", ["narrow", slow("two-ports"), "v1-4"])
 def test_operands_ten_times_the_size_of_vmem(chip, random, rough_hbm):
     k = 10 * chip.vmem // 19 + 1
-    with Device(chip, backend="verilator", hbm=rough_hbm) as device:
+    with Device(chip, backend="fast", hbm=rough_hbm) as device:
         check(device, random, [(21, k, 19)])
 
 
@@ -67,7 +67,7 @@ def test_sums_wrap_at_32_bits(chip):
 def test_both_simulators_count_the_same_cycles(chip, random):
     a, b = random.integers(-128, 128, (2, 11, 11))
     stats = []
-    for backend in ("verilator", "icarus"):
+    for backend in ("fast", "icarus"):
         with Device(chip, backend=backend) as device:
             assert (device.matmul(a, b) == a @ b).all()
             stats.append((device.stats.cycles, device.stats.counters))

@@ -96,7 +96,7 @@ def test_damaged_flits_change_nothing_but_the_time(chip, random):
     ],
 )
 def test_saturating_random_traffic(chip, shape, kind, wires, sends, rough_hbm, seed):
-    for backend in ("model", "verilator"):
+    for backend in ("model", "fast"):
         with Pod(chip, shape, backend=backend, topology=kind, wires=wires, hbm=rough_hbm) as pod:
             traffic = random_traffic(chip, pod.topology, seed, sends, longest=2000)
             outputs = pod.execute(traffic.program, traffic.inputs)
@@ -125,7 +125,7 @@ def test_a_ring_deadlocks_on_one_channel(chip):
 
 
 @pytest.mark.parametrize("config", ["v5e-4"])
-@pytest.mark.parametrize("backend", ["model", "verilator"])
+@pytest.mark.parametrize("backend", ["model", "fast"])
 def test_a_link_that_stays_down_is_named(chip, backend, random):
     """Chip 0 has long ended when its link fails to pass on what chip 4 sends to chip 1."""
     k = KernelBuilder(chip)
@@ -143,7 +143,7 @@ def test_a_link_that_stays_down_is_named(chip, backend, random):
 
 
 @pytest.mark.parametrize("config", ["two-ports"])
-@pytest.mark.parametrize("backend", ["model", pytest.param("verilator", marks=slow)])
+@pytest.mark.parametrize("backend", ["model", pytest.param("fast", marks=slow)])
 def test_a_job_runs_again_without_a_failed_cube(chip, backend, random):
     chip = load_chip(chip, overrides={"cube": 2})
     arrays, dark = random.normal(size=(16, 37)), SimulatedWires(latency=4, dark_cubes=[1])
@@ -160,7 +160,7 @@ RANGE = Cause.ADDRESS_OUT_OF_RANGE
 
 
 @pytest.mark.parametrize("config", ["v5e-4"])
-@pytest.mark.parametrize("backend", ["model", "verilator"])
+@pytest.mark.parametrize("backend", ["model", "fast"])
 def test_a_fault_on_one_chip_stops_all(chip, backend):
     """The other chip is in the middle of a long send, and the pod must then work as before."""
     faults = {

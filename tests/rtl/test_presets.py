@@ -14,7 +14,7 @@ from tpugen.testbench.stimulus import kinds, operands
 
 def check(chip, hbm, random):
     model = Device(chip, backend="model")
-    with Device(chip, backend="verilator", hbm=hbm) as device:
+    with Device(chip, backend="fast", hbm=hbm) as device:
         for a_type, w_type in product(chip.dtypes, repeat=2):
             for kind in kinds(a_type) if a_type.format is w_type.format else ():
                 shape = (4 * chip.cores + 1, 4 * chip.size + 1, chip.cores * chip.columns + 1)

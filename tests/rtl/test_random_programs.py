@@ -26,7 +26,7 @@ UNTIMED = (
 
 def check(chip, hbm, seeds):
     model = Device(chip, backend="model")
-    with Device(chip, backend="verilator", hbm=hbm) as device:
+    with Device(chip, backend="fast", hbm=hbm) as device:
         for seed in seeds:
             case = random_program(chip, seed)
             got, want = (d.execute(case.program, case.inputs)["memory"] for d in (device, model))
@@ -48,7 +48,7 @@ def test_many_more_programs(chip, rough_hbm, seed):
 
 
 @pytest.mark.parametrize("config", ["v1-4"])
-@pytest.mark.parametrize("backend", ["model", "verilator"])
+@pytest.mark.parametrize("backend", ["model", "fast"])
 def test_the_scalar_unit_agrees_with_unicorn(chip, backend, seed):
     device, source = Device(chip, backend=backend), stdlib_random.Random(seed)
     for _ in range(40):

@@ -11,7 +11,7 @@ from tpugen import lang as tl
 from tpugen.arch.faults import Cause
 from tpugen.flow.tools import child_environment, require
 from tpugen.kernels.bundle import load_bundle
-from tpugen.runtime.backends.verilator import VerilatorBackend
+from tpugen.runtime.backends.fast import FastBackend
 from tpugen.runtime.host.bundles import make_bundle, write_bundle
 
 BASE, WINDOW = 0x7_1234_5000, 1 << 16
@@ -77,7 +77,7 @@ class Host:
         self.driver, self.job = c.CDLL(folder / "driver.so"), Job()
         self.driver.tpugen_buffer.restype = c.c_void_p
         self.cache, self.patience = c.create_string_buffer(WINDOW), 1000
-        self.chip = rtl = VerilatorBackend(chip, SimulatedHbm(base=BASE, stall=0.2), None)
+        self.chip = rtl = FastBackend(chip, SimulatedHbm(base=BASE, stall=0.2), None)
         start = c.addressof(self.cache)
         self.platform = Platform(
             *(None, start, BASE, WINDOW),

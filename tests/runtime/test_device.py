@@ -110,7 +110,8 @@ def test_devices_are_independent_and_reopen(chip):
 
 
 @pytest.mark.parametrize(
-    "backend", ["icarus", pytest.param("verilator", marks=pytest.mark.regress)]
+    "backend",
+    ["icarus", *(pytest.param(x, marks=pytest.mark.regress) for x in ("fast", "verilator"))],
 )
 def test_waves(backend, tmp_path):
     with Device("v1", 4, backend, waves=tmp_path / "my waves.fst") as device:
@@ -118,11 +119,17 @@ def test_waves(backend, tmp_path):
     assert (tmp_path / "my waves.fst").stat().st_size > 10_000
 
 
+def test_a_bad_number_of_threads_is_refused(monkeypatch):
+    monkeypatch.setenv("TPUGEN_THREADS", "many")
+    with pytest.raises(InputError, match="TPUGEN_THREADS must be from 1 to 64, not 'many'"):
+        Device("v1", 4).matmul([[2]], [[3]])
+
+
 @pytest.mark.parametrize("config", ["v1-4"])
 def test_a_throttled_hbm_keeps_to_its_bandwidth_on_both_simulators(chip):
     slow = load_chip(chip, overrides={"hbm_gbps": chip.clock_ghz / 2})  # half a byte per cycle
     a, cycles = np.arange(-64, 64).reshape(8, 16), set()
-    for backend in ("verilator", "icarus"):
+    for backend in ("fast", "icarus"):
         with Device(slow, backend=backend, hbm=SimulatedHbm(throttle=True)) as device:
             assert (device.matmul(a, a.T) == a @ a.T).all()
         assert 2 * device.stats.hbm_bytes <= device.stats.cycles < 4 * device.stats.hbm_bytes
@@ -131,7 +138,7 @@ def test_a_throttled_hbm_keeps_to_its_bandwidth_on_both_simulators(chip):
 
 
 @pytest.mark.parametrize("config", ["v7-4"])
-@pytest.mark.parametrize("backend", ["model", "verilator"])
+@pytest.mark.parametrize("backend", ["model", "fast"])
 def test_hbm_has_its_full_capacity(chip, backend):
     kernel, end = KernelBuilder(chip), Space.HBM.base + (192 << 30)
     x, y, ticket = (

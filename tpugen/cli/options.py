@@ -24,7 +24,7 @@ Settings = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Prints one JSON object, on failure too.")]
 Backend = Annotated[
-    str | None, Option(metavar="NAME", help="model, icarus, serial or verilator (the default).")
+    str | None, Option(metavar="NAME", help="fast (default), verilator, icarus, model or serial.")
 ]
 Port = Annotated[
     str | None, Option(metavar="DEVICE", help="The board's serial port. Default: TPUGEN_PORT.")

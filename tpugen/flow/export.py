@@ -2,11 +2,15 @@
 
 import re
 import shutil
+from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+from pydantic import TypeAdapter
 
 from tpugen.arch.chip import Chip
 from tpugen.arch.chip_file import dump_chip
@@ -14,10 +18,13 @@ from tpugen.arch.errors import InputError
 from tpugen.flow import fusesoc
 from tpugen.flow.cache import cached, digest
 from tpugen.flow.header import BANNER, c_header
-from tpugen.flow.verilog import convert
-from tpugen.rtl.blocks import block_name
+from tpugen.flow.verilog import convert_library
+from tpugen.rtl.blocks import BLOCKS, block_name
+from tpugen.rtl.common.grid import Plan, plans
+from tpugen.rtl.common.library import Library
 
 FILE_LIST = "files.f"
+_GRIDS = ".grids.json"  # stays in the cache
 
 # A setting can make a comparison constant, and a row can be wider than Verilator expects. Widths,
 # latches, multiple drivers and combinational loops stay fatal.
@@ -36,6 +43,28 @@ class Export:
     @property
     def sources(self) -> list[Path]:
         return [self.folder / name for name in (self.folder / FILE_LIST).read_text().split()]
+
+    def sources_of(self, module: str, without: Collection[str] = ()) -> list[Path]:
+        """The files of ``module`` and of all that it instantiates, less the modules ``without``."""
+        found = self._instances(module, without)
+        return [path for path in self.sources if path.stem in found]
+
+    @property
+    def copies(self) -> Counter[str]:
+        """How often the whole design has each module."""
+        return self._instances(self.top, ())
+
+    def _instances(self, module: str, without: Collection[str]) -> Counter[str]:
+        found = Counter([module])
+        text = (self.folder / f"{module}.v").read_text()
+        for name, count in Counter(re.findall(rf"(?m)^  ({self.prefix}_\w+) ", text)).items():
+            if name not in without:
+                found.update({x: n * count for x, n in self._instances(name, without).items()})
+        return found
+
+    @property
+    def grids(self) -> list[Plan]:
+        return TypeAdapter(list[Plan]).validate_json((self.folder / _GRIDS).read_text())
 
     @property
     def repeated(self) -> list[str]:
@@ -66,7 +95,9 @@ def export(chip: Chip, block: str = "top", prefix: str = "tpu") -> Export:
         )
 
     def write(folder: Path) -> None:
-        modules = {f"{name}.v": text for name, text in convert(chip, block, prefix).items()}
+        library = Library(prefix)
+        library.define(block, BLOCKS[block](chip))
+        modules = {f"{name}.v": text for name, text in convert_library(library).items()}
         waivers = [f'lint_off -rule {rule} -file "*{prefix}_*.v"\n' for rule in _WAIVED]
         described = f"The {block} block of {chip.name} at size {chip.size}"
         core = fusesoc.core_file(
@@ -78,6 +109,7 @@ def export(chip: Chip, block: str = "top", prefix: str = "tpu") -> Export:
             f"{prefix}.h": f"/* {BANNER} */\n{c_header(chip, prefix)}",
             f"{prefix}.core": f"{fusesoc.HEADER}\n# {BANNER}\n{core}",
             f"{prefix}.yaml": f"# {BANNER}\n{dump_chip(chip)}",
+            _GRIDS: TypeAdapter(list[Plan]).dump_json(plans(library)).decode(),
         }
         for name, text in files.items():
             (folder / name).write_text(text, encoding="utf-8", newline="\n")

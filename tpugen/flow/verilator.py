@@ -7,6 +7,8 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from tpugen.arch.errors import ToolError
 from tpugen.flow.cache import Entry, cache_root, cached, digest
 from tpugen.flow.export import Export
@@ -23,25 +25,63 @@ _FLAGS += ("--output-split-cfuncs", "400", "--expand-limit", "4")
 _JOBS = f"-j{os.cpu_count() or 1}"
 _ONE_FILE_BYTES = 8 << 20
 _TILE = re.compile(r"\w+_(1x4|4x4|1x64|64x64)")
+_WIDE_TILE = re.compile(r"\w+_(1x4|16x16|1x64)")
+_CELL_TILE = re.compile(rb'"(\w+_mxu_cell_(?:4x4|16x16))"')
 _REPEATED = re.compile(r"\w+_(mxu|core|axi_adapter|sparsecore|sparsecore_tile|ici_link)")
 _LARGE_TILE = re.compile(r"\w+_(16x16|64x64)")
 
 
-def compile_tiles_once(design: Export) -> tuple[dict[str, bytes], list[str]]:
+def compile_tiles_once(design: Export, *, wide: bool = False) -> tuple[dict[str, bytes], list[str]]:
     """A control file and flags that build each tile of a grid as a library of its own.
 
     Flat, every cell is compiled separately, which takes minutes at size 16 and hours at 256. The
-    same goes for a large block that the design has several of, such as the MXU.
+    same goes for a large block that the design has several of, such as the MXU. Crossing into
+    a library takes time in every cycle, so small cells are better in ``wide`` tiles.
     """
-    repeated = design.repeated
-    tiles = [
-        name
-        for name in (path.stem for path in design.sources)
-        if _TILE.fullmatch(name) or (_REPEATED.fullmatch(name) and name in repeated)
-    ]
-    control = "`verilator_config\n" + "".join(f'hier_block -module "{tile}"\n' for tile in tiles)
+    tile = _WIDE_TILE if wide else _TILE
+    tiles = [path.stem for path in design.sources if tile.fullmatch(path.stem)]
+    return _as_libraries(tiles + [name for name in design.repeated if _REPEATED.fullmatch(name)])
+
+
+def compile_blocks_once(design: Export) -> tuple[dict[str, bytes], list[str]]:
+    """The same for a design without grids, and only for blocks that it has more than two of.
+
+    A second copy is quick to compile.
+    """
+    many = [name for name, count in design.copies.items() if count > 2]
+    return _as_libraries([name for name in many if _REPEATED.fullmatch(name)])
+
+
+def _as_libraries(modules: Sequence[str]) -> tuple[dict[str, bytes], list[str]]:
+    control = "`verilator_config\n" + "".join(
+        f'hier_block -module "{x}"\n' for x in sorted(modules)
+    )
     # Every output of a library seems to depend on every input, which looks like a loop.
-    return {"tiles.vlt": control.encode()}, ["--hierarchical", "-Wno-UNOPTFLAT"] * bool(tiles)
+    return {"tiles.vlt": control.encode()}, ["--hierarchical", "-Wno-UNOPTFLAT"] * bool(modules)
+
+
+def with_direct_writes(ram: bytes) -> bytes:
+    """The RAM's text, writing at once and by whole words where it can.
+
+    Verilator defers each lane of a ``<=`` with a copy of the whole word, which is 2 MB for a row at
+    size 256. Nothing can tell the difference, as the only read comes earlier in the same block.
+    """
+    whole = b"if (&write_enable) words[write_address] = write_data;\n    else if (|write_enable)\n"
+    for old, new in ((b"if (|write_enable)\n", whole), (b"] <= write_data", b"] = write_data")):
+        assert ram.count(old) == 1
+        ram = ram.replace(old, new)
+    return ram
+
+
+def host_flags() -> list[str]:
+    """The compiler's flags for this machine's vector instructions. Arm's need none.
+
+    Unlike ``-march=native``, they tell one machine from another in the cache's key.
+    """
+    simd = np.show_config(mode="dicts")["SIMD Extensions"]
+    found = {*simd.get("baseline", ()), *simd.get("found", ())}
+    levels = {4: {"X86_V4", "AVX512_SKX"}, 3: {"X86_V3", "AVX2"}}
+    return [f"-march=x86-64-v{level}" for level, names in levels.items() if found & names][:1]
 
 
 def lint(design: Export) -> None:
@@ -100,8 +140,9 @@ def compile_model(
         inputs = [f"work/{name}" for name in files if not name.endswith(".h")]
         inputs.sort(key=lambda name: not name.endswith(".vlt"))
         command = [verilator.path, *flags, "-Mdir", "work", "-o", PRODUCT, *inputs]
+        tiles = [name.decode() for name in _CELL_TILE.findall(files.get("tiles.vlt", b""))]
         if "--hierarchical" in flags:
-            _verilate_libraries(command, work, log, env)
+            _verilate_libraries(command, work, tiles, log, env)
         else:
             run_process(command, log=log, env=env)
         # As one file, a library of moderate size compiles in half the time, and ccache finds it
@@ -109,11 +150,10 @@ def compile_model(
         libraries = [work, *(path for path in work.iterdir() if path.is_dir())]
         if all(sum(f.stat().st_size for f in x.glob("*.cpp")) < _ONE_FILE_BYTES for x in libraries):
             make.append("VM_PARALLEL_BUILDS=0")
-        # Most of a chip's time goes into the smallest tile of the MXU, so that gets more effort.
-        steps = [
-            ["-f", "Vtop_hier.mk", f"{tile.name}/lib{tile.name[1:]}.a", "OPT_FAST=-O2"]
-            for tile in work.glob("V*_mxu_cell_4x4")
-        ]
+        # Most of a chip's time goes into its cells, so they get more effort.
+        steps = [["-f", "Vtop_hier.mk", f"V{x}/lib{x}.a", "OPT_FAST=-O2"] for x in tiles]
+        if loops := [f"{Path(name).stem}.o" for name in files if name.endswith("_loop.cpp")]:
+            steps.append(["-f", "Vtop.mk", *loops, "OPT_FAST=-O2"])
         for step in (*steps, ["-f", "Vtop.mk", f"OPT_FAST={optimise}"]):
             run_process(["make", "-C", "work", _JOBS, *make, *step], log=log, env=env)
         (work / PRODUCT).rename(folder / PRODUCT)
@@ -123,17 +163,17 @@ def compile_model(
 
 
 def _verilate_libraries(
-    command: Sequence[str | Path], work: Path, log: Path, env: Mapping[str, str]
+    command: Sequence[str | Path], work: Path, tiles: list[str], log: Path, env: Mapping[str, str]
 ) -> None:
     """Plans the libraries with empty tiles, and then makes each from the real sources.
 
     Verilator's planning visits every signal of every cell, which takes 20 GB for v7.
     """
-    tiles = {path: path.read_text() for path in work.glob("*_mxu_cell_4x4.v")}
-    for path, text in tiles.items():
+    texts = {path: path.read_text() for path in (work / f"{name}.v" for name in tiles)}
+    for path, text in texts.items():
         path.write_text(_ports_alone(text))
     run_process(command, log=log, env={**env, "MAKE": "true"})
-    for path, text in tiles.items():
+    for path, text in texts.items():
         path.write_text(text)
     make = ["make", "-C", "work", _JOBS, "-f", "Vtop_hier.mk", "hier_verilation"]
     run_process(make, log=log, env=env)

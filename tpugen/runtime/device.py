@@ -30,10 +30,10 @@ from tpugen.runtime.stats import Stats, measure
 class Device:
     """A chip, with its HBM, on a simulator that is built when it is first needed.
 
-    ``chip``, ``size`` and ``overrides`` are as for :func:`load_chip`. ``backend`` is ``model``,
-    ``icarus``, ``verilator``, or ``serial`` for a board at ``port`` or else ``TPUGEN_PORT``.
-    ``waves`` names an FST file, which is complete once the device is closed. ``stats`` describes
-    the last call.
+    ``chip``, ``size`` and ``overrides`` are as for :func:`load_chip`. ``backend`` is ``fast``,
+    ``verilator``, ``icarus``, ``model``, or ``serial`` for a board at ``port`` or else
+    ``TPUGEN_PORT``. ``waves`` names an FST file, which is complete once the device is closed.
+    ``stats`` describes the last call.
     """
 
     def __init__(
@@ -55,7 +55,7 @@ class Device:
         self._waves = None if waves is None else Path(waves).absolute()
         if self._waves and self.backend in ("model", "serial"):
             what = "the model has" if self.backend == "model" else "a board shows"
-            raise InputError(f"{what} no signals; take waves from verilator or icarus")
+            raise InputError(f"{what} no signals; take waves from fast, verilator or icarus")
         self._port = _serial_port(self.chip, self._hbm, port) if self.backend == "serial" else None
         if port is not None and not self._port:
             raise InputError(f"a port goes with the serial back end, not {self.backend}")

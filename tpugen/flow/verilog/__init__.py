@@ -8,21 +8,19 @@ clock domain, no memories, and no division. The tests compare it with Amaranth's
 
 from amaranth.lib import wiring
 
-from tpugen.arch.chip import Chip
 from tpugen.flow.verilog.hierarchy import scopes_of
 from tpugen.flow.verilog.writer import write_module
-from tpugen.rtl.blocks import BLOCKS
 from tpugen.rtl.common.library import Library
-
-
-def convert(chip: Chip, block: str, prefix: str) -> dict[str, str]:
-    """The text of each module that ``block`` needs, by name. Its own is ``prefix_block``."""
-    return convert_component(BLOCKS[block](chip), block, prefix)
 
 
 def convert_component(component: wiring.Component, name: str, prefix: str) -> dict[str, str]:
     library = Library(prefix)
     library.define(name, component)
+    return convert_library(library)
+
+
+def convert_library(library: Library) -> dict[str, str]:
+    """The text of each module that the library's blocks need, by name."""
     modules: dict[str, str] = {}
     # Elaborating a block may add the blocks that it instantiates.
     while pending := [module for module in library.blocks if module not in modules]:

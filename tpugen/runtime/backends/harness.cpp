@@ -4,8 +4,9 @@
 #include <vector>
 
 #include "Vtop.h"
+#include "Vtop___024root.h"
 #include "axi_memory.h"
-#include "ports.h"  // generated: BEAT_BYTES, FLIT_BYTES, EACH_MASTER(X) and EACH_LINK(X)
+#include "ports.h"  // generated: BEAT_BYTES, FLIT_BYTES, and the lists that start with EACH_
 #include "verilated.h"
 #if VM_TRACE
 #include "verilated_fst_c.h"
@@ -132,6 +133,8 @@ class Harness {
 
   Hbm hbm;
   std::string error;
+  bool recording = false;
+  std::vector<uint8_t> events;  // the event ports' bytes, for each cycle while it is recording
 
  private:
   using Address = std::remove_reference_t<decltype(Vtop::m00_axi_araddr)>;
@@ -149,7 +152,16 @@ class Harness {
 
   void cycle() {
     for (auto& slave : slaves_) slave.cycle(now_);
+    if (recording) record();
     clock();
+  }
+
+  void record() {
+    auto append = [&](const void* port, int count) {
+      events.insert(events.end(), static_cast<const uint8_t*>(port), static_cast<const uint8_t*>(port) + count);
+    };
+#define RECORD(name, count) append(&top_->rootp->name, count);
+    EACH_EVENT_PORT(RECORD)
   }
 
   void silence() {
@@ -206,6 +218,16 @@ int64_t harness_run(void* handle, uint64_t limit) {
 
 int64_t harness_run_linked(void* handle, uint64_t cycles, const Flit* rx, Flit* tx, uint64_t watched) {
   return HARNESS->guarded([&] { return HARNESS->run_linked(cycles, rx, tx, watched); });
+}
+
+int64_t harness_record(void* handle, uint64_t on) {
+  HARNESS->events.clear();
+  return HARNESS->recording = on;
+}
+
+int64_t harness_recorded(void* handle, const uint8_t** bytes) {
+  *bytes = HARNESS->events.data();
+  return HARNESS->events.size();
 }
 
 int64_t harness_read_register(void* handle, uint64_t address) {

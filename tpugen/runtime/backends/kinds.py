@@ -20,9 +20,10 @@ BACKENDS = {
     "model": _Kind("ModelBackend", 5_000_000, 1),
     "icarus": _Kind("IcarusBackend", 20_000, 1_000),
     "verilator": _Kind("VerilatorBackend", 5_000_000, 10_000),
+    "fast": _Kind("FastBackend", 5_000_000, 10_000),
     "serial": _Kind("SerialBackend", 3_000_000_000, 1_000_000),
 }
-DEFAULT_BACKEND = "verilator"
+DEFAULT_BACKEND = "fast"
 NO_LIMIT = 1 << 62  # for our own kernels, which always end. The watchdog catches a hang
 
 

@@ -3,7 +3,8 @@
 import ctypes
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +13,10 @@ from tpugen.arch.chip import Chip
 from tpugen.arch.errors import MismatchError, ToolError
 from tpugen.flow import verilator
 from tpugen.flow.export import export
+from tpugen.flow.fast import with_compiled_grids
 from tpugen.flow.tools import require
 from tpugen.runtime.backends.base import SimulatedHbm
+from tpugen.runtime.events import Events, event_ports, port_bytes
 
 
 class _HbmSettings(ctypes.Structure):
@@ -23,20 +26,36 @@ class _HbmSettings(ctypes.Structure):
     )
 
 
-class Simulator:
-    """A chip's compiled RTL, loaded once. Any number of back ends can be made from it."""
+def _read(paths: Iterable[Path]) -> dict[str, bytes]:
+    return {path.name: path.read_bytes() for path in paths}
 
-    def __init__(self, chip: Chip, *, waves: bool = False) -> None:
-        self.tools: Mapping[str, str] = {"verilator": require("verilator").version}
+
+class Simulator:
+    """A chip's compiled RTL, loaded once. Any number of back ends can be made from it.
+
+    If it is ``fast``, each grid of cells is one loop, which Verilator calls.
+    """
+
+    def __init__(self, chip: Chip, *, waves: bool = False, fast: bool = False) -> None:
+        names = ("verilator", "yosys") if fast else ("verilator",)
+        self.tools: Mapping[str, str] = {name: require(name).version for name in names}
         design = export(chip)
         self.rtl_hash = design.rtl_hash
-        here = Path(__file__).parent
-        sources = [*design.sources, design.waivers, here / "harness.cpp", here / "axi_memory.h"]
+        here, ram = Path(__file__).parent, f"{design.prefix}_ram.v"
+        others = [design.waivers, here / "harness.cpp", here / "axi_memory.h"]
+        files = with_compiled_grids(design) if fast else _read(design.sources)
+        files |= _read(others) | {ram: verilator.with_direct_writes(files[ram])}
+        watched = {f"controller_{name}": port_bytes(x) for name, x in event_ports(chip).items()}
+        public = (f'public_flat_rd -module "{design.top}" -var "{name}"\n' for name in watched)
+        files["events.vlt"] = "".join(["`verilator_config\n", *public]).encode()
         macros = {
             "BEAT_BYTES": chip.axi.data_width // 8,
             "FLIT_BYTES": chip.link_width,
             "EACH_MASTER(X)": " ".join(f"X({name})" for name in chip.axi_masters),
             "EACH_LINK(X)": " ".join(f"X(ici{link})" for link in range(chip.links)),
+            "EACH_EVENT_PORT(X)": " ".join(
+                f"X({design.top}__DOT__{name}, {count})" for name, count in watched.items()
+            ),
         }
         header = "".join(f"#define {name} {value}\n" for name, value in macros.items())
         # This process may have loaded an older C++ library than the compiler's, so bring that one.
@@ -45,16 +64,20 @@ class Simulator:
             if sys.platform == "darwin"
             else "-shared -static-libstdc++ -Wl,--exclude-libs,ALL"
         )
-        flags = ["-CFLAGS", "-fPIC -fvisibility=hidden", "-LDFLAGS", link]
-        files = {path.name: path.read_bytes() for path in sources} | {"ports.h": header.encode()}
-        # Waves show the inside of every cell, so they need the flat build.
-        control, more = ({}, ["--trace-fst"]) if waves else verilator.compile_tiles_once(design)
+        compiler = " ".join(["-fPIC", "-fvisibility=hidden", *verilator.host_flags()])
+        if waves:  # which cannot see into a library
+            control, more = {}, ["--trace-fst"]
+        elif fast:
+            control, more = verilator.compile_blocks_once(design)
+        else:
+            wide = chip.size >= 16 and not chip.has_floats
+            control, more = verilator.compile_tiles_once(design, wide=wide)
         entry = verilator.compile_model(
             design.top,
-            files | control,
-            flags + more,
+            files | control | {"ports.h": header.encode()},
+            ["-CFLAGS", compiler, "-LDFLAGS", link, *more],
             what=f"compiling {chip.name} at size {chip.size} with Verilator",
-            optimise="-O1",
+            optimise="-O2" if chip.size > 32 else "-O1",  # only wide rows gain from vectors
         )
         self.build_seconds = design.seconds + entry.seconds
         try:
@@ -72,7 +95,8 @@ class VerilatorBackend:
         built = built or Simulator(chip, waves=waves is not None)
         self.tools, self.build_seconds = built.tools, built.build_seconds
         self.rtl_hash: str | None = built.rtl_hash
-        self._library = built.library
+        self._library, self._event_ports = built.library, event_ports(chip)
+        self._listener: Callable[[Events], None] | None = None
         settings = _HbmSettings(
             hbm.base,
             chip.hbm,
@@ -100,7 +124,21 @@ class VerilatorBackend:
         self._call("write_register", address, value)
 
     def run(self, limit: int) -> bool:
-        return bool(self._call("run", limit))
+        interrupt = self._call("run", limit)
+        self._pass_events_on()
+        return bool(interrupt)
+
+    @contextmanager
+    def telling(self, listener: Callable[[Events], None]) -> Iterator[None]:
+        """Gives ``listener`` the events of all cycles meanwhile, a stretch at a time."""
+        self._listener = listener
+        self._call("record", 1)
+        try:
+            yield
+            self._pass_events_on()
+        finally:
+            self._listener = None
+            self._call("record", 0)
 
     def run_linked(self, rx: np.ndarray, tx: np.ndarray, watched: int) -> int | None:
         """Runs for as many cycles as ``rx`` and ``tx`` have flits on each link.
@@ -113,6 +151,12 @@ class VerilatorBackend:
     def close(self) -> None:
         self._library.harness_close(self._handle)
         self._handle = ctypes.c_void_p()
+
+    def _pass_events_on(self) -> None:
+        start = ctypes.c_void_p()
+        if self._listener and (count := self._call("recorded", ctypes.byref(start))):
+            self._listener(Events(self._event_ports, ctypes.string_at(start, count)))
+            self._call("record", 1)
 
     def _call(self, name: str, *arguments: object) -> int:
         function = getattr(self._library, f"harness_{name}")

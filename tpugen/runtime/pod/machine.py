@@ -25,12 +25,12 @@ from tpugen.runtime.stats import PodStats, combine, measure
 class Machine:
     """This rank's chips, with their routes loaded. The model is never spread over ranks."""
 
-    def __init__(self, chip: Chip, plan: Plan, hbm: SimulatedHbm, *, timed: bool) -> None:
-        self._chip, self._plan, self._timed = chip, plan, timed
-        self._ranks, self._backends = Ranks(spread=timed), list[Any]()
+    def __init__(self, chip: Chip, plan: Plan, hbm: SimulatedHbm, backend: str) -> None:
+        self._chip, self._plan, self._timed = chip, plan, backend != "model"
+        self._ranks, self._backends = Ranks(spread=self._timed), list[Any]()
         self._numbers = self._ranks.share(plan.topology.chips)
         self._drivers: list[Driver] = []
-        self._build_seconds = max(self._ranks.gather(lambda: [self._open(hbm)]))
+        self._build_seconds = max(self._ranks.gather(lambda: [self._open(hbm, backend)]))
 
     def run(
         self,
@@ -63,13 +63,13 @@ class Machine:
         while self._backends:
             self._backends.pop().close()
 
-    def _open(self, hbm: SimulatedHbm) -> float:
+    def _open(self, hbm: SimulatedHbm, kind: str) -> float:
         chip, seconds = self._chip, 0.0
         if self._timed:
             # Imported late: the model needs no Amaranth.
             from tpugen.runtime.backends.verilator import Simulator, VerilatorBackend
 
-            built = Simulator(chip)
+            built = Simulator(chip, fast=kind == "fast")
             seconds = built.build_seconds
             for number in self._numbers:  # each with stalls of its own
                 own = replace(hbm, seed=(hbm.seed + number) % (1 << 30))

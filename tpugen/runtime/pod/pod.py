@@ -181,7 +181,7 @@ class Pod:
     def _open(self) -> Machine:
         if self._machine is None:
             warn_of_cost(self.chip, self.backend)
-            self._machine = Machine(self.chip, self._plan, self._hbm, timed=self.backend != "model")
+            self._machine = Machine(self.chip, self._plan, self._hbm, self.backend)
             self._release = weakref.finalize(self, self._machine.close)
         return self._machine
 
