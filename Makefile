@@ -17,7 +17,7 @@ SIZED := --size $(call quote,$(SIZE))
 label = $(call quote,$(basename $(notdir $(1)))-$(SIZE))
 WAVING := $(filter-out 0,$(WAVES))
 
-.PHONY: help sim test regress truesize verilog synth bench lint docs clean
+.PHONY: help sim test regress truesize verilog synth bench lint docs operators clean
 
 help: ## Show this list
 	@sed -n 's/^\([a-z]*\):.* ## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-9s %s\n", $$1, $$2}'
@@ -56,7 +56,7 @@ synth: .venv/dev ## Area by block, and on ecp5 Fmax unless ROUTE=0 [GEN SIZE BLO
 		$(if $(BLOCK),--block $(call quote,$(BLOCK)))
 
 bench: .venv/dev ## Measure cycles and utilisation against their targets [ONLY="kernels v7"]
-	@$(BIN)/python scripts/bench.py $(foreach group,$(ONLY),$(call quote,$(group)))
+	@PYTHONPATH=examples $(BIN)/python scripts/bench.py $(foreach group,$(ONLY),$(call quote,$(group)))
 
 lint: .venv/dev ## Check style, types, import layers and the generated docs
 	$(BIN)/ruff check .
@@ -67,6 +67,9 @@ lint: .venv/dev ## Check style, types, import layers and the generated docs
 
 docs: .venv/run ## Write the reference tables in docs/ again
 	@$(BIN)/python scripts/reference.py
+
+operators: .venv/run ## Run all of ONNX's node tests, and write docs/operators.md from them
+	@$(BIN)/python scripts/operators.py
 
 clean: ## Remove build/ (.venv and the tool cache stay)
 	rm -rf build

@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,14 +27,31 @@ def run_checked(
 ) -> dict[str, np.ndarray]:
     """Runs a program, prints what it took, and fails unless the model gives the same bits."""
     outputs = device.execute(program, inputs, max_cycles=10**8)
+    _report(device, outputs, lambda model: model.execute(program, inputs))
+    return outputs
+
+
+def run_model_checked(
+    device: tpugen.Device, model: Any, inputs: Mapping[str, np.ndarray]
+) -> dict[str, np.ndarray]:
+    """The same for an ONNX model."""
+    outputs = device.run(model, inputs)
+    _report(device, outputs, lambda golden: golden.run(model, inputs))
+    return outputs
+
+
+def _report(
+    device: tpugen.Device,
+    outputs: Mapping[str, np.ndarray],
+    again: Callable[[tpugen.Device], Mapping[str, np.ndarray]],
+) -> None:
     chip, stats = device.chip, device.stats
     print(f"chip         {chip.name} at size {chip.size}, on {device.backend}")
     if stats.cycles is not None:
         print(f"cycles       {stats.cycles:,}")
         print(f"utilisation  {stats.mxu_utilization:.1%} of {chip.cores * chip.mxus} MXU(s)")
-        _compare(outputs, tpugen.Device(chip, backend="model").execute(program, inputs))
+        _compare(outputs, again(tpugen.Device(chip, backend="model")))
         print("check        bit-exact against the golden model")
-    return outputs
 
 
 def run_checked_on_pod(
@@ -60,18 +78,22 @@ def _compare(outputs: Mapping[str, np.ndarray], golden: Mapping[str, np.ndarray]
 
 
 def run_example(
-    example: Callable[[tpugen.Device], None],
+    example: Callable[..., None],
     description: str | None,
     chip: str = "v5e",
     side: str = "8",
     hbm: tpugen.SimulatedHbm | None = None,
+    **options: Mapping[str, Any],
 ) -> int:
+    """``options`` are the example's own, as argparse takes them. It gets each by name."""
     parser = _parser(description, chip, side)
+    for name, settings in options.items():
+        parser.add_argument(f"--{name}", **settings)
     parser.add_argument("--waves", help="an FST file to write")
     args = parser.parse_args()
     size = {} if args.size == "full" else {"size": args.size}
     return _run(
-        example,
+        partial(example, **{name: getattr(args, name) for name in options}),
         lambda: tpugen.Device(args.chip, None, args.backend, size, hbm=hbm, waves=args.waves),
     )
 

@@ -3,8 +3,10 @@
 import numpy as np
 
 from tpugen.arch.errors import HazardError
-from tpugen.arch.formats import Format
-from tpugen.models.numbers import PRODUCTS, add
+from tpugen.arch.formats import BF16, Format
+from tpugen.models.numbers import PRODUCTS, add, flush
+
+_ELEMENTS_AT_ONCE = 1 << 15  # of several tiles' sums, which then stay in the cache
 
 
 def cell(north: np.ndarray, a: np.ndarray, w: np.ndarray, format: Format) -> np.ndarray:
@@ -33,17 +35,39 @@ def matmul(
         exact = (a.astype(np.float64) @ w.astype(np.float64)).astype(np.int64).astype(np.int32)
         return exact if initial is None else add(initial, exact)
 
-    depth, total = size * rate, initial
-    padding = -a.shape[1] % depth
-    a = np.pad(a.astype(np.float32), ((0, 0), (0, padding)))[:, None, :]
-    w = np.pad(w.astype(np.float32).T, ((0, 0), (0, padding)))[None, :, :]
-    zeros = np.zeros((a.shape[0], w.shape[1]), np.float32)
-    for tile in range(0, a.shape[2], depth):
-        partial = zeros
-        for k in range(tile, tile + depth, rate):
-            partial = cell(partial, a[..., k : k + rate], w[..., k : k + rate], format)
-        total = partial if total is None else add(total, partial)
-    return zeros if total is None else total
+    depth, (m, n) = size * rate, (len(a), w.shape[1])
+    padding = ((0, 0), (0, -a.shape[1] % depth))
+    # Each is by K within its tile, then by tile, then by row or by column.
+    a, w = (
+        np.pad(x.astype(np.float32), padding).reshape(len(x), -1, depth).T.copy() for x in (a, w.T)
+    )
+    total, at_once = initial, max(_ELEMENTS_AT_ONCE // (m * n), 1)
+    plain = format is BF16 and _stays_normal(a, w, initial)
+    for first in range(0, a.shape[1], at_once):
+        x, y = a[:, first : first + at_once, :, None], w[:, first : first + at_once, None, :]
+        sums = np.zeros((x.shape[1], m, n), np.float32)
+        with np.errstate(all="ignore"):
+            for k in range(0, depth, rate):
+                if plain:
+                    sums += x[k] * y[k]
+                else:
+                    held = (np.moveaxis(z[k : k + rate], 0, -1) for z in (x, y))
+                    sums = cell(sums, next(held), next(held), format)
+            for tile in sums:
+                total = tile if total is None else total + tile if plain else add(total, tile)
+    return np.zeros((m, n), np.float32) if total is None else flush(total)
+
+
+def _stays_normal(a: np.ndarray, w: np.ndarray, initial: np.ndarray | None) -> bool:
+    """Whether there is nothing to flush, so that NumPy's own arithmetic is the chip's.
+
+    That holds if every term is a multiple of 2^-126. A product of bf16 has 16 significant bits.
+    """
+
+    def least(x: np.ndarray) -> float:
+        return float(np.abs(x).min(initial=1, where=np.abs(x) > 0))
+
+    return least(a) * least(w) >= 2**-110 and (initial is None or least(initial) >= 2**-102)
 
 
 class Accumulators:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
+from bench_models import accuracy, models
 from bench_pods import planner, pods
 from bench_result import Result
 from bench_speed import speed
@@ -167,7 +168,8 @@ def sparsecores() -> Iterator[Result]:
 
 
 GROUPS = {"kernels": kernels, "sparse": sparsecores, "pods": pods, "planner": planner}
-GROUPS |= {"speed": speed} | {name: partial(whole_chip, name) for name in PRESETS}
+GROUPS |= {"speed": speed, "models": models, "accuracy": accuracy}
+GROUPS |= {name: partial(whole_chip, name) for name in PRESETS}
 
 
 def main() -> int:

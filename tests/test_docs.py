@@ -1,11 +1,16 @@
 """The manual's Python examples run, and so do those in examples/."""
 
+import importlib
 import re
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import onnxruntime
 import pytest
+
+import tpugen
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = [
@@ -73,6 +78,30 @@ def test_the_stages_of_a_pipeline_overlap(config):
     assert (
         int(re.search(r"cycles +(\d+)", printed)[1]) < 1.1 * busy
     )  # the transfers alone add a quarter
+
+
+def test_minilm_on_the_model_is_close_to_fp32(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    networks = importlib.import_module("networks")
+    model, inputs = networks.minilm(), networks.minilm_inputs(["A cat sleeps on the sofa.", "Hi"])
+    (got,) = tpugen.Device("v5e", 16, "model").run(model, inputs).values()
+    (want,) = onnxruntime.InferenceSession(model).run(None, inputs)
+    lengths = np.linalg.norm(got, axis=-1) * np.linalg.norm(want, axis=-1)
+    assert ((got * want).sum(axis=-1) / lengths).min() > 0.9995
+
+
+@pytest.mark.regress
+@pytest.mark.parametrize("config", ["v5e-16"])
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("similarity.py", r"0\.[6-9]\d+ +The kitten"),
+        ("classify_photo.py", "palace|monastery|stupa"),
+        ("generate_text.py", "San Francisco"),
+    ],
+)
+def test_a_pretrained_model(config, name, expected):
+    assert re.search(expected, run_example(name))
 
 
 def run_example(name, *arguments):

@@ -28,6 +28,7 @@ class Tiling:
 
     Steps run over K innermost, and over M outermost if ``rows_outer``. An operand is loaded again
     whenever a loop moves that lies outside it or cuts it. Each has up to ``slots`` buffers.
+    Weights that are ``transposed`` lie as N by K.
     """
 
     chip: Chip
@@ -40,6 +41,7 @@ class Tiling:
     block_n: int
     rows_outer: bool
     slots: int
+    transposed: bool = False
 
     @cached_property
     def steps(self) -> tuple[int, int, int]:
@@ -84,7 +86,8 @@ class Tiling:
         compute = rows * ceil_div(self.k, depth) * along_n
 
         load_a = self.block_m * self._run_cycles(k * each, self.k * each)
-        load_b = k * self._run_cycles(n * each, self.n * each)
+        lines, length, pitch = (n, k, self.k) if self.transposed else (k, n, self.n)
+        load_b = lines * self._run_cycles(length * each, pitch * each)
         loads = load_a * self.loads[0] + load_b * self.loads[1]
         store_row, drain_row = self._run_cycles(4 * n, 4 * self.n), ceil_div(n, chip.size)
         scalar = blocks * (along_k * _STEP_CYCLES + _BLOCK_CYCLES)

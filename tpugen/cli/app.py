@@ -28,6 +28,7 @@ app = typer.Typer(
 app.command()(describe.info)
 app.command()(generate.generate)
 app.command()(simulate.matmul)
+app.command()(simulate.run)
 app.command("compile")(compile_bundle)
 app.command("exec")(simulate.execute)
 app.command()(synth.synth)

@@ -1,16 +1,20 @@
 """``tpugen compile``."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from tpugen.arch.errors import InputError
+from tpugen.cli.models import compile_onnx
 from tpugen.cli.options import (
     ChipName,
     Dtypes,
+    DumpFolder,
     Inputs,
     Json,
+    Precision,
     Settings,
     Size,
     load_inputs,
@@ -28,20 +32,28 @@ def compile_bundle(
     chip: ChipName,
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to fill.")],
     program: Annotated[
-        Path | None, Argument(metavar="[PROGRAM]", help="An ELF, assembly or C file.")
+        Path | None, Argument(metavar="[PROGRAM]", help="An ONNX, ELF, assembly or C file.")
     ] = None,
     matmul: Annotated[
         str | None, Option(metavar="MxKxN", help="Compiles a matmul, with a random test vector.")
     ] = None,
     dtype: Dtypes = None,
     inputs: Inputs = None,
+    precision: Precision = None,
+    dump: DumpFolder = None,
     size: Size = None,
     settings: Settings = None,
     json: Json = False,
 ) -> None:
     """Writes a bundle and a C driver for a host of your own. The inputs are its test vector."""
     resolved, arrays = resolve(chip, size, settings), load_inputs(inputs)
-    if matmul is not None and program is None:
+    compiled = None
+    if program is not None and matmul is None and program.suffix.lower() == ".onnx":
+        compiled = compile_onnx(resolved, program, arrays, dtype, precision, dump)
+        built, arrays = compiled.program, dict(compiled.inputs)
+    elif precision is not None or dump is not None:
+        raise InputError("--precision and --dump go with a model, whose name ends in .onnx")
+    elif matmul is not None and program is None:
         shape = matmul_shape("--matmul", matmul)
         a, b = random_operands(resolved, *shape, dtype)
         built = matmul_program(resolved, *shape, *matmul_types(resolved, a, b, dtype))
@@ -50,13 +62,19 @@ def compile_bundle(
         built = open_program(resolved, program)
     else:
         raise InputError("give a program, or else --matmul MxKxN and any --dtype")
-    files = write_bundle(output, resolved, make_bundle(resolved, built, arrays))
+    with compiled.explaining_faults() if compiled else nullcontext():
+        files = write_bundle(output, resolved, make_bundle(resolved, built, arrays))
+    scalings = {
+        name: {key: x.tolist() for key, x in scaling._asdict().items()}
+        for name, scaling in (compiled.scalings if compiled else {}).items()
+    }
     buffers = {name: x for name, x in built.buffers.items() if x.role != "internal"}
     if json:
         described = {
             n: {"role": x.role, "dtype": x.dtype, "shape": x.shape} for n, x in buffers.items()
         }
-        print_json(resolved, files=files, buffers=described)
+        print_json(resolved, files=files, buffers=described, scalings=scalings)
         return
     rows = [(x.role, f"{name}: {x.dtype}{list(x.shape)}") for name, x in buffers.items()]
+    rows += [("scaling", f"{n} * {x['scale']} + {x['offset']}") for n, x in scalings.items()]
     print_table([*rows, ("written to", f"{output}: {', '.join(files)}")])

@@ -34,6 +34,12 @@ Dtypes = Annotated[
     str | None,
     Option("--dtype", metavar="A[,B]", help=f"The operands' types: {', '.join(DTYPES)}."),
 ]
+Precision = Annotated[
+    str | None, Option(metavar="NAME", help="With highest, a model's products keep all of fp32.")
+]
+DumpFolder = Annotated[
+    Path | None, Option("--dump", metavar="DIR", help="Writes each stage of compiling a model.")
+]
 Throttle = Annotated[bool, Option("--throttle", help="Holds HBM to the chip's hbm_gbps.")]
 Check = Annotated[bool, Option("--check", help="Compares the result with the golden model.")]
 Waves = Annotated[Path | None, Option(metavar="FILE", help="Writes an FST waveform.")]

@@ -6,6 +6,7 @@ from importlib import metadata
 from typing import Any
 
 from tpugen.arch.chip import Chip
+from tpugen.runtime.stats import Layer
 
 JSON_SCHEMA_VERSION = 1
 
@@ -26,3 +27,13 @@ def print_table(rows: Iterable[Sequence[object]]) -> None:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def print_layers(layers: Sequence[Layer]) -> None:
+    total = sum(layer.cycles for layer in layers)
+    print(f"{'cycles':>12} {'share':>6} {'MXU':>7} {'HBM bytes':>14}  layer")
+    for x in layers:
+        name = x.name if x.name.isprintable() else ascii(x.name)
+        figures = f"{x.cycles:12,} {x.cycles / total:6.1%} {x.mxu_utilization:7.1%}"
+        print(f"{figures} {x.hbm_bytes:14,}  {name}")
+    print()

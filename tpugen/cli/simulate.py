@@ -1,4 +1,4 @@
-"""``tpugen matmul`` and ``tpugen exec``."""
+"""``tpugen matmul``, ``tpugen run`` and ``tpugen exec``."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
@@ -10,14 +10,17 @@ from typer import Argument, Option
 
 from tpugen.arch.chip import Chip
 from tpugen.arch.errors import InputError
+from tpugen.cli.models import compile_onnx
 from tpugen.cli.options import (
     Backend,
     Check,
     ChipName,
     Dtypes,
+    DumpFolder,
     Inputs,
     Json,
     Port,
+    Precision,
     Settings,
     Size,
     Throttle,
@@ -26,11 +29,12 @@ from tpugen.cli.options import (
     matmul_shape,
     resolve,
 )
-from tpugen.cli.output import print_json, print_table
+from tpugen.cli.output import print_json, print_layers, print_table
 from tpugen.flow.c_kernels import open_program
 from tpugen.kernels.bundle import is_bundle, load_bundle
 from tpugen.runtime.array_files import check_writable, load_array, save_array, save_arrays
 from tpugen.runtime.backends.base import SimulatedHbm
+from tpugen.runtime.backends.kinds import backend_name
 from tpugen.runtime.compare import compare
 from tpugen.runtime.device import Device
 from tpugen.runtime.host.bundles import as_arrays
@@ -73,6 +77,40 @@ def matmul(
     device, results = _simulate(work, resolved, backend, port, throttle, waves, check)
     if output:
         save_array(output, results["c"])
+    _report(device, results, "the golden model" * check, json)
+
+
+def run(
+    chip: ChipName,
+    model: Annotated[Path, Argument(metavar="MODEL.onnx")],
+    inputs: Inputs = None,
+    output: Annotated[Path | None, Option("--output", "-o", metavar="OUT.npz")] = None,
+    dtype: Annotated[
+        str | None, Option(metavar="NAME", help="What floats are multiplied in: bf16 or fp8_e4m3.")
+    ] = None,
+    precision: Precision = None,
+    dump: DumpFolder = None,
+    size: Size = None,
+    settings: Settings = None,
+    backend: Backend = None,
+    port: Port = None,
+    throttle: Throttle = False,
+    check: Check = False,
+    waves: Waves = None,
+    json: Json = False,
+) -> None:
+    """Compiles an ONNX model, and runs it on the chip."""
+    resolved = resolve(chip, size, settings)
+    check_writable(output)
+    backend_name(backend)
+    compiled = compile_onnx(resolved, model, load_inputs(inputs), dtype, precision, dump)
+
+    def work(device: Device) -> _Arrays:
+        return device._run_model(compiled)
+
+    device, results = _simulate(work, resolved, backend, port, throttle, waves, check)
+    if output:
+        save_arrays(output, results)
     _report(device, results, "the golden model" * check, json)
 
 
@@ -149,6 +187,8 @@ def _report(device: Device, results: _Arrays, checked: str, json: bool) -> None:
             device.chip, backend=device.backend, check=check, outputs=outputs, **asdict(stats)
         )
         return
+    if stats.layers:
+        print_layers(stats.layers)
     rows = [("chip", f"{device.chip.name} at size {device.chip.size}, on {device.backend}")]
     rows += [("output", f"{name}: {x.dtype}{list(x.shape)}") for name, x in results.items()]
     if stats.cycles is not None:

@@ -27,6 +27,7 @@ from tpugen.kernels.expressions import (
 from tpugen.kernels.program import Buffer, Program, Role, next_address
 
 _IMMEDIATE = FIELDS["imm"].values
+_SOURCE = "the kernel's assembly"
 _LACKS = {Queue.SIGNAL: "one core", Queue.SPARSE: "no SparseCores", Queue.SEND: "no ICI links"}
 
 
@@ -55,7 +56,7 @@ class KernelBuilder:
         self._scopes: list[list[Variable]] = [[]]
         self._labels = (f".L{number}" for number in count())
         self._buffers: dict[str, Buffer] = {}
-        self._constants: dict[str, bytes] = {}
+        self._constants: dict[bytes, str] = {}
         self._vmem_used = 0
 
     def input(self, name: str, dtype: str, shape: Sequence[int]) -> int:
@@ -68,11 +69,12 @@ class KernelBuilder:
 
     def constant(self, data: bytes) -> int:
         """The address in HBM of bytes that are part of the program."""
-        name = next((n for n, held in self._constants.items() if held == data), None)
-        if name is None:
-            self._constants[name := f".constant{len(self._constants)}"] = data
-            self.buffer(name, "uint8", (len(data),), "internal")
-        return self._buffers[name].address
+        if (data := bytes(data)) not in self._constants:
+            self.buffer(
+                name := f".constant{len(self._constants)}", "uint8", [len(data)], "internal"
+            )
+            self._constants[data] = name
+        return self._buffers[self._constants[data]].address
 
     def vmem(self, size: int) -> int:
         """The address of ``size`` fresh bytes of VMEM, at the start of a row."""
@@ -246,8 +248,10 @@ class KernelBuilder:
         return self._link(self._lines)
 
     def _link(self, lines: Sequence[str]) -> Program:
-        program = assemble("\n".join([*lines, "ecall"]), name="the kernel's assembly")
-        buffers, constants = dict(self._buffers), dict(self._constants)
+        return self._with_buffers(assemble("\n".join([*lines, "ecall"]), name=_SOURCE))
+
+    def _with_buffers(self, program: Program) -> Program:
+        buffers, constants = dict(self._buffers), {n: x for x, n in self._constants.items()}
         return replace(
             program, buffers=buffers, constants=constants, target=self.chip.kernel_target
         )

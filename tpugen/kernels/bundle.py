@@ -55,7 +55,8 @@ class Bundle:
             return start + len(blobs) - len(blob)
 
         types = [(buffer.dtype, buffer.shape) for buffer in program.buffers.values()]
-        notes = json.dumps({"types": types, "target": dict(program.target)}).encode()
+        described = {"types": types, "target": dict(program.target), "labels": program.labels}
+        notes = json.dumps(described).encode()
         spans = [n for blob in (program.text, program.data, notes) for n in (add(blob), len(blob))]
         body = _HEADER.pack(ISA_VERSION, self.config_hash, program.entry, len(types), *spans)
         for name, buffer in program.buffers.items():
@@ -112,5 +113,6 @@ def _unpack(raw: bytes) -> tuple[int, Bundle]:
         for at, contents in ((before, given), (after, expected)):
             if at:
                 contents[name] = raw[at : at + size]
-    program = Program(text, data, entry, buffers, notes["target"], constants)
+    labels = tuple(map(str, notes.get("labels", ())))
+    program = Program(text, data, entry, buffers, notes["target"], constants, labels)
     return isa_version, Bundle(program, config_hash, inputs, expected)

@@ -52,6 +52,7 @@ def to_elf(program: Program) -> bytes:
         "buffers": {name: asdict(buffer) for name, buffer in program.buffers.items()},
         "target": dict(program.target),
         "constants": {name: data.hex() for name, data in program.constants.items()},
+        "labels": program.labels,
     }
     names = b"\0.text\0.data\0.tpugen\0.shstrtab\0"
     # Name, contents, section type, section flags, address and, if it is loaded, segment flags.
@@ -97,7 +98,8 @@ def _from_elf(elf: Any) -> Program:
         constants = {n: bytes.fromhex(held) for n, held in description["constants"].items()}
         if any(len(held) != buffers[name].nbytes for name, held in constants.items()):
             raise EOFError
-        return Program(text, data, elf["e_entry"], buffers, dict(description["target"]), constants)
+        target, labels = dict(description["target"]), tuple(map(str, description.get("labels", ())))
+        return Program(text, data, elf["e_entry"], buffers, target, constants, labels)
     return Program(text, data, elf["e_entry"], _hbm_symbols(elf))
 
 

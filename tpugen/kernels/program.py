@@ -52,10 +52,10 @@ class Buffer:
         return self.address - Space.HBM.base
 
 
-def next_address(buffers: Mapping[str, Buffer]) -> int:
-    """The first page of HBM past all of ``buffers``."""
-    ends = (buffer.address + buffer.nbytes for buffer in buffers.values())
-    return round_up(max(ends, default=Space.HBM.base), PAGE_BYTES)
+def next_address(buffers: dict[str, Buffer]) -> int:
+    """The first page of HBM past ``buffers``, which are in order."""
+    last = next(reversed(buffers.values()), None)
+    return round_up(last.address + last.nbytes, PAGE_BYTES) if last else Space.HBM.base
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,8 @@ class Program:
     """``text`` is loaded at the start of IMEM and ``data`` at the start of SMEM, on every core.
 
     ``target`` has the chip settings that the program was built for, if it depends on any.
-    ``constants`` has the contents of those internal buffers that the loader fills.
+    ``constants`` has the contents of those internal buffers that the loader fills. Commands with
+    the tag *n* belong to ``labels[n - 1]``.
     """
 
     text: bytes
@@ -72,3 +73,4 @@ class Program:
     buffers: Mapping[str, Buffer] = field(default_factory=dict[str, Buffer])
     target: Mapping[str, Any] = field(default_factory=dict[str, Any])
     constants: Mapping[str, bytes] = field(default_factory=dict[str, bytes])
+    labels: tuple[str, ...] = ()

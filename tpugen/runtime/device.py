@@ -5,8 +5,10 @@ import os
 import time
 import weakref
 from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -23,8 +25,13 @@ from tpugen.runtime.backends.base import Backend, SimulatedHbm
 from tpugen.runtime.backends.kinds import BACKENDS, NO_LIMIT, backend_name, limits_for, warn_of_cost
 from tpugen.runtime.driver import Driver, Limits, check_program
 from tpugen.runtime.embeddings import Embedding, as_table
+from tpugen.runtime.layers import LayerMeter
 from tpugen.runtime.operands import DtypeSpec, as_array, input_bytes, matmul_types
 from tpugen.runtime.stats import Stats, measure
+
+if TYPE_CHECKING:
+    from tpugen.compiler.importer.files import ModelSpec
+    from tpugen.compiler.pipeline import Compiled
 
 
 class Device:
@@ -124,6 +131,31 @@ class Device:
         results = tuple(np.ascontiguousarray(x[:, : table.shape[1]]) for x in outputs.values())
         return results[0] if squares is None else results
 
+    def run(
+        self,
+        model: "ModelSpec",
+        inputs: Mapping[str, Any] | None = None,
+        *,
+        dtype: str | None = None,
+        precision: str | None = None,
+    ) -> dict[str, np.ndarray]:
+        """Compiles an ONNX model for these inputs, runs it, and returns its outputs by name.
+
+        Floats are multiplied in bf16, or with ``dtype="fp8_e4m3"`` in FP8. With
+        ``precision="highest"``, each product takes six passes and keeps all of fp32.
+        """
+        from tpugen.compiler.pipeline import compile_model  # ONNX is slow to import
+
+        inputs = {} if inputs is None else inputs
+        return self._run_model(
+            compile_model(self.chip, model, inputs, dtype=dtype, precision=precision)
+        )
+
+    def _run_model(self, compiled: "Compiled") -> dict[str, np.ndarray]:
+        with compiled.explaining_faults():
+            buffers = self.execute(compiled.program, compiled.inputs, max_cycles=NO_LIMIT)
+        return compiled.results(buffers)
+
     def execute(
         self,
         program: Program | str | os.PathLike[str],
@@ -185,9 +217,12 @@ class Device:
     ) -> dict[str, np.ndarray]:
         timed = self.backend != "model"
         driver.place(program, contents)
-        began = time.monotonic()
-        driver.run(program, limits, unit="cycles" if timed else "instructions")
-        self.stats = measure(driver, timed=timed, build=build_seconds, sim=time.monotonic() - began)
+        telling = getattr(driver.backend, "telling", None) if program.labels else None
+        meter, began = LayerMeter(self.chip, program.labels), time.monotonic()
+        with telling(meter) if telling else nullcontext():
+            driver.run(program, limits, unit="cycles" if timed else "instructions")
+        stats = measure(driver, timed=timed, build=build_seconds, sim=time.monotonic() - began)
+        self.stats = replace(stats, layers=meter.layers(stats.cycles or 0) if telling else ())
         return driver.collect(program)
 
 

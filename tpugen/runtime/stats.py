@@ -7,6 +7,17 @@ from tpugen.runtime.driver import Driver
 
 
 @dataclass(frozen=True)
+class Layer:
+    """The part of a run that belongs to one label of its program."""
+
+    name: str
+    cycles: int
+    macs: int
+    mxu_utilization: float
+    hbm_bytes: int
+
+
+@dataclass(frozen=True)
 class Stats:
     """The last call's figures, from the chip's own counters. The model has no cycles.
 
@@ -16,6 +27,7 @@ class Stats:
     ``tile_counters`` has the first SparseCore's tiles, then the second's, and so on.
     In a pod, ``link_counters`` has an entry for each link, which the model leaves at zero.
     ``rtl_hash`` and the versions in ``tools`` say what was simulated, and by what.
+    ``layers`` shares the run among the program's labels, on ``fast`` and ``verilator``.
     """
 
     cycles: int | None = None
@@ -30,6 +42,7 @@ class Stats:
     rtl_hash: str | None = None
     tools: Mapping[str, str] = field(default_factory=dict[str, str])
     link_counters: Sequence[Mapping[str, int]] = ()
+    layers: Sequence[Layer] = field(default=(), kw_only=True)
 
 
 @dataclass(frozen=True)

@@ -97,7 +97,7 @@ class Array:
         """The same 32 bits, as float32 or int32."""
         if dtype not in ("float32", "int32"):
             raise KernelError(f"bitcast() gives float32 or int32, not {dtype}")
-        return apply(Op.OR, dtype, self, lift(0))
+        return apply(Op.OR, dtype, self, ZERO_BITS)
 
     def sum(self, axis: int = -1) -> "Array":
         """Keeps the axis, with an extent of 1, as all reductions do."""
@@ -198,6 +198,9 @@ class Array:
 
     def __bool__(self) -> bool:
         raise KernelError("a block has no truth value while the kernel is built; use where()")
+
+
+ZERO_BITS = Array(0, "int32")
 
 
 def lift(value: Any, as_float: bool = False) -> Array:

@@ -113,13 +113,13 @@ class Window:
 
     def enter(self, ids: Sequence[Value]) -> None:
         """Finds this step's block. ``ids`` needs to be right only up to this window's level."""
-        emitter, tensor = self._lowering.emitter, self._tensor
+        tensor = self._tensor
         self._address, self._counts = tensor.address, []
         for i, block, extent, stride in zip(
             self._index(*ids), self._shape, tensor.shape, tensor.strides, strict=True
         ):
             self._address = i * (block * stride) + self._address if stride else self._address
-            self._counts.append(emitter.extent(i * block, extent, block))
+            self._counts.append(self._lowering.extent(i, extent, block))
         rows, columns = (
             Extent(prod(shape), prod(counts))
             for shape, counts in zip(

@@ -14,6 +14,7 @@ from tpugen.kernels.lang.errors import KernelError, VmemError
 from tpugen.kernels.lang.lowering import Lowering
 from tpugen.kernels.lang.matrix import Piece, Product
 from tpugen.kernels.lang.refs import ONE, Extent, Ref
+from tpugen.kernels.lang.tensors import Tensor
 from tpugen.kernels.lang.vector_pass import transfer
 from tpugen.kernels.lang.waits import Use
 
@@ -46,6 +47,29 @@ def when(condition: Comparison | bool) -> Iterator[None]:
 def scratch(dtype: str, rows: Extent | int, columns: Extent | int) -> Ref:
     """A block that keeps its contents from step to step. An extent may be another block's."""
     return _current().block(dtype, Extent.of(rows), Extent.of(columns))
+
+
+def resident_weights(x: Tensor) -> Ref:
+    """A matrix with dense rows, for ``dot``'s right. It is loaded here, in the first step alone.
+
+    An input of the kernel would be loaded before the first step, and hold all of it up. This load
+    has a ticket of its own, as the waits for other blocks count loads that every step makes.
+    """
+    lowering, (rows, columns) = _current(), x.shape
+    emitter, ref = lowering.emitter, lowering.block(x.dtype, *map(Extent.of, x.shape))
+    with emitter.when(lowering.steps_taken == 0):
+        emitter.issue(
+            "load",
+            ticket=(ticket := emitter.variable()),
+            src=x.address,
+            dst=ref.address,
+            length=columns * x.itemsize,
+            count0=rows,
+            src_stride0=x.strides[0],
+            dst_stride0=ref.pitch,
+        )
+        emitter.wait(Queue.WEIGHTS, Queue.LOAD, ticket)
+    return ref
 
 
 def keep(x: Array) -> Array:

@@ -3,16 +3,19 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Literal
 
 from tpugen.arch.address_map import Space
 from tpugen.arch.chip import Chip
-from tpugen.arch.commands import COMMANDS, Queue
+from tpugen.arch.commands import COMMANDS, TAG_BITS, Queue
 from tpugen.arch.units import format_bytes, round_up
 from tpugen.arch.vector import Bundle, encode_bundle
+from tpugen.kernels.assembler import assemble
 from tpugen.kernels.builder import KernelBuilder
 from tpugen.kernels.expressions import Comparison, Expression, Operation, Value, Variable
 from tpugen.kernels.lang.errors import KernelError, VmemError
+from tpugen.kernels.lang.overlays import link_overlays
 from tpugen.kernels.lang.waits import Advance, Issue, Order, Section, Use, place_waits
 from tpugen.kernels.program import Program
 
@@ -47,23 +50,54 @@ class Emitter(KernelBuilder):
         self._routines = bytearray()
         self._orders: dict[str, Order] = {}
         self._words = 0
+        self._tags: dict[str, int] = {}
+        self._cuts = [0]  # the lines at which an overlay can start
 
     def build(self) -> Program:
-        return replace(super().build(), data=bytes(4 * self._words))
+        program = super().build()
+        if len(program.text) > self.chip.imem:
+            program = self._in_overlays() or program
+        return replace(program, data=bytes(4 * self._words), labels=tuple(self._tags))
+
+    def _in_overlays(self) -> Program | None:
+        lines = [*self._lines, "ecall"]
+        spans = pairwise([*self._cuts, len(lines)])
+        linked = link_overlays(
+            [assemble("\n".join(lines[start:stop])).text for start, stop in spans],
+            imem=self.chip.imem,
+            store=self.constant,
+            ticket=self.tickets[Queue.LOAD].register,
+            spare=self._free[0],
+        )
+        return linked and self._with_buffers(Program(linked[0], entry=linked[1]))
+
+    def label(self, name: str) -> None:
+        """Tags the commands from here on. Once the tags run out, new names get none."""
+        if len(self._tags) < (1 << TAG_BITS) - 1:
+            self._tags.setdefault(name, len(self._tags) + 1)
+        self._emit_with_value("set tag", self._tags.get(name, 0))
+
+    def read_word(self, address: Value) -> Variable:
+        self._emit_with_value(f"lw {(variable := self.variable()).register}", address)
+        return variable
+
+    def require(self, condition: Comparison | bool) -> None:
+        """Stops the chip at a breakpoint unless ``condition`` holds."""
+        passed = next(self._labels)
+        with self.when(condition):
+            self._emit(f"j {passed}")
+        self._lines += ["ebreak", f"{passed}:"]
 
     def recall(self, word: int) -> Variable:
         """A word of SMEM. It is zero until the program remembers something else there."""
-        self._access("lw", variable := self.variable(), word)
-        return variable
+        return self.read_word(self._address_of(word))
 
     def remember(self, word: int, variable: Variable) -> None:
-        self._access("sw", variable, word)
+        self._emit_with_value(f"sw {self._register(variable)}", self._address_of(word))
 
-    def _access(self, instruction: str, variable: Variable, word: int) -> None:
+    def _address_of(self, word: int) -> int:
         self._words = max(self._words, word + 1)
-        self._emit_with_value(
-            f"{instruction} {self._register(variable)}", Space.SMEM.base + 4 * word
-        )
+        return Space.SMEM.base + 4 * word
 
     def hold(self, value: Value) -> Value:
         """``value`` as it is now, computed once however often it is used."""
@@ -88,6 +122,8 @@ class Emitter(KernelBuilder):
                 self.command("load", uses, src=source, dst=Space.RMEM.base, length=length)
             place_waits(Section(events=self.sections[0].events + events))
             before += [text for line in self._lines + body for text in self._with_waits(line)]
+            if len(outer) == 1:
+                self._cuts.append(len(before))
         finally:
             self._lines, self.sections = before, outer
 

@@ -14,6 +14,7 @@ class KernelError(InputError):
     """A kernel that cannot be built. The message starts with the line that asked for it."""
 
     def __init__(self, message: str, cause: Exception | None = None) -> None:
+        self.reason = message
         stack = traceback.extract_stack() + traceback.extract_tb(cause and cause.__traceback__)
         # A dataclass's __init__ has no file.
         written = (f for f in reversed(stack) if (f.filename, f.name) != ("<string>", "__init__"))

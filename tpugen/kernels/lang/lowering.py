@@ -8,7 +8,7 @@ from tpugen.arch.commands import ADDRESSES
 from tpugen.arch.formats import DTYPES
 from tpugen.arch.units import round_up
 from tpugen.arch.vector import Source
-from tpugen.kernels.expressions import Value
+from tpugen.kernels.expressions import Value, Variable
 from tpugen.kernels.lang.arrays import FLOATS, INTEGERS, Array, Read, Reduce, Sums, lift
 from tpugen.kernels.lang.emitter import Emitter
 from tpugen.kernels.lang.errors import KernelError
@@ -27,7 +27,18 @@ class Lowering:
     def __init__(self, emitter: Emitter) -> None:
         self.emitter, self.chip = emitter, emitter.chip
         self.program_ids: list[Value] = []
+        self.steps_taken: Value = 0  # which is zero only in a core's first step
         self.accumulating = self.multiplying = False
+        self._extents: list[tuple[Value, int, int, Variable]] = []
+
+    def extent(self, index: Value, whole: int, block: int) -> Value:
+        """The size of the block at ``index``. Windows that are cut alike share its register."""
+        for other, *sizes, known in self._extents:
+            if other is index and sizes == [whole, block] and known.alive:
+                return known
+        if isinstance(size := self.emitter.extent(index * block, whole, block), Variable):
+            self._extents.append((index, whole, block, size))
+        return size
 
     def block(self, dtype: str, rows: Extent, columns: Extent, slots: int = 1) -> Ref:
         """A new block. Its rows are aligned for the vector unit and, if need be, the MXU."""

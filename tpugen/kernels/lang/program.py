@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
+from functools import reduce
 from math import prod
 from numbers import Integral
+from operator import or_
 from typing import TypeVar
 
 import numpy as np
@@ -95,6 +97,10 @@ class ProgramBuilder:
         self._constants.add(address)
         return Tensor(address, dtype, array.shape, dense_strides(array.shape, dtype), address)
 
+    def label(self, name: str) -> None:
+        """Names the kernels that follow, for ``stats.layers``."""
+        self._emitter.label(str(name))
+
     @contextmanager
     def loop(self, count: int) -> Iterator[Value]:
         """Repeats the kernels inside it on the chip. Its index can index a tensor."""
@@ -122,6 +128,17 @@ class ProgramBuilder:
         with located(), emitter.kernel(after=self._before_next), emitter.when(self._core == 0):
             with emitter.without_mxus():
                 yield Exchange(emitter, self.topology, self.chip_id)
+        self._before_next = self._barrier
+        self._refresh_pins(writes)
+
+    @contextmanager
+    def _by_hand(self, reads: Sequence[Tensor], writes: Sequence[Tensor]) -> Iterator[Emitter]:
+        """A kernel on core 0 that issues its own commands and waits, with the emitter's tickets."""
+        if self.background.conflicts(reads, writes):
+            self._join()
+        emitter = self._emitter
+        with located(), emitter.kernel(after=self._before_next), emitter.when(self._core == 0):
+            yield emitter
         self._before_next = self._barrier
         self._refresh_pins(writes)
 
@@ -269,6 +286,8 @@ class ProgramBuilder:
                     if window in reads:
                         window.move("load")
                 if level == len(grid):
+                    moved = [i - self._core if n == shared else i for n, i in enumerate(ids)]
+                    lowering.steps_taken = reduce(or_, moved or [0])
                     self._run_body(body, lowering, reads, writes)
                 else:
                     start, step = (self._core, self.cores) if level == shared else (0, 1)

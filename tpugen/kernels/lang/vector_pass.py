@@ -6,7 +6,7 @@ from functools import reduce
 from tpugen.arch.commands import Queue
 from tpugen.arch.vector import EXTENT_BITS, Cross, Op, Packing, Source, Transfer
 from tpugen.kernels.expressions import Expression, Value
-from tpugen.kernels.lang.arrays import Array, Reduce
+from tpugen.kernels.lang.arrays import ZERO_BITS, Array, Reduce
 from tpugen.kernels.lang.emitter import Emitter
 from tpugen.kernels.lang.errors import KernelError
 from tpugen.kernels.lang.refs import Extent, Ref
@@ -97,6 +97,8 @@ class VectorPass:
             self._uses.append(Use(Queue.VECTOR, ref.storage, writes=False))
             return self._transfer(ref)
         match x.kind:
+            case Op() if x.kind is Op.OR and x.operands[1] is ZERO_BITS:
+                return self._operand(x.operands[0])  # a bitcast, which takes no slot
             case Op() as op:
                 if op.is_float and not self._emitter.chip.has_floats:
                     raise KernelError(f"chip {self._emitter.chip.name} has no float arithmetic")

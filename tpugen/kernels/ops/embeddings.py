@@ -1,6 +1,5 @@
 """Embedding lookups and updates. They run on the SparseCores, beside the kernels that follow."""
 
-from tpugen.arch.address_map import Space
 from tpugen.arch.sparse import GROUP
 from tpugen.arch.units import round_up
 from tpugen.kernels.expressions import Expression, known_remainder
@@ -111,17 +110,13 @@ def _repeats_rows(x: Tensor) -> bool:
     )
 
 
-def _in_hbm(x: Tensor) -> bool:
-    return x.origin >= Space.HBM.base
-
-
 def _in_reach(p: ProgramBuilder, x: Tensor) -> bool:
-    return _in_hbm(x) and x.dtype == "float32" and sparse.is_aligned(p.chip, x)
+    return sparse.in_hbm(x) and x.dtype == "float32" and sparse.is_aligned(p.chip, x)
 
 
 def _check_table(p: ProgramBuilder, table: Tensor, *, updated: bool = False) -> None:
     sparse.check_table(p.chip, table, updated=updated)
-    if not _in_hbm(table):
+    if not sparse.in_hbm(table):
         raise KernelError("SparseCores reach only HBM; make this table with temporary(hbm=True)")
 
 
@@ -140,7 +135,7 @@ def _bags(
         raise KernelError("a kernel cannot make an empty tensor; give at least one bag")
 
     def readable(x: Tensor, *, moved: bool = False) -> Tensor:
-        if x.shape == (0,) or (_in_hbm(x) and x.is_dense and not moved):
+        if x.shape == (0,) or (sparse.in_hbm(x) and x.is_dense and not moved):
             return x
         return elementwise(p, lambda x: x, x, out=p.temporary(x.dtype, x.shape, hbm=True))
 

@@ -157,7 +157,7 @@ def contract(
     # The cores split the batch if it is even, and the cost model then has one core to plan for.
     by_batch = any(extent % p.cores == 0 for extent in out.shape[:batch_axes])
     chip = p.chip.model_copy(update={"cores": 1 if by_batch else p.cores})
-    first_that_fits(_tilings(chip, format, prod(rows), prod(depth), n), build)
+    first_that_fits(_tilings(chip, format, prod(rows), prod(depth), n, transpose_b), build)
 
 
 def _pieces(x: Array, count: int) -> list[Array]:
@@ -169,7 +169,9 @@ def _pieces(x: Array, count: int) -> list[Array]:
     return pieces
 
 
-def _tilings(chip: Chip, format: Format, m: int, k: int, n: int) -> Iterator[Tiling]:
+def _tilings(
+    chip: Chip, format: Format, m: int, k: int, n: int, transposed: bool
+) -> Iterator[Tiling]:
     """The cheapest first. After one that did not fit come only much smaller ones."""
     depth, widest = chip.tile_depth(format), min(chip.columns, round_up(n, chip.size))
     # Blocks of even height, so that no thin last one has to wait for its weights.
@@ -178,7 +180,7 @@ def _tilings(chip: Chip, format: Format, m: int, k: int, n: int) -> Iterator[Til
     room = chip.vmem
     for width in range(widest, 0, -chip.size):
         shapes = product(sorted(heights), sorted(depths), [width], (True, False), (3, 2, 1))
-        tilings = [Tiling(chip, format, m, k, n, *shape) for shape in shapes]
+        tilings = [Tiling(chip, format, m, k, n, *shape, transposed) for shape in shapes]
         for tiling in sorted((t for t in tilings if t.vmem_bytes <= room), key=lambda t: t.cost):
             if tiling.vmem_bytes <= room:
                 yield tiling

@@ -11,14 +11,10 @@ from tpugen.kernels.expressions import Value
 from tpugen.kernels.lang import Array, Block, KernelError, ProgramBuilder, Ref, Tensor
 from tpugen.kernels.lang.arrays import FLOATS
 from tpugen.kernels.lang.errors import VmemError
+from tpugen.kernels.ops.folding import COMBINE
 from tpugen.kernels.ops.pointwise import apart, elementwise
-from tpugen.kernels.ops.tiling import first_that_fits, following, halving, result, share, steps
+from tpugen.kernels.ops.tiling import cut, first_that_fits, following, halving, result, share, steps
 
-_COMBINE: dict[str, Callable[[Array, Array], Array]] = {
-    "sum": Array.__add__,
-    "max": tl.maximum,
-    "min": tl.minimum,
-}
 _VECTORS = 256
 
 # `formula(over, position, x, *extras)`: `over("sum", y)` reduces y over the whole axis, and
@@ -30,7 +26,7 @@ class _Reached(Exception):
     """Stops a formula at the reduction that the current kernel is for."""
 
 
-def _along(
+def along(
     p: ProgramBuilder,
     formula: _Formula,
     inputs: Sequence[Tensor],
@@ -38,21 +34,22 @@ def _along(
     kinds: Sequence[str],
     axis: int = 1,
 ) -> None:
-    """Runs a formula on matrices. ``kinds`` has the type of each reduction that it makes.
+    """Runs a formula along the last axis, or down a matrix. ``kinds`` has each reduction's type.
 
     If whole lines fit VMEM, that is one kernel. If not, each reduction gets a kernel that streams
     the lines and leaves its result in HBM, and a last kernel computes the output from those.
     """
     shape, size = inputs[0].shape, p.chip.size
     inputs = [apart(p, x.broadcast_to(shape), out, in_step=True) for x in inputs]
-    lines, length = shape[1 - axis], shape[axis]
-    order = (0, 1) if axis else (1, 0)  # the grid's last axis is the one that is reduced
+    at, lines = (-1, shape[:-1]) if axis else (0, shape[1:])
+    length, depth = shape[at], len(lines)
+    order = range(len(shape)) if axis else (1, 0)  # the grid's last axis is the one that is reduced
 
     def call(
-        known: Sequence[Tensor], target: Tensor, block: tuple[int, int], *, partial: bool
+        known: Sequence[Tensor], target: Tensor, block: tuple[int, ...], *, partial: bool
     ) -> None:
         def body(*refs: Ref) -> None:
-            arrays, numbers, chunk = [ref[...] for ref in refs[:-1]], count(), tl.program_id(1)
+            arrays, numbers, chunk = [ref[...] for ref in refs[:-1]], count(), tl.program_id(depth)
 
             def over(how: str, y: Array) -> Array:
                 if (number := next(numbers)) < len(known):
@@ -66,18 +63,18 @@ def _along(
             extent = refs[0].columns if axis else refs[0].rows
             with suppress(_Reached):
                 refs[-1][...] = formula(
-                    over, tl.iota(extent, axis) + chunk * block[axis], *arrays[: len(inputs)]
+                    over, tl.iota(extent, axis) + chunk * block[at], *arrays[: len(inputs)]
                 )
 
-        counts = steps(shape, block)
-        grid = (counts[1 - axis], counts[axis] if partial or target.shape[axis] > 1 else 1)
+        *counts, chunks = (steps(shape, block)[i] for i in order)
+        grid = (*counts, chunks if partial or target.shape[at] > 1 else 1)
         first = Block(inputs[0], block, lambda *ids: [ids[i] for i in order])
         *others, last = (following(x, block, order) for x in (*inputs[1:], *known, target))
-        p.call(body, grid=grid, inputs=[first, *others], outputs=[last], parallel=(0,))
+        p.call(body, grid=grid, inputs=[first, *others], outputs=[last], parallel=range(depth))
 
-    def blocks(along: int, across: int) -> tuple[int, int]:
-        along, across = min(length, along), min(share(p, [lines]), across)
-        return (across, along) if axis else (along, across)
+    def blocks(part: int, across: int) -> tuple[int, ...]:
+        part, others = min(length, part), cut(lines, min(share(p, lines), across))
+        return (*others, part) if axis else (part, *others)
 
     per_block = max(_VECTORS // ceil_div(length, size) // 8 * 8, 8) if axis else 8 * size
     try:
@@ -87,7 +84,7 @@ def _along(
         return first_that_fits(choices, lambda n: call([], out, blocks(length, n), partial=False))
     except VmemError:
         known: list[Tensor] = []
-    one_per_line = (lines, 1) if axis else (1, lines)
+    one_per_line = (*lines, 1) if axis else (1, *lines)
     for target in (*(p.temporary(kind, one_per_line) for kind in kinds), out):
 
         def build(vectors: int, target: Tensor = target) -> None:
@@ -108,7 +105,7 @@ def _gather(total: Ref, how: str, part: Array, chunk: Value) -> None:
     with tl.when(chunk == 0):
         total[...] = part
     with tl.when(chunk != 0):
-        total[...] = _COMBINE[how](total[...], part)
+        total[...] = COMBINE[how](total[...], part)
 
 
 def _rows(x: Tensor) -> Tensor:
@@ -125,7 +122,7 @@ def reduce(
     p: ProgramBuilder, how: str, x: Tensor, axis: int = -1, out: Tensor | None = None
 ) -> Tensor:
     """The "sum", "mean", "max" or "min" over the first axis or the last."""
-    if how not in (*_COMBINE, "mean") or axis not in (0, -1, len(x.shape) - 1):
+    if how not in ("sum", "max", "min", "mean") or axis not in (0, -1, len(x.shape) - 1):
         raise KernelError(
             f"cannot take the {how!r} over axis {axis}; use the first axis or the last"
         )
@@ -139,7 +136,7 @@ def reduce(
     def formula(over: Any, position: Array, x: Array) -> Array:
         return over("sum", x) / length if how == "mean" else over(how, x)
 
-    _along(
+    along(
         p,
         formula,
         [matrix],
@@ -160,7 +157,7 @@ def argmax(p: ProgramBuilder, x: Tensor, out: Tensor | None = None) -> Tensor:
             "min", tl.where(wins | (x != x) if x.dtype in FLOATS else wins, position, 2**31 - 1)
         )
 
-    _along(p, formula, [_rows(x)], out.reshape(-1, 1), [_wide(x), "int32"])
+    along(p, formula, [_rows(x)], out.reshape(-1, 1), [_wide(x), "int32"])
     return out
 
 
@@ -172,7 +169,7 @@ def softmax(p: ProgramBuilder, x: Tensor, out: Tensor | None = None) -> Tensor:
         weights = tl.exp(x - over("max", x))
         return weights / over("sum", weights)
 
-    _along(p, formula, [_rows(x)], _rows(out), [_wide(x), "float32"])
+    along(p, formula, [_rows(x)], _rows(out), [_wide(x), "float32"])
     return out
 
 
@@ -186,7 +183,7 @@ def _standardise(
         centred = x - over("sum", x) / length
         return centred * tl.rsqrt(over("sum", centred * centred) / length + epsilon) * scale + bias
 
-    _along(p, formula, [_rows(x), scale, bias], _rows(out), [_wide(x), "float32"], axis)
+    along(p, formula, [_rows(x), scale, bias], _rows(out), [_wide(x), "float32"], axis)
 
 
 def layer_norm(
@@ -213,7 +210,7 @@ def rms_norm(
         x = x.astype("float32")
         return x * tl.rsqrt(over("sum", x * x) / length + epsilon) * scale
 
-    _along(p, formula, [_rows(x), scale], _rows(out), ["float32"])
+    along(p, formula, [_rows(x), scale], _rows(out), ["float32"])
     return out
 
 

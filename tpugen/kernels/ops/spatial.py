@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from tpugen.arch.units import ceil_div
 from tpugen.kernels import lang as tl
-from tpugen.kernels.lang import Block, KernelError, ProgramBuilder, Ref, Tensor
+from tpugen.kernels.lang import KernelError, ProgramBuilder, Tensor
 from tpugen.kernels.lang.arrays import FLOATS
+from tpugen.kernels.ops.folding import fold
 from tpugen.kernels.ops.pointwise import apart, elementwise
 from tpugen.kernels.ops.products import contract, format_of
-from tpugen.kernels.ops.tiling import cut, first_that_fits, halving, result, share, steps
+from tpugen.kernels.ops.tiling import result
 
 _Pair = int | tuple[int, int]
 
@@ -122,35 +122,10 @@ def pool2d(
     out = result(p, out, x.dtype, (*pixels, channels))
     taps = taps_y * taps_x
 
-    def body(tap: Ref, pooled: Ref) -> None:
-        total = tl.scratch("float32" if floats else "int32", tap.rows, tap.columns)
-        number = tl.program_id(4) * taps_x + tl.program_id(5)
-        with tl.when(number == 0):
-            total[...] = tap[...]
-        with tl.when(number != 0):
-            total[...] = tl.maximum(total[...], tap[...]) if how == "max" else total[...] + tap[...]
-        with tl.when(number == taps - 1):
-            pooled[...] = (
-                total[...]
-                if how == "max"
-                else total[...] / taps
-                if floats
-                else _divide(total[...], taps)
-            )
+    def finish(total: tl.Array) -> tl.Array:
+        return total if how == "max" else total / taps if floats else _divide(total, taps)
 
-    def build(vectors: int) -> None:
-        columns = min(channels, max(vectors // 8, 1) * p.chip.size)
-        rows = cut(pixels, min(vectors // ceil_div(columns, p.chip.size), share(p, pixels)))
-        tap = Block(patches, (*rows, 1, 1, columns), lambda n, y, x, c, i, j: (n, y, x, i, j, c), 3)
-        p.call(
-            body,
-            grid=(*steps(out.shape, (*rows, columns)), taps_y, taps_x),
-            inputs=[tap],
-            outputs=[Block(out, (*rows, columns), lambda *ids: ids[:4])],
-            parallel=range(4),
-        )
-
-    first_that_fits(halving(128), build)
+    fold(p, "max" if how == "max" else "sum", lambda x: x, [patches], out, finish)
     return out
 
 

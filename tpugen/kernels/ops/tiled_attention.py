@@ -7,11 +7,12 @@ from tpugen.kernels import lang as tl
 from tpugen.kernels.lang import Array, Block, KernelError, ProgramBuilder, Ref, Tensor
 from tpugen.kernels.lang.functions import LOG2_E
 from tpugen.kernels.ops.pointwise import apart
-from tpugen.kernels.ops.tiling import first_that_fits, halving, result, share, steps
+from tpugen.kernels.ops.tiling import first_that_fits, following, halving, result, share, steps
 
 # A block of queries runs in up to this many parts, so that the MXUs work on one while the vector
 # unit works on another.
 _PARTS = 8
+_LOWEST = -3.4028234663852886e38  # as a peak, it lets a bias hide a whole block of keys
 
 
 def attention(
@@ -42,29 +43,56 @@ def attention(
         raise KernelError("attention needs a positive scale and, if causal, a key for each query")
     out = result(p, out, "float32", (*batch, queries, width))
     q, k, v = apart(p, q, out, in_step=True), apart(p, k, out), apart(p, v, out)
+    attend(p, q, k, v, out, gain=gain, causal=causal)
+    return out
+
+
+def attend(
+    p: ProgramBuilder,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    out: Tensor,
+    *,
+    gain: float = 1,
+    causal: bool = False,
+    bias: Tensor | None = None,
+) -> None:
+    """Weighs ``v`` by ``2 ** (gain * (q @ k.T + bias))``. The bias has the shape of the scores."""
+    (*batch, queries, _), (keys, width) = q.shape, v.shape[-2:]
     ones, axis = (1,) * len(batch), len(batch)
 
     def build(sizes: tuple[int, int]) -> None:
         block_k, block_q = min(keys, sizes[0]), min(queries, sizes[1], share(p, q.shape[:-1]))
         grid = (*batch, *steps((queries, keys), (block_q, block_k)))
-        even = queries % block_q == 0 and block_q % (2 * p.chip.size) == 0
-        height = block_q // math.gcd(block_q // (2 * p.chip.size), _PARTS) if even else block_q
+        # Thin parts cost the MXUs time, which narrow heads leave them anyway.
+        least = p.chip.size * (1 if width <= 2 * p.chip.size else 2)
+        even = queries % block_q == 0 and block_q % least == 0
+        height = block_q // math.gcd(block_q // least, _PARTS) if even else block_q
         parts = [slice(start, start + height) for start in range(0, block_q, height)]
 
-        def body(q: Ref, k: Ref, v: Ref, o: Ref) -> None:
-            step = tl.program_id(axis + 1)
+        def body(q: Ref, k: Ref, v: Ref, *others: Ref) -> None:
+            step, o = tl.program_id(axis + 1), others[-1]
             # The last key that this block's first query may see, counted from this block's first.
             horizon = tl.program_id(axis) * block_q + (keys - queries) - step * block_k
 
             def scores(rows: slice) -> Array:
                 s = tl.dot(q[rows], k[...], transpose_b=True)
+                if bias:
+                    s = s + others[0][rows if others[0].shape[0] > 1 else ...]
                 if causal:
                     seen = tl.iota(s.columns, 1) <= tl.iota(s.rows, 0) + (horizon + rows.start)
                     s = tl.where(seen, s, -math.inf)
                 return s
 
+            def peak(s: Array) -> Array:
+                highest = s.max()
+                if bias:  # so that it is added once, in the pass that finds the highest
+                    tl.keep(s)
+                return highest
+
             if grid[-1] == 1:
-                weights = [_weigh(s, s.max(), gain) for s in map(scores, parts)]
+                weights = [_weigh(s, peak(s), gain) for s in map(scores, parts)]
                 for rows, (w, total) in zip(parts, weights, strict=True):
                     o[rows] = tl.dot(w, v[...]) / total
                 return
@@ -72,11 +100,11 @@ def attention(
             running = [_Running(q[rows], width) for rows in parts]
             with tl.when(step == 0):
                 for state in running:
-                    state.start()
+                    state.start(_LOWEST if bias else -math.inf)
             with tl.when(horizon + block_q > 0 if causal else True):
                 updates = [
-                    state.weigh(scores(rows), gain)
-                    for state, rows in zip(running, parts, strict=True)
+                    state.weigh(s, peak(s), gain)
+                    for state, s in zip(running, map(scores, parts), strict=True)
                 ]
                 for state, (w, fade) in zip(running, updates, strict=True):
                     state.values[...] = state.values[...] * fade + tl.dot(w, v[...])
@@ -90,6 +118,7 @@ def attention(
             )
 
         inputs = [by(q, block_q, axis), by(k, block_k, axis + 1), by(v, block_k, axis + 1)]
+        inputs += [following(bias, (*ones, block_q, block_k), range(axis + 2))] if bias else []
         p.call(
             body,
             grid=grid,
@@ -101,12 +130,15 @@ def attention(
     side = 16 * p.chip.size
     sizes = [(n, m) for n, m in product(halving(side), halving(side)) if m <= n <= 4 * m]
     first_that_fits(sorted(sizes, key=math.prod, reverse=True), build)
-    return out
+
+
+def _raised(exponent: Array, gain: float) -> Array:
+    return tl.exp2(exponent if gain == 1 else exponent * gain)
 
 
 def _weigh(scores: Array, peak: Array, gain: float) -> tuple[Array, Array]:
     """The unnormalised weights in bf16, and each row's sum of them, from one pass."""
-    weights = tl.exp2((scores - peak) * gain)
+    weights = _raised(scores - peak, gain)
     total = weights.sum()
     return tl.keep(weights.astype("bf16")), total
 
@@ -119,13 +151,13 @@ class _Running:
             tl.scratch("float32", queries.rows, n) for n in (1, 1, width)
         )
 
-    def start(self) -> None:
-        self.peak[...], self.total[...], self.values[...] = -math.inf, 0, 0
+    def start(self, peak: float) -> None:
+        self.peak[...], self.total[...], self.values[...] = peak, 0, 0
 
-    def weigh(self, scores: Array, gain: float) -> tuple[Array, Array]:
+    def weigh(self, scores: Array, highest: Array, gain: float) -> tuple[Array, Array]:
         """The new keys' weights, and the factor by which the old sums shrink."""
-        peak = tl.keep(tl.maximum(self.peak[...], scores.max()))
-        fade = tl.keep(tl.exp2((self.peak[...] - peak) * gain))
+        peak = tl.keep(tl.maximum(self.peak[...], highest))
+        fade = tl.keep(_raised(self.peak[...] - peak, gain))
         weights, total = _weigh(scores, peak, gain)
         self.total[...] = self.total[...] * fade + total
         self.peak[...] = peak

@@ -1,0 +1,170 @@
+"""Small networks on the RTL: bit for bit against the model, and close to ONNX Runtime."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import onnx
+import pytest
+from onnxruntime.quantization import QuantFormat, QuantType, quantize_dynamic, quantize_static
+
+from tpugen import Device, InputError
+from tpugen.compiler.pipeline import compile_model
+from tpugen.runtime.compare import compare
+
+
+def cnn(net):
+    def conv(x, features, channels, side, **settings):
+        w = net.normal(features, channels, side, side, scale=(channels * side**2) ** -0.5)
+        return net.Conv(x, w, net.normal(features, scale=0.3), pads=[side // 2] * 4, **settings)
+
+    x = net.Relu(conv(net.input(net.normal(2, 3, 14, 13)), 8, 3, 5, strides=[2, 2]))
+    x = net.MaxPool(x, kernel_shape=[3, 3], strides=[1, 1], pads=[1] * 4)
+    x = net.Relu(net.Add(x, conv(net.Relu(conv(x, 8, 1, 3, group=8)), 8, 8, 3)))
+    x = net.Concat(net.Sigmoid(conv(x, 6, 4, 1, group=2)), x, axis=1)
+    x = net.Flatten(net.GlobalAveragePool(x))
+    return net.model(net.Gemm(x, net.normal(10, 14, scale=0.3), net.normal(10), transB=1))
+
+
+def transformer(net, layers=1, tokens=20, width=16, heads=2):
+    """Its mask hides the future and, as minus infinity, the first keys of one sequence."""
+
+    def dense(x, rows=width, columns=width):
+        return net.Add(
+            net.MatMul(x, net.normal(rows, columns, scale=rows**-0.5)), net.normal(columns)
+        )
+
+    def norm(x):
+        return net.LayerNormalization(x, 1 + net.normal(width, scale=0.1), net.normal(width))
+
+    mask = np.zeros((2, 1, 1, tokens), np.float32)
+    mask[1, ..., 1:4] = -np.inf
+    x, mask = net.input(net.random.integers(-50, 50, (2, tokens))), net.input(mask)
+    x = net.Add(net.Gather(net.normal(50, width), x), net.normal(tokens, width))
+    causal = net.Identity(np.tri(tokens, dtype=bool))
+    for _ in range(layers):
+        q, k, v = (
+            net.Transpose(net.Reshape(dense(x), [2, tokens, heads, -1]), perm=order)
+            for order in ([0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3])
+        )
+        scores = net.Where(causal, net.Div(net.MatMul(q, k), 8.0), -3e38)
+        y = net.Transpose(net.MatMul(net.Softmax(net.Add(scores, mask)), v), perm=[0, 2, 1, 3])
+        x = norm(net.Add(x, dense(net.Reshape(y, [2, tokens, width]))))
+        x = norm(net.Add(x, dense(net.Gelu(dense(x, width, 2 * width)), 2 * width, width)))
+    return net.model(x)
+
+
+def error(got, want):
+    return max(np.abs(got[name] - x).max() / np.abs(x).max() for name, x in want.items())
+
+
+def run(chip, hbm, model, inputs, **options):
+    with Device(chip, hbm=hbm) as device:
+        outputs = device.run(model, inputs, **options)
+    compare(outputs, Device(chip, backend="model").run(model, inputs, **options))
+    return outputs, device.stats
+
+
+def stages(chip, model, inputs):
+    seen = {}
+    compile_model(chip, model, inputs, dump=lambda name, lines: seen.update({name: list(lines)}))
+    return seen
+
+
+@pytest.mark.parametrize("config", ["v5e-8", "v4-4", "narrow"])
+@pytest.mark.parametrize("build", [cnn, transformer])
+def test_in_bf16(chip, rough_hbm, net, build):
+    outputs, stats = run(chip, rough_hbm, model := build(net), net.inputs)
+    assert 1e-5 < error(outputs, net.expected(model)) < 0.02
+    for name in ("cycles", "macs", "hbm_bytes"):
+        assert sum(getattr(layer, name) for layer in stats.layers) == getattr(stats, name)
+    assert all(core["macs_bf16"] for core in stats.core_counters)
+    assert all(layer.name[:4] in ("conv", "gemm", "matm") for layer in stats.layers if layer.macs)
+    if chip.sparsecores and build is transformer:
+        assert sum(tile["lookups"] for tile in stats.tile_counters) == 40
+
+
+@pytest.mark.parametrize("config", ["v5e-4"])
+@pytest.mark.parametrize("build", [cnn, transformer])
+def test_at_the_highest_precision(chip, net, build):
+    outputs, _ = run(chip, None, model := build(net), net.inputs, precision="highest")
+    assert error(outputs, net.expected(model)) < 1e-5
+
+
+@pytest.mark.parametrize("config", ["v7-4"])
+def test_fp8_is_scaled(chip, net):
+    x = net.MatMul(
+        net.input(net.normal(9, 40, scale=1e6)),
+        net.normal(40, 7) * np.logspace(-9, -3, 7, dtype="f"),
+    )
+    outputs, stats = run(chip, None, model := net.model(x), net.inputs, dtype="fp8_e4m3")
+    want = net.expected(model)[x]
+    assert (np.abs(outputs[x] - want).max(0) < 0.15 * np.abs(want).max(0)).all()
+    assert (stats.counters["macs_fp8"], stats.counters["macs_bf16"]) == (9 * 40 * 7, 0)
+
+
+@pytest.mark.parametrize("config", ["v1-4", "v5e-4"])
+@pytest.mark.parametrize(
+    ("style", "activations", "weights"),
+    [
+        (QuantFormat.QDQ, QuantType.QInt8, QuantType.QInt8),
+        (QuantFormat.QOperator, QuantType.QUInt8, QuantType.QUInt8),
+    ],
+)
+def test_a_quantised_network_runs_in_int8(chip, net, style, activations, weights, tmp_path):
+    onnx.save(cnn(net), path := tmp_path / "net.onnx")
+    samples = iter([net.inputs])
+    reader = SimpleNamespace(get_next=lambda: next(samples, None))
+    types = {"activation_type": activations, "weight_type": weights}
+    quantize_static(path, path, reader, style, per_channel=style is QuantFormat.QDQ, **types)
+    outputs, stats = run(chip, None, path, net.inputs)
+    assert error(outputs, net.expected(onnx.load(path))) < 0.01
+    assert stats.counters["macs_int8"] == stats.macs > 0
+
+
+@pytest.mark.parametrize("config", ["v5e-4"])
+def test_dynamic_quantisation(chip, net, tmp_path):
+    onnx.save(transformer(net), path := tmp_path / "net.onnx")
+    quantize_dynamic(path, path)
+    outputs, stats = run(chip, None, path, net.inputs)
+    assert error(outputs, net.expected(onnx.load(path))) < 0.03
+    assert stats.counters["macs_int8"] > stats.counters["macs_bf16"]
+
+
+@pytest.mark.parametrize("config", ["v1-4"])
+def test_a_chip_without_floats_names_the_layer_that_needs_them(chip, net):
+    steps = np.float32(0.1), np.int8(0)
+    x = net.DequantizeLinear(net.QuantizeLinear(net.input(net.normal(3, 5)), *steps), *steps)
+    with pytest.raises(InputError, match="no floats, and softmax2 needs them"):
+        Device(chip).run(net.model(net.Softmax(x)), net.inputs)
+
+
+@pytest.mark.parametrize("config", ["two-ports"])
+def test_a_long_model_runs_in_overlays_and_reuses_memory(chip, rough_hbm, new_net):
+    net, short = new_net(), new_net()
+    model = transformer(net, layers=8, tokens=8, width=8)
+    outputs, _ = run(chip, rough_hbm, model, net.inputs)
+    assert error(outputs, net.expected(model)) < 0.05
+    assert compile_model(chip, model, net.inputs).program.entry
+    few = transformer(short, layers=2, tokens=8, width=8)
+    plans = [stages(chip, *x)["memory"] for x in ((model, net.inputs), (few, short.inputs))]
+    sizes = [sum(int(line.split()[1].replace(",", "")) for line in x[:2]) for x in plans]
+    assert sizes[0] < 1.5 * sizes[1]
+
+
+@pytest.mark.parametrize("config", ["v5e-8"])
+def test_a_transformer_layer_is_seven_kernels(chip, new_net):
+    """Three projections, attention, and three products with all else in their epilogues."""
+    nets = [new_net(), new_net()]
+    models = [transformer(net, layers, 32) for net, layers in zip(nets, (1, 2), strict=True)]
+    listed = (stages(chip, m, net.inputs)["kernels"] for m, net in zip(models, nets, strict=True))
+    one, two = (sum(line.startswith("kernel") for line in lines) for lines in listed)
+    assert two - one == 7
+
+
+@pytest.mark.parametrize("config", ["v5e-8"])
+def test_keys_that_are_all_hidden_in_one_block(chip, net):
+    q, k, v = (net.input(net.normal(*x)) for x in ((1, 16, 8), (1, 8, 300), (1, 300, 8)))
+    mask = net.input(np.where(np.arange(300) < 290, -np.inf, 0).astype(np.float32))
+    model = net.model(net.MatMul(net.Softmax(net.Add(net.MatMul(q, k), mask)), v))
+    assert any("= attention" in line for line in stages(chip, model, net.inputs)["kernels"])
+    assert error(run(chip, None, model, net.inputs)[0], net.expected(model)) < 0.05

@@ -1,0 +1,1 @@
+"""Compiles an ONNX model into one program. ``pipeline`` has the stages in order."""

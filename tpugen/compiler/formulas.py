@@ -1,0 +1,92 @@
+"""Writes a kernel's nodes in the kernel language."""
+
+import operator
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from tpugen.compiler.fusion import Kernel, is_along_rows
+from tpugen.compiler.ir import STORED_AS, Node, Unsupported, kind_of
+from tpugen.compiler.value import Value
+from tpugen.kernels import lang as tl
+from tpugen.kernels.lang.arrays import lift
+
+_OPERATIONS: dict[str, Callable[..., tl.Array]] = {
+    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "abs", "xor")},
+    **{name: getattr(operator, name) for name in ("lt", "le", "eq")},
+    **{name: getattr(tl, name) for name in ("exp2", "log2", "reciprocal", "rsqrt", "requantize")},
+    "and": operator.and_,
+    "or": operator.or_,
+    "shl": operator.lshift,
+    "shr": operator.rshift,
+    "min": tl.minimum,
+    "max": tl.maximum,
+    "round": tl.rint,
+    "select": tl.where,
+    "copy": lambda x: x,
+}
+_OVERFLOWING = ("add", "sub", "mul", "neg", "abs", "shl")
+_CAUTIOUS_STRIDE = 6
+
+
+def as_stored(array: np.ndarray, dtype: str) -> np.ndarray:
+    """A constant as the chip holds it."""
+    if dtype == "int64" and (outside := array[array != array.astype(np.int32)]).size:
+        raise Unsupported(f"the chip's integers have 32 bits, too few for {outside[0]}")
+    if dtype not in STORED_AS:
+        raise Unsupported(f"the chip has no {dtype}")
+    return array.astype(STORED_AS[dtype]) if dtype in ("int64", "bool") else array
+
+
+def _number(x: Value) -> tl.Array:
+    if kind_of(x.dtype) == "f":
+        return lift(float(x.number))
+    return lift(x.number if x.dtype == "bool" else as_stored(np.array(x.number), "int64").item())
+
+
+def _compute(node: Node, operands: list[tl.Array]) -> tl.Array:
+    x, stored = operands[0], STORED_AS[node.dtype]
+    if node.op == "cast":
+        return x != 0 if node.dtype == "bool" else x.astype(stored, saturate=stored == "fp8_e4m3")
+    if node.op == "bitcast":
+        if not stored.endswith("32"):
+            return x.astype("int32").astype(stored)
+        return x.bitcast(stored)
+    result = _OPERATIONS[node.op](*operands)
+    return result.astype(stored) if node.op in _OVERFLOWING else result
+
+
+def write_formula(
+    kernel: Kernel,
+    blocks: Mapping[Value, tl.Array],
+    *,
+    over: Callable[[str, tl.Array], tl.Array] | None = None,
+    cautious: bool = False,
+) -> tl.Array:
+    """The last node, or what it folds. ``blocks`` has the leaves, and the product's sums.
+
+    ``over`` reduces along rows. A ``cautious`` formula takes more passes, and fewer registers.
+    """
+    arrays = {x: block != 0 if x.dtype == "bool" else block for x, block in blocks.items()}
+    passes: dict[Node, int] = {}  # the reductions that lie before each node
+    kept: dict[Node, None] = {}
+    for number, node in enumerate(kernel.nodes):
+        if node is kernel.product:
+            continue
+        operands = [arrays[x] if x in arrays else _number(x) for x in node.operands]
+        if node is kernel.root and kernel.folds:
+            return operands[0]
+        inside = [x.node for x in node.operands if x.node in passes]
+        passes[node] = max((passes[x] for x in inside), default=0)
+        # What a later pass needs again is stored by the first.
+        kept |= {x: None for x in inside if passes[x] < passes[node] and x.shape == kernel.shape}
+        if over and is_along_rows(node):
+            passes[node] += 1
+            result = over(node.detail[0], operands[0])
+        else:
+            result = _compute(node, operands)
+        spill = cautious and number % _CAUTIOUS_STRIDE == 0
+        arrays[Value.of(node)] = tl.keep(result) if spill else result
+    for node in sorted(kept, key=lambda node: node.serial):
+        tl.keep(arrays[Value.of(node)])
+    return arrays[Value.of(kernel.root)]

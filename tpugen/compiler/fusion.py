@@ -1,0 +1,120 @@
+"""Gathers nodes into kernels. What a kernel computes on the way to its result stays in VMEM."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from tpugen.compiler.checker import ELEMENTWISE
+from tpugen.compiler.ir import Graph, Node
+from tpugen.compiler.strides import Shape
+from tpugen.compiler.value import Value
+
+# Each tensor takes a scalar register and an address of the vector unit, and each node a slot.
+_MOST_TENSORS, _MOST_NODES = 5, 64
+
+
+def is_along_rows(node: Node) -> bool:
+    return node.op == "reduce" and node.detail[1] == (len(node.shape) - 1,)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """``nodes`` has operands first. Their formula runs over ``shape``.
+
+    It may start with a ``product``, and have reductions along rows, or else end in a fold. One with
+    both a product and reductions may store a ``twin`` too: its result, rounded for the next product.
+    """
+
+    nodes: list[Node]
+    shape: Shape
+    product: Node | None
+    reads: set[Value]
+    twin: Node | None = None
+
+    @property
+    def root(self) -> Node:
+        return self.nodes[-1]
+
+    @property
+    def stored(self) -> list[Node]:
+        return [self.root, *filter(None, [self.twin])]
+
+    @property
+    def reductions(self) -> list[Node]:
+        return [node for node in self.nodes if is_along_rows(node)]
+
+    @property
+    def folds(self) -> bool:
+        return self.root.op == "reduce" and not is_along_rows(self.root)
+
+    @property
+    def layer(self) -> str:
+        return (self.product or next(iter(self.reductions), self.root)).layer
+
+    @property
+    def leaves(self) -> list[Value]:
+        """The tensors that its formula reads, in order."""
+        operands = (x for node in self.nodes if node is not self.product for x in node.operands)
+        return [x for x in dict.fromkeys(operands) if x in self.reads]
+
+    def grown(self, node: Node, whole_rows: Callable[[Node], bool]) -> "Kernel | None":
+        """With a node that only it reads, if one kernel can compute both."""
+        shape, product, per_row = self.shape, self.product, node.shape == (*self.shape[:-1], 1)
+        if node.op in ELEMENTWISE:
+            fits = node.shape == shape or per_row
+        elif is_along_rows(node):
+            shape = node.operands[0].shape
+            fits = per_row and not self.folds and self.shape[-1] in (1, shape[-1])
+            fits = fits and (not product or (shape == self.shape and whole_rows(product)))
+        else:
+            fits = node.op == "contract" and node.shape == shape and not (product or self.folds)
+            fits, product = fits and (not self.reductions or whole_rows(node)), node
+        reads = self.reads - {Value.of(node)} | _reads(node)
+        return Kernel([node, *self.nodes], shape, product, reads) if fits else None
+
+
+def _reads(node: Node) -> set[Value]:
+    """What the node's formula loads. A number is part of the routine."""
+    return {x for x in node.operands if x.number is None and _is_formula(node)}
+
+
+def _is_formula(node: Node) -> bool:
+    return node.op in ELEMENTWISE or node.op == "reduce"
+
+
+def _largest_kernel(root: Node, graph: Graph, whole_rows: Callable[[Node], bool]) -> Kernel:
+    """It takes in the latest node first. On the way it may read more tensors than it can keep."""
+    shape = root.operands[0].shape if root.op == "reduce" else root.shape
+    best = kernel = Kernel([root], shape, root if root.op == "contract" else None, _reads(root))
+    tried: set[Node] = set()
+    while len(kernel.nodes) < _MOST_NODES and (untried := {x.node for x in kernel.reads} - tried):
+        tried.add(node := max(untried, key=lambda x: x.serial))
+        if all(
+            y and y in kernel.nodes and _is_formula(y) and x.is_whole for y, x in graph.uses[node]
+        ):
+            kernel = kernel.grown(node, whole_rows) or kernel
+            best = kernel if len(kernel.reads) + bool(kernel.product) <= _MOST_TENSORS else best
+    return best
+
+
+def fuse(graph: Graph, whole_rows: Callable[[Node], bool]) -> list[Kernel]:
+    """In the order in which they run. ``whole_rows`` says if a product can give whole rows."""
+    kernels, taken = list[Kernel](), set[Node]()
+    for node in reversed(graph.nodes):
+        if node.operands and node.op != "mosaic" and node not in taken:
+            kernels.append(_largest_kernel(node, graph, whole_rows))
+            taken.update(kernels[-1].nodes)
+    return _with_twins(kernels[::-1])
+
+
+def _with_twins(kernels: list[Kernel]) -> list[Kernel]:
+    """Such a kernel has the time, as its MXUs take longer than its vector unit."""
+    result = {kernel.root: kernel for kernel in kernels}
+    for kernel in kernels:
+        if kernel.nodes == [kernel.root] and (kernel.root.op, kernel.root.dtype) == (
+            "cast",
+            "bf16",
+        ):
+            source = result.get((x := kernel.root.operands[0]).node)
+            if source and x.is_whole and source.product and source.reductions and not source.twin:
+                result[x.node] = replace(source, twin=result.pop(kernel.root).root)
+    return list(result.values())

@@ -1,0 +1,86 @@
+"""Opens a model, and the files beside it that hold its weights."""
+
+import os
+from collections.abc import Iterator
+from math import prod
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto
+
+from tpugen.arch.errors import InputError
+from tpugen.arch.text_file import read_bytes
+
+ModelSpec = str | os.PathLike[str] | ModelProto
+_MAX_FILE_BYTES = 2 << 30  # protobuf's own limit
+
+
+def load_model(model: ModelSpec, *, most_elements: int) -> ModelProto:
+    """With all of its weights inside it."""
+    if not isinstance(model, ModelProto | str | os.PathLike):
+        raise InputError(f"a model is a file's name or a ModelProto, not a {type(model).__name__}")
+    path = None if isinstance(model, ModelProto) else Path(model)
+    proto = model if isinstance(model, ModelProto) else _parse(Path(model))
+    if not (proto.graph.output and proto.opset_import):
+        raise InputError(f"{path or 'the model'} is not an ONNX model, or is truncated")
+    tensors = [*_tensors(proto.graph), *(x for f in proto.functions for x in _held(list(f.node)))]
+    if (weights := sum(prod(tensor.dims) for tensor in tensors)) > most_elements:
+        raise InputError(
+            f"the model is too big for the chip: it has {weights:,} weights, and there is room "
+            f"for {most_elements:,} bytes"
+        )
+    for tensor in tensors:
+        if tensor.data_location == TensorProto.EXTERNAL:
+            _bring_in(tensor, path)
+    return proto
+
+
+def _parse(path: Path) -> ModelProto:
+    raw = read_bytes(path, _MAX_FILE_BYTES)
+    if raw.startswith(b"version https://git-lfs"):
+        raise InputError(f"{path} is a Git LFS pointer; fetch the model with `git lfs pull`")
+    try:
+        return ModelProto.FromString(raw)
+    except DecodeError:
+        raise InputError(f"{path} is not an ONNX model, or is truncated") from None
+
+
+def _tensors(graph: GraphProto) -> Iterator[TensorProto]:
+    yield from graph.initializer
+    yield from _held(list(graph.node))
+
+
+def _held(nodes: list[NodeProto]) -> Iterator[TensorProto]:
+    for attribute in (attribute for node in nodes for attribute in node.attribute):
+        if attribute.HasField("t"):
+            yield attribute.t
+        if attribute.HasField("g"):
+            yield from _tensors(attribute.g)
+
+
+def _bring_in(tensor: TensorProto, model: Path | None) -> None:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location, what = entries.get("location", ""), f"the weights {tensor.name!r}"
+    if model is None:
+        raise InputError(f"{what} are in another file; give the model's file name")
+    # A cache such as Hugging Face's links the model and its data into one folder of blobs.
+    path = Path(os.path.realpath(model.parent / location.replace("\0", "")))
+    homes = (model.parent.resolve(), model.resolve().parent)
+    if Path(location).is_absolute() or not any(map(path.is_relative_to, homes)):
+        raise InputError(f"{what} are in {location!r}, which is outside the model's folder")
+    if not path.is_file():
+        raise InputError(f"{what} are in {location!r}, and {model.parent} has no such file")
+    try:
+        offset, size = int(entries.get("offset", 0)), path.stat().st_size
+        length = int(entries.get("length", size - offset))
+        if not 0 <= offset <= offset + length <= size:
+            raise ValueError
+        with path.open("rb") as file:
+            file.seek(offset)
+            tensor.raw_data = file.read(min(length, 16 * prod(tensor.dims)))
+    except ValueError:
+        raise InputError(f"{location!r} is truncated: {what} lie outside it") from None
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    tensor.data_location = TensorProto.DEFAULT
+    del tensor.external_data[:]

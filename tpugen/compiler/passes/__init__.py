@@ -1,0 +1,1 @@
+"""Each pass makes a new graph from an old one."""

@@ -1,0 +1,102 @@
+"""Finds ``softmax(q @ k * scale + masks) @ v``, so that the scores need never leave VMEM."""
+
+import numpy as np
+
+from tpugen.arch.chip import Chip
+from tpugen.compiler.functions import LOG2_E, maximum, where
+from tpugen.compiler.ir import Graph, Node, in_layer
+from tpugen.compiler.passes.precision import at_the_source
+from tpugen.compiler.passes.rewrite import rewrite
+from tpugen.compiler.strides import inverse
+from tpugen.compiler.value import Value, filled, make
+
+_LOWEST = float(np.finfo(np.float32).min)
+_ABSORBING = -1e30  # adding this to any score is the same as replacing it
+_LEAST_IMEM = 16 << 10
+
+
+def _operands(x: Value, op: str) -> tuple[Value, ...]:
+    return x.node.operands if x.is_whole and x.node.op == op else ()
+
+
+def _reduced(x: Value, how: str) -> Value | None:
+    found = _operands(x, "reduce") and x.node.detail == (how, (x.rank - 1,))
+    return x.node.operands[0] if found else None
+
+
+def _logits(x: Value) -> Value | None:
+    """The operand of what ``functions.softmax`` made."""
+    match _operands(x, "mul"):
+        case weights, inverse if totals := _operands(inverse, "reciprocal"):
+            if _reduced(totals[0], "sum") != weights or not (power := _operands(weights, "exp2")):
+                return None
+        case _:
+            return None
+    match _operands(power[0], "mul"):
+        case difference, factor if factor.number == float(np.float32(LOG2_E)):
+            match _operands(difference, "sub"):
+                case logits, peak if _reduced(peak, "max") == logits:
+                    return logits
+    return None
+
+
+def _split(x: Value, depth: int = 6) -> tuple[Node, float, Value] | None:
+    """A product, a scale and a bias, such that ``x`` is the first times the second plus the third."""
+    if _operands(x, "contract"):
+        return x.node, 1.0, filled(0, "float32", x.shape)
+    if not (depth and x.is_whole and x.node.op in ("add", "mul", "select")):
+        return None
+    *_, first, second = operands = x.node.operands
+    for scores, other in ((first, second), (second, first)):
+        if scores.shape == x.shape and (found := _split(scores, depth - 1)):
+            product, scale, bias = found
+            if x.node.op == "add":
+                return product, scale, other + bias
+            if x.node.op == "mul" and (other.number or 0) > 0:
+                return product, scale * other.number, bias * other
+            if x.node.op == "select" and (other.number or 0) <= _ABSORBING:
+                choices = (bias, other) if scores is first else (other, bias)
+                return product, scale, where(operands[0], *choices)
+    return None
+
+
+def fuse_attention(graph: Graph, chip: Chip) -> Graph:
+    def rule(node: Node) -> Value | None:
+        if node.op != "contract" or node.detail != (len(node.shape) - 2, 1):
+            return None
+        weights, v = node.operands
+        found = (logits := _logits(weights)) and _split(logits)
+        if not found or found[0].detail != node.detail or found[0].dtype != "float32":
+            return None
+        (q, k), (scale, bias) = found[0].operands, found[1:]
+        heads = 4 * (q.shape[-1] + node.shape[-1] + 2 * chip.size)
+        if q.rank != v.rank or 64 * heads > chip.vmem or chip.imem < _LEAST_IMEM:
+            return None
+        # The kernel raises 2 to the scores, so the scale joins the layer that makes q.
+        q = at_the_source(q, lambda x: x * (scale * LOG2_E), waste=2)
+        detail = "float32", tuple(range(q.rank))
+        if bias.number == 0:
+            return make("attention", [q, k, v.move(-1, -2)], detail)
+        bias = where(bias.equals(-np.inf), bias, maximum(bias * LOG2_E, _LOWEST))
+        return make("attention", [q, k, v.move(-1, -2), bias.broadcast(weights.shape)], detail)
+
+    return rewrite(rewrite(graph, rule))
+
+
+def store_attention_as_read(graph: Graph) -> Graph:
+    """Lets attention merge its heads and round its result as it stores it."""
+
+    def rule(node: Node) -> Value | None:
+        if node.op not in ("copy", "cast") or node.dtype not in ("float32", "bf16"):
+            return None
+        (x,), last = node.operands, len(node.shape) - 1
+        source, order = x.node, x.order
+        if source.op != "attention" or source.dtype != "float32":
+            return None
+        if not x.transpose(*order).is_whole or order[last] != last:
+            return None
+        order = tuple(source.detail[1][axis] for axis in inverse(order))
+        with in_layer(source.layer):
+            return make("attention", source.operands, (node.dtype, order))
+
+    return rewrite(graph, rule)

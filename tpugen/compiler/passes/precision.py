@@ -1,0 +1,75 @@
+"""Rounds the operands of products to the type that the MXUs take, where they are made.
+
+So a tensor that only feeds products is stored narrow, and one that feeds several is rounded once.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tpugen.compiler.functions import divide, maximum
+from tpugen.compiler.ir import Graph, Node
+from tpugen.compiler.passes.rewrite import rewrite
+from tpugen.compiler.structure import reduce
+from tpugen.compiler.value import Value, make
+
+_FP8, _FP8_LARGEST = "fp8_e4m3", 448.0
+_TINY = float(np.finfo(np.float32).tiny) * 1024
+
+
+def at_the_source(x: Value, change: Callable[[Value], Value], *, waste: int = 4) -> Value:
+    """``change`` of ``x``, made beneath its view and its padding.
+
+    That is unless the view leaves out so much that the work would be ``waste`` times as great.
+    """
+    node = x.node
+    if x.is_constant or node.size >= waste * x.compact().size:
+        return change(x)
+    if node.op == "mosaic" and sum(not piece.is_constant for piece in node.operands) == 1:
+        pieces = [at_the_source(piece, change, waste=waste) for piece in node.operands]
+        return x.onto(make("mosaic", pieces, node.detail))
+    return x.onto(change(Value.of(node)))
+
+
+def _to_bf16(x: Value) -> Value:
+    return at_the_source(x, lambda y: y.astype("bf16"))
+
+
+def _to_fp8(x: Value, peak: Value) -> tuple[Value, Value]:
+    """Scaled so that ``peak`` fills the range, and the scale that undoes that."""
+    scale = maximum(peak, _TINY) * (1 / _FP8_LARGEST)
+    return divide(x, scale).astype(_FP8), scale
+
+
+def _packed(weights: Value) -> Value:
+    """A constant with each column's K side by side, which DMA reads fastest."""
+    return weights.compact().dense().broadcast(weights.shape) if weights.is_constant else weights
+
+
+def narrow_products(graph: Graph, dtype: str) -> Graph:
+    """``dtype`` is "bf16", "fp8_e4m3", or "float32" for several passes on bf16 pieces.
+
+    FP8 is for products with constant weights, which get a scale for each column. The activations'
+    one scale comes from their largest value, which the chip finds.
+    """
+
+    def rule(node: Node) -> Value | None:
+        if node.op == "attention":
+            return make(
+                node.op, [*map(_to_bf16, node.operands[:3]), *node.operands[3:]], node.detail
+            )
+        if node.op != "contract":
+            return None
+        (a, b), (batch, rows) = node.operands, node.detail
+        if a.dtype != "float32" or dtype == "float32":
+            return make(node.op, [a, _packed(b)], node.detail)
+        if dtype == "bf16" or not b.is_constant:
+            return make(node.op, [_to_bf16(a), _packed(_to_bf16(b))], node.detail)
+        whole = Value.of(a.node)
+        whole, a_scale = _to_fp8(whole, reduce("max", abs(whole), range(whole.rank)))
+        b, b_scale = _to_fp8(b, reduce("max", abs(b), range(batch + 1, b.rank)))
+        b_scale = b_scale.reshape(*b.shape[:batch], *[1] * rows, b.shape[batch])
+        sums = make(node.op, [a.onto(whole), _packed(b)], node.detail)
+        return sums * b_scale * a_scale.reshape()
+
+    return rewrite(rewrite(graph, rule))

@@ -1,0 +1,31 @@
+"""Rebuilds a graph a node at a time. On the way, constants fold and equal nodes merge."""
+
+from collections.abc import Callable, Hashable
+
+import numpy as np
+
+from tpugen.compiler.ir import Graph, Node, in_layer
+from tpugen.compiler.value import Value, make
+
+# Takes a node whose operands are already new, and may give something else of its shape.
+Rule = Callable[[Node], Value | None]
+_SMALL = 64
+
+
+def rewrite(graph: Graph, rule: Rule = lambda node: None) -> Graph:
+    new: dict[Node, Value] = {}
+    known: dict[Hashable, Value] = {}
+    for node in graph.nodes:
+        operands = tuple(x.onto(new[x.node]) for x in node.operands)
+        if (key := (node.op, node.dtype, operands, _name(node.detail))) not in known:
+            with in_layer(node.layer):
+                same = make(node.op, operands, node.detail) if operands else Value.of(node)
+                known[key] = (rule(same.node) or same).dense()
+        new[node] = known[key]
+    return Graph({name: x.onto(new[x.node]) for name, x in graph.outputs.items()})
+
+
+def _name(detail: object) -> Hashable:
+    if not isinstance(detail, np.ndarray):
+        return detail
+    return (detail.shape, detail.tobytes()) if detail.size <= _SMALL else id(detail)

@@ -1,0 +1,123 @@
+"""The operations that are not element-wise: reductions, joins, gathers and products."""
+
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from tpugen.compiler.checker import require
+from tpugen.compiler.folding import check_indices
+from tpugen.compiler.ir import kind_of, numpy_type
+from tpugen.compiler.strides import inverse
+from tpugen.compiler.value import Value, constant, filled, make
+
+
+def identity_of(how: str, dtype: str) -> Any:
+    if how in ("sum", "product") or dtype == "bool":
+        return int(how in ("product", "min"))
+    if kind_of(dtype) == "f":
+        return -np.inf if how == "max" else np.inf
+    limits = np.iinfo(numpy_type(dtype))
+    return limits.min if how == "max" else limits.max
+
+
+def reduce(how: str, x: Value, axes: Iterable[int]) -> Value:
+    """The "sum", "product", "max" or "min". The axes stay, with an extent of 1.
+
+    The nodes reduce either over the last axis alone, across lanes, or over others alone.
+    """
+    axes = {axis % x.rank for axis in axes}
+    shape = tuple(1 if axis in axes else extent for axis, extent in enumerate(x.shape))
+    if not x.size:
+        return filled(identity_of(how, x.dtype), x.dtype, shape)
+    if shape == x.shape:
+        return x
+    if numpy_type(x.dtype).itemsize == 1:
+        return reduce(how, x.astype("int32"), axes).astype(x.dtype)
+    order = x.order
+    x, kept = x.transpose(*order), [shape[axis] for axis in order]
+
+    split = max((axis + 1 for axis, extent in enumerate(kept) if extent > 1), default=0)
+    rows, length = x.shape[:split], prod(x.shape[split:])
+    if how == "product":  # which lanes cannot do
+        x = x[..., None] if length > 1 else x
+    elif length > 1 and (lines := x.restride([*rows, length])):
+        alike = lines.covers_node and lines.node.operands and lines.node.shape[-1] == length
+        lines = Value.of(lines.node) if alike else lines
+        x = make("reduce", [lines], (how, (lines.rank - 1,)))
+        x = x.reshape(*rows, *[1] * (len(kept) - split))
+    elif length > 1:
+        x = x[..., None]
+    if rest := tuple(axis for axis, extent in enumerate(kept) if extent != x.shape[axis]):
+        x = make("reduce", [x], (how, rest))
+    return x.reshape(*kept).transpose(*inverse(order))
+
+
+def mosaic(shape: Sequence[int], pieces: Sequence[tuple[Value, Sequence[int]]]) -> Value:
+    """Each piece comes with the place of its first element."""
+    dtype, pieces = pieces[0][0].dtype, [(x, corner) for x, corner in pieces if x.size]
+    if len(pieces) < 2:
+        return pieces[0][0] if pieces else filled(0, dtype, shape)
+    order = max((x for x, _ in pieces), key=lambda x: (not x.is_constant, x.size)).order
+
+    def ordered(extents: Sequence[int]) -> tuple[int, ...]:
+        return tuple(int(extents[axis]) for axis in order)
+
+    detail = ordered(shape), tuple(ordered(corner) for _, corner in pieces)
+    whole = make("mosaic", [x.transpose(*order) for x, _ in pieces], detail)
+    return whole.transpose(*inverse(order))
+
+
+def concatenate(pieces: Sequence[Value], axis: int) -> Value:
+    first, axis = pieces[0], axis % pieces[0].rank
+    others = {(x.rank, *x.shape[:axis], *x.shape[axis + 1 :]) for x in pieces}
+    require(len(others) == 1, f"cannot join {[list(x.shape) for x in pieces]} along axis {axis}")
+    *starts, total = accumulate((x.shape[axis] for x in pieces), initial=0)
+    corners = [[start * (other == axis) for other in range(first.rank)] for start in starts]
+    shape = (*first.shape[:axis], total, *first.shape[axis + 1 :])
+    return mosaic(shape, list(zip(pieces, corners, strict=True)))
+
+
+def pad(x: Value, widths: Sequence[tuple[int, int]], fill: Value) -> Value:
+    """``widths`` has what to add before and after each axis. A negative one crops."""
+    shape = [n + before + after for n, (before, after) in zip(x.shape, widths, strict=True)]
+    require(min(shape, default=0) >= 0, f"cannot crop {list(x.shape)} by {list(widths)}")
+    for axis, (before, after) in enumerate(widths):
+        x = x.along(axis, slice(max(-before, 0), max(x.shape[axis] + min(after, 0), 0)))
+    corner = [min(max(before, 0), n) for n, (before, _) in zip(shape, widths, strict=True)]
+    pieces = [(x, corner)]
+    for axis in range(x.rank):
+        for start, stop in ((0, corner[axis]), (corner[axis] + x.shape[axis], shape[axis])):
+            border = fill.reshape().broadcast([*x.shape[:axis], stop - start, *shape[axis + 1 :]])
+            pieces.append((border, [*corner[:axis], start, *[0] * (x.rank - axis - 1)]))
+    return mosaic(shape, pieces)
+
+
+def take(x: Value, ids: Value | np.ndarray, axis: int) -> Value:
+    """As NumPy's, for indices from 0 up. Evenly spaced constant ones make a view."""
+    ids, axis = ids if isinstance(ids, Value) else constant(ids, "int32"), axis % x.rank
+    shape = (*x.shape[:axis], *ids.shape, *x.shape[axis + 1 :])
+    if not prod(shape):
+        return filled(0, x.dtype, shape)
+    if ids.is_constant:
+        check_indices(flat := ids.array.ravel(), x.shape[axis])
+        if len(steps := set(np.diff(flat).tolist()) or {0}) == 1:
+            axes, stride = x.axes, x.strides[axis]
+            axes[axis] = flat.size, steps.pop() * stride
+            return x.with_axes(axes, int(flat[0]) * stride).reshape(*shape)
+    order = x.order
+    x, at = x.transpose(*order), order.index(axis)
+    table = x.dense().reshape(prod(x.shape[:at]), x.shape[at], prod(x.shape[at + 1 :]))
+    taken = make("gather", [table, ids.dense().reshape(ids.size)])
+    taken = taken.reshape(*x.shape[:at], ids.size, *x.shape[at + 1 :])
+    return taken.transpose(*inverse(order)).reshape(*shape)
+
+
+def contract(a: Value, b: Value, batch: int, rows: int) -> Value:
+    """(batch, M, K) by (batch, N, K) gives (batch, M, N). Batch has ``batch`` axes, M ``rows``."""
+    if not prod(a.shape[batch + rows :]):
+        dtype = "float32" if kind_of(a.dtype) == "f" else "int32"
+        return filled(0, dtype, (*a.shape[: batch + rows], b.shape[batch]))
+    return make("contract", [a, b], (batch, rows))

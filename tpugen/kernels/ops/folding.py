@@ -1,0 +1,63 @@
+"""Reduces over axes that are not the last, a slice at a time, as pooling does."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import or_
+
+from tpugen.arch.units import ceil_div
+from tpugen.kernels import lang as tl
+from tpugen.kernels.lang import Array, ProgramBuilder, Ref, Tensor
+from tpugen.kernels.lang.arrays import FLOATS
+from tpugen.kernels.ops.tiling import cut, first_that_fits, following, halving, share, steps
+
+COMBINE: dict[str, Callable[[Array, Array], Array]] = {
+    "sum": Array.__add__,
+    "product": Array.__mul__,
+    "max": tl.maximum,
+    "min": tl.minimum,
+}
+
+
+def fold(
+    p: ProgramBuilder,
+    how: str,
+    formula: Callable[..., Array],
+    inputs: Sequence[Tensor],
+    out: Tensor,
+    finish: Callable[[Array], Array] = lambda total: total,
+) -> None:
+    """Combines ``formula`` of the inputs over their taps, in order, and stores ``finish`` of that.
+
+    The inputs have the shape (rows, taps, columns), and ``out`` (rows, columns). Rows and taps may
+    be several axes each.
+    """
+    *rows, width = out.shape
+    taps, outer = inputs[0].shape[len(rows) : -1], len(out.shape)
+    axes = [*range(len(rows)), *range(outer, outer + len(taps)), len(rows)]
+
+    def body(*refs: Ref) -> None:
+        term, folded = formula(*(ref[...] for ref in refs[:-1])), refs[-1]
+        wide = "float32" if term.dtype in FLOATS else "int32"
+        total = tl.scratch(wide, folded.rows, folded.columns)
+        ids = [tl.program_id(outer + axis) for axis in range(len(taps))]
+        with tl.when(reduce(or_, ids) == 0):
+            total[...] = term
+        with tl.when(reduce(or_, ids) != 0):
+            total[...] = COMBINE[how](total[...], term)
+        with tl.when(reduce(or_, [i ^ n - 1 for i, n in zip(ids, taps, strict=True)]) == 0):
+            folded[...] = finish(total[...])
+
+    def build(vectors: int) -> None:
+        columns = min(width, max(vectors // 8, 1) * p.chip.size)
+        height = cut(rows, min(vectors // ceil_div(columns, p.chip.size), share(p, rows)))
+        tap = (*height, *[1] * len(taps), columns)
+        p.call(
+            body,
+            grid=(*steps(out.shape, (*height, columns)), *taps),
+            inputs=[following(x, tap, axes, len(taps) + 1) for x in inputs],
+            outputs=[following(out, (*height, columns), range(outer))],
+            parallel=range(outer),
+            buffers=3,
+        )
+
+    first_that_fits(halving(512), build)
