@@ -1,6 +1,6 @@
 """Continues a text, by distilgpt2 on the chip. It needs `pip install '.[models]'`.
 
-One program takes in the whole prompt. Each later one takes a token, and the cache of keys and values.
+One program takes in the whole prompt. Each later one takes a token, and the KV cache.
 """
 
 import sys

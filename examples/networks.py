@@ -5,6 +5,7 @@ written out here, with the operators that PyTorch's exporter uses. That saves in
 """
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import SimpleNamespace
@@ -47,7 +48,7 @@ class Writer:
         return name
 
     def model(
-        self, inputs: dict[str, tuple[int, list[Any]]], outputs: list[str]
+        self, inputs: Mapping[str, tuple[int, list[Any]]], outputs: list[str]
     ) -> onnx.ModelProto:
         graph = helper.make_graph(
             self._nodes,

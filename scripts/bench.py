@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
+from bench_estimates import estimates
 from bench_models import accuracy, models
 from bench_pods import planner, pods
 from bench_result import Result
@@ -168,7 +169,7 @@ def sparsecores() -> Iterator[Result]:
 
 
 GROUPS = {"kernels": kernels, "sparse": sparsecores, "pods": pods, "planner": planner}
-GROUPS |= {"speed": speed, "models": models, "accuracy": accuracy}
+GROUPS |= {"speed": speed, "models": models, "accuracy": accuracy, "estimates": estimates}
 GROUPS |= {name: partial(whole_chip, name) for name in PRESETS}
 
 

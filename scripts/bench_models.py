@@ -1,4 +1,4 @@
-"""Whole pretrained models on v5e at size 16 with one MXU, and their accuracy on its golden model."""
+"""Pretrained models on v5e at size 16 with one MXU, and their accuracy on its golden model."""
 
 import time
 from collections.abc import Iterator, Mapping

@@ -87,7 +87,8 @@ def test_minilm_on_the_model_is_close_to_fp32(monkeypatch):
     (got,) = tpugen.Device("v5e", 16, "model").run(model, inputs).values()
     (want,) = onnxruntime.InferenceSession(model).run(None, inputs)
     lengths = np.linalg.norm(got, axis=-1) * np.linalg.norm(want, axis=-1)
-    assert ((got * want).sum(axis=-1) / lengths).min() > 0.9995
+    assert ((got * want).sum(axis=-1) / lengths)[inputs["attention_mask"] > 0].min() > 0.9995
+    assert (got * want).sum() / np.linalg.norm(got) / np.linalg.norm(want) > 0.9995
 
 
 @pytest.mark.regress

@@ -1,9 +1,11 @@
 """An open generator of TPU-style accelerators.
 
-The names here, in ``lang``, ``ops`` and ``tpugen.testbench`` are the public interface. Every other
-module is private, and may change in any release.
+The names here, in ``lang``, ``ops``, ``tpugen.onnx_backend`` and ``tpugen.testbench`` are the
+public interface. Every other module is private, and may change in any release.
 """
 
+from tpugen.analysis.report import save_report
+from tpugen.analysis.trace import save_trace
 from tpugen.arch.chip import Chip
 from tpugen.arch.chip_file import load_chip
 from tpugen.arch.commands import Queue
@@ -53,5 +55,7 @@ __all__ = [
     "load_program",
     "ops",
     "plan_slice",
+    "save_report",
+    "save_trace",
     "to_elf",
 ]

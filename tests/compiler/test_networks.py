@@ -162,9 +162,62 @@ def test_a_transformer_layer_is_seven_kernels(chip, new_net):
 
 
 @pytest.mark.parametrize("config", ["v5e-8"])
-def test_keys_that_are_all_hidden_in_one_block(chip, net):
+def test_a_mask_hides_whole_blocks_of_keys_and_whole_rows(chip, net):
     q, k, v = (net.input(net.normal(*x)) for x in ((1, 16, 8), (1, 8, 300), (1, 300, 8)))
-    mask = net.input(np.where(np.arange(300) < 290, -np.inf, 0).astype(np.float32))
-    model = net.model(net.MatMul(net.Softmax(net.Add(net.MatMul(q, k), mask)), v))
+    mask = np.where(np.arange(300) < 20 * np.arange(16)[:, None], -np.inf, 0).astype(np.float32)
+    weights = net.Softmax(net.Add(net.MatMul(q, k), net.input(mask)))
+    model = net.model(net.MatMul(net.Where(net.IsNaN(weights), 0.0, weights), v))
     assert any("= attention" in line for line in stages(chip, model, net.inputs)["kernels"])
     assert error(run(chip, None, model, net.inputs)[0], net.expected(model)) < 0.05
+
+
+def qdq(net, x, scale):
+    steps = np.float32(scale), np.int8(3)
+    return net.DequantizeLinear(net.QuantizeLinear(x, *steps), *steps)
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        lambda net, x: net.Clip(x, 0.0, 1e20),
+        lambda net, x: net.Mul(x, qdq(net, net.Sigmoid(x), 1 / 120)),
+        lambda net, x: net.Mul(x, qdq(net, net.GlobalAveragePool(x), 0.01)),
+        lambda net, x: net.Tanh(net.Slice(x, [1], [4], [3])),
+        lambda net, x: net.Resize(x, "", np.float32([1, 1, 2, 2])),
+        lambda net, x: net.MatMul(net.Flatten(x), qdq(net, net.normal(50, 3, scale=0.1), 0.01)),
+    ],
+)
+def test_fixed_point_is_within_a_step(net, between):
+    x = qdq(net, net.input(net.normal(1, 2, 5, 5)), 0.03)
+    model = net.model(y := qdq(net, between(net, x), 0.02))
+    difference = np.abs(Device("v1", 4, "model").run(model, net.inputs)[y] - net.expected(model)[y])
+    assert difference.max() < 0.021 and np.median(difference) < 1e-6
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda net, x: net.Add(qdq(net, x, 0.5), qdq(net, x, 0.02)),
+        lambda net, x: net.Add(qdq(net, x, 0.5), x),
+        lambda net, x: net.Pad(qdq(net, x, 0.5), [1, 1], -np.inf),
+        lambda net, x: qdq(net, net.Pad(qdq(net, x, 0.05), [1, 1], -1e9), 0.05),
+    ],
+)
+def test_what_fixed_point_would_get_wrong_is_refused(net, build):
+    model = net.model(build(net, net.input(net.normal(9))))
+    with pytest.raises(InputError, match="has no floats"):
+        Device("v1", 4, "model").run(model, net.inputs)
+
+
+def test_a_quotient_that_is_rounded_later_is_exact(net):
+    x = net.input(np.arange(1, 65, dtype=np.float32))
+    y = net.Floor(net.Reshape(net.Div(net.Mul(x, 41.0), x), [8, 8]))
+    assert (Device("v5e", 4, "model").run(net.model(y), net.inputs)[y] == 41).all()
+
+
+def test_fp8_is_scaled_by_what_the_product_reads(net):
+    x = net.input(np.float32([[1, 2, np.inf]]))
+    y = net.MatMul(net.Slice(x, [0], [2], [1]), np.float32([[1], [1]]))
+    assert Device("v7", 4, "model").run(net.model(y), net.inputs, dtype="fp8_e4m3")[
+        y
+    ] == pytest.approx(3)

@@ -37,7 +37,7 @@ def test_any_shape_on_any_preset(name, shape, overrides):
 def test_every_way_of_buffering_is_free_of_races(block_k, rows_outer, slots):
     device = Device("v1", 4, "model")
     tiling = Tiling(device.chip, INT8, 37, 27, 14, 8, block_k, 4, rows_outer, slots)
-    with patch.object(products, "_tilings", return_value=[tiling]):
+    with patch.object(products, "tilings", return_value=[tiling]):
         check(device, 37, 27, 14)
 
 

@@ -35,10 +35,7 @@ def history(device, seed):
 
 @pytest.mark.parametrize(
     "config",
-    [
-        pytest.param(f"{name}-4", marks=[pytest.mark.regress] * (name not in ("v1", "v7")))
-        for name in PRESETS
-    ],
+    [pytest.param(f"{name}-4", marks=[pytest.mark.regress] * (name != "v1")) for name in PRESETS],
 )
 def test_nothing_tells_them_apart(chip, rough_hbm, seed):
     for hbm in (rough_hbm, None):
@@ -46,4 +43,4 @@ def test_nothing_tells_them_apart(chip, rough_hbm, seed):
         with fast, slow:
             for ours, theirs in zip(history(fast, seed), history(slow, seed), strict=True):
                 assert ours == theirs
-            assert "yosys" in fast.stats.tools and "yosys" not in slow.stats.tools
+            assert ["yosys" in x._open().backend.tools for x in (fast, slow)] == [True, False]

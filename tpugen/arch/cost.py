@@ -28,7 +28,7 @@ class Tiling:
 
     Steps run over K innermost, and over M outermost if ``rows_outer``. An operand is loaded again
     whenever a loop moves that lies outside it or cuts it. Each has up to ``slots`` buffers.
-    Weights that are ``transposed`` lie as N by K.
+    Weights that are ``transposed`` lie as N by K. An epilogue may load ``extras``.
     """
 
     chip: Chip
@@ -42,6 +42,7 @@ class Tiling:
     rows_outer: bool
     slots: int
     transposed: bool = False
+    extras: bool = False
 
     @cached_property
     def steps(self) -> tuple[int, int, int]:
@@ -72,8 +73,30 @@ class Tiling:
         return sum(min(count, self.slots) * size for count, size in zip(counts, sizes, strict=True))
 
     @property
+    def hbm_bytes(self) -> tuple[float, float]:
+        """Those that it reads, and those that it writes."""
+        (along_m, along_k, along_n), (of_a, of_b) = self.steps, self.loads
+        elements = (self.m * of_a / along_m + self.n * of_b / along_n) * self.k / along_k
+        return elements * self.format.element_bytes, 4 * self.m * self.n
+
+    @property
     def cost(self) -> float:
         """Estimated cycles, plus a little for HBM traffic, to break ties."""
+        steady, ends = self.times
+        return max(steady.values()) + ends + 0.02 * self._load_cycles[2]
+
+    @cached_property
+    def _load_cycles(self) -> tuple[float, float, float]:
+        """For a block of each operand, and for all blocks."""
+        each, k, n = self.format.element_bytes, min(self.block_k, self.k), min(self.block_n, self.n)
+        load_a = self.block_m * self._run_cycles(k * each, self.k * each)
+        lines, length, pitch = (n, k, self.k) if self.transposed else (k, n, self.n)
+        load_b = lines * self._run_cycles(length * each, pitch * each)
+        return load_a, load_b, load_a * self.loads[0] + load_b * self.loads[1]
+
+    @cached_property
+    def times(self) -> tuple[dict[str, float], float]:
+        """The cycles of the steady state if compute bounds it or memory does, and of its ends."""
         chip, each = self.chip, self.format.element_bytes
         along_m, along_k, along_n = self.steps
         blocks, depth = along_m * along_n, chip.tile_depth(self.format)
@@ -85,23 +108,25 @@ class Tiling:
         rows = (along_m - 1) * max(self.block_m, tile) + max(last_rows, tile)
         compute = rows * ceil_div(self.k, depth) * along_n
 
-        load_a = self.block_m * self._run_cycles(k * each, self.k * each)
-        lines, length, pitch = (n, k, self.k) if self.transposed else (k, n, self.n)
-        load_b = lines * self._run_cycles(length * each, pitch * each)
-        loads = load_a * self.loads[0] + load_b * self.loads[1]
+        load_a, load_b, loads = self._load_cycles
         store_row, drain_row = self._run_cycles(4 * n, 4 * self.n), ceil_div(n, chip.size)
         scalar = blocks * (along_k * _STEP_CYCLES + _BLOCK_CYCLES)
 
         # Banks and buffers bound the rate by the time that one of them takes to come round.
         array = chip.size * ((chip.adder_depth if chip.has_floats else 1) + 1) + _HANDOVER
+        if self.extras and along_k > 1:  # then their loads, and all behind, await the last epilogue
+            compute += blocks * (array + _DMA_LATENCY + 2 * self.block_m * drain_row)
         banks = (compute + blocks * (array + _HANDOVER + self.block_m * drain_row)) / 2
         refills = (compute + loads + blocks * along_k * (_DMA_LATENCY + array)) / self.slots
         stores = blocks * (self.block_m * (drain_row + store_row) + _DMA_LATENCY) / self.slots
 
-        steady = max(compute, loads, self.m * along_n * store_row, scalar, banks, refills, stores)
         share = min(ceil_div(count, chip.cores) / count for count in (along_m, along_n))
+        steady = {
+            "compute": share * max(compute, scalar, banks),
+            "memory": share * max(loads, self.m * along_n * store_row, refills, stores),
+        }
         ends = load_a + load_b + last_rows * (drain_row + store_row) + 2 * _DMA_LATENCY + array
-        return steady * share + ends + 0.02 * loads
+        return steady, ends
 
     def _run_cycles(self, length: int, pitch: int) -> float:
         """The mean cycles to move ``length`` bytes, from multiples of ``pitch``."""
@@ -111,6 +136,12 @@ class Tiling:
 
         axi = self.chip.axi
         return max(units(self.chip.row_bytes), units(axi.data_width // 8) / axi.ports)
+
+
+def hbm_bytes_per_cycle(chip: Chip, *, throttle: bool) -> float:
+    """What the cores' ports can read, or if it is less, what a throttled HBM can move."""
+    ports = chip.cores * min(chip.row_bytes, chip.axi.ports * chip.axi.data_width // 8)
+    return min(ports, chip.hbm_gbps / chip.clock_ghz) if throttle else ports
 
 
 def collective_cycles(topology: Topology, link_width: int, name: str, size: int) -> float:
@@ -123,6 +154,8 @@ def collective_cycles(topology: Topology, link_width: int, name: str, size: int)
     if chips == 1:
         return 0.0
     others = size * (chips - 1) / chips
+    if name == "permute":  # to a neighbour
+        return size / link_width
     own = {"all_reduce": size, "all_gather": others * chips}.get(name, others)
     total = chips * (2 * others if name == "all_reduce" else own)
     if name == "all_to_all":

@@ -19,6 +19,9 @@ _PUBLISHED_PEAKS = {
     "v7": 2307,
 }
 
+# Each way, on each link. Those of v4 and v7 are known only at second hand.
+PUBLISHED_LINK_GBPS = {"v2": 62, "v3": 82, "v4": 50, "v5e": 50, "v5p": 100, "v6e": 100, "v7": 100}
+
 LEGEND = (
     "Peaks are in Top/s: 2 x MACs per cycle x the clock. The published one is for bf16, or int8 on "
     "v1. ~ marks a figure that is derived or assumed, and * one that is known only at second hand."

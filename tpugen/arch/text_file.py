@@ -22,7 +22,7 @@ def read_bytes(path: Path, limit: int) -> bytes:
     return raw
 
 
-def decode_text(raw: bytes, path: Path) -> str:
+def decode_text(raw: bytes, path: Path, *, keep_tabs: bool = False) -> str:
     """Text with plain line ends, from UTF-8, UTF-16, UTF-32 or Windows-1252."""
     if raw.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
         encodings = ["utf-32"]
@@ -38,5 +38,6 @@ def decode_text(raw: bytes, path: Path) -> str:
         except UnicodeDecodeError:
             continue
         if "\0" not in text:
-            return "\n".join(text.translate(_PLAIN).splitlines()).expandtabs(4)
+            text = "\n".join(text.translate(_PLAIN).splitlines())
+            return text if keep_tabs else text.expandtabs(4)
     raise InputError(f"{path} is not a text file")

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import typer
 
 from tpugen.arch.errors import InputError, ToolError, TpugenError
-from tpugen.cli import describe, generate, plan, simulate, synth
+from tpugen.cli import describe, estimate, generate, plan, simulate, synth
 from tpugen.cli.compile import compile_bundle
 from tpugen.cli.output import JSON_SCHEMA_VERSION
 
@@ -31,6 +31,8 @@ app.command()(simulate.matmul)
 app.command()(simulate.run)
 app.command("compile")(compile_bundle)
 app.command("exec")(simulate.execute)
+app.command("estimate")(estimate.estimate_workload)
+app.command()(estimate.sweep)
 app.command()(synth.synth)
 app.command()(synth.board)
 app.command()(plan.plan)

@@ -42,6 +42,10 @@ DumpFolder = Annotated[
 ]
 Throttle = Annotated[bool, Option("--throttle", help="Holds HBM to the chip's hbm_gbps.")]
 Check = Annotated[bool, Option("--check", help="Compares the result with the golden model.")]
+Trace = Annotated[Path | None, Option(metavar="FILE", help="Writes a timeline, for Perfetto.")]
+Report = Annotated[
+    Path | None, Option(metavar="FILE.html", help="Writes a page on where the cycles went.")
+]
 Waves = Annotated[Path | None, Option(metavar="FILE", help="Writes an FST waveform.")]
 
 

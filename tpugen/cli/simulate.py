@@ -3,11 +3,13 @@
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from typer import Argument, Option
 
+from tpugen.analysis.report import save_report
+from tpugen.analysis.trace import save_trace
 from tpugen.arch.chip import Chip
 from tpugen.arch.errors import InputError
 from tpugen.cli.models import compile_onnx
@@ -21,9 +23,11 @@ from tpugen.cli.options import (
     Json,
     Port,
     Precision,
+    Report,
     Settings,
     Size,
     Throttle,
+    Trace,
     Waves,
     load_inputs,
     matmul_shape,
@@ -43,6 +47,12 @@ from tpugen.runtime.operands import random_operands
 _Arrays = Mapping[str, np.ndarray]
 
 
+class _Records(NamedTuple):
+    waves: Path | None
+    trace: Path | None
+    report: Path | None
+
+
 def matmul(
     chip: ChipName,
     a: Annotated[Path | None, Argument(metavar="[A.npy]")] = None,
@@ -59,6 +69,8 @@ def matmul(
     throttle: Throttle = False,
     check: Check = False,
     waves: Waves = None,
+    trace: Trace = None,
+    report: Report = None,
     json: Json = False,
 ) -> None:
     """Multiplies two matrices on the chip."""
@@ -74,7 +86,9 @@ def matmul(
     def work(device: Device) -> _Arrays:
         return {"c": device.matmul(left, right, dtype)}
 
-    device, results = _simulate(work, resolved, backend, port, throttle, waves, check)
+    device, results = _simulate(
+        work, resolved, backend, port, throttle, _Records(waves, trace, report), check
+    )
     if output:
         save_array(output, results["c"])
     _report(device, results, "the golden model" * check, json)
@@ -97,6 +111,8 @@ def run(
     throttle: Throttle = False,
     check: Check = False,
     waves: Waves = None,
+    trace: Trace = None,
+    report: Report = None,
     json: Json = False,
 ) -> None:
     """Compiles an ONNX model, and runs it on the chip."""
@@ -108,7 +124,9 @@ def run(
     def work(device: Device) -> _Arrays:
         return device._run_model(compiled)
 
-    device, results = _simulate(work, resolved, backend, port, throttle, waves, check)
+    device, results = _simulate(
+        work, resolved, backend, port, throttle, _Records(waves, trace, report), check
+    )
     if output:
         save_arrays(output, results)
     _report(device, results, "the golden model" * check, json)
@@ -131,6 +149,8 @@ def execute(
     throttle: Throttle = False,
     check: Check = False,
     waves: Waves = None,
+    trace: Trace = None,
+    report: Report = None,
     json: Json = False,
 ) -> None:
     """Runs a program on the chip. A bundle with no inputs runs its test vector."""
@@ -148,7 +168,9 @@ def execute(
     def work(device: Device) -> _Arrays:
         return device.execute(loaded, arrays, max_cycles=max_cycles)
 
-    device, results = _simulate(work, resolved, backend, port, throttle, waves, check)
+    device, results = _simulate(
+        work, resolved, backend, port, throttle, _Records(waves, trace, report), check
+    )
     if expected:
         compare(results, expected)
     if output:
@@ -162,17 +184,23 @@ def _simulate(
     backend: str | None,
     port: str | None,
     throttle: bool,
-    waves: Path | None,
+    records: _Records,
     check: bool,
 ) -> tuple[Device, _Arrays]:
-    check_writable(waves)
-    hbm = SimulatedHbm(throttle=throttle)
-    with Device(chip, backend=backend, hbm=hbm, waves=waves, port=port) as device:
+    for path in records:
+        check_writable(path)
+    waves, trace, report = records
+    hbm, traced = SimulatedHbm(throttle=throttle), bool(trace or report)
+    with Device(chip, backend=backend, hbm=hbm, waves=waves, port=port, trace=traced) as device:
         if check and device.backend == "model":
             raise InputError("--check compares the RTL with the model; choose an RTL back end")
         # The model goes first: it is quick, and it explains a race that the RTL would only show.
         expected = work(Device(chip, backend="model")) if check else None
         results = work(device)
+    if trace:
+        save_trace(device, trace)
+    if report:
+        save_report(device, report)
     if expected is not None:
         compare(results, expected)
     return device, results

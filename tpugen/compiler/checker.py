@@ -9,7 +9,7 @@
 - ``mosaic`` takes pieces that cover its result once. It has the shape, and each piece's corner.
 - ``gather`` takes a dense (outer, n, inner), and a dense list of indices below n.
 - ``lookup`` takes 8-bit integers, and has the entry for each byte.
-- ``attention`` takes what the library's ``attend`` does. It has its result's type and order of axes.
+- ``attention`` takes what the library's ``attend`` does. It has its result's type and axes' order.
 """
 
 from collections.abc import Sequence

@@ -29,7 +29,7 @@ _HIGHEST_PASSES = 6
 
 
 def merged(tensors: Sequence[Tensor], starts: Sequence[int], count: int) -> list[Tensor]:
-    """Each tensor's ``count`` axes from its start on, as the fewest that all allow: at least one."""
+    """Each tensor's ``count`` axes from its start on, as the fewest that all allow, from 1 up."""
     groups: list[tuple[int, list[int]]] = []
     for axis in range(count):
         extent = max(x.shape[start + axis] for x, start in zip(tensors, starts, strict=True))

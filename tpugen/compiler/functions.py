@@ -18,7 +18,7 @@ from tpugen.compiler.value import Value, apply, constant, make
 LOG2_E = 1 / math.log(2)
 _Unary = Callable[[Value], Value]
 
-# Minimax fits of log2(erfc(x)) / x, from 0 to 4. Both give erf within 7e-7, and the second its tails.
+# Minimax fits of log2(erfc(x)) / x up to 4. Both give erf within 7e-7, and the second its tails.
 _ERFC = (-1.62788901, -0.918509364, -0.148665631, 0.0295900434, -0.00294415812)
 _CLOSER_ERFC = (-1.6279466, -0.91794052, -0.15041135, 0.031821381, -0.0041813427, 0.00024444178)
 # They add up to pi. The first two have so few bits that their multiples are exact.
@@ -116,6 +116,9 @@ def divide(a: Value, b: Any, *, exact: bool = False) -> Value:
     if a.is_constant and b.is_constant:
         with np.errstate(all="ignore"):
             return constant(a.array / b.array)
+    if exact:  # the largest floats have no reciprocal, as subnormals are flushed
+        shrink = where(abs(b) > 2.0**120, 2.0**-16, constant(1, a.dtype))
+        a, b = a * shrink, b * shrink
     near = a * (inverse := reciprocal(b))
     return _refined(near, _less_product(a, near, b) * inverse) if exact else near
 
@@ -243,9 +246,9 @@ def atan(x: Value) -> Value:
     return where(abs(x) > 1, math.pi / 2 - angle, angle) * sign(x)
 
 
-def mean(x: Value, axes: Iterable[int]) -> Value:
+def mean(x: Value, axes: Iterable[int], *, exact: bool = False) -> Value:
     total = reduce("sum", x, axes)
-    return divide(total, x.size // total.size) if total.size else total
+    return divide(total, x.size // total.size, exact=exact) if total.size else total
 
 
 def softmax(x: Value, axis: int) -> Value:

@@ -21,7 +21,7 @@ class Kernel:
     """``nodes`` has operands first. Their formula runs over ``shape``.
 
     It may start with a ``product``, and have reductions along rows, or else end in a fold. One with
-    both a product and reductions may store a ``twin`` too: its result, rounded for the next product.
+    both a product and reductions may store a ``twin`` too: its result, rounded to bf16.
     """
 
     nodes: list[Node]

@@ -17,7 +17,7 @@ def stored_bytes(node: Node) -> int:
 
 
 def with_own_places(graph: Graph) -> Graph:
-    """Lets each output and each piece of a mosaic be computed where it belongs, or else copies it."""
+    """Lets each output and each piece of a mosaic be computed in its place, or else copies it."""
     new: dict[Node, Node] = {}
     claimed: set[Node] = set()
 

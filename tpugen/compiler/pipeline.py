@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from tpugen.arch.faults import Cause
 from tpugen.arch.units import format_bytes, round_up
 from tpugen.compiler.checker import check
 from tpugen.compiler.emit import emit
-from tpugen.compiler.fusion import fuse
+from tpugen.compiler.fusion import Kernel, fuse
 from tpugen.compiler.importer.files import ModelSpec, load_model
 from tpugen.compiler.importer.graphs import import_model
 from tpugen.compiler.importer.inputs import checked_inputs
@@ -85,7 +85,20 @@ def _product_type(chip: Chip, dtype: Any, precision: Any) -> str:
     return "float32" if precision == "highest" else name
 
 
-def compile_model(
+class Schedule(NamedTuple):
+    """A model as kernels. ``given`` and ``taken`` have the scalings of its inputs and outputs."""
+
+    graph: Graph
+    kernels: list[Kernel]
+    plan: Plan
+    hbm_bytes: int
+    inputs: dict[str, np.ndarray]
+    types: dict[str, np.dtype]
+    given: dict[str, Scaling]
+    taken: dict[str, Scaling]
+
+
+def schedule_model(
     chip: Chip,
     model: ModelSpec,
     inputs: Mapping[str, Any],
@@ -93,10 +106,10 @@ def compile_model(
     dtype: str | None = None,
     precision: str | None = None,
     dump: Dump = lambda stage, lines: None,
-) -> Compiled:
-    """The program is for these inputs' shapes, and for the values of those that decide a shape."""
-    products, room = _product_type(chip, dtype, precision), min(chip.hbm, MAX_TENSOR_BYTES)
-    proto = load_model(model, most_elements=room)
+) -> Schedule:
+    """It is for these inputs' shapes, and for the values of those that decide a shape."""
+    products = _product_type(chip, dtype, precision)
+    proto = load_model(model, most_elements=_room(chip))
     options = Options(chip, exact=products == "float32" and chip.has_floats)
     graph, arrays = import_model(proto, partial(checked_inputs, proto, inputs), options)
     dump("imported", Listing(graph).graph())
@@ -120,9 +133,34 @@ def compile_model(
     dump("kernels", Listing(graph).kernels(kernels))
     plan = plan_memory(graph, kernels, chip)
     dump("memory", Listing(graph).memory(plan))
-    _check_room(graph, plan, room)
     arrays = {node.detail: arrays[node.detail] for node in graph.nodes if node.op == "input"}
-    buffers = {name: name + ".out" * (name in arrays) for name in graph.outputs}
+    return Schedule(graph, kernels, plan, _hbm_bytes(graph, plan), arrays, types, given, taken)
+
+
+def compile_model(
+    chip: Chip,
+    model: ModelSpec,
+    inputs: Mapping[str, Any],
+    *,
+    dtype: str | None = None,
+    precision: str | None = None,
+    dump: Dump = lambda stage, lines: None,
+) -> Compiled:
+    schedule = schedule_model(chip, model, inputs, dtype=dtype, precision=precision, dump=dump)
+    return emit_model(chip, schedule, dump)
+
+
+def emit_model(chip: Chip, schedule: Schedule, dump: Dump = lambda stage, lines: None) -> Compiled:
+    graph, kernels, plan, needed, arrays, types, given, taken = schedule
+    if needed > _room(chip):
+        raise InputError(
+            f"the model is too big for the chip: its weights and tensors take {needed:,} bytes of "
+            f"HBM, and the limit is {format_bytes(_room(chip))}"
+        )
+    buffers = {name: name for name in graph.outputs}
+    for name in graph.outputs.keys() & arrays.keys():  # an input that is an output too
+        while buffers[name] in {*arrays, *graph.outputs}:
+            buffers[name] += ".out"
     program = emit(chip, graph, kernels, plan, buffers)
     dump("program", list_program(program))
 
@@ -134,17 +172,16 @@ def compile_model(
 
 
 def _yields_whole_rows(chip: Chip, product: Node) -> bool:
-    (a, b), (batch, rows) = product.operands, product.detail
+    (a, b), (batch, _) = product.operands, product.detail
     plain = not batch and b.rank == 2 and a.is_dense and b.is_dense and a.dtype != "float32"
     return plain and holds_whole_rows(chip, a.dtype, a.size // b.shape[1], *b.shape[::-1])
 
 
-def _check_room(graph: Graph, plan: Plan, room: int) -> None:
+def _room(chip: Chip) -> int:
+    return min(chip.hbm, MAX_TENSOR_BYTES)
+
+
+def _hbm_bytes(graph: Graph, plan: Plan) -> int:
     outputs = {x.node for x in graph.outputs.values()}
-    lasting = (node for node in graph.nodes if not node.operands or node in outputs)
-    pages = (round_up(stored_bytes(x), PAGE_BYTES) for x in lasting if x.size > 1)
-    if (needed := plan.sizes["hbm"] + sum(pages)) > room:
-        raise InputError(
-            f"the model is too big for the chip: its weights and tensors take {needed:,} bytes of "
-            f"HBM, and the limit is {format_bytes(room)}"
-        )
+    lasting = (x for x in graph.nodes if x.size > 1 and (not x.operands or x in outputs))
+    return plan.sizes["hbm"] + sum(round_up(stored_bytes(x), PAGE_BYTES) for x in lasting)

@@ -40,7 +40,7 @@ class Strided:
 
     @property
     def order(self) -> Shape:
-        """The axes as they lie in memory, outermost first. One that stands still keeps its place."""
+        """The axes as they lie in memory, outermost first. One of stride 0 keeps its place."""
         moving = [axis for axis, stride in enumerate(self.strides) if stride]
         ranked = iter(sorted(moving, key=lambda x: (-abs(self.strides[x]), self.shape[x])))
         return tuple(next(ranked) if stride else axis for axis, stride in enumerate(self.strides))

@@ -1,7 +1,7 @@
-"""Views of nodes, and arithmetic on them. Constants fold, and layouts are chosen, as nodes are made.
+"""Views of nodes, and arithmetic on them. As nodes are made, constants fold and layouts are chosen.
 
-A result lies in memory as its largest and newest operand does. So the transposes round a convolution cancel,
-and a chain of element-wise operations keeps the shape of the matmul that it will be fused with.
+A result lies in memory as its largest and newest operand does. So the transposes round a
+convolution cancel, and element-wise operations keep the shape of the matmul that they will join.
 """
 
 from collections.abc import Sequence

@@ -15,7 +15,7 @@ from tpugen.arch.address_map import Space
 from tpugen.arch.errors import InputError
 from tpugen.arch.isa import ISA_VERSION
 from tpugen.arch.text_file import read_bytes
-from tpugen.kernels.program import Buffer, Program, Role
+from tpugen.kernels.program import Buffer, Program, Role, labels_from
 
 BUNDLE_FORMAT_VERSION = 1
 BUNDLE_FILE = "bundle.bin"
@@ -113,6 +113,6 @@ def _unpack(raw: bytes) -> tuple[int, Bundle]:
         for at, contents in ((before, given), (after, expected)):
             if at:
                 contents[name] = raw[at : at + size]
-    labels = tuple(map(str, notes.get("labels", ())))
+    labels = labels_from(notes.get("labels", ()))
     program = Program(text, data, entry, buffers, notes["target"], constants, labels)
     return isa_version, Bundle(program, config_hash, inputs, expected)

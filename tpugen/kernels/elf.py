@@ -17,7 +17,7 @@ from tpugen.arch.errors import InputError
 from tpugen.arch.isa import ISA_VERSION
 from tpugen.arch.text_file import decode_text, read_bytes
 from tpugen.kernels.assembler import assemble
-from tpugen.kernels.program import Buffer, Program
+from tpugen.kernels.program import Buffer, Program, labels_from
 
 PROGRAM_FORMAT_VERSION = 1
 MAX_FILE_BYTES = 64 << 20
@@ -98,7 +98,7 @@ def _from_elf(elf: Any) -> Program:
         constants = {n: bytes.fromhex(held) for n, held in description["constants"].items()}
         if any(len(held) != buffers[name].nbytes for name, held in constants.items()):
             raise EOFError
-        target, labels = dict(description["target"]), tuple(map(str, description.get("labels", ())))
+        target, labels = dict(description["target"]), labels_from(description.get("labels", ()))
         return Program(text, data, elf["e_entry"], buffers, target, constants, labels)
     return Program(text, data, elf["e_entry"], _hbm_symbols(elf))
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from math import prod
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -58,13 +58,25 @@ def next_address(buffers: dict[str, Buffer]) -> int:
     return round_up(last.address + last.nbytes, PAGE_BYTES) if last else Space.HBM.base
 
 
+class Label(NamedTuple):
+    """A kernel, the layer that it is part of if there is one, and the VMEM that it takes."""
+
+    kernel: str
+    layer: str
+    vmem_bytes: int
+
+
+def labels_from(stored: Any) -> tuple[Label, ...]:
+    return tuple(Label(str(kernel), str(layer), int(vmem)) for kernel, layer, vmem in stored)
+
+
 @dataclass(frozen=True)
 class Program:
     """``text`` is loaded at the start of IMEM and ``data`` at the start of SMEM, on every core.
 
     ``target`` has the chip settings that the program was built for, if it depends on any.
     ``constants`` has the contents of those internal buffers that the loader fills. Commands with
-    the tag *n* belong to ``labels[n - 1]``.
+    the tag *n* belong to ``labels[n]``.
     """
 
     text: bytes
@@ -73,4 +85,4 @@ class Program:
     buffers: Mapping[str, Buffer] = field(default_factory=dict[str, Buffer])
     target: Mapping[str, Any] = field(default_factory=dict[str, Any])
     constants: Mapping[str, bytes] = field(default_factory=dict[str, bytes])
-    labels: tuple[str, ...] = ()
+    labels: tuple[Label, ...] = ()

@@ -66,7 +66,7 @@ def check_writable(path: Path | None) -> None:
 
 
 def save_array(path: Path, array: np.ndarray) -> None:
-    _replace(path, lambda file: _write(file, array))
+    replace_file(path, lambda file: _write(file, array))
 
 
 def save_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
@@ -76,7 +76,7 @@ def save_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     _write(member, array)
 
-    _replace(path, write)
+    replace_file(path, write)
 
 
 def _write(file: IO[bytes], array: np.ndarray) -> None:
@@ -89,7 +89,7 @@ def _is_special(path: Path) -> bool:
     return path.exists() and not path.is_file()
 
 
-def _replace(path: Path, write: Callable[[IO[bytes]], None]) -> None:
+def replace_file(path: Path, write: Callable[[IO[bytes]], None]) -> None:
     target = Path(os.path.realpath(path))
     partial = target.with_name(f".tpugen-{os.getpid()}.partial")
     try:

@@ -22,12 +22,19 @@ from tpugen.kernels.ops.products import check_matmul_size, matmul_program
 from tpugen.kernels.program import Program
 from tpugen.runtime.array_files import check_writable
 from tpugen.runtime.backends.base import Backend, SimulatedHbm
-from tpugen.runtime.backends.kinds import BACKENDS, NO_LIMIT, backend_name, limits_for, warn_of_cost
+from tpugen.runtime.backends.kinds import (
+    BACKENDS,
+    NO_LIMIT,
+    backend_name,
+    check_traceable,
+    limits_for,
+    warn_of_cost,
+)
 from tpugen.runtime.driver import Driver, Limits, check_program
 from tpugen.runtime.embeddings import Embedding, as_table
-from tpugen.runtime.layers import LayerMeter
 from tpugen.runtime.operands import DtypeSpec, as_array, input_bytes, matmul_types
 from tpugen.runtime.stats import Stats, measure
+from tpugen.runtime.timeline import Recorder, Timeline
 
 if TYPE_CHECKING:
     from tpugen.compiler.importer.files import ModelSpec
@@ -40,7 +47,8 @@ class Device:
     ``chip``, ``size`` and ``overrides`` are as for :func:`load_chip`. ``backend`` is ``fast``,
     ``verilator``, ``icarus``, ``model``, or ``serial`` for a board at ``port`` or else
     ``TPUGEN_PORT``. ``waves`` names an FST file, which is complete once the device is closed.
-    ``stats`` describes the last call.
+    ``stats`` describes the last call. With ``trace``, :func:`save_trace` and :func:`save_report`
+    can describe it too.
     """
 
     def __init__(
@@ -53,10 +61,12 @@ class Device:
         hbm: SimulatedHbm | None = None,
         waves: str | os.PathLike[str] | None = None,
         port: str | None = None,
+        trace: bool = False,
     ) -> None:
         self.chip = load_chip(chip, size, overrides)
         self.backend = backend_name(backend)
         self.stats = Stats()
+        self._traced, self._timelines = check_traceable(self.backend, trace), list[Timeline]()
         self._hbm = hbm or SimulatedHbm()
         self._hbm.check(self.chip)
         self._waves = None if waves is None else Path(waves).absolute()
@@ -174,7 +184,7 @@ class Device:
         check_program(self.chip, program)
         contents = input_bytes(program, inputs or {})
         limits = limits_for(self.chip, self.backend, self._hbm, max_cycles)
-        self.stats = Stats()
+        self.stats, self._timelines = Stats(), []
         try:
             build_seconds = 0.0 if self._driver else self._open().backend.build_seconds
             return self._run(self._open(), program, contents, limits, build_seconds)
@@ -217,12 +227,19 @@ class Device:
     ) -> dict[str, np.ndarray]:
         timed = self.backend != "model"
         driver.place(program, contents)
-        telling = getattr(driver.backend, "telling", None) if program.labels else None
-        meter, began = LayerMeter(self.chip, program.labels), time.monotonic()
-        with telling(meter) if telling else nullcontext():
+        layered = any(label.layer for label in program.labels)
+        telling = getattr(driver.backend, "telling", None) if layered or self._traced else None
+        recorder, began = (
+            Recorder(self.chip, program.labels, detailed=self._traced),
+            time.monotonic(),
+        )
+        with telling(recorder) if telling else nullcontext():
             driver.run(program, limits, unit="cycles" if timed else "instructions")
-        stats = measure(driver, timed=timed, build=build_seconds, sim=time.monotonic() - began)
-        self.stats = replace(stats, layers=meter.layers(stats.cycles or 0) if telling else ())
+        self.stats = measure(driver, timed=timed, build=build_seconds, sim=time.monotonic() - began)
+        if telling:
+            timeline = recorder.finish(self.stats.cycles or 0)
+            self.stats = replace(self.stats, layers=timeline.layers() if layered else ())
+            self._timelines = [timeline] * self._traced
         return driver.collect(program)
 
 

@@ -4,7 +4,7 @@ import inspect
 from collections import ChainMap, defaultdict
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from onnx import (
@@ -30,7 +30,7 @@ from tpugen.compiler.importer import (  # noqa: F401, as they fill the registry
     shapes,
     spatial,
 )
-from tpugen.compiler.importer.registry import OPERATORS, Context, Options, checked_type
+from tpugen.compiler.importer.registry import OPERATORS, Context, Options, Quantised, checked_type
 from tpugen.compiler.ir import STORED_AS, Graph, Node, Unsupported, in_layer, numpy_type
 from tpugen.compiler.passes.rewrite import rewrite
 from tpugen.compiler.value import Value, constant
@@ -39,7 +39,10 @@ FIRST_OPSET = 11
 _DEEPEST = 32
 _LISTED_NODES = 8
 # A quotient or a root that one of these reads must not fall just short of a whole number.
-_ROUNDING = {"Cast", "Ceil", "Equal", "Floor", "Round"}
+_ROUNDING = {"Cast", "Ceil", "Floor", "Round"}
+_ROUNDING |= {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
+_VIEWS = {"Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"}
+_PICKING = _VIEWS | {"Clip", "Concat", "Gather", "Max", "Min", "Split", "Tile", "Where"}
 
 _signature = cache(inspect.signature)
 _Names = MutableMapping[str, Value | None]  # None for what a refused node would have given
@@ -87,15 +90,18 @@ def _setting(attribute: AttributeProto) -> Any:
 class _Importer:
     def __init__(self, model: ModelProto, options: Options) -> None:
         self.context = Context(options)
-        self._functions = {f"{x.domain}.{x.name}".lstrip("."): x for x in model.functions}
+        self._functions = {(x.domain, x.name, x.overload): x for x in model.functions}
         self.refused: dict[str, dict[str, None]] = defaultdict(dict)
+
+    def _function(self, node: NodeProto) -> FunctionProto | None:
+        return self._functions.get((node.domain, node.op_type, node.overload))
 
     def survey(self, nodes: Sequence[NodeProto], scope: _Scope) -> None:
         """Finds the unknown operators, which takes no inputs."""
         for node in nodes:
             op, schema = _op(node), _schema(node, scope)
-            if op in self._functions and scope.depth < _DEEPEST:
-                self.survey(self._functions[op].node, scope._replace(depth=scope.depth + 1))
+            if (function := self._function(node)) and scope.depth < _DEEPEST:
+                self.survey(function.node, scope._replace(depth=scope.depth + 1))
             elif not (op in OPERATORS or op == "If" or (schema and _has_body(schema))):
                 self.refused[op][_label(node)] = None
             for attribute in node.attribute:
@@ -104,14 +110,20 @@ class _Importer:
     def graph(self, graph: GraphProto, names: _Names, scope: _Scope) -> list[Value | None]:
         for tensor in graph.initializer:
             try:
-                names.setdefault(tensor.name, _constant(tensor))
+                if scope.depth or tensor.name not in names:  # an input overrides its initial value
+                    names[tensor.name] = _constant(tensor)
             except Unsupported as error:
                 names[tensor.name] = self.refused[f"weights of {error}"][tensor.name] = None
+        for sparse in graph.sparse_initializer:
+            names[sparse.values.name] = self.refused["sparse weights"][sparse.values.name] = None
         self._nodes(graph.node, names, scope)
         return [_find(names, x.name) for x in graph.output]
 
     def _nodes(self, nodes: Sequence[NodeProto], names: _Names, scope: _Scope) -> None:
-        rounded = {name for node in nodes if node.op_type in _ROUNDING for name in node.input}
+        rounded: set[str] = set()
+        for node in reversed(nodes):
+            if node.op_type in _ROUNDING or (node.op_type in _PICKING and rounded & {*node.output}):
+                rounded.update(node.input)
         for node in nodes:
             op, label = scope.caller or (_op(node), _label(node))
             inputs = [_find(names, name) if name else None for name in node.input]
@@ -141,15 +153,15 @@ class _Importer:
         inner = scope._replace(depth=scope.depth + 1)
         if inner.depth > _DEEPEST:
             raise InputError("its functions call themselves, or nest too deeply")
-        if function := self._functions.get(op):
+        if function := self._function(node):
             defaults = {x.name: x for x in function.attribute_proto}
             return self._call(function, inputs, defaults | given, inner, node)
         if op == "If" and inputs[0]:
             branch = given["then_branch" if self.context.static(inputs[0]) else "else_branch"]
             return self.graph(branch.g, ChainMap({}, names), inner)
-        if schema and scope.opsets[""] < FIRST_OPSET and not schema.domain:
-            if defs.get_schema(op, FIRST_OPSET).since_version > schema.since_version:
-                raise Unsupported(f"as it was before opset {FIRST_OPSET}")
+        old = schema and not schema.domain and scope.opsets[""] < FIRST_OPSET
+        if old and defs.get_schema(op, FIRST_OPSET).since_version > scope.opsets[""]:
+            raise Unsupported(f"as it was before opset {FIRST_OPSET}")
         if op in OPERATORS:
             return self._lower(node, inputs, given, scope)
         if not (schema and _has_body(schema)):
@@ -174,7 +186,11 @@ class _Importer:
         open_ended = any(x.kind is x.VAR_KEYWORD for x in takes.values())
         if unknown := [name for name in given if name not in takes and not open_ended]:
             raise Unsupported(f"the attribute {unknown[0]}")
-        results = lowering(c, *inputs, **{name: _setting(x) for name, x in given.items()})
+        settings = {name: _setting(x) for name, x in given.items()}
+        results = lowering(c, *inputs, **settings)
+        if c.op in _VIEWS and inputs[0] and (parts := c.quantised.get(inputs[0])):
+            moved: list[Any] = [lowering(c, part, *inputs[1:], **settings) for part in parts]
+            c.quantised[cast(Value, results)] = Quantised(*moved)
         results = [results] if isinstance(results, Value) else results
         if len(results) < c.outputs:
             raise Unsupported(f"output {len(results) + 1}")

@@ -21,9 +21,13 @@ def _asinh(x: Value) -> Value:
     return f.where(size < 1e8, near, f.log(size) + math.log(2)) * f.sign(x)
 
 
+def _softplus(x: Value) -> Value:
+    return f.maximum(x, 0) + f.log1p(f.exp(-abs(x)))
+
+
 _PLAIN: dict[str, Callable[..., Value]] = {
     **{name: getattr(python, name.lower()) for name in ("Abs", "Neg", "Add", "Sub", "Mul")},
-    **{name: getattr(f, name.lower()) for name in ("Ceil", "Floor", "Sign", "Reciprocal", "Where")},
+    **{name: getattr(f, name.lower()) for name in ("Ceil", "Floor", "Sign", "Where")},
     **{name: getattr(f, name.lower()) for name in ("Exp", "Expm1", "Log", "Log1p")},
     **{name: getattr(f, name.lower()) for name in ("Sigmoid", "Tanh", "Sin", "Cos", "Atan")},
     **dict.fromkeys(("And", "BitwiseAnd"), python.and_),
@@ -44,7 +48,8 @@ _PLAIN: dict[str, Callable[..., Value]] = {
     "Mean": lambda *xs: f.divide(reduce(python.add, xs), len(xs)),
     "Relu": lambda x: f.maximum(x, 0),
     "PRelu": lambda x, slope: f.where(x < 0, x * slope, x),
-    "Softplus": lambda x: f.maximum(x, 0) + f.log1p(f.exp(-abs(x))),
+    "Softplus": _softplus,
+    "Mish": lambda x: x * f.tanh(_softplus(x)),
     "Softsign": lambda x: f.divide(x, abs(x) + 1),
     "Tan": lambda x: f.divide(f.sin(x), f.cos(x)),
     "Asin": lambda x: f.atan(f.divide(x, f.sqrt((1 - x) * (x + 1)) + 1)) * 2,
@@ -65,6 +70,11 @@ def plain(c: Context, *inputs: Value) -> Value:
 @operator("Div")
 def div(c: Context, a: Value, b: Value) -> Value:
     return f.divide(a, b, exact=c.exact)
+
+
+@operator("Reciprocal")
+def reciprocal(c: Context, x: Value) -> Value:
+    return f.divide(filled(1, x.dtype, ()), x, exact=True) if c.exact else f.reciprocal(x)
 
 
 @operator("Sqrt")
@@ -89,7 +99,7 @@ def mod(c: Context, a: Value, b: Value, fmod: int = 0) -> Value:
 def power(c: Context, x: Value, y: Value) -> Value:
     if y.number in range(1, _MOST_MULTIPLIED) or y.number == 0.5:
         y_shaped = np.broadcast_shapes(x.shape, y.shape)
-        result = f.sqrt(only_floats(x)) if y.number == 0.5 else f.whole_power(x, int(y.number))
+        result = sqrt(c, only_floats(x)) if y.number == 0.5 else f.whole_power(x, int(y.number))
         return result.broadcast(y_shaped)
     if kind_of(x.dtype) == "f":
         return f.power(x, y.astype(x.dtype))
@@ -175,4 +185,4 @@ def gelu(c: Context, x: Value, approximate: str = "none") -> Value:
     if approximate == "tanh":
         slope = 2 * math.sqrt(2 / math.pi)
         return x * f.sigmoid(x * (x * x * (0.044715 * slope) + slope))
-    return x * 0.5 * (f.erf(x * math.sqrt(0.5)) + 1)
+    return x * 0.5 * (f.erf(x * math.sqrt(0.5), exact=c.exact) + 1)

@@ -7,7 +7,6 @@ from math import prod
 from tpugen.arch.formats import INT8
 from tpugen.compiler.checker import broadcast_shape, require
 from tpugen.compiler.importer.registry import Context, Quantised, only_floats, operator
-from tpugen.compiler.importer.shapes import transpose
 from tpugen.compiler.ir import Unsupported
 from tpugen.compiler.structure import contract, reduce
 from tpugen.compiler.value import Value, filled
@@ -69,7 +68,7 @@ def _is_zero(x: Value) -> bool:
 
 
 def multiply(c: Context, plan: Arrangement, x: Value, w: Value) -> Value:
-    """In int8 if both come straight from integers, with scales that can be taken out of the sums."""
+    """In int8 if both come straight from integers, with scales that come out of the sums."""
     a, b = c.quantised.get(x), c.quantised.get(w)
     scales = a and b and plan.constant_along_k(a.scale, b.scale)
     if a and b and scales and (sums := integer_sums(c, plan, a, b)):
@@ -116,6 +115,12 @@ def matmul(c: Context, a: Value, b: Value) -> Value:
     return multiply(c, matmul_arrangement(a, b), a, b)
 
 
+def _swapped(c: Context, x: Value) -> Value:
+    if parts := c.quantised.get(x):
+        c.quantised[x.move(-1, -2)] = Quantised(*(part.move(-1, -2) for part in parts))
+    return x.move(-1, -2)
+
+
 @operator("Gemm")
 def gemm(
     c: Context,
@@ -127,7 +132,6 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Value:
-    if transA and a.rank > 1:
-        a = transpose(c, a, [*range(a.rank - 2), a.rank - 1, a.rank - 2])
-    y = matmul(c, a, transpose(c, b) if transB else b) * alpha
+    a = _swapped(c, a) if transA and a.rank > 1 else a
+    y = matmul(c, a, _swapped(c, b) if transB else b) * alpha
     return y + addend * beta if addend and beta else y

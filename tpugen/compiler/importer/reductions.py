@@ -23,7 +23,6 @@ _REDUCTIONS: dict[str, Callable[[Value, Sequence[int]], Value]] = {
     "ReduceProd": lambda x, axes: reduce("product", x, axes),
     "ReduceMax": lambda x, axes: reduce("max", x, axes),
     "ReduceMin": lambda x, axes: reduce("min", x, axes),
-    "ReduceMean": f.mean,
     "ReduceL1": lambda x, axes: reduce("sum", abs(x), axes),
     "ReduceL2": lambda x, axes: f.sqrt(reduce("sum", only_floats(x) * x, axes)),
     "ReduceSumSquare": lambda x, axes: reduce("sum", x * x, axes),
@@ -36,7 +35,7 @@ def _without(x: Value, axes: Sequence[int]) -> Value:
     return x.reshape(*(extent for axis, extent in enumerate(x.shape) if axis not in axes))
 
 
-@operator(*_REDUCTIONS)
+@operator("ReduceMean", *_REDUCTIONS)
 def reduction(
     c: Context,
     x: Value,
@@ -46,7 +45,12 @@ def reduction(
 ) -> Value:
     chosen = [axis_of(x, axis) for axis in c.integers(axes)]
     chosen = chosen or list(range(0 if noop_with_empty_axes else x.rank))
-    result = _REDUCTIONS[c.op](x, chosen)
+    if c.op == "ReduceMean":
+        result = f.mean(x, chosen, exact=c.exact)
+    elif c.op == "ReduceL2" and c.exact:
+        result = f.exact_sqrt(_REDUCTIONS["ReduceSumSquare"](only_floats(x), chosen))
+    else:
+        result = _REDUCTIONS[c.op](x, chosen)
     return result if keepdims else _without(result, chosen)
 
 

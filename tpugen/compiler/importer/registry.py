@@ -67,11 +67,10 @@ class Context:
             if node.op == "input":
                 self.deciding.add(node)
             arrays = [y.of_array(known[y.node]) for y in node.operands]
-            known[node] = (
-                fold(node.op, arrays, node.detail, node.dtype, node.shape)
-                if arrays
-                else self.arrays.get(node, node.detail)
-            )
+            if arrays:
+                known[node] = fold(node.op, arrays, node.detail, node.dtype, node.shape)
+            else:
+                known[node] = self.arrays[node] if node.op == "input" else node.detail
         return x.of_array(known[x.node])
 
     def integers(self, x: Value | Sequence[int] | None) -> list[int]:

@@ -10,7 +10,7 @@ from tpugen.arch.units import ceil_div
 from tpugen.compiler import functions as f
 from tpugen.compiler import structure
 from tpugen.compiler.checker import require
-from tpugen.compiler.importer.registry import Context, Quantised, axis_of, dtype_of, operator
+from tpugen.compiler.importer.registry import Context, axis_of, dtype_of, operator
 from tpugen.compiler.ir import Unsupported
 from tpugen.compiler.value import Value, constant, filled
 
@@ -88,10 +88,7 @@ def unsqueeze(c: Context, x: Value, axes: _List) -> Value:
 
 @operator("Transpose")
 def transpose(c: Context, x: Value, perm: list[int] | None = None) -> Value:
-    order = perm or range(x.rank)[::-1]
-    if parts := c.quantised.get(x):
-        c.quantised[x.transpose(*order)] = Quantised(*(part.transpose(*order) for part in parts))
-    return x.transpose(*order)
+    return x.transpose(*(perm or range(x.rank)[::-1]))
 
 
 @operator("Expand")

@@ -1,4 +1,4 @@
-"""Convolution and pooling. Patches are views, with channels last wherever that gives longer runs."""
+"""Convolution and pooling. Patches are views, with channels last if that gives longer runs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

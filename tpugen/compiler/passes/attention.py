@@ -8,6 +8,7 @@ from tpugen.compiler.ir import Graph, Node, in_layer
 from tpugen.compiler.passes.precision import at_the_source
 from tpugen.compiler.passes.rewrite import rewrite
 from tpugen.compiler.strides import inverse
+from tpugen.compiler.structure import reduce
 from tpugen.compiler.value import Value, filled, make
 
 _LOWEST = float(np.finfo(np.float32).min)
@@ -40,8 +41,17 @@ def _logits(x: Value) -> Value | None:
     return None
 
 
+def _unguarded(x: Value) -> Value | None:
+    """What is inside ``where(isnan(x), 0, x)``, as PyTorch writes for rows that see no key."""
+    match _operands(x, "select"):
+        case test, zero, weights if zero.number == 0 and (inverted := _operands(test, "xor")):
+            if inverted[1].number and _operands(inverted[0], "eq") == (weights, weights):
+                return weights
+    return None
+
+
 def _split(x: Value, depth: int = 6) -> tuple[Node, float, Value] | None:
-    """A product, a scale and a bias, such that ``x`` is the first times the second plus the third."""
+    """``x`` as a product, times a scale, plus a bias."""
     if _operands(x, "contract"):
         return x.node, 1.0, filled(0, "float32", x.shape)
     if not (depth and x.is_whole and x.node.op in ("add", "mul", "select")):
@@ -65,7 +75,8 @@ def fuse_attention(graph: Graph, chip: Chip) -> Graph:
         if node.op != "contract" or node.detail != (len(node.shape) - 2, 1):
             return None
         weights, v = node.operands
-        found = (logits := _logits(weights)) and _split(logits)
+        guarded = _unguarded(weights)
+        found = (logits := _logits(guarded or weights)) and _split(logits)
         if not found or found[0].detail != node.detail or found[0].dtype != "float32":
             return None
         (q, k), (scale, bias) = found[0].operands, found[1:]
@@ -78,7 +89,8 @@ def fuse_attention(graph: Graph, chip: Chip) -> Graph:
         if bias.number == 0:
             return make("attention", [q, k, v.move(-1, -2)], detail)
         bias = where(bias.equals(-np.inf), bias, maximum(bias * LOG2_E, _LOWEST))
-        return make("attention", [q, k, v.move(-1, -2), bias.broadcast(weights.shape)], detail)
+        y = make("attention", [q, k, v.move(-1, -2), bias.broadcast(weights.shape)], detail)
+        return where(reduce("max", bias.compact(), [-1]).equals(-np.inf), 0, y) if guarded else y
 
     return rewrite(rewrite(graph, rule))
 

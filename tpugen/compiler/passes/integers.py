@@ -5,7 +5,8 @@ function that fixed point cannot follow becomes a table, if it depends on one 8-
 left of the floats is at the model's two ends, where the host converts them.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +14,11 @@ import numpy as np
 from tpugen.compiler.checker import ELEMENTWISE
 from tpugen.compiler.folding import fold
 from tpugen.compiler.ir import Graph, Node, Unsupported, in_layer
-from tpugen.compiler.value import Value, apply, constant, make
+from tpugen.compiler.value import Value, apply, constant, filled, make
 
 INPUT_LIMIT = 1 << 16  # far past where any quantisation saturates
 _RANGE = 1 << 30
+_MOST_ERROR = 1 / 32  # of a quantisation's step
 _BYTES = ("int8", "uint8")
 
 
@@ -29,17 +31,32 @@ class Scaling(NamedTuple):
 
 @dataclass(frozen=True)
 class _Fixed:
-    """``whole`` is int32, and no larger than ``most``."""
+    """``whole`` is int32, and no larger than ``most``, which is 0 for a constant.
+
+    ``error`` is the most that fixed point has cost so far, and ``step`` the coarsest step of the
+    quantisations that it comes from. If it is ``padded``, a low number is minus infinity.
+    """
 
     whole: Value
     most: float
     scale: np.ndarray
     offset: np.ndarray
+    error: float = 0
+    step: float = 0
+    padded: bool = False
 
     @property
     def bound(self) -> float:
         offset = np.abs(self.offset)
-        return self.most * np.abs(self.scale).max() + offset.max(initial=0, where=offset < 1e30)
+        return self.most * np.abs(self.scale).max() + offset.max(initial=0, where=offset < np.inf)
+
+    @property
+    def own_step(self) -> float | None:
+        """Its scale, if it is exactly a small whole number of those, as when just dequantised."""
+        if self.error or self.scale.size > 1 or not (step := abs(self.scale.item())):
+            return None
+        steps = self.offset / step
+        return step if self.bound < 2**15 * step and np.allclose(steps, np.rint(steps)) else None
 
     def through(self, view: Value) -> "_Fixed":
         def seen(x: np.ndarray) -> np.ndarray:
@@ -47,7 +64,8 @@ class _Fixed:
                 return np.asarray(x.max())
             return view.of_array(np.broadcast_to(x, view.node.shape))
 
-        return _Fixed(view.onto(self.whole), self.most, seen(self.scale), seen(self.offset))
+        scale, offset = seen(self.scale), seen(self.offset)
+        return replace(self, whole=view.onto(self.whole), scale=scale, offset=offset)
 
     def in_units(self, unit: float) -> Value:
         offset = constant(_compact(np.rint(self.offset / unit).clip(-_RANGE, _RANGE)), "int32")
@@ -68,7 +86,7 @@ def _compact(x: np.ndarray) -> np.ndarray:
 
 
 def _fixed(whole: Value, most: float, unit: float = 1.0) -> _Fixed:
-    return _Fixed(whole, most, np.asarray(unit, np.float64), np.zeros(()))
+    return _Fixed(whole, most, np.asarray(unit, np.float64), np.zeros(()), step=unit)
 
 
 def _unit(bound: float) -> float:
@@ -90,41 +108,36 @@ class _Rewriter:
                 self.new[node] = self._rewrite(node)
 
     def seen(self, x: Value) -> Value | _Fixed | str:
+        if not x.size:
+            return filled(0, x.dtype.replace("float", "int"), x.shape)
         if x.is_constant and x.dtype == "float32":
             zeros = constant(0, "int32").broadcast(x.shape)
             return _Fixed(zeros, 0, np.zeros(()), x.compact().array.astype(np.float64))
         new = self.new[x.node]
-        return (
-            new
-            if isinstance(new, str)
-            else x.onto(new)
-            if isinstance(new, Value)
-            else new.through(x)
-        )
+        if isinstance(new, str):
+            return new
+        return x.onto(new) if isinstance(new, Value) else new.through(x)
 
     def _tabulate(self, node: Node) -> None:
         """Notes what ``node`` is for each byte, if it depends only on one 8-bit tensor."""
-        if node.op not in ELEMENTWISE:
-            return
-        sources, columns = set[Value](), []
-        for x in node.operands:
-            if x.number is not None:
-                columns.append(x.compact().array.reshape(1))
-                continue
-            source, column = x, np.arange(256, dtype=np.uint8)
-            if x.dtype in _BYTES:
-                column = column.view(x.dtype)
-            elif x.is_whole and x.node in self._tables:
-                source, column = self._tables[x.node]
-            else:
+        varying = [x for x in node.operands if x.number is None]
+        for further in (False, True) if node.op in ELEMENTWISE else ():
+            found = {x: table for x in varying if (table := self._table(x, further=further))}
+            sources = {source for source, _ in found.values()}
+            if len(found) == len(set(varying)) and len(sources) == 1:
+                columns = [
+                    found[x][1] if x in found else x.compact().array.ravel() for x in node.operands
+                ]
+                table = fold(node.op, columns, node.detail, node.dtype, (256,))
+                self._tables[node] = sources.pop(), table
                 return
-            sources.add(source)
-            columns.append(column)
-        if len(sources) == 1:
-            self._tables[node] = (
-                sources.pop(),
-                fold(node.op, columns, node.detail, node.dtype, (256,)),
-            )
+
+    def _table(self, x: Value, *, further: bool) -> tuple[Value, np.ndarray] | None:
+        """With ``further``, an 8-bit tensor is followed back to the one that it comes from."""
+        if x.node in self._tables and (further or x.dtype not in _BYTES):
+            source, table = self._tables[x.node]
+            return source if x.is_whole else x.onto(source.broadcast(x.node.shape)), table
+        return (x, np.arange(256, dtype=np.uint8).view(x.dtype)) if x.dtype in _BYTES else None
 
     def _rewrite(self, node: Node) -> Value | _Fixed | str:
         if node.op == "input" and node.dtype == "float32":
@@ -139,6 +152,8 @@ class _Rewriter:
                     return make("lookup", [bytes_in], table)
             return failed
         if floats := [x for x in operands if isinstance(x, _Fixed)]:
+            if node.op == "gather" and isinstance(ids := operands[1], Value):
+                return _gathered(floats[0], ids) or node.layer
             return (len(floats) == len(operands) and _of_floats(node, floats)) or node.layer
         integers = [x for x in operands if isinstance(x, Value)]
         if node.dtype == "float32" and node.op == "cast":
@@ -146,18 +161,22 @@ class _Rewriter:
         return node.layer if node.dtype == "float32" else make(node.op, integers, node.detail)
 
     def _input(self, node: Node) -> _Fixed | str:
-        """The host rounds it to the step of the first quantisation that it reaches."""
-        reached = [node]
+        """The host rounds it to its quantisation's step, so it may have no other use."""
+        reached, factors = [node], set[float | None]()
         for here in reached:
             for reader, _ in self._graph.uses[here]:
-                if reader and reader.op == "round" and here.op == "mul":
-                    if (factor := here.operands[1].number) is not None:
-                        self.inputs[node.detail] = Scaling(np.asarray(1 / factor), np.zeros(()))
-                        whole = Value.of(Node("input", (), "int32", node.shape, node.detail))
-                        return _fixed(whole, INPUT_LIMIT, 1 / factor)
-                elif reader and here.op != "mul" and reader.op in ("copy", "mosaic", "mul"):
+                readers = {x and x.op for x, _ in self._graph.uses[reader]} if reader else set()
+                if reader and reader.op in ("copy", "mosaic"):
                     reached.append(reader)
-        return f"the input {node.detail}"
+                elif reader and reader.op == "mul" and readers == {"round"}:
+                    factors.add(reader.operands[1].number)
+                else:
+                    factors.add(1.0 if reader and reader.op == "round" else None)
+        if len(factors) > 1 or not (factor := factors.pop()):
+            return f"the input {node.detail}"
+        self.inputs[node.detail] = Scaling(np.asarray(1 / factor), np.zeros(()))
+        whole = Value.of(Node("input", (), "int32", node.shape, node.detail))
+        return _fixed(whole, INPUT_LIMIT, 1 / factor)
 
 
 def _most(node: Node, depth: int = 6) -> float:
@@ -167,47 +186,72 @@ def _most(node: Node, depth: int = 6) -> float:
     if node.dtype in (*_BYTES, "bool"):
         return 255
     if node.op == "contract":
-        return (
-            255
-            * 255
-            * node.operands[1].size
-            / np.prod(node.operands[1].shape[: node.detail[0] + 1])
-        )
+        return 255 * 255 * prod(node.operands[1].shape[node.detail[0] + 1 :])
     if depth and node.op in ("add", "sub", "mul", "cast", "copy"):
         bounds = [_most(x.node, depth - 1) for x in node.operands if x.dtype != "float32"]
         return min(float((np.prod if node.op == "mul" else np.sum)(bounds or 2**31)), 2**31)
     return 2**31
 
 
+def _gathered(table: _Fixed, ids: Value) -> _Fixed | None:
+    if table.most and table.scale.size == table.offset.size == 1:
+        return replace(table, whole=make("gather", [table.whole.dense(), ids]))
+    unit = _unit(table.bound)
+    whole = make("gather", [table.in_units(unit).dense(), ids])
+    return _from(whole, table.bound, unit, [table]) if np.isfinite(table.offset).all() else None
+
+
+def _from(
+    whole: Value, bound: float, unit: float, operands: list[_Fixed], terms: float = 1
+) -> _Fixed:
+    """The result of an operation on ``operands`` in that ``unit``, each ``terms`` times."""
+    error, step = sum(x.error + unit for x in operands) * terms, max(x.step for x in operands)
+    return replace(_fixed(whole, bound / unit, unit), error=error, step=step)
+
+
 def _of_floats(node: Node, operands: list[_Fixed]) -> Value | _Fixed | None:
     a, b = operands[0], operands[-1]
-    bounds = [x.bound for x in operands]
-    if node.op in ("add", "mul") and not a.most:
+    if node.op in ("add", "mul", "min", "max") and not a.most:
         a, b = b, a
+    if node.op in ("min", "max") and not b.most:  # a limit that is never reached costs no range
+        limited = (
+            np.minimum(b.offset, a.bound) if node.op == "min" else np.maximum(b.offset, -a.bound)
+        )
+        operands = [a, b := replace(b, offset=limited)]
+    pooling = node.op == "reduce" and node.detail[0] == "max"
+    padding = node.op == "mosaic" and all((x.offset < np.inf).all() for x in operands)
+    padded = any(x.padded or not np.isfinite(x.offset).all() for x in operands)
+    if padded and not (pooling or padding):
+        return None
+    bounds = [x.bound for x in operands]
     match node.op:
         case "copy":
-            return _Fixed(a.whole.dense(), a.most, a.scale, a.offset)
+            return replace(a, whole=a.whole.dense())
         case "mul" if not b.most:
-            return _Fixed(
-                a.whole.broadcast(node.shape), a.most, a.scale * b.offset, a.offset * b.offset
-            )
+            most, whole = np.abs(b.offset).max(), a.whole.broadcast(node.shape)
+            scale, offset = a.scale * b.offset, a.offset * b.offset
+            return _Fixed(whole, a.most, scale, offset, a.error * most, a.step * most)
+        case "mul" if (first := a.own_step) and (second := b.own_step):
+            whole = a.in_units(first) * b.in_units(second)
+            return _fixed(whole, a.bound / first * b.bound / second, first * second)
         case "add" | "sub" if not b.most:
             offset = a.offset + (b.offset if node.op == "add" else -b.offset)
-            return _Fixed(a.whole.broadcast(node.shape), a.most, a.scale, offset)
+            return replace(a, whole=a.whole.broadcast(node.shape), offset=offset)
         case "add" | "sub" | "min" | "max":
             unit = _unit(bound := sum(bounds) if node.op in ("add", "sub") else max(bounds))
-            return _fixed(apply(node.op, *(x.in_units(unit) for x in operands)), bound / unit, unit)
-        case "mosaic":
+            whole = apply(node.op, *(x.in_units(unit) for x in operands))
+            return _from(whole, bound, unit, operands)
+        case "mosaic" if not any(x.padded for x in operands):
             unit = _unit(max(bounds))
-            pieces = [x.in_units(unit) for x in operands]
-            return _fixed(make("mosaic", pieces, node.detail), max(bounds) / unit, unit)
+            whole = make("mosaic", [x.in_units(unit) for x in operands], node.detail)
+            return replace(_from(whole, max(bounds), unit, operands), padded=padded)
         case "reduce" if node.detail[0] != "product":
-            unit = _unit(bound := a.bound * (a.whole.size / node.size) ** (node.detail[0] == "sum"))
-            return _fixed(make("reduce", [a.in_units(unit)], node.detail), bound / unit, unit)
-        case "round":
-            unit = _unit(a.bound)
-            whole = a.in_units(min(unit, 1.0))
-            return apply("requantize", whole, 1, max(-int(np.log2(unit)), 0))
+            terms = a.whole.size / node.size if node.detail[0] == "sum" else 1
+            unit = _unit(a.bound * terms)
+            whole = make("reduce", [a.in_units(unit)], node.detail)
+            return _from(whole, a.bound * terms, unit, operands, terms)
+        case "round" if a.error + (unit := _unit(a.bound)) <= _MOST_ERROR:
+            return apply("requantize", a.in_units(unit), 1, min(-int(np.log2(unit)), 62))
     return None
 
 
@@ -216,14 +260,15 @@ def without_floats(graph: Graph, chip: str) -> tuple[Graph, dict[str, Scaling], 
     rewriter, outputs, scalings = _Rewriter(graph), {}, {}
     for name, x in graph.outputs.items():
         match rewriter.seen(x):
-            case str() as layer:
-                raise Unsupported(
-                    f"chip {chip} has no floats, and {layer} needs them; quantise the model to "
-                    "int8 with fixed scales, or pick a chip such as v5e"
-                )
-            case _Fixed() as fixed:
+            case Value() as whole:
+                outputs[name] = whole
+            case _Fixed() as fixed if not fixed.padded and fixed.error <= fixed.step:
                 outputs[name] = fixed.whole
                 scalings[name] = Scaling(_compact(fixed.scale), _compact(fixed.offset))
-            case whole:
-                outputs[name] = whole
+            case other:
+                layer = other if isinstance(other, str) else x.node.layer
+                raise Unsupported(
+                    f"chip {chip} has no floats, and {layer} needs them; pick a chip such as v5e, "
+                    "or a model that has only int8 products, sums, pools and activations"
+                )
     return Graph(outputs), rewriter.inputs, scalings

@@ -65,11 +65,12 @@ def narrow_products(graph: Graph, dtype: str) -> Graph:
             return make(node.op, [a, _packed(b)], node.detail)
         if dtype == "bf16" or not b.is_constant:
             return make(node.op, [_to_bf16(a), _packed(_to_bf16(b))], node.detail)
-        whole = Value.of(a.node)
+        overlapping = a.size > a.node.size  # as patches are, which then read all of their image
+        whole = Value.of(a.node) if overlapping else a
         whole, a_scale = _to_fp8(whole, reduce("max", abs(whole), range(whole.rank)))
         b, b_scale = _to_fp8(b, reduce("max", abs(b), range(batch + 1, b.rank)))
         b_scale = b_scale.reshape(*b.shape[:batch], *[1] * rows, b.shape[batch])
-        sums = make(node.op, [a.onto(whole), _packed(b)], node.detail)
+        sums = make(node.op, [a.onto(whole) if overlapping else whole, _packed(b)], node.detail)
         return sums * b_scale * a_scale.reshape()
 
     return rewrite(rewrite(graph, rule))

@@ -9,7 +9,7 @@ from tpugen.compiler.value import Value, make
 
 # Takes a node whose operands are already new, and may give something else of its shape.
 Rule = Callable[[Node], Value | None]
-_SMALL = 64
+_SMALL = 1 << 18  # constants up to this size, such as masks, merge if they are equal
 
 
 def rewrite(graph: Graph, rule: Rule = lambda node: None) -> Graph:

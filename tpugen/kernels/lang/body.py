@@ -56,7 +56,7 @@ def resident_weights(x: Tensor) -> Ref:
     has a ticket of its own, as the waits for other blocks count loads that every step makes.
     """
     lowering, (rows, columns) = _current(), x.shape
-    emitter, ref = lowering.emitter, lowering.block(x.dtype, *map(Extent.of, x.shape))
+    emitter, ref = lowering.emitter, scratch(x.dtype, rows, columns)
     with emitter.when(lowering.steps_taken == 0):
         emitter.issue(
             "load",

@@ -17,7 +17,7 @@ from tpugen.kernels.expressions import Comparison, Expression, Operation, Value,
 from tpugen.kernels.lang.errors import KernelError, VmemError
 from tpugen.kernels.lang.overlays import link_overlays
 from tpugen.kernels.lang.waits import Advance, Issue, Order, Section, Use, place_waits
-from tpugen.kernels.program import Program
+from tpugen.kernels.program import Label, Program
 
 _ENGINES = [queue for queue in Queue if queue not in (Queue.SIGNAL, Queue.SPARSE, Queue.SEND)]
 _ROUTINES = object()  # RMEM, as a buffer
@@ -50,14 +50,15 @@ class Emitter(KernelBuilder):
         self._routines = bytearray()
         self._orders: dict[str, Order] = {}
         self._words = 0
-        self._tags: dict[str, int] = {}
+        self.layer = ""
+        self._tagged: list[Label] = []
         self._cuts = [0]  # the lines at which an overlay can start
 
     def build(self) -> Program:
         program = super().build()
         if len(program.text) > self.chip.imem:
             program = self._in_overlays() or program
-        return replace(program, data=bytes(4 * self._words), labels=tuple(self._tags))
+        return replace(program, data=bytes(4 * self._words), labels=tuple(self._tagged))
 
     def _in_overlays(self) -> Program | None:
         lines = [*self._lines, "ecall"]
@@ -71,11 +72,13 @@ class Emitter(KernelBuilder):
         )
         return linked and self._with_buffers(Program(linked[0], entry=linked[1]))
 
-    def label(self, name: str) -> None:
-        """Tags the commands from here on. Once the tags run out, new names get none."""
-        if len(self._tags) < (1 << TAG_BITS) - 1:
-            self._tags.setdefault(name, len(self._tags) + 1)
-        self._emit_with_value("set tag", self._tags.get(name, 0))
+    def announce(self, kernel: str, vmem_bytes: int = 0) -> None:
+        """Tags the commands from here on. Once the tags run out, the last goes on."""
+        if len(self._tagged) >> TAG_BITS:
+            return
+        if self._tagged or len(self.sections) > 1:  # a program starts with tag 0
+            self._emit_with_value("set tag", len(self._tagged))
+        self._tagged.append(Label(kernel, self.layer, vmem_bytes))
 
     def read_word(self, address: Value) -> Variable:
         self._emit_with_value(f"lw {(variable := self.variable()).register}", address)
@@ -104,7 +107,7 @@ class Emitter(KernelBuilder):
         return self.variable(value) if isinstance(value, Operation) else value
 
     @contextmanager
-    def kernel(self, *, after: Barrier | None) -> Iterator[None]:
+    def kernel(self, name: str, *, after: Barrier | None) -> Iterator[None]:
         """Collects one kernel. If it is refused, the program stays as it was."""
         before, outer = self._lines, self.sections
         self._lines, self.sections, self._orders = [], [Section()], {}
@@ -113,9 +116,11 @@ class Emitter(KernelBuilder):
             with self._scope():
                 yield
             body, events = self._lines, self.sections[0].events
-            self._lines, self.sections = [], [Section()]
+            self._lines, self.sections = [], outer
             if after:
                 self.barrier(after)
+            self.announce(name, self._vmem_used)
+            self.sections = [Section()]
             if self._routines:
                 source = self.constant(bytes(self._routines))
                 uses, length = [Use(Queue.LOAD, _ROUTINES, writes=True)], len(self._routines)

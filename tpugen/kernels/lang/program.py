@@ -99,7 +99,7 @@ class ProgramBuilder:
 
     def label(self, name: str) -> None:
         """Names the kernels that follow, for ``stats.layers``."""
-        self._emitter.label(str(name))
+        self._emitter.layer = str(name)
 
     @contextmanager
     def loop(self, count: int) -> Iterator[Value]:
@@ -125,19 +125,29 @@ class ProgramBuilder:
         self._check_writable(writes)
         self._join()
         emitter = self._emitter
-        with located(), emitter.kernel(after=self._before_next), emitter.when(self._core == 0):
+        with (
+            located(),
+            emitter.kernel("collective", after=self._before_next),
+            emitter.when(self._core == 0),
+        ):
             with emitter.without_mxus():
                 yield Exchange(emitter, self.topology, self.chip_id)
         self._before_next = self._barrier
         self._refresh_pins(writes)
 
     @contextmanager
-    def _by_hand(self, reads: Sequence[Tensor], writes: Sequence[Tensor]) -> Iterator[Emitter]:
+    def _by_hand(
+        self, name: str, reads: Sequence[Tensor], writes: Sequence[Tensor]
+    ) -> Iterator[Emitter]:
         """A kernel on core 0 that issues its own commands and waits, with the emitter's tickets."""
         if self.background.conflicts(reads, writes):
             self._join()
         emitter = self._emitter
-        with located(), emitter.kernel(after=self._before_next), emitter.when(self._core == 0):
+        with (
+            located(),
+            emitter.kernel(name, after=self._before_next),
+            emitter.when(self._core == 0),
+        ):
             yield emitter
         self._before_next = self._barrier
         self._refresh_pins(writes)
@@ -171,6 +181,7 @@ class ProgramBuilder:
         self._check_writable(writes)
         if self._before_next:
             self._emitter.barrier(self._before_next)
+        self._emitter.announce("embedding")
         with self._emitter.when(self._core == 0):
             yield self._emitter
         self._before_next = None
@@ -237,11 +248,13 @@ class ProgramBuilder:
         outputs: Sequence[Block | Tensor],
         parallel: Sequence[int] = (),
         buffers: int = 2,
+        name: str | None = None,
     ) -> None:
         """Runs ``body`` for each step of ``grid``, on the step's blocks: inputs, then outputs.
 
         The last axis moves fastest. Steps along a ``parallel`` axis must be independent. Each block
-        has ``buffers`` copies in VMEM, so that DMA overlaps the work.
+        has ``buffers`` copies in VMEM, so that DMA overlaps the work. Traces call it ``name``, or
+        else by the body's.
         """
         if min((*grid, buffers)) < 1 or not all(0 <= axis < len(grid) for axis in parallel):
             raise KernelError(
@@ -255,13 +268,14 @@ class ProgramBuilder:
         if self.background.conflicts(sources, targets):
             self._join()
         emitter, lowering = self._emitter, Lowering(self._emitter)
+        name = str(name or getattr(body, "__name__", "kernel"))
         # The cores take turns along the axis that leaves them idle least, or else the outermost.
         shared = max(
             parallel,
             key=lambda axis: (grid[axis] / round_up(grid[axis], self.cores), -axis),
             default=None,
         )
-        with located(), emitter.kernel(after=self._before_next):
+        with located(), emitter.kernel(name, after=self._before_next):
             reads, writes = (
                 [
                     Window(b if isinstance(b, Block) else Block(b), grid, lowering, buffers)

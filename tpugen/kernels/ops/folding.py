@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import reduce
+from math import inf
 from operator import or_
 
 from tpugen.arch.units import ceil_div
@@ -15,6 +16,12 @@ COMBINE: dict[str, Callable[[Array, Array], Array]] = {
     "product": Array.__mul__,
     "max": tl.maximum,
     "min": tl.minimum,
+}
+_IDENTITIES = {  # of integers, and of floats
+    "sum": (0, -0.0),
+    "product": (1, 1.0),
+    "max": (-(1 << 31), -inf),
+    "min": ((1 << 31) - 1, inf),
 }
 
 
@@ -41,9 +48,9 @@ def fold(
         total = tl.scratch(wide, folded.rows, folded.columns)
         ids = [tl.program_id(outer + axis) for axis in range(len(taps))]
         with tl.when(reduce(or_, ids) == 0):
-            total[...] = term
-        with tl.when(reduce(or_, ids) != 0):
-            total[...] = COMBINE[how](total[...], term)
+            total[...] = _IDENTITIES[how][wide == "float32"]
+        # Were every read of the inputs conditional, their loads could not run ahead.
+        total[...] = COMBINE[how](total[...], term)
         with tl.when(reduce(or_, [i ^ n - 1 for i, n in zip(ids, taps, strict=True)]) == 0):
             folded[...] = finish(total[...])
 
@@ -53,6 +60,7 @@ def fold(
         tap = (*height, *[1] * len(taps), columns)
         p.call(
             body,
+            name="pooling",
             grid=(*steps(out.shape, (*height, columns)), *taps),
             inputs=[following(x, tap, axes, len(taps) + 1) for x in inputs],
             outputs=[following(out, (*height, columns), range(outer))],

@@ -17,7 +17,7 @@ def take(p: ProgramBuilder, table: Tensor, ids: Tensor, out: Tensor) -> None:
     batch = min(count, chip.smem // 8, chip.vmem // (height * width))
     listed = Space.SMEM.base + chip.smem // 2  # the words that programs remember lie below
 
-    with p._by_hand([table, ids], [out]) as k:
+    with p._by_hand("gather", [table, ids], [out]) as k:
         loaded, stored = k.tickets[Queue.LOAD], k.tickets[Queue.STORE]
         staging = k.vmem(height * batch * width)
         with k.spans(count, count, batch) as (first, taken):

@@ -86,6 +86,7 @@ def _over_blocks(
         *inputs, out = (following(x, block, range(len(shape))) for x in tensors)
         p.call(
             body,
+            name="elementwise",
             grid=steps(shape, block),
             inputs=[*whole, *inputs],
             outputs=[out],
@@ -163,6 +164,7 @@ def dropout(
         grid = steps(source.shape, block)
         p.call(
             body,
+            name="dropout",
             grid=grid,
             inputs=[Block(source, block)],
             outputs=[Block(target, block)],
@@ -191,6 +193,7 @@ def transpose(p: ProgramBuilder, x: Tensor, out: Tensor | None = None) -> Tensor
         block = (*ones, rows, columns)
         p.call(
             body,
+            name="transpose",
             grid=steps(x.shape, block),
             inputs=[Block(x, block)],
             outputs=[swapped],

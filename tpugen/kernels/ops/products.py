@@ -143,6 +143,7 @@ def contract(
         like_out = (*ones, *block_m, block_n), axes["batch"] + axes["m"] + axes["n"]
         p.call(
             body,
+            name="matmul",
             grid=grid,
             inputs=[
                 block(a, "m", "k"),
@@ -157,7 +158,7 @@ def contract(
     # The cores split the batch if it is even, and the cost model then has one core to plan for.
     by_batch = any(extent % p.cores == 0 for extent in out.shape[:batch_axes])
     chip = p.chip.model_copy(update={"cores": 1 if by_batch else p.cores})
-    first_that_fits(_tilings(chip, format, prod(rows), prod(depth), n, transpose_b), build)
+    first_that_fits(tilings(chip, format, rows, prod(depth), n, transpose_b, bool(extras)), build)
 
 
 def _pieces(x: Array, count: int) -> list[Array]:
@@ -169,19 +170,27 @@ def _pieces(x: Array, count: int) -> list[Array]:
     return pieces
 
 
-def _tilings(
-    chip: Chip, format: Format, m: int, k: int, n: int, transposed: bool
+def tilings(
+    chip: Chip,
+    format: Format,
+    rows: Sequence[int],
+    k: int,
+    n: int,
+    transposed: bool,
+    extras: bool = False,
 ) -> Iterator[Tiling]:
     """The cheapest first. After one that did not fit come only much smaller ones."""
+    m = prod(rows)
     depth, widest = chip.tile_depth(format), min(chip.columns, round_up(n, chip.size))
     # Blocks of even height, so that no thin last one has to wait for its weights.
     heights = {ceil_div(m, ceil_div(m, 1 << bit)) for bit in range(chip.bank_rows.bit_length())}
+    heights = {prod(cut(rows, height)) for height in heights}  # of whole lines of pixels
     depths = {min(depth << bit, round_up(k, depth)) for bit in range(10)}
     room = chip.vmem
     for width in range(widest, 0, -chip.size):
         shapes = product(sorted(heights), sorted(depths), [width], (True, False), (3, 2, 1))
-        tilings = [Tiling(chip, format, m, k, n, *shape, transposed) for shape in shapes]
-        for tiling in sorted((t for t in tilings if t.vmem_bytes <= room), key=lambda t: t.cost):
+        choices = [Tiling(chip, format, m, k, n, *shape, transposed, extras) for shape in shapes]
+        for tiling in sorted((t for t in choices if t.vmem_bytes <= room), key=lambda t: t.cost):
             if tiling.vmem_bytes <= room:
                 yield tiling
                 room = tiling.vmem_bytes * 7 // 8

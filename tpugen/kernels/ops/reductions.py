@@ -70,7 +70,14 @@ def along(
         grid = (*counts, chunks if partial or target.shape[at] > 1 else 1)
         first = Block(inputs[0], block, lambda *ids: [ids[i] for i in order])
         *others, last = (following(x, block, order) for x in (*inputs[1:], *known, target))
-        p.call(body, grid=grid, inputs=[first, *others], outputs=[last], parallel=range(depth))
+        p.call(
+            body,
+            name="reduction",
+            grid=grid,
+            inputs=[first, *others],
+            outputs=[last],
+            parallel=range(depth),
+        )
 
     def blocks(part: int, across: int) -> tuple[int, ...]:
         part, others = min(length, part), cut(lines, min(share(p, lines), across))

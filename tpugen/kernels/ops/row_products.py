@@ -64,6 +64,7 @@ def contract_rows(
         others = [following(x, (*ones, height, n), axes) for x in (*extras, *outs)]
         p.call(
             body,
+            name="matmul by rows",
             grid=(*outer, ceil_div(m, height), 1),
             inputs=[Block(a, (*ones, height, k)), *others[: len(extras)]],
             outputs=others[len(extras) :],

@@ -121,6 +121,7 @@ def attend(
         inputs += [following(bias, (*ones, block_q, block_k), range(axis + 2))] if bias else []
         p.call(
             body,
+            name="attention",
             grid=grid,
             inputs=inputs,
             outputs=[by(out, block_q, axis)],

@@ -34,6 +34,12 @@ def backend_name(backend: str | None) -> str:
     return name
 
 
+def check_traceable(backend: str, trace: bool) -> bool:
+    if trace and backend not in ("fast", "verilator"):
+        raise InputError(f"a trace or a report needs the fast or verilator back end, not {backend}")
+    return bool(trace)
+
+
 def limits_for(chip: Chip, backend: str, hbm: SimulatedHbm, max_cycles: int | None) -> Limits:
     if max_cycles is not None and (not isinstance(max_cycles, Integral) or max_cycles < 1):
         raise InputError(f"max_cycles must be a whole number from 1 up, not {max_cycles!r}")
@@ -50,9 +56,11 @@ def limits_for(chip: Chip, backend: str, hbm: SimulatedHbm, max_cycles: int | No
 def warn_of_cost(chip: Chip, backend: str) -> None:
     cells = chip.cores * chip.mxus * chip.size**2
     if backend not in ("model", "serial") and chip.size > 32:
+        minutes, speed = (2 + cells // 65536, 40) if backend == "fast" else (3 + cells // 32768, 3)
         notice(
             f"{chip.name} at size {chip.size} has {cells:,} cells. Unless it is cached, its "
-            f"simulator takes roughly {2 + cells // 32768} minutes and 2 GB to build on Verilator, "
-            f"and runs {3_000_000 // cells:,} cycles a second or more; Icarus is a thousand times "
-            "slower. --size 16 builds in a minute"
+            f"simulator takes roughly {minutes} minutes to build, and runs "
+            f"{speed * 10**6 // cells:,} cycles a second or more"
+            f"{', but a thousand times fewer on Icarus' * (backend == 'icarus')}. "
+            "--size 16 builds in a minute"
         )

@@ -18,6 +18,8 @@ from tpugen.flow.tools import require
 from tpugen.runtime.backends.base import SimulatedHbm
 from tpugen.runtime.events import Events, event_ports, port_bytes
 
+_STRETCH_BYTES = 1 << 20  # of events, which NumPy reads far faster in bulk
+
 
 class _HbmSettings(ctypes.Structure):
     _fields_ = (
@@ -125,7 +127,7 @@ class VerilatorBackend:
 
     def run(self, limit: int) -> bool:
         interrupt = self._call("run", limit)
-        self._pass_events_on()
+        self._pass_events_on(least=_STRETCH_BYTES)
         return bool(interrupt)
 
     @contextmanager
@@ -135,7 +137,7 @@ class VerilatorBackend:
         self._call("record", 1)
         try:
             yield
-            self._pass_events_on()
+            self._pass_events_on(least=1)
         finally:
             self._listener = None
             self._call("record", 0)
@@ -146,15 +148,16 @@ class VerilatorBackend:
         Once the interrupt is up, it returns the register at ``watched``.
         """
         seen = self._call("run_linked", rx.shape[1], rx.ctypes.data, tx.ctypes.data, watched)
+        self._pass_events_on(least=_STRETCH_BYTES)
         return seen >> 1 if seen else None
 
     def close(self) -> None:
         self._library.harness_close(self._handle)
         self._handle = ctypes.c_void_p()
 
-    def _pass_events_on(self) -> None:
+    def _pass_events_on(self, *, least: int) -> None:
         start = ctypes.c_void_p()
-        if self._listener and (count := self._call("recorded", ctypes.byref(start))):
+        if self._listener and (count := self._call("recorded", ctypes.byref(start))) >= least:
             self._listener(Events(self._event_ports, ctypes.string_at(start, count)))
             self._call("record", 1)
 

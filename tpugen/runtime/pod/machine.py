@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -20,13 +21,17 @@ from tpugen.runtime.driver import Driver, Limits, wait
 from tpugen.runtime.pod.ranks import Ranks
 from tpugen.runtime.pod.wires import SimulatedWires
 from tpugen.runtime.stats import PodStats, combine, measure
+from tpugen.runtime.timeline import Recorder, Timeline
 
 
 class Machine:
     """This rank's chips, with their routes loaded. The model is never spread over ranks."""
 
-    def __init__(self, chip: Chip, plan: Plan, hbm: SimulatedHbm, backend: str) -> None:
+    def __init__(
+        self, chip: Chip, plan: Plan, hbm: SimulatedHbm, backend: str, *, traced: bool
+    ) -> None:
         self._chip, self._plan, self._timed = chip, plan, backend != "model"
+        self._traced, self.timelines = traced, list[Timeline]()
         self._ranks, self._backends = Ranks(spread=self._timed), list[Any]()
         self._numbers = self._ranks.share(plan.topology.chips)
         self._drivers: list[Driver] = []
@@ -44,10 +49,15 @@ class Machine:
         unit, run = "cycles" if self._timed else "instructions", self._joined(wires)
         self._each(lambda number, driver: driver.place(program, contents[number]))
         began = time.monotonic()
-        self._each(lambda _, driver: self._start(driver, program, wires, watchdog))
-        wait(run, limits.cycles, unit)
-        self._each(lambda _, driver: driver.command("unlink"))
-        faults = self._each(lambda _, driver: driver.finish(program, limits, unit))
+        recorders, self.timelines = dict[int, Recorder](), []
+        with ExitStack() as stack:
+            for number, backend in zip(self._numbers, self._backends * self._traced, strict=False):
+                recorders[number] = Recorder(self._chip, program.labels, detailed=True)
+                stack.enter_context(backend.telling(recorders[number]))
+            self._each(lambda _, driver: self._start(driver, program, wires, watchdog))
+            wait(run, limits.cycles, unit)
+            self._each(lambda _, driver: driver.command("unlink"))
+            faults = self._each(lambda _, driver: driver.finish(program, limits, unit))
         seconds = time.monotonic() - began
         if found := [(fault, chip) for chip, fault in enumerate(faults) if fault]:
             fault, chip = min(found, key=lambda pair: pair[0].cause is Cause.HOST_ABORT)
@@ -57,6 +67,8 @@ class Machine:
         chips = self._each(lambda _, driver: measure(driver, **options))
         stats = combine(chips, build=self._build_seconds, sim=seconds)
         self._build_seconds = 0.0
+        if self._traced:
+            self.timelines = self._each(lambda n, _: recorders[n].finish(chips[n].cycles))
         return self._each(lambda number, driver: _collect(number, driver, program)), stats
 
     def close(self) -> None:

@@ -21,12 +21,20 @@ from tpugen.kernels import ops
 from tpugen.kernels.lang import ProgramBuilder, Tensor
 from tpugen.kernels.program import Program
 from tpugen.runtime.backends.base import SimulatedHbm
-from tpugen.runtime.backends.kinds import BACKENDS, NO_LIMIT, backend_name, limits_for, warn_of_cost
+from tpugen.runtime.backends.kinds import (
+    BACKENDS,
+    NO_LIMIT,
+    backend_name,
+    check_traceable,
+    limits_for,
+    warn_of_cost,
+)
 from tpugen.runtime.driver import check_program
 from tpugen.runtime.operands import as_array, input_bytes
 from tpugen.runtime.pod.machine import Machine
 from tpugen.runtime.pod.wires import SimulatedWires
 from tpugen.runtime.stats import PodStats
+from tpugen.runtime.timeline import Timeline
 
 _Inputs = Mapping[str, Any]
 
@@ -34,7 +42,7 @@ _Inputs = Mapping[str, Any]
 class Pod:
     """Chips in a "torus", a "mesh" or a "twisted" torus of ``shape``, or in a :class:`Plan`.
 
-    The other arguments are as for :class:`Device`, but it runs on ``verilator`` or ``model``.
+    The other arguments are as for :class:`Device`, but it runs on neither Icarus nor a board.
     Collectives take and return an array for each chip, and work along the first axis. ``wires`` may
     be replaced between calls. Under ``mpiexec`` the ranks share the chips, and each gets every
     result.
@@ -51,6 +59,7 @@ class Pod:
         topology: str | None = None,
         wires: SimulatedWires | None = None,
         hbm: SimulatedHbm | None = None,
+        trace: bool = False,
     ) -> None:
         self.chip, self.backend = load_chip(chip, size, overrides), backend_name(backend)
         if self.backend in ("icarus", "serial"):
@@ -67,6 +76,7 @@ class Pod:
         self.wires, self._hbm = wires or SimulatedWires(), hbm or SimulatedHbm()
         self._check_settings()
         self.stats = PodStats()
+        self._traced, self._timelines = check_traceable(self.backend, trace), list[Timeline]()
         self._machine: Machine | None = None
         self._release = lambda: None
 
@@ -157,7 +167,7 @@ class Pod:
             max_cycles = BACKENDS[self.backend].max_cycles // len(self)
         limits = limits_for(self.chip, self.backend, self._hbm, max_cycles)
         self._check_settings()
-        self.stats, watchdog = PodStats(), 0
+        self.stats, self._timelines, watchdog = PodStats(), [], 0
         if longest_wait is not None:
             watchdog = min(
                 longest_wait + 16 * (limits.watchdog + self.wires.timeout), (1 << 32) - 1
@@ -169,6 +179,7 @@ class Pod:
         except BaseException:
             self.close()  # chips may be in mid-run, so the next call starts fresh ones
             raise
+        self._timelines = self._open().timelines
         return outputs
 
     def _check_settings(self) -> None:
@@ -181,7 +192,9 @@ class Pod:
     def _open(self) -> Machine:
         if self._machine is None:
             warn_of_cost(self.chip, self.backend)
-            self._machine = Machine(self.chip, self._plan, self._hbm, self.backend)
+            self._machine = Machine(
+                self.chip, self._plan, self._hbm, self.backend, traced=self._traced
+            )
             self._release = weakref.finalize(self, self._machine.close)
         return self._machine
 

@@ -1,0 +1,169 @@
+"""``tpugen estimate`` and ``tpugen sweep``."""
+
+import csv
+import json
+from xml.etree import ElementTree
+
+import numpy as np
+import onnx
+import pytest
+
+from tpugen import Device, Pod
+from tpugen.analysis.estimate import estimate
+from tpugen.analysis.simulated import Simulated
+from tpugen.analysis.work import Collective, Phase
+from tpugen.cli import main
+
+CLEAN = "Layer, M, N, K,\nup, 1200, 300, 64,\ndown, 20, 64, 300,\n"
+CONVOLUTION = "Layer name, IFMAP Height, IFMAP Width, Filter Height, Filter Width, Channels, "
+CONVOLUTION += "Num Filter, Strides,\n"
+DENSE = {"hidden_size": 4096, "num_hidden_layers": 32, "num_attention_heads": 32}
+DENSE |= {"num_key_value_heads": 8, "intermediate_size": 14336, "vocab_size": 32000}
+DENSE |= {"hidden_act": "silu", "tie_word_embeddings": False}
+MIXTRAL = DENSE | {"num_local_experts": 8, "num_experts_per_tok": 2}
+
+
+@pytest.fixture
+def ask(tmp_path, monkeypatch, capsys):
+    """Runs a command line, after writing any files. Gives its JSON."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, **files):
+        for suffix, contents in files.items():
+            text = json.dumps(contents) if isinstance(contents, dict) else contents
+            (tmp_path / f"work.{suffix}").write_text(text, newline="")
+        main([*line.split(), "--json"])
+        return json.loads(capsys.readouterr().out)
+
+    return run
+
+
+def phases(report):
+    return {x["phase"]: x for x in report["estimates"]}
+
+
+@pytest.mark.parametrize("config", ["v5e-8"])
+def test_it_is_close_to_the_rtl(chip, ask):
+    device = Device(chip)
+    for m, k, n in ((5, 7, 3), (90, 200, 41), (3, 40, 2000), (300, 300, 300)):
+        device.matmul(np.zeros((m, k)), np.zeros((k, n)))
+        cycles = ask(f"estimate v5e --size 8 --matmul {m}x{k}x{n}")["cycles"]
+        assert cycles == pytest.approx(device.stats.cycles, rel=0.1)
+
+    text = "g (float[N, 99] x) => (float y) { t = Transpose(x) s = MatMul(x, t) y = Softmax(s) }"
+    onnx.save(onnx.parser.parse_model(f'<opset_import: ["" : 20]> {text}'), "model.onnx")
+    device.run("model.onnx", {"x": np.zeros((70, 99))})
+    cycles = ask("estimate v5e model.onnx --size 8 --shape x=70x99")["cycles"]
+    assert cycles == pytest.approx(device.stats.cycles, rel=0.1)
+
+    (pod := Pod(chip, 3)).all_reduce(np.zeros((3, 3000), np.float32))
+    phase = Phase("", [(Collective("all_reduce", 12000, pod.topology), 1)], 0)
+    assert estimate(Simulated(chip, False), phase).cycles == pytest.approx(
+        pod.stats.cycles, rel=0.1
+    )
+
+
+def test_a_throttled_hbm_changes_the_bound(ask):
+    line = "estimate v1 --matmul 512x4096x4096"
+    assert (ask(line)["bound"], ask(f"{line} --throttle")["bound"]) == ("compute", "memory")
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        "\ufeffMy net;;;;\r\n;;;;\r\nLayer;M;N;K;\r\nup;1200;300;64;\r\n\r\ndown;20;64;300;;\r\n",
+        'sep=,\nk,"layer",m,n\n64,"up, wide","1,200",300.0\n300,down,20,64\n,,,\n',
+        "Layer\tM\tN\tK\nup\t1 200\t300\t64\n# a note\ndown\t20\t64\t3E+02\nTotal\t1\t1\t1",
+    ],
+)
+def test_a_spreadsheet_s_csv_reads_as_a_clean_one(ask, saved):
+    line = "estimate v4 work.csv"
+    assert ask(line, csv=saved)["cycles"] == ask(line, csv=CLEAN)["cycles"]
+
+
+def test_a_convolution_is_its_matmul(ask):
+    cycles = ask("estimate v1 work.csv", csv=CONVOLUTION + "first, 31, 31, 3, 3, 8, 50, 2,")[
+        "cycles"
+    ]
+    assert cycles == ask("estimate v1 --matmul 225x72x50")["cycles"]
+
+
+@pytest.mark.parametrize(
+    ("line", "files", "message"),
+    [
+        ("v4 work.csv", {"csv": "a,b\n1,2"}, "has no header row"),
+        ("v4 work.csv", {"csv": "Layer,M,N,K\n"}, "has no layers"),
+        ("v4 work.csv", {"csv": CLEAN + "last,1.5,2,3"}, "line 4: M must be a positive whole"),
+        ("v4 work.csv", {"csv": CLEAN + "last,1,2"}, "line 4: K must be"),
+        ("v4 work.csv", {"csv": CONVOLUTION + "c,2,2,3,3,1,1,1"}, "filter is larger"),
+        ("v4 work.csv --batch 2", {"csv": CLEAN}, "go with a config.json"),
+        ("v4 work.json", {"json": "{"}, "is not JSON"),
+        ("v4 work.json", {"json": {"n_layer": 2}}, "hidden_size: field required"),
+        ("v4 work.json", {"json": DENSE | {"kv_lora_rank": 512}}, "latent attention"),
+        ("v4 work.json --pod 4x4 --parallel tensor=3", {"json": DENSE}, "does not make a 4x4"),
+        ("v4 work.json --pod 4 --parallel expert=4", {"json": DENSE}, "at most 1"),
+        ("v5e work.json --pod 32x32", {"json": DENSE}, "largest pod is 16x16"),
+        ("v4 --size 8 --figures published --matmul 1x1x1", {}, "at its true size"),
+        ("v2 --dtype int8 --matmul 1x1x1", {}, "cannot multiply int8"),
+        ("v4 --matmul 0x1x1", {}, "from 1 to"),
+    ],
+)
+def test_bad_input_is_named(ask, line, files, message):
+    assert message in ask(f"estimate {line}", **files)["error"]["message"]
+
+
+def test_a_mixture_holds_all_its_experts_and_reads_only_some(ask):
+    """Mixtral 8x7B has 46.7 billion weights, and uses 12.9 billion for a token."""
+    decode = phases(ask("estimate v5p work.json --figures published --context 1", json=MIXTRAL))[
+        "decode"
+    ]
+    assert decode["hbm_bytes_needed"] == pytest.approx(2 * 46.7e9, rel=0.005)
+    assert decode["seconds"] * 2765e9 == pytest.approx(2 * 12.9e9, rel=0.015)
+
+
+def test_the_kv_cache_decides_what_fits(ask):
+    short, long = (
+        phases(ask(f"estimate v4 work.json --batch 8 --context {tokens}", json=DENSE))["decode"]
+        for tokens in (1000, 21000)
+    )
+    assert (short["fits"], long["fits"]) == (True, False)
+    assert long["hbm_bytes_needed"] - short["hbm_bytes_needed"] == 8 * 20000 * 32 * 2 * 1024 * 2
+
+
+def test_training_takes_three_times_the_products_and_a_pipeline_has_a_bubble(ask):
+    def seconds(options):
+        line = f"estimate v5p work.json --figures published --batch 16 {options}"
+        return {k: x["seconds_by_bound"] for k, x in phases(ask(line, json=DENSE)).items()}
+
+    alone, piped = seconds(""), seconds("--pod 4 --parallel pipeline=4")
+    assert alone["train"]["compute"] == pytest.approx(6 * 7.1e9 * 16 * 2048 / 459e12, rel=0.06)
+    assert piped["prefill"]["compute"] == pytest.approx(
+        alone["prefill"]["compute"] / 4 * 19 / 16, rel=0.01
+    )
+    assert piped["train"]["communication"] > alone["train"]["communication"] == 0
+
+
+def test_the_largest_pod_with_every_kind_of_parallelism(ask):
+    line = (
+        "estimate v7 work.json --pod 16x24x24 --parallel tensor=8,expert=8,pipeline=4 --batch 4608"
+    )
+    for found in phases(ask(line, json=MIXTRAL)).values():
+        assert found["fits"] and found["seconds_by_bound"]["communication"] > 0
+
+
+def test_all_chips_side_by_side(ask):
+    report = ask("estimate all --matmul 8192x8192x8192 --dtype fp8_e4m3 --figures published")
+    assert [x["chip"] for x in report["estimates"]] == ["v7", "b200", "r200", "m5-max", "m5-ultra"]
+    assert report["estimates"][1]["figures"] == "press, unverified"
+    assert "cannot multiply" in report["left_out"]["v5e"]
+
+
+def test_a_sweep(ask, tmp_path):
+    assert ask("sweep v1 --matmul 512x512x512 --over size=16,32 --over mxus=1,2 --over name==<b>")[
+        "ok"
+    ]
+    rows = list(csv.DictReader((tmp_path / "sweep.csv").read_text().splitlines()))
+    assert [row["name"] for row in rows] == ["'=<b>"] * 4
+    cycles, gates = ([int(row[key]) for row in rows] for key in ("cycles", "gates"))
+    assert cycles == sorted(cycles, reverse=True) and gates == sorted(gates)
+    assert len(ElementTree.parse(tmp_path / "sweep.svg").findall(".//{*}circle")) == 4

@@ -1,0 +1,173 @@
+"""How long each engine takes over a command. The constants were fitted to simulated runs."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from math import gcd, prod
+
+from tpugen.arch.address_map import Space, locate
+from tpugen.arch.chip import Chip
+from tpugen.arch.commands import COUNTS, DST_STRIDES, SRC_STRIDES, Operand, Queue
+from tpugen.arch.cost import HBM_LATENCY
+from tpugen.arch.formats import Format
+from tpugen.arch.ici import PAYLOAD_FLITS, QUEUE_FLITS, REMOTE_FIELDS
+from tpugen.arch.topology import Topology
+from tpugen.arch.units import ceil_div, round_up
+from tpugen.arch.vector import BUNDLE_BYTES, SUBLANES, decode_bundle
+
+Operands = Mapping[Operand, int]
+_BUFFERED_TILES, _GROUPED_ROWS = 4, 16
+
+
+@dataclass(frozen=True)
+class Constants:
+    """In cycles, or else factors by which conflicts stretch the work."""
+
+    command: float = 4.3
+    boot: float = 59
+    end: float = 6
+    to_queue: float = 4
+    semaphore: float = 2.6
+    load: float = 17
+    store: float = 26
+    burst: float = 0.65
+    weights: float = 11
+    array: float = 24
+    weight_conflicts: float = 1.31
+    drain: float = 15
+    vector: float = 25
+    vector_conflicts: float = 1.15
+    send: float = 10
+    hop: float = 49
+    packet: float = 3
+    crossing: float = 1.0
+    blocking: float = 0.45
+
+
+FITTED = Constants()
+
+
+class Engines:
+    """One core's. Each method takes when a command starts, and gives when it retires."""
+
+    def __init__(self, chip: Chip, topology: Topology, *, throttle: bool) -> None:
+        self._chip, self._topology, self._k = chip, topology, FITTED
+        self._byte_cycles = throttle and chip.cores * chip.clock_ghz / chip.hbm_gbps
+        self._free: dict[object, float] = defaultdict(float)
+        self._routines: dict[bytes, tuple[int, int]] = {}
+        self._busiest = max((_routes(topology, a) for a in range(len(topology.extents))), default=0)
+
+    def free(self, queue: Queue) -> float:
+        """When its engine can start another command."""
+        return self._free[queue]
+
+    def _occupy(self, resource: object, start: float, cycles: float) -> float:
+        self._free[resource] = max(self._free[resource], start) + cycles
+        return self._free[resource]
+
+    def _run_cycles(self, x: Operands, side: Operand, width: int) -> float:
+        """The mean units of ``width`` bytes that a run touches."""
+        strides = SRC_STRIDES if side is Operand.SRC else DST_STRIDES
+        steps = (x[stride] for count, stride in zip(COUNTS, strides, strict=True) if x[count] > 1)
+        grain = gcd(width, *steps)
+        return (round_up(x[side] % grain + x[Operand.LENGTH], grain) + width - grain) / width
+
+    def copy(self, queue: Queue, x: Operands, start: float) -> float:
+        chip, k, runs = self._chip, self._k, prod(x[count] for count in COUNTS)
+        far = Operand.SRC if queue is Queue.LOAD else Operand.DST
+        each = max(self._run_cycles(x, side, chip.row_bytes) for side in (Operand.SRC, Operand.DST))
+        latency = k.load if queue is Queue.LOAD else k.store
+        if locate(x[far])[0] is not Space.HBM:
+            return self._occupy(queue, start, runs * each) + latency / 2
+        beats = self._run_cycles(x, far, beat := chip.axi.data_width // 8)
+        end = self._occupy(queue, start, runs * max(each, beats / chip.axi.ports))
+        end = max(
+            end,
+            self._occupy("hbm", start, runs * beats * beat * self._byte_cycles)
+            if self._byte_cycles
+            else 0,
+        )
+        burst = min(beats, _GROUPED_ROWS * chip.row_bytes / beat) * k.burst * (queue is Queue.STORE)
+        return end + HBM_LATENCY + latency + burst
+
+    def matmul(
+        self, x: Operands, format: Format, transposed: bool, weights_start: float, start: float
+    ) -> tuple[float, float]:
+        """When its weights' command retires, and when its own does."""
+        chip, k = self._chip, self._k
+        m, depth, n = (x[extent] for extent in (Operand.M, Operand.K, Operand.N))
+        tiles = ceil_div(depth, chip.tile_depth(format))
+        reads = (
+            n if transposed else depth / tiles * ceil_div(n * format.element_bytes, chip.row_bytes)
+        )
+        alone = max(chip.size, reads)
+        each = max(m, chip.size, reads * (1 + (k.weight_conflicts - 1) * min(m / alone, 1)))
+        first_read = max(weights_start, self._free["reader"]) + reads
+        first = max(start, first_read + k.weights, self._free[Queue.MATMUL])
+        end = self._occupy(Queue.MATMUL, first, (tiles - 1) * each + max(m, chip.size))
+        self._free["reader"] = max(first_read + (tiles - 1) * alone, end - _BUFFERED_TILES * each)
+        through = chip.size * ((chip.adder_depth if chip.has_floats else 1) + 1)
+        return self._free["reader"] + k.weights, end - max(chip.size - m, 0) + through + k.array
+
+    def drain(self, x: Operands, start: float) -> float:
+        rows = x[Operand.M] * ceil_div(x[Operand.N], self._chip.size)
+        return self._occupy(Queue.DRAIN, start, rows) + self._k.drain
+
+    def vector(self, x: Operands, routines: bytes, start: float) -> float:
+        """``routines`` is what RMEM holds."""
+        code = routines[x[Operand.ROUTINE] - Space.RMEM.base :]
+        if code not in self._routines:
+            self._routines[code] = _bundles(code)
+        once, looped = self._routines[code]
+        steps = once + looped * ceil_div(x[Operand.N], self._chip.size)
+        cycles = steps * round_up(x[Operand.M], SUBLANES) * self._k.vector_conflicts
+        return self._occupy(Queue.VECTOR, start, cycles) + self._k.vector
+
+    def sparse(self, x: Operands, start: float) -> float:
+        rows = (
+            x[Operand.K] * ceil_div(4 * x[Operand.N], self._chip.row_bytes) / self._chip.sparsecores
+        )
+        return self._occupy(Queue.SPARSE, start, 2 * rows + 6 * HBM_LATENCY)
+
+    def send(self, x: Operands, start: float) -> tuple[float, int, float]:
+        """When it retires, its inbox, and when it lands.
+
+        Every chip is taken to do as this one does, so the same send lands here at that time too.
+        """
+        chip, k, topology = self._chip, self._k, self._topology
+        size = x[Operand.LENGTH] * prod(x[count] for count in COUNTS)
+        at, bits = REMOTE_FIELDS["inbox"]
+        inbox, flits = (x[Operand.DST_HI] >> at) % (1 << bits), ceil_div(size, chip.link_width)
+        flits += k.packet * max(ceil_div(flits, PAYLOAD_FLITS), 1)
+        if (axis := inbox // 2) >= len(topology.extents):  # to anyone, across others' traffic
+            load = k.crossing * self._busiest + k.blocking / len(topology.extents)
+            hops = sum(topology.extents) / 4
+        elif topology.closes(axis):
+            load, hops = 1, 1
+        else:  # the hop that closes the ring goes all the way back
+            load, hops = 2, 2 - 2 / topology.extents[axis]
+        room = self._free[inbox, "link"] + (flits - QUEUE_FLITS) * load
+        read = self._occupy(Queue.SEND, max(start, room), max(size / chip.row_bytes, 1))
+        sent = max(self._occupy((inbox, "link"), start, flits * load), read)
+        latency = k.send + max(hops, 1) * (k.hop + min(flits, PAYLOAD_FLITS + k.packet))
+        to_hbm = size > 0 and locate(x[Operand.DST])[0] is Space.HBM
+        return read + k.send, inbox, sent + latency + (HBM_LATENCY + k.store) * to_hbm
+
+
+def _routes(topology: Topology, axis: int) -> float:
+    """The share of one chip's all-to-all traffic that the busiest link along ``axis`` carries."""
+    extent = topology.extents[axis]
+    across = extent // 2 * ceil_div(extent, 2)
+    return (across / 2 if topology.closes(axis) and extent > 2 else across) / extent
+
+
+def _bundles(code: bytes) -> tuple[int, int]:
+    """How many of a routine's run once, and how many in each pass."""
+    counts, looping = [0, 0], False
+    for at in range(0, len(code), BUNDLE_BYTES):
+        bundle = decode_bundle(code[at : at + BUNDLE_BYTES])
+        counts[looping := looping or bool(bundle.starts_loop)] += 1
+        looping &= not bundle.ends_loop
+        if bundle.ends_routine:
+            break
+    return counts[0], counts[1]

@@ -1,0 +1,177 @@
+"""Times a program by running its scalar code alone. Commands move no data, and only take time."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from tpugen.analysis import engines
+from tpugen.analysis.engines import Engines
+from tpugen.arch.address_map import Space, locate
+from tpugen.arch.chip import Chip
+from tpugen.arch.commands import (
+    COMMANDS,
+    CORE_SEMAPHORES,
+    INBOX_SEMAPHORES,
+    Command,
+    Operand,
+    Queue,
+)
+from tpugen.arch.formats import DTYPE_BY_CODE
+from tpugen.arch.isa import decode
+from tpugen.arch.topology import LONE_CHIP, Topology
+from tpugen.arch.units import to_signed
+from tpugen.kernels.program import Program
+from tpugen.models.ordering import Blocked
+from tpugen.models.scalar import Scalar
+
+_QUEUE_ENTRIES = 16
+# Cycles, as the RTL's docstrings give them.
+_INSTRUCTION, _JUMP, _WAIT, _COMMAND = {"read": 4, "write": 3, "muldiv": 4}, 3, 2, 3
+_DEFAULTS = {operand: operand.default for operand in Operand}
+
+
+class _Core:
+    """``_retired`` has when semaphores reach each value, and ``_left`` when entries leave."""
+
+    def __init__(self, index: int, run: "_Run") -> None:
+        chip, program = run.chip, run.program
+        self._index, self._run, self._k = index, run, engines.FITTED
+        self._engines = Engines(chip, run.topology, throttle=run.throttle)
+        self._memories = {
+            space: bytearray(chip.capacity(space)) for space in (Space.IMEM, Space.SMEM)
+        }
+        self._memories[Space.IMEM][: len(program.text)] = program.text
+        self._routines, self._operands = b"", dict(_DEFAULTS)
+        self._retired: dict[int, list[float]] = defaultdict(lambda: [0.0])
+        self._retired |= {CORE_SEMAPHORES + n: times for n, times in enumerate(run.signals)}
+        self._retired[Queue.SIGNAL] = run.signals[index]
+        self._left: dict[Queue, list[float]] = defaultdict(lambda: [0.0] * _QUEUE_ENTRIES)
+        self._banks: dict[tuple[Queue, int], float] = defaultdict(float)
+        self._cycles: dict[int, float] = {}
+        self.scalar = Scalar(self, entry=program.entry, imem_bytes=chip.imem, smem_bytes=chip.smem)
+        self.now = self._k.boot + len(program.text + program.data) / chip.row_bytes
+
+    def step(self) -> None:
+        word, following = self.fetch(self.scalar.pc), self.scalar.pc + 4
+        if word not in self._cycles:
+            instruction = (decode(word) or [None])[0]
+            group = instruction and (
+                "command" if instruction.name in COMMANDS else instruction.group
+            )
+            self._cycles[word] = (
+                self._k.command if group == "command" else _INSTRUCTION.get(group or "", 1)
+            )
+        self.scalar.step()
+        self.now += self._cycles[word] + _JUMP * (self.scalar.pc != following)
+
+    def fetch(self, offset: int) -> int:
+        return int.from_bytes(self._memories[Space.IMEM][offset : offset + 4], "little")
+
+    def load(self, offset: int, count: int) -> bytes:
+        return bytes(self._memories[Space.SMEM][offset : offset + count])
+
+    def store(self, offset: int, value: bytes) -> None:
+        self._memories[Space.SMEM][offset : offset + len(value)] = value
+
+    def request(self, name: str, fields: Mapping[str, int], value: int) -> int:
+        match name:
+            case "set":
+                self._operands[Operand(fields["operand"])] = value
+            case "wait" | "wait.send":
+                queue = Queue(fields.get("queue", Queue.SEND))
+                met = self._reached(fields["semaphore"], value)
+                self._left[queue].append(max(self._enter(queue) + _WAIT, met))
+            case "sync":
+                self.now = (
+                    max(self.now, self._reached(fields["semaphore"], value)) + _COMMAND + _JUMP
+                )
+            case "ecall":
+                self.now = max(self.now, *(self._retired[queue][-1] for queue in Queue))
+            case "coreid" | "chipid":
+                return self._index * (name == "coreid")
+            case _:
+                return self._issue(COMMANDS[name], fields)
+        return 0
+
+    def _reached(self, semaphore: int, value: int) -> float:
+        if (count := max(to_signed(value), 0)) >= len(times := self._retired[semaphore]):
+            raise Blocked
+        return times[count] + self._k.semaphore
+
+    def _enter(self, queue: Queue) -> float:
+        """Holds the scalar unit while the queue is full. Gives when the entry is at its head."""
+        self.now = max(self.now, self._left[queue][-_QUEUE_ENTRIES])
+        return max(self.now + self._k.to_queue, self._left[queue][-1])
+
+    def _start(self, queue: Queue, earliest: float = 0) -> float:
+        self._left[queue].append(max(self._enter(queue) + _COMMAND, earliest))
+        return self._left[queue][-1]
+
+    def _retire(self, semaphore: int, time: float) -> int:
+        (times := self._retired[semaphore]).append(max(time, times[-1]))
+        return len(times) - 1
+
+    def _issue(self, command: Command, fields: Mapping[str, int]) -> int:
+        x, self._operands, queue, units = (
+            self._operands,
+            dict(_DEFAULTS),
+            command.queue,
+            self._engines,
+        )
+        bank = x[Operand.ACC] // self._run.chip.bank_rows
+        other = {Queue.MATMUL: Queue.DRAIN, Queue.DRAIN: Queue.MATMUL}.get(queue)
+        start = self._start(
+            queue,
+            max(
+                self._banks[other, bank] + _WAIT if other else 0, units.free(queue) - _QUEUE_ENTRIES
+            ),
+        )
+        if queue is Queue.MATMUL:
+            format, ready = DTYPE_BY_CODE[fields["a_type"]].format, self._start(Queue.WEIGHTS)
+            read, end = units.matmul(x, format, command.transposed, ready, start)
+            self._retire(Queue.WEIGHTS, read)
+        elif queue is Queue.SEND:
+            end, inbox, landed = units.send(x, start)
+            self._retire(INBOX_SEMAPHORES + inbox, landed)
+        elif queue in (Queue.LOAD, Queue.STORE):
+            end = units.copy(queue, x, start)
+            self._load_code(x)
+        elif queue is Queue.VECTOR:
+            end = units.vector(x, self._routines, start)
+        else:
+            timed = {Queue.DRAIN: units.drain, Queue.SPARSE: units.sparse}.get(queue)
+            end = timed(x, start) if timed else start
+        self._banks[queue, bank] = end
+        return self._retire(queue, end)
+
+    def _load_code(self, x: Mapping[Operand, int]) -> None:
+        """Follows a load of routines or of an overlay."""
+        (space, offset), length = locate(x[Operand.DST]), x[Operand.LENGTH]
+        if space is Space.RMEM:
+            self._routines = self._run.constants[x[Operand.SRC]]
+        elif space is Space.IMEM:
+            self._memories[space][offset : offset + length] = self._run.constants[x[Operand.SRC]]
+
+
+class _Run:
+    def __init__(self, chip: Chip, program: Program, topology: Topology, throttle: bool) -> None:
+        self.chip, self.program, self.topology, self.throttle = chip, program, topology, throttle
+        self.constants = {program.buffers[n].address: x for n, x in program.constants.items()}
+        self.signals = [[0.0] for _ in range(chip.cores)]
+
+
+def replay(
+    chip: Chip, program: Program, topology: Topology = LONE_CHIP, *, throttle: bool, budget: int
+) -> float | None:
+    """The cycles of a program from the kernel language, within a ``budget`` of instructions."""
+    run = _Run(chip, program, topology, throttle)
+    cores = [_Core(index, run) for index in range(chip.cores)]
+    while running := [core for core in cores if not core.scalar.finished]:
+        for core in running:
+            try:
+                while not core.scalar.finished:
+                    if (budget := budget - 1) < 0:
+                        return None
+                    core.step()
+            except Blocked:
+                continue
+    return max(core.now for core in cores) + engines.FITTED.end

@@ -1,0 +1,95 @@
+"""Reads a SCALE-Sim topology: a CSV with a row for each convolution, or for each matmul."""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from tpugen.analysis.work import Matmul, Phase
+from tpugen.arch.errors import InputError
+from tpugen.arch.formats import Format
+from tpugen.arch.text_file import decode_text, read_bytes
+from tpugen.arch.units import ceil_div
+
+_MAX_BYTES, _MAX_LAYERS, _LARGEST = 1 << 20, 2000, 1 << 31
+_MATMUL = ("M", "N", "K")
+_CONVOLUTION = ("IFMAP Height", "IFMAP Width", "Filter Height", "Filter Width")
+_CONVOLUTION += ("Channels", "Num Filter", "Strides")
+# A whole number, perhaps with zeros after a decimal mark, or else with marks between thousands.
+_PLAIN = re.compile(r"\+?(\d{1,12})(?:[.,]0{1,2})?")
+_GROUPED = re.compile(r"\d{1,3}(?:([ ,.'])\d{3})(?:\1\d{3}){0,3}")
+_SCIENTIFIC = re.compile(r"\d(?:[.,]\d{1,12})?[eE]\+?\d\d?")
+_SUMMARIES = ("total", "subtotal", "grandtotal")  # rows that are no layers
+
+
+def _key(heading: str) -> str:
+    return re.sub("[^a-z]", "", heading.lower()).removesuffix("s")
+
+
+def _table(path: Path) -> Iterator[tuple[int, str, dict[str, str]]]:
+    """Each row under the header: its line, its layer's name, and its cells by heading."""
+    lines = decode_text(read_bytes(path, _MAX_BYTES), path, keep_tabs=True).splitlines(True)
+    for delimiter in ",;\t|":
+        reader, places = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), {}
+        for row in reader:
+            cells, keys = [cell.strip() for cell in row], list(map(_key, row))
+            kinds = (x for x in (_CONVOLUTION, _MATMUL) if all(_key(name) in keys for name in x))
+            if headings := next(kinds, None):
+                places = {name: keys.index(_key(name)) for name in headings}
+                places |= {"": next((n for n, key in enumerate(keys) if "layer" in key), 0)}
+            elif places and any(cells) and not cells[0].startswith("#"):
+                found = {name: cells[n] if n < len(cells) else "" for name, n in places.items()}
+                if _key(name := found.pop("")) not in _SUMMARIES:
+                    yield reader.line_num, name, found
+        if places:
+            return
+    raise InputError(
+        f"{path} has no header row; it needs the columns {', '.join(_MATMUL)}, or else "
+        f"{', '.join(_CONVOLUTION)}"
+    )
+
+
+def _number(heading: str, text: str) -> int:
+    if found := _PLAIN.fullmatch(text):
+        value = int(found[1])
+    elif _GROUPED.fullmatch(text) and not re.fullmatch(r"\d+[.,]000", text):
+        value = int(re.sub(r"\D", "", text))
+    elif _SCIENTIFIC.fullmatch(text) and float(text.replace(",", ".")).is_integer():
+        value = int(float(text.replace(",", ".")))
+    else:
+        value = 0
+    if not 0 < value < _LARGEST:
+        raise InputError(f"{heading} must be a positive whole number in plain digits, not {text!r}")
+    return value
+
+
+def _matmul(name: str, numbers: Sequence[int], format: Format) -> Matmul:
+    if len(numbers) == len(_MATMUL):
+        m, n, k = numbers
+        return Matmul(m, k, n, format)
+    height, width, down, across, channels, filters, stride = numbers
+    if down > height or across > width:
+        raise InputError("the filter is larger than the IFMAP")
+    # As in SCALE-Sim, the IFMAP includes its padding, and DP in a name marks a depthwise layer.
+    pixels = (ceil_div(height - down, stride) + 1) * (ceil_div(width - across, stride) + 1)
+    groups = channels if "DP" in name else 1
+    return Matmul(pixels, down * across * channels // groups, filters, format, groups)
+
+
+def read_topology(path: Path, format: Format) -> Phase:
+    layers: list[Matmul] = []
+    try:
+        for line, name, cells in _table(path):
+            try:
+                layers.append(_matmul(name, [_number(*cell) for cell in cells.items()], format))
+            except InputError as error:
+                raise InputError(f"{path}, line {line}: {error}") from None
+            if len(layers) > _MAX_LAYERS:
+                raise InputError(f"{path} has more than {_MAX_LAYERS:,} layers")
+    except csv.Error as error:
+        raise InputError(f"{path} is not a CSV file: {error}") from None
+    if not layers:
+        raise InputError(f"{path} has no layers under its header")
+    weights = sum(x.copies * x.k * x.n for x in layers) * format.element_bytes
+    tensors = max(x.copies * x.m * (x.k * format.element_bytes + 4 * x.n) for x in layers)
+    return Phase("all layers", [(layer, 1) for layer in layers], weights + tensors)

@@ -1,0 +1,154 @@
+"""Adds up a run's events: by kernel, and if asked, by engine and by cycle."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from tpugen.arch.chip import Chip
+from tpugen.arch.commands import Queue
+from tpugen.arch.faults import Stall
+from tpugen.arch.ici import link_name
+from tpugen.kernels.program import Label
+from tpugen.runtime.stats import Layer
+
+if TYPE_CHECKING:
+    from tpugen.runtime.events import Events
+
+_WAYS = ("read", "write")
+_NONE = -1  # in place of a tag
+
+
+class Track(NamedTuple):
+    group: str
+    name: str
+
+
+KERNELS = Track("chip", "kernels")
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """One chip's run. A kernel has each cycle from its first command's start to the next one's.
+
+    ``work`` has a column for each label: cycles, MACs, the cycles that those take at peak, and HBM
+    bytes. ``spans`` has a row for each time that a track is busy: the start, the end and the tag.
+    ``stalls`` counts each queue's cycles by cause, and ``activity`` the cores' by what they did.
+    """
+
+    labels: Sequence[Label]
+    work: np.ndarray
+    spans: Mapping[Track, np.ndarray]
+    stalls: Mapping[Queue, Counter[Stall]]
+    activity: Counter[str]
+
+    def layers(self) -> tuple[Layer, ...]:
+        """A kernel that is in no layer stands for itself."""
+        totals: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(4))
+        for label, column in zip(self.labels, self.work.T, strict=True):
+            totals[label.layer or label.kernel] += column
+        return tuple(
+            Layer(name, int(cycles), int(macs), float(busy / max(cycles, 1)), int(moved))
+            for name, (cycles, macs, busy, moved) in totals.items()
+        )
+
+
+class Recorder:
+    """Takes a run's events, a stretch at a time. Unless ``detailed``, it keeps only the work."""
+
+    def __init__(self, chip: Chip, labels: Sequence[Label], *, detailed: bool) -> None:
+        self._chip, self._detailed = chip, detailed
+        self._labels = labels or [Label("program", "", 0)]
+        self._work = np.zeros((4, len(self._labels)))
+        self._peaks = np.ones(max(dtype.code for dtype in chip.dtypes) + 1)
+        for dtype in chip.dtypes:
+            self._peaks[dtype.code] = chip.peak_macs(dtype.format)
+        self._now, self._first, self._end = 0, -1, 0  # and of the cycles with a command in flight
+        self._tags: dict[Track, int] = defaultdict(int)
+        self._changes: dict[Track, list[np.ndarray]] = defaultdict(list)
+        self._stalls: dict[Queue, Counter[Stall]] = defaultdict(Counter)
+        self._activity: Counter[str] = Counter()
+
+    def __call__(self, events: "Events") -> None:
+        chip, count = self._chip, len(events)
+        started, running = np.full(count, _NONE), np.zeros(count, bool)
+        amounts = np.zeros((4, count))
+        for core in range(chip.cores):
+            for queue in chip.queues:
+                path = ("events", core, "queues", queue.slot)
+                own = np.where(events.field(*path, "start"), events.field(*path, "tag"), _NONE)
+                running |= (busy := events.field(*path, "busy") > 0)
+                started = np.maximum(started, own)
+                if self._detailed:
+                    track = Track(f"core {core}", queue.name.lower())
+                    self._note(track, busy, self._held(track, own))
+                    causes = np.bincount(events.field(*path, "stall")).tolist()
+                    self._stalls[queue].update({Stall(n): x for n, x in enumerate(causes) if n})
+            macs, dtype = (events.field("events", core, "work", x) for x in ("macs", "dtype"))
+            amounts[1:3] += macs, macs / self._peaks.take(dtype, mode="clip")
+            amounts[3] += sum(events.field("events", core, f"hbm_{x}_bytes") for x in _WAYS)
+        for core in range(chip.sparsecores):
+            amounts[3] += sum(events.field("sparse_events", core, f"{x}_bytes") for x in _WAYS)
+
+        tags, amounts[0] = self._held(KERNELS, started), 1
+        self._work += [np.bincount(tags, x, len(self._labels)) for x in amounts]
+        if self._detailed:
+            self._note(KERNELS, np.ones(count, bool), tags)
+            self._note_the_rest(events, tags)
+        if (active := self._now + np.flatnonzero(running)).size:
+            self._first, self._end = self._first if self._end else active[0], active[-1] + 1
+        self._now += count
+
+    def _held(self, track: Track, started: np.ndarray) -> np.ndarray:
+        """In each cycle, the tag of the latest command to start."""
+        tags = np.concatenate([[self._tags[track]], np.minimum(started, len(self._labels) - 1)])
+        tags = tags[np.maximum.accumulate(np.arange(len(tags)) * (tags != _NONE))]
+        self._tags[track] = tags[-1]
+        return tags[1:]
+
+    def _note(self, track: Track, busy: np.ndarray, tags: np.ndarray) -> None:
+        states, changes = np.where(busy, tags, _NONE), self._changes[track]
+        at = np.flatnonzero(np.diff(states, prepend=changes[-1][-1, 1] if changes else _NONE))
+        changes += [np.column_stack([self._now + at, states[at]])] * bool(at.size)
+
+    def _note_the_rest(self, events: "Events", tags: np.ndarray) -> None:
+        chip, linked = self._chip, np.zeros(len(events), bool)
+        for core in range(chip.sparsecores):
+            for tile in range(chip.sparse_tiles):
+                busy = events.field("sparse_events", core, "tiles", tile, "busy")
+                self._note(Track(f"SparseCore {core}", f"tile {tile}"), busy, tags)
+        for link in range(chip.links):
+            linked |= (busy := events.field("ici_events", link, "flits") > 0)
+            self._note(Track("links", link_name(link)), busy, tags)
+        for core in range(chip.cores):
+
+            def doing(state: str, *queues: Queue, core: int = core) -> np.ndarray:
+                paths = (("events", core, "queues", queue.slot, state) for queue in queues)
+                return sum(events.field(*path) for path in paths) > np.zeros(len(events))
+
+            # A matmul is in flight while its weights are still loading, so only its moves count.
+            compute = doing("busy", Queue.WEIGHTS, Queue.DRAIN, Queue.VECTOR)
+            left = np.ones(len(events), bool)
+            for name, now in (
+                ("compute", compute | doing("moving", Queue.MATMUL)),
+                ("communication", linked | doing("busy", Queue.SEND)),
+                ("memory", doing("busy", Queue.LOAD, Queue.STORE, Queue.SPARSE)),
+            ):
+                self._activity[name] += int((left & now).sum())
+                left &= ~now
+
+    def finish(self, cycles: int) -> Timeline:
+        """``cycles`` is the chip's own count. The first kernel has any before the first command."""
+        work = self._work.copy()
+        work[0, self._tags[KERNELS]] -= self._now - self._end  # while the host read the results
+        work[0, 0] += cycles - work[0].sum()
+        spans = {}
+        for track, changes in self._changes.items():
+            rows = np.concatenate(
+                [*changes, [[self._end if track == KERNELS else self._now, _NONE]]]
+            )
+            times = np.maximum(rows[:, 0] - self._first, 0)
+            spans[track] = np.column_stack([times[:-1], times[1:], rows[:-1, 1]])[rows[:-1, 1] >= 0]
+        return Timeline(self._labels, work, spans, dict(self._stalls), self._activity)
