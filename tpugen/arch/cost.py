@@ -115,7 +115,7 @@ class Tiling:
         # Banks and buffers bound the rate by the time that one of them takes to come round.
         array = chip.size * ((chip.adder_depth if chip.has_floats else 1) + 1) + _HANDOVER
         if self.extras and along_k > 1:  # then their loads, and all behind, await the last epilogue
-            compute += blocks * (array + _DMA_LATENCY + 2 * self.block_m * drain_row)
+            compute += (blocks - 1) * (array + _DMA_LATENCY + 2 * self.block_m * drain_row)
         banks = (compute + blocks * (array + _HANDOVER + self.block_m * drain_row)) / 2
         refills = (compute + loads + blocks * along_k * (_DMA_LATENCY + array)) / self.slots
         stores = blocks * (self.block_m * (drain_row + store_row) + _DMA_LATENCY) / self.slots
