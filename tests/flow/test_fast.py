@@ -2,7 +2,9 @@
 
 import ctypes
 import random
+import re
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -155,11 +157,13 @@ def compile_loops(cells, folder, flags):
     ]
     for name, contents in (headers() | {"all.cpp": "".join(loops).encode()}).items():
         (folder / name).write_bytes(contents)
-    command = (
-        f"${{CXX:-c++}} -O1 -shared -fPIC -static-libstdc++ {' '.join(flags)} all.cpp -o all.so"
-    )
-    env = child_environment(require("verilator"))
-    subprocess.run(command, shell=True, cwd=folder, env=env, check=True)
+    verilator = require("verilator")
+    options = {"cwd": folder, "env": child_environment(verilator), "text": True}
+    root = subprocess.check_output([verilator.path, "--getenv", "VERILATOR_ROOT"], **options)
+    settings = Path(root.strip(), "include/verilated.mk").read_text()
+    compiler = re.findall(r"(?m)^CXX = (.*)", settings)[0].split()  # the machine may have no other
+    flags = ["-O1", "-shared", "-fPIC", "-static-libstdc++", *flags]
+    subprocess.check_call([*compiler, *flags, "all.cpp", "-o", "all.so"], **options)
     return ctypes.CDLL(str(folder / "all.so")), machines
 
 
