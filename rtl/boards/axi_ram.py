@@ -64,7 +64,9 @@ class AxiRam(wiring.Component):
     def _read(self, m: Module, ram: Ram) -> None:
         axi, host, low = self.axi, self.host, exact_log2(self._beat_bytes)
         beats = new_stream("beat", data.StructLayout({"data": len(axi.rdata), "last": 1, "bad": 1}))
-        active, left, reading = Signal(), Signal(8), Signal()
+        active = Signal()
+        left = Signal(8)
+        reading = Signal()
         answers, room = answer_queue(m, "answers", beats, asked=reading)
         word, outside = self._burst(m, "read", axi.araddr, axi.arvalid & ~active, reading)
         m.d.comb += [axi.arready.eq(~active), reading.eq(active & room & ~host.read)]

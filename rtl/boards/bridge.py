@@ -43,9 +43,14 @@ class Bridge(wiring.Component):
         m.submodules.uart = uart = Uart(bit_cycles=BIT_CYCLES)
         m.d.comb += [uart.rx.eq(self.rx), self.tx.eq(uart.tx)]
         axil, hbm, sends = self.axil, self.hbm, uart.sends
-        state, heard = Signal(_State), Signal(range(_HEADER_BYTES))
-        flags, address, left, word = Signal(8), Signal(32), Signal(8), Signal(32)
-        total, refused = Signal(8), Signal()
+        state = Signal(_State)
+        heard = Signal(range(_HEADER_BYTES))
+        flags = Signal(8)
+        address = Signal(32)
+        left = Signal(8)
+        word = Signal(32)
+        total = Signal(8)
+        refused = Signal()
         writes, register = (flags & Request.WRITE).any(), (flags & Request.REGISTER).any()
 
         m.d.comb += assign(hbm, address=address, write_data=uart.byte)

@@ -30,7 +30,8 @@ class Uart(wiring.Component):
     def _receive(self, m: Module) -> None:
         """It samples the middle of each bit, and drops a byte whose start or stop bit is wrong."""
         low = delayed(m, "low", ~self.rx, 2, reset=True)  # the line knows no clock
-        wait, bits = Signal(range(self._bit_cycles)), Signal(range(11))
+        wait = Signal(range(self._bit_cycles))
+        bits = Signal(range(11))
         m.d.sync += self.received.eq(0)
         with m.If(bits == 0):
             m.d.sync += [wait.eq(self._bit_cycles // 2 - 1), bits.eq(low * 10)]
@@ -45,7 +46,8 @@ class Uart(wiring.Component):
             m.d.sync += wait.eq(self._bit_cycles - 1)
 
     def _send(self, m: Module) -> None:
-        wait, bits = Signal(range(self._bit_cycles)), Signal(range(11))
+        wait = Signal(range(self._bit_cycles))
+        bits = Signal(range(11))
         rest = Signal(8, reset_less=True)
         m.d.comb += self.sends.ready.eq(bits == 0)
         with m.If(fires(self.sends)):

@@ -20,7 +20,8 @@ def control_links(
     """
     m.d.comb += assign(ici.pod, **{name: written[name] for name in Membership.as_shape().members})
     m.d.comb += assign(ici, timeout=written["link_timeout"], route_write=written["route"])
-    linked, down = Signal(), Signal(len(ici.events))
+    linked = Signal()
+    down = Signal(len(ici.events))
     m.d.sync += linked.eq(start | linked & ~unlink)
     m.d.sync += down.eq(Mux(start, 0, down | Cat(link.down for link in ici.events)))
 

@@ -7,13 +7,12 @@ from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from tpugen.arch.ici import BUFFER_FLITS, CHANNELS, IciShape
+from tpugen.arch.ici import CHANNELS, IciShape
 from tpugen.rtl.common.logic import assign, delayed, view, wire
 from tpugen.rtl.common.ram import Ram
 from tpugen.rtl.common.streams import Stream
-from tpugen.rtl.ici.crc import frame_crc
-from tpugen.rtl.ici.layouts import COUNT_BITS, TRAILER, flit_layout, wire_port
-from tpugen.rtl.ici.transmitter import Feedback
+from tpugen.rtl.ici.crc import Crc
+from tpugen.rtl.ici.layouts import feedback_layout, flit_layout, trailer_layout, wire_port
 
 
 class Checker(wiring.Component):
@@ -30,14 +29,15 @@ class Checker(wiring.Component):
     hearing: Signal
     damaged: Signal
 
-    def __init__(self, shape: IciShape) -> None:
+    def __init__(self, shape: IciShape, crc: Crc) -> None:
+        self._crc, self._depth, self._bits = crc, shape.buffer_flits, shape.count_bits
         super().__init__(
             {
                 "rx": In(wire_port(shape)),
                 "plugged": In(1),
                 "arrivals": Out(stream.Signature(flit_layout(shape))).array(CHANNELS),
-                "feedback": Out(Feedback),
-                "heard": Out(TRAILER),
+                "feedback": Out(feedback_layout(shape)),
+                "heard": Out(trailer_layout(shape)),
                 "hearing": Out(1),
                 "damaged": Out(1),
             }
@@ -49,8 +49,9 @@ class Checker(wiring.Component):
         trailer, feedback = self.heard, self.feedback
 
         # A flit waits for the next, which shows whether it is its packet's last.
-        held, holding = Signal.like(flit, reset_less=True), Signal()
-        reached = Signal(COUNT_BITS)  # the position that this frame's trailer should give
+        held = Signal.like(flit, reset_less=True)
+        holding = Signal()
+        reached = Signal(self._bits)  # the position that this frame's trailer should give
         current = wire(m, "current", self.hearing & (trailer.attempt == feedback.wanted))
         taken = wire(m, "taken", current & (trailer.position == reached))
         with m.If(valid):
@@ -70,9 +71,9 @@ class Checker(wiring.Component):
         """The wire, two cycles later: its flit, whether there is one, and whether it is last."""
         flit, last = delayed(m, "flit", self.rx.data), delayed(m, "last", self.rx.last)
         valid = delayed(m, "valid", self.rx.valid & self.plugged, reset=True)
-        given = view(TRAILER, flit[: TRAILER.size]).crc
+        given = view(layout := self.heard.shape(), flit[: layout.size]).crc
         unsealed = Mux(last, Cat(Const(0, len(given)), flit[len(given) :]), flit)
-        sound = wire(m, "sound", frame_crc(m, unsealed, valid=valid, last=last) == given)
+        sound = wire(m, "sound", self._crc(m, unsealed, valid=valid, last=last) == given)
         m.d.sync += [self.hearing.eq(valid & last & sound), self.damaged.eq(valid & last & ~sound)]
         checked = delayed(m, "checked", flit)
         m.d.comb += self.heard.eq(checked)
@@ -86,11 +87,11 @@ class Checker(wiring.Component):
         Credits ensure that the packet fits that one.
         """
         out, read_at = self.arrivals[channel], self.feedback.freed[channel]
-        m.submodules[f"buffer{channel}"] = ram = Ram(width=len(flit), depth=BUFFER_FLITS)
-        write_at, kept = (Signal(COUNT_BITS, name=f"{n}{channel}") for n in ("write_at", "kept"))
+        m.submodules[f"buffer{channel}"] = ram = Ram(width=len(flit), depth=self._depth)
+        write_at, kept = (Signal(self._bits, name=f"{n}{channel}") for n in ("write_at", "kept"))
         m.d.comb += assign(
             ram,
-            write_enable=valid & (write_at ^ read_at != BUFFER_FLITS),
+            write_enable=valid & (write_at ^ read_at != self._depth),
             write_address=write_at,
             write_data=flit,
             read_enable=(read_at != kept) & (out.ready | ~out.valid),

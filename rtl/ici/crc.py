@@ -1,10 +1,13 @@
 """The CRC-32 of Ethernet, a flit per cycle."""
 
+from collections.abc import Callable
 from functools import cache
 
 from amaranth import Cat, Module, Mux, Signal, Value
 
 from tpugen.rtl.common.logic import wire
+
+Crc = Callable[..., Value]  # as `frame_crc`
 
 _POLYNOMIAL = 0xEDB8_8320  # reflected: the lowest bit of a flit goes first
 _START = 0xFFFF_FFFF

@@ -7,13 +7,10 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import Out
 
 from tpugen.arch.address_map import ADDRESS_BITS
-from tpugen.arch.ici import CHIP_BITS, LINK_NAMES, REMOTE_FIELDS, TRAILER_FIELDS, IciShape
+from tpugen.arch.ici import CHANNELS, CHIP_BITS, LINK_NAMES, REMOTE_FIELDS, TRAILER_FIELDS, IciShape
 from tpugen.arch.registers import ICI_REGISTERS, LINK_COUNTERS
 from tpugen.rtl.dma.command import DmaCommand
 from tpugen.rtl.memory.port import write_port
-
-TRAILER = data.StructLayout({name: width for name, (width, _) in TRAILER_FIELDS.items()})
-COUNT_BITS = TRAILER["position"].width
 
 # Where a send goes, and which inbox counts it.
 PEER = data.StructLayout({name: width for name, (_, width) in REMOTE_FIELDS.items()})
@@ -46,6 +43,17 @@ class Route(data.Struct):
 def flit_layout(shape: IciShape, **more: Any) -> data.StructLayout:
     """``last`` ends a packet, and the next flit is a header."""
     return data.StructLayout({"data": 8 * shape.flit_bytes, "last": 1, **more})
+
+
+def trailer_layout(shape: IciShape) -> data.StructLayout:
+    counts = dict.fromkeys(("position", "accepted", "freed"), shape.count_bits)
+    return data.StructLayout({name: width for name, (width, _) in TRAILER_FIELDS.items()} | counts)
+
+
+def feedback_layout(shape: IciShape) -> data.StructLayout:
+    """What a link's receiving half has to say to the far end."""
+    freed = data.ArrayLayout(shape.count_bits, CHANNELS)
+    return data.StructLayout({"accepted": shape.count_bits, "wanted": 1, "freed": freed})
 
 
 def header_layout(shape: IciShape) -> data.StructLayout:

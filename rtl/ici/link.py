@@ -11,6 +11,7 @@ from tpugen.arch.ici import CHANNELS, IciShape
 from tpugen.rtl.common.logic import assign
 from tpugen.rtl.common.streams import Stream, pipe
 from tpugen.rtl.ici.checker import Checker
+from tpugen.rtl.ici.crc import Crc, frame_crc
 from tpugen.rtl.ici.layouts import LINK_EVENTS, flit_layout, wire_port
 from tpugen.rtl.ici.transmitter import Transmitter
 
@@ -44,8 +45,8 @@ class Link(wiring.Component):
     timeout: Signal
     events: Any
 
-    def __init__(self, shape: IciShape) -> None:
-        self._shape = shape
+    def __init__(self, shape: IciShape, crc: Crc = frame_crc) -> None:
+        self._shape, self._crc = shape, crc
         super().__init__(
             {
                 "departures": In(departure_port(shape)),
@@ -60,8 +61,8 @@ class Link(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        m.submodules.transmitter = transmitter = Transmitter(self._shape)
-        m.submodules.checker = checker = Checker(self._shape)
+        m.submodules.transmitter = transmitter = Transmitter(self._shape, self._crc)
+        m.submodules.checker = checker = Checker(self._shape, self._crc)
         connect(m, transmitter.tx, flipped(self.tx))
         connect(m, flipped(self.rx), checker.rx)
         m.d.comb += [checker.plugged.eq(self.plugged), self.departures.room.eq(transmitter.room)]

@@ -51,7 +51,8 @@ class _Lane(wiring.Component):
         m.d.comb += [*pipe(self.packets, packets.tail), *pipe(self.rows, rows.tail)]
 
         packet, flits = packets.head.payload, new_stream("flit", routed_flit(shape))
-        within, place = Signal(), Signal(range(PAYLOAD_FLITS), reset_less=True)
+        within = Signal()
+        place = Signal(range(PAYLOAD_FLITS), reset_less=True)
         in_row = place[: exact_log2(shape.row_flits)]
         last = wire(m, "last", Mux(within, place == packet.last, packet.empty))
         piece = select(in_row, chunks(rows.head.payload, 8 * shape.flit_bytes))
@@ -135,7 +136,8 @@ class Packer(wiring.Component):
         """The packet up to and including the row that is on offer."""
         parcel, span = routed.payload.item, routed.payload.item.write.span
         packet: Any = Signal(_packet_layout(self._shape))
-        opened, offset = Signal(), Signal.like(packet.header.offset, reset_less=True)
+        opened = Signal()
+        offset = Signal.like(packet.header.offset, reset_less=True)
         m.d.comb += assign(
             packet.header,
             peer=parcel.peer,

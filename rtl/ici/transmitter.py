@@ -2,26 +2,15 @@
 
 from typing import Any
 
-from amaranth import Cat, Module, Mux, Signal, Value, unsigned
-from amaranth.lib import data, wiring
+from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from tpugen.arch.ici import BUFFER_FLITS, CHANNELS, PAYLOAD_FLITS, IciShape
+from tpugen.arch.ici import CHANNELS, IciShape
 from tpugen.rtl.common.logic import assign, delayed, select, view, wire
 from tpugen.rtl.common.ram import Ram
-from tpugen.rtl.ici.crc import frame_crc
-from tpugen.rtl.ici.layouts import COUNT_BITS, TRAILER, flit_layout, wire_port
-
-# `room` promises a whole packet, and has yet to see the last few flits of the one before.
-_MOST_HELD = BUFFER_FLITS - (1 + PAYLOAD_FLITS) - 3
-
-
-class Feedback(data.Struct):
-    """What the receiving half has to say to the far end."""
-
-    accepted: unsigned(COUNT_BITS)
-    wanted: unsigned(1)
-    freed: data.ArrayLayout(COUNT_BITS, CHANNELS)
+from tpugen.rtl.ici.crc import Crc
+from tpugen.rtl.ici.layouts import feedback_layout, flit_layout, trailer_layout, wire_port
 
 
 class Transmitter(wiring.Component):
@@ -43,14 +32,17 @@ class Transmitter(wiring.Component):
     down: Signal
     tx: Any
 
-    def __init__(self, shape: IciShape) -> None:
+    def __init__(self, shape: IciShape, crc: Crc) -> None:
+        self._crc, self._depth, self._bits = crc, shape.buffer_flits, shape.count_bits
+        # `room` promises a whole packet, and has yet to see the last few flits of the one before.
+        self._most = shape.buffer_flits - (1 + shape.payload_flits) - 3
         super().__init__(
             {
                 "flit": In(flit_layout(shape, channel=1)),
                 "valid": In(1),
                 "room": Out(CHANNELS),
-                "feedback": In(Feedback),
-                "heard": In(TRAILER),
+                "feedback": In(feedback_layout(shape)),
+                "heard": In(trailer_layout(shape)),
                 "hearing": In(1),
                 "plugged": In(1),
                 "timeout": In(32),
@@ -62,25 +54,27 @@ class Transmitter(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        written, accepted, wanted = Signal(COUNT_BITS), Signal(COUNT_BITS), Signal()
+        written = Signal(self._bits)
+        accepted = Signal(self._bits)
+        wanted = Signal()
         with m.If(self.valid):
             m.d.sync += written.eq(written + 1)
         with m.If(self.hearing):
             m.d.sync += [accepted.eq(self.heard.accepted), wanted.eq(self.heard.wanted)]
-        self._count_credits(m, unaccepted=(written - accepted)[:COUNT_BITS])
+        self._count_credits(m, unaccepted=(written - accepted)[: self._bits])
         self._watch(m, settled=written == accepted, advancing=self.heard.accepted != accepted)
         self._seal(m, *self._frame(m, written, accepted, wanted))
         return m
 
     def _count_credits(self, m: Module, unaccepted: Value) -> None:
         for channel in range(CHANNELS):
-            spent, freed = (Signal(COUNT_BITS, name=f"{n}{channel}") for n in ("spent", "freed"))
+            spent, freed = (Signal(self._bits, name=f"{n}{channel}") for n in ("spent", "freed"))
             with m.If(self.valid & (self.flit.channel == channel)):
                 m.d.sync += spent.eq(spent + 1)
             with m.If(self.hearing & (self.heard.freed_channel == channel)):
                 m.d.sync += freed.eq(self.heard.freed)
-            held = (spent - freed)[:COUNT_BITS]
-            m.d.sync += self.room[channel].eq((held <= _MOST_HELD) & (unaccepted <= _MOST_HELD))
+            held = (spent - freed)[: self._bits]
+            m.d.sync += self.room[channel].eq((held <= self._most) & (unaccepted <= self._most))
 
     def _watch(self, m: Module, *, settled: Value, advancing: Value) -> None:
         """A far end that only lacks room is not down, as long as it says so."""
@@ -95,11 +89,16 @@ class Transmitter(wiring.Component):
         self, m: Module, written: Value, accepted: Value, wanted: Value
     ) -> tuple[Value, Value, Value]:
         """This cycle's flit, whether there is one, and whether it is a trailer."""
-        m.submodules.replay = ram = Ram(width=len(self.flit.as_value()), depth=BUFFER_FLITS)
-        head, has_head = view(self.flit.shape(), ram.read_data), Signal()
-        read_at, position = Signal(COUNT_BITS), Signal(COUNT_BITS)
-        attempt, channel, freed_channel = Signal(), Signal(), Signal()
-        within, closing = Signal(), Signal()
+        m.submodules.replay = ram = Ram(width=len(self.flit.as_value()), depth=self._depth)
+        head = view(self.flit.shape(), ram.read_data)
+        has_head = Signal()
+        read_at = Signal(self._bits)
+        position = Signal(self._bits)
+        attempt = Signal()
+        channel = Signal()
+        freed_channel = Signal()
+        within = Signal()
+        closing = Signal()
 
         going_back = wire(m, "going_back", (wanted != attempt) & ~within & ~closing)
         sending = wire(m, "sending", has_head & ~closing & ~going_back & self.plugged)
@@ -124,7 +123,7 @@ class Transmitter(wiring.Component):
         with m.Elif(ram.read_enable):
             m.d.sync += [read_at.eq(read_at + 1), has_head.eq(1)]
 
-        trailer: Any = Signal(TRAILER)
+        trailer: Any = Signal(self.heard.shape())
         m.d.comb += assign(trailer, position=position, attempt=attempt, channel=channel)
         m.d.comb += assign(
             trailer,
@@ -138,6 +137,6 @@ class Transmitter(wiring.Component):
     def _seal(self, m: Module, flit: Value, valid: Value, last: Value) -> None:
         flit, last = delayed(m, "flit", flit), delayed(m, "last", last)
         valid = delayed(m, "valid", valid, reset=True)
-        crc = frame_crc(m, flit, valid=valid, last=last)
+        crc = self._crc(m, flit, valid=valid, last=last)
         sealed = Mux(last, Cat(crc, flit[len(crc) :]), flit)
         m.d.sync += assign(self.tx, valid=valid, last=valid & last, data=Mux(valid, sealed, 0))

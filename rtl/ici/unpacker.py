@@ -42,7 +42,8 @@ class _Gatherer(wiring.Component):
             m.d.sync += out.valid.eq(0)
 
         new, span = view(layout, flit.data[: layout.size]), parcel.write.span
-        within, fresh_row = Signal(), Signal(reset_less=True)
+        within = Signal()
+        fresh_row = Signal(reset_less=True)
         offset = Signal.like(new.offset, reset_less=True)
         in_row = offset[flit_bits:row_bits]
         with m.If(fires(self.flits) & ~within):

@@ -59,9 +59,10 @@ class _Master(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         shape, axi = self._shape, self.axi
-        groups = add_fifo(m, "group_queue", shape.group, 8)
+        few = min(8, shape.port_depth)
+        groups = add_fifo(m, "group_queue", shape.group, few)
         rows = add_fifo(m, "row_queue", self.rows.payload.shape(), 2 * shape.group_rows)
-        unsent = add_fifo(m, "unsent", shape.group, 8)
+        unsent = add_fifo(m, "unsent", shape.group, few)
         unanswered = add_fifo(m, "unanswered", _OUTCOME, shape.port_depth)
         errors = add_fifo(m, "errors", 1, shape.port_depth)
         m.d.comb += [*pipe(self.groups, groups.tail), *pipe(self.rows, rows.tail)]

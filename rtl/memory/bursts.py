@@ -32,6 +32,8 @@ class AxiShape:
     addr_width: int
     max_burst: int
     ports: int
+    in_flight: int = IN_FLIGHT
+    most_group_rows: int = 16
 
     @property
     def beat_bytes(self) -> int:
@@ -43,12 +45,12 @@ class AxiShape:
 
     @property
     def group_rows(self) -> int:
-        return min(16, PAGE_BYTES // self.row_bytes)
+        return min(self.most_group_rows, PAGE_BYTES // self.row_bytes)
 
     @property
     def port_depth(self) -> int:
         """One master's share of what is in flight."""
-        return max(IN_FLIGHT // self.ports, 2 * self.group_rows)
+        return max(self.in_flight // self.ports, 2 * self.group_rows)
 
     @property
     def group(self) -> data.StructLayout:

@@ -88,7 +88,8 @@ class TileReader(wiring.Component):
 
         vector_bytes = g.by_format(command.dtype, lambda format: g.cell_bytes(format) * g.size)
         # Whether this is the last tile, and its last line, are worked out a line ahead.
-        last_tile, last = Signal(reset_less=True), Signal(reset_less=True)
+        last_tile = Signal(reset_less=True)
+        last = Signal(reset_less=True)
         final_line = Signal.like(index, reset_less=True)
 
         def begin_tile(of: Any, tiles_passed: int) -> list[Any]:

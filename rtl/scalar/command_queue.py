@@ -22,7 +22,7 @@ def reached(count: Value, value: Value) -> Value:
 
 
 class CommandQueue(wiring.Component):
-    """Holds 16 entries, each a wait, a command, or a wait and then a command.
+    """Holds ``depth`` entries, each a wait, a command, or a wait and then a command.
 
     The oldest entry takes effect a cycle after its wait is met. A wait takes two cycles at least,
     and a command three. ``retired`` is this queue's semaphore, and a wait names one of the
@@ -35,7 +35,8 @@ class CommandQueue(wiring.Component):
     retired: Signal
     event: Any
 
-    def __init__(self, command: data.Layout, *, semaphores: int) -> None:
+    def __init__(self, command: data.Layout, *, semaphores: int, depth: int = DEPTH) -> None:
+        self._depth = depth
         entry = data.StructLayout(
             {
                 "waits": 1,
@@ -58,7 +59,7 @@ class CommandQueue(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        fifo = add_fifo(m, "fifo", self.entries.payload.shape(), DEPTH)
+        fifo = add_fifo(m, "fifo", self.entries.payload.shape(), self._depth)
         head, entry, engine = fifo.head, fifo.head.payload, self.engine
         m.d.comb += pipe(self.entries, fifo.tail)
 

@@ -45,7 +45,8 @@ class Buckets(wiring.Component):
         cursor = Signal(range(shape.buckets))
         bucket = wire(m, "bucket", Mux(token.kind == Kind.ID, shape.bucket(token.id), cursor))
         read = Signal()  # the bucket's entry is at hand
-        first_pass, done = Signal(), Signal()
+        first_pass = Signal()
+        done = Signal()
         entry: Any = Signal(_Entry)
         old = view(_Entry, ram.read_data)
         m.d.comb += [

@@ -88,7 +88,8 @@ class Fetch(wiring.Component):
     def _ask(self, m: Module, *, room: Any) -> None:
         bits, request, run = exact_log2(self._row_bytes), self.port.request, self.runs.payload
         at, end = (Signal(OFFSET, name=name, reset_less=True) for name in ("at", "end"))
-        active, bursting = Signal(), Signal()
+        active = Signal()
+        bursting = Signal()
         final = wire(m, "final", at[bits:] == end[bits:])
         outside = wire(m, "outside", end >= self.limit)
         m.d.comb += [

@@ -122,7 +122,8 @@ class Scanner(wiring.Component):
         job, bags, offset = self.job, new_stream("cut", _Bag), offsets.payload
         left = Signal(COUNT_BITS)  # offsets to come
         begin = Signal(COUNT_BITS)
-        active, opened = Signal(), Signal()
+        active = Signal()
+        opened = Signal()
         last = wire(m, "last_bag", left == 0)
         bad = wire(m, "bad_offset", (offset < begin) | (offset > Mux(opened, job.count, 0)))
         end = wire(m, "bag_end", Mux(last, job.count, offset[:COUNT_BITS]))

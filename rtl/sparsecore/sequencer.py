@@ -52,7 +52,10 @@ class Sequencer(wiring.Component):
         m.submodules.scanner = scanner = Scanner(self._shape)
         for inner, outer in zip(scanner.reads, self.reads, strict=True):
             connect(m, inner, flipped(outer))
-        scan, again, swept, row = Signal(), Signal(), Signal.like(self.swept), Signal(32)
+        scan = Signal()
+        again = Signal()
+        swept = Signal.like(self.swept)
+        row = Signal(32)
         m.d.comb += assign(scanner, job=job, index=self.index)
         m.d.comb += scanner.start.eq(delayed(m, "scan", scan, reset=True))
         m.d.comb += self.trouble.eq(scanner.trouble)

@@ -38,7 +38,8 @@ class Window(wiring.Component):
         m = Module()
         held, plan = registered(m, "held", self.tokens), self.plans.payload
         token, step, pins = held.payload, plan.step, self.job.verb == Verb.PIN
-        opened, emitted = Signal(), Signal()  # of the current bag
+        opened = Signal()  # of the current bag
+        emitted = Signal()  # of the current bag
         is_id, bag_ends = token.kind == Kind.ID, token.kind == Kind.BAG_END
         skipped = wire(m, "skipped", held.valid & bag_ends & emitted)
         m.d.comb += [

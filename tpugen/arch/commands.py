@@ -205,7 +205,6 @@ COMMANDS = {
         Command("notify", 13, (Queue.SEND,), (Operand.DST_HI,), "The same, with no data."),
     )
 }
-COMMAND_BY_CODE = {command.code: command for command in COMMANDS.values()}
 
 
 def reach(queue: Queue, spaces: Collection[Space]) -> tuple[list[Space], list[Space]]:

@@ -41,6 +41,13 @@ class IciShape:
     flit_bytes: int
     row_bytes: int
     chips: int
+    # Only the link's proof has smaller ones.
+    buffer_flits: int = BUFFER_FLITS
+    payload_flits: int = PAYLOAD_FLITS
+
+    @property
+    def count_bits(self) -> int:
+        return self.buffer_flits.bit_length()
 
     @property
     def row_flits(self) -> int:
@@ -49,7 +56,7 @@ class IciShape:
     @property
     def packet_rows(self) -> int:
         """A packet stays within an aligned block of this many rows."""
-        return PAYLOAD_FLITS // self.row_flits
+        return self.payload_flits // self.row_flits
 
 
 def link_name(link: int) -> str:
