@@ -34,7 +34,7 @@ class Implementation:
 
     @property
     def tools(self) -> Mapping[str, str]:
-        router = {"nextpnr": nextpnr.nextpnr_version()} if self.routed else {}
+        router = {"nextpnr": nextpnr.find_nextpnr()[1]} if self.routed else {}
         return {"yosys": require("yosys").version, **router}
 
 
@@ -53,7 +53,7 @@ def implement(
     if device and block == "top":
         check_fit(least_area(chip), device, exact=False)
     if routed:
-        nextpnr.nextpnr_version()
+        nextpnr.find_nextpnr()
     if chip.size > 32 and block in ("top", "core"):
         notice(f"synthesising size {chip.size} takes hours and many GB; --size 8 takes minutes")
     _prepare(output)
@@ -62,20 +62,26 @@ def implement(
     synthesis = yosys.synthesise(design, kind, wrapper=wrapper, liberty=liberty)
     if device:
         check_fit(synthesis.blocks, device, exact=True)
-    layout = nextpnr.route(synthesis, speed=8, package="CABGA756", mhz=_AIM_MHZ) if routed else None
+    layout = None
+    if routed:
+        package, pins = nextpnr.WRAPPER_PACKAGE, nextpnr.WRAPPER_PINS
+        layout = nextpnr.route(
+            synthesis, speed=8, package=package, pins=pins, mhz=_AIM_MHZ, bitstream=False
+        )
     return _saved(Implementation(kind, device, synthesis, layout, design.rtl_hash), output)
 
 
 def implement_board(chip: Chip, output: Path) -> Implementation:
     check_board(chip)
     check_fit(least_area(chip, hbm=True), ROUTED_PART, exact=False)
-    nextpnr.nextpnr_version()
+    nextpnr.find_nextpnr()
     _prepare(output)
     design, target = export(chip, "board"), TARGETS[ROUTED_PART.target]
     synthesis = yosys.synthesise(design, target, wrapper=ulx3s.top(design.top))
     check_fit(synthesis.blocks, ROUTED_PART, exact=True)
+    speed, package, pins = ulx3s.SPEED, ulx3s.PACKAGE, ulx3s.pins()
     layout = nextpnr.route(
-        synthesis, speed=ulx3s.SPEED, package=ulx3s.PACKAGE, mhz=CLOCK_MHZ, pins=ulx3s.pins()
+        synthesis, speed=speed, package=package, pins=pins, mhz=CLOCK_MHZ, bitstream=True
     )
     if layout.fmax_mhz < CLOCK_MHZ:
         raise ToolError(
