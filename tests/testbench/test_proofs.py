@@ -1,0 +1,32 @@
+"""Every proof holds, reaches its covers, and fails once its block is broken."""
+
+import re
+
+import pytest
+
+from tpugen import MismatchError
+from tpugen.testbench.formal.proofs import PROOFS
+from tpugen.testbench.formal.run import prove
+
+QUICK = ("skid_buffer", "arbiter", "axi_reader")
+NAMES = [pytest.param(x, marks=[pytest.mark.regress] * (x not in QUICK)) for x in PROOFS]
+BREAKS = {
+    "fifo": (r"read_at <= read_at \+", "read_at <= read_at -"),
+    "skid_buffer": (r"(tail_ready = )[^;]*", r"\g<1>1'b1"),
+    "arbiter": (r"(arbiter_locked <= )[^;]*", r"\g<1>1'b0"),
+    "semaphores": (r"(met <= .*) & blocked_t\w*", r"\1"),
+    "axi_reader": (r"& \(~stop\)", ""),
+    "axi_writer": (r"(assign last = )", r"\1~"),
+    "link": (r"(assign taken = )[^;]*", r"\1current"),
+}
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_proof_holds(name, tmp_path):
+    assert prove(name, tmp_path) >= 2
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_proof_can_fail(name, tmp_path):
+    with pytest.raises(MismatchError, match="fails to prove"):
+        prove(name, tmp_path, lambda text: re.sub(*BREAKS[name], text))
