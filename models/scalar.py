@@ -1,6 +1,7 @@
 """The scalar unit: an RV32IM interpreter."""
 
 import operator
+from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Protocol
@@ -69,7 +70,7 @@ class Surroundings(Protocol):
 
 
 class Scalar:
-    """Registers start at zero. ``finished`` is set by ``ecall``."""
+    """Registers start at zero. ``finished`` is set by ``ecall``. ``executed`` counts mnemonics."""
 
     def __init__(
         self, around: Surroundings, *, entry: int, imem_bytes: int, smem_bytes: int
@@ -78,6 +79,7 @@ class Scalar:
         self.pc = entry
         self.registers = [0] * 32
         self.finished = False
+        self.executed = Counter[str]()
 
     def step(self) -> None:
         """Runs one instruction. After a :class:`Trap`, ``pc`` is that instruction's address."""
@@ -121,6 +123,7 @@ class Scalar:
         if fields.get("rd"):
             self.registers[fields["rd"]] = result % _WORD
         self.pc = following % _WORD
+        self.executed[name] += 1
 
     def _smem(self, address: int, name: str) -> tuple[int, int]:
         offset, count = address - Space.SMEM.base, _ACCESS_BYTES[name[1]]
