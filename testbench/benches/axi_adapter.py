@@ -34,6 +34,12 @@ class _Adapter:
                     assert bench.get(f"axi_{port}_{channel}len") < bench.chip.axi.max_burst
             slave.cycle(bench.now)
 
+    async def freeze(self, cycles: int) -> None:
+        """Before it has taken anything, the memory takes nothing for so long."""
+        self._bench.between_edges = None
+        await self._bench.cycles(cycles)
+        self._bench.between_edges = self._serve
+
     async def finish(self) -> None:
         await self._bench.until(lambda: self.writer.idle and self.reader.idle, limit=100_000)
         assert self.hbm.read(0, self.capacity) == self.expected[: self.capacity].tobytes()
@@ -66,6 +72,31 @@ async def carries_a_row_per_cycle_each_way(bench: Bench) -> None:
         cycles_per_row = max(8 * row // (axi.data_width * axi.ports), 1)
         for times in (adapter.writer.requests.sent, adapter.reader.answers.times):
             assert_back_to_back(times, slack=192 * (cycles_per_row - 1) + 32 * (axi.ports > 1))
+
+
+@scenario
+async def a_memory_that_is_not_ready_loses_nothing(bench: Bench) -> None:
+    """Short runs fill the queues of bursts first, and long ones the queues of rows."""
+    for runs, length in ((60, 1), (2, 48 * bench.chip.row_bytes)):
+        adapter = _Adapter(bench)
+        for start in range(0, runs * length, length):
+            adapter.writer.write(start, length)
+            adapter.reader.read(adapter.capacity // 2 + start, length)
+        await adapter.freeze(150)
+        await adapter.finish()
+        await bench.reset()
+
+
+@scenario
+async def stopping_begins_no_burst(bench: Bench) -> None:
+    adapter, masters = _Adapter(bench), range(bench.chip.axi.ports)
+    for start in range(20):
+        adapter.writer.write(start, 1)
+        adapter.reader.read(start, 1)
+    bench.drive(stop=1)
+    offers = [bench.pulses(f"axi_{n}_{channel}valid") for n in masters for channel in ("ar", "aw")]
+    await bench.cycles(60)
+    assert not any(offers) and bench.get("idle")
 
 
 @scenario

@@ -1,5 +1,6 @@
 """The host's view: registers, the interrupt, faults, the watchdog and the counters."""
 
+from collections import Counter
 from typing import Any
 
 import cocotb
@@ -8,7 +9,15 @@ from cocotbext.axi import AxiResp
 from tpugen.arch.commands import Queue
 from tpugen.arch.faults import Cause, Stall, Unit
 from tpugen.arch.isa import ISA_VERSION
-from tpugen.arch.registers import MAGIC, REGISTERS, counter_address
+from tpugen.arch.registers import (
+    COUNTERS,
+    LINK_COUNTERS,
+    MAGIC,
+    REGISTERS,
+    TILE_COUNTERS,
+    counter_address,
+    register_map,
+)
 from tpugen.testbench.axi_host import register_master
 from tpugen.testbench.bench import Bench
 
@@ -19,16 +28,19 @@ class _Host:
     def __init__(self, bench: Bench) -> None:
         self.bench, self.master = bench, register_master(bench, bench.dut.rst, active=True)
         bench.stall = 0.3
+        self._registers = register_map(
+            sparse=bool(bench.chip.sparsecores), ici=bool(bench.chip.links)
+        )
 
     async def read(self, name: str) -> Any:
-        register = REGISTERS[name]
+        register = self._registers[name]
         answer = await self.master.read(register.address, 4 * register.words)
         assert answer.resp == AxiResp.OKAY
         value = int.from_bytes(answer.data, "little")
         return register.unpack(value) if register.fields else value
 
     async def write(self, name: str, value: int) -> AxiResp:
-        register = REGISTERS[name]
+        register = self._registers[name]
         data = value.to_bytes(4 * register.words, "little")
         return (await self.master.write(register.address, data)).resp
 
@@ -98,6 +110,65 @@ async def a_run_ends_with_the_interrupt(dut: Any) -> None:
             )
         await host.control("acknowledge")
         assert not bench.get("irq")
+
+
+def _random_events(bench: Bench, totals: Counter[tuple[str, int]]) -> None:
+    """Drives a cycle of news, and adds it up by counter and by core, tile or link."""
+    chip, draw, choose = bench.chip, bench.random.randrange, bench.random.choice
+
+    def news(number: int, prefix: str, limit: int, *names: str) -> dict[str, int]:
+        fields = {name: draw(limit) for name in names}
+        totals.update({(prefix + name, number): count for name, count in fields.items()})
+        return fields
+
+    cores: list[dict[str, Any]] = []
+    for core in range(chip.cores):
+        moved = news(
+            core, "", 1025, "hbm_read_bytes", "hbm_write_bytes", *["sent_bytes"] * bool(chip.links)
+        )
+        queues, dtype, macs, retired = {}, choose(chip.dtypes), draw(1 << 21), draw(2)
+        totals.update({(f"macs_{dtype.format.name}", core): macs, ("instructions", core): retired})
+        for queue in chip.queues:
+            name, stall = queue.name.lower(), choose(list(Stall))
+            queues[queue.slot] = news(core, f"{name}_", 2, "busy") | {"stall": stall}
+            totals[f"{name}_waiting", core] += stall in (Stall.SEMAPHORE, Stall.ACCUMULATOR)
+            totals[f"{name}_stalled", core] += stall in (Stall.MEMORY, Stall.MXU)
+        cores.append(moved | {"queues": queues, "retired": retired})
+        cores[-1]["work"] = {"macs": macs, "dtype": dtype.code}
+    bench.drive(events=cores)
+    if chip.links:
+        bench.drive(ici_events=[news(n, "link_", 2, *LINK_COUNTERS) for n in range(chip.links)])
+    if chip.sparsecores:
+        each = chip.sparse_tiles
+        tiles = [news(n, "tile_", 2, *TILE_COUNTERS) for n in range(chip.sparsecores * each)]
+        bench.drive(
+            sparse_events=[
+                news(0, "sparse_", chip.row_bytes, "read_bytes", "write_bytes")
+                | {"tiles": tiles[first : first + each]}
+                for first in range(0, len(tiles), each)
+            ]
+        )
+
+
+@cocotb.test(**_TIMEOUT)
+async def every_counter_adds_up_its_events(dut: Any) -> None:
+    bench, host = await _start(dut)
+    chip, totals = bench.chip, Counter[tuple[str, int]]()
+    await host.control("start")
+    for _ in range(40):
+        _random_events(bench, totals)
+        await bench.cycles()
+    quiet = {"events": True, "ici_events": chip.links, "sparse_events": chip.sparsecores}
+    bench.drive(bus_idle=1, **{port: 0 for port, present in quiet.items() if present})
+    await host.control("abort")
+    for (name, number), total in totals.items():
+        if name in COUNTERS:
+            found = await host.master.read_qword(counter_address(name, number))
+        else:
+            if (chooser := name.partition("_")[0]) != "sparse":
+                await host.write(chooser, number)
+            found = await host.read(name)
+        assert found == total, f"{name} of {number} is {found}, not {total}"
 
 
 @cocotb.test(**_TIMEOUT)

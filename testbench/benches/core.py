@@ -1,5 +1,6 @@
 """A whole core on random programs, against the chip model. It also checks the event port."""
 
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -12,19 +13,22 @@ from tpugen.kernels.assembler import assemble
 from tpugen.runtime.compare import compare
 from tpugen.runtime.device import Device
 from tpugen.testbench.bench import Bench, scenario
-from tpugen.testbench.random_program import random_program
-from tpugen.testbench.row_memory import RowMemory
+from tpugen.testbench.programs.generator import random_program
+from tpugen.testbench.row_memory import RowMemory, spans
 from tpugen.testbench.streams import StreamDriver, StreamMonitor
 
 
-def _spin(bench: Bench) -> RowMemory:
-    """Starts a program that never ends, with 8 KiB of HBM."""
-    contents = np.frombuffer(assemble("j .").text.ljust(8192, b"\0"), np.uint8)
-    hbm = RowMemory(bench, contents, latency=20)
+def _spin(bench: Bench, first: str = "") -> tuple[RowMemory, StreamMonitor]:
+    """Starts a program that never ends. Returns its 8 KiB of HBM, and the writes to that."""
+    text = assemble(f"{first}\nj .").text
+    hbm = RowMemory(bench, np.frombuffer(text.ljust(8192, b"\0"), np.uint8), latency=20)
     hbm.serve_reads("hbm_read")
-    hbm.serve_writes("hbm_write")
-    bench.drive(launch={"text_address": Space.HBM.base, "text_bytes": 4}, hbm_limit=4096)
-    return hbm
+    bench.drive(launch={"text_address": Space.HBM.base, "text_bytes": len(text)}, hbm_limit=4096)
+    return hbm, hbm.serve_writes("hbm_write")
+
+
+def _is_working(events: Any) -> bool:
+    return events["retired"] or any(queue["moving"] for queue in events["queues"])
 
 
 @scenario
@@ -35,7 +39,7 @@ async def another_chip_writes_no_more_than_the_host_allows(bench: Bench) -> None
         return
     rows = 4096 // bench.chip.row_bytes
     for row, cause in ((rows, Cause.ADDRESS_OUT_OF_RANGE), (5, Cause.AXI_ERROR)):
-        hbm = _spin(bench)
+        hbm, _ = _spin(bench)
         hbm.failing.add(5)
         writes = [{"span": {"row": at}, "data": 7, "notify": 1} for at in (rows - 1, row)]
         StreamDriver(bench, "inbound", [{"hbm": 1, "write": write} for write in writes])
@@ -45,6 +49,20 @@ async def another_chip_writes_no_more_than_the_host_allows(bench: Bench) -> None
         assert bench.read("status")["fault"] == {"cause": cause, "unit": Unit.RECEIVE, "pc": 0}
         assert hbm.bytes[4096 - bench.chip.row_bytes] == 7 and not hbm.bytes[4096:].any()
         await bench.reset()
+
+
+@scenario
+async def stores_and_other_chips_take_turns_at_hbm(bench: Bench) -> None:
+    half, row = 2048, bench.chip.row_bytes
+    _, writes = _spin(bench, f"li t0, HBM + {half}\nset dst, t0\nset length, 2047\nstore.zero zero")
+    await bench.until(lambda: writes.items)
+    theirs = [{"hbm": 1, "write": {"span": span}} for span in spans(0, half, row)]
+    if bench.chip.links:
+        StreamDriver(bench, "inbound", theirs)
+    await bench.until(lambda: len(writes.items) == len(theirs) * (1 + bool(bench.chip.links)))
+    if bench.chip.links and not bench.stall:
+        turns = groupby(item["span"]["row"] * row < half for item in writes.items)
+        assert max(len(list(turn)) for _, turn in turns) <= 16
 
 
 @scenario
@@ -72,9 +90,12 @@ async def random_programs_match_the_model(bench: Bench) -> None:
     events: list[Any] = []
     bench.agents.append(lambda: events.append(bench.read("events")))
     await bench.cycles()
-    await bench.until(
-        lambda: (s := bench.read("status"))["finished"] or s["fault"]["cause"], 100_000
-    )
+    while not ((status := bench.read("status"))["finished"] or status["fault"]["cause"]):
+        await bench.cycles()
+        await bench.until(
+            lambda was=status: _is_working(events[-1]) or bench.read("status") != was, 1000
+        )
+        assert bench.now < 100_000
     await bench.cycles(2)
     assert not bench.read("status")["fault"]["cause"], bench.read("status")
     compare({"memory": hbm.bytes[: len(memory)]}, expected)

@@ -4,10 +4,20 @@ from collections import deque
 from typing import Any
 
 from tpugen.arch.address_map import Space
-from tpugen.arch.commands import COMMANDS, CORE_SEMAPHORES, Command, Operand, Queue
+from tpugen.arch.commands import (
+    ADDRESSES,
+    COMMANDS,
+    CORE_SEMAPHORES,
+    INBOX_SEMAPHORES,
+    SCALARS,
+    Command,
+    Operand,
+    Queue,
+)
 from tpugen.arch.errors import HazardError
 from tpugen.arch.faults import Cause, Stall, Unit
 from tpugen.arch.formats import DTYPE_BY_CODE
+from tpugen.arch.ici import INBOXES
 from tpugen.models.core import Core, Shared
 from tpugen.models.ici import Node
 from tpugen.models.memory import Memory
@@ -50,6 +60,8 @@ def _legal_operands(bench: Bench, command: Command) -> dict[Operand, int]:
         return operands | ({Operand.SRC: vmem + 512} if command.sources else {})
     operands = {Operand.SRC: vmem, Operand.WEIGHTS: vmem, Operand.DST: vmem, Operand.K: 3}
     operands[Operand.ROUTINE] = Space.RMEM.base
+    operands |= {address: vmem + 4 * random.randrange(999) for address in ADDRESSES}
+    operands |= {scalar: random.getrandbits(32) for scalar in SCALARS}
     bank = random.randrange(2) * chip.bank_rows
     return operands | {Operand.M: 1, Operand.N: random.randint(1, chip.columns), Operand.ACC: bank}
 
@@ -117,6 +129,8 @@ async def commands_start_only_when_they_may(bench: Bench) -> None:
             if "length" in got:
                 assert (got["length"], got["counts"]) == (operands[Operand.LENGTH], [1, 1, 1])
             elif "last_pass" in got:
+                assert got["offsets"] == [operands[x] - Space.VMEM.base for x in ADDRESSES]
+                assert got["scalars"] == [operands[x] for x in SCALARS]
                 assert divmod(operands[Operand.N] - 1, bench.chip.size) == (
                     got["last_pass"],
                     got["final_lane"],
@@ -209,3 +223,19 @@ async def a_signal_follows_its_waits(bench: Bench) -> None:
     bench.drive(signals=[5] * last + [1])
     await bench.until(lambda: released)
     assert engine.finished[0] < signalled[0] < released[0] and bench.get("signalled") == 1
+
+
+@scenario
+async def a_send_waits_for_an_inbox(bench: Bench) -> None:
+    if not bench.chip.links:
+        assert not hasattr(bench.dut, "send_commands_valid")
+        return
+    engine, inbox = _Engine(bench, Queue.SEND), bench.random.randrange(INBOXES)
+    wait = {"action": Action.WAIT, "queue": Queue.SEND, "semaphore": INBOX_SEMAPHORES + inbox}
+    requests = [wait | {"value": 3}, *_requests(COMMANDS["notify"], {})]
+    StreamDriver(bench, "dispatch_requests", requests)
+    bench.drive(pod={"pod_chips": 1}, inboxes=[2 if n == inbox else 9 for n in range(INBOXES)])
+    await bench.cycles(40)
+    assert not engine.commands.items
+    bench.drive(inboxes=[3 * (n == inbox) for n in range(INBOXES)])
+    await bench.until(lambda: engine.finished, limit=300)

@@ -90,3 +90,17 @@ async def one_core_keeps_two_links_busy(bench: Bench) -> None:
     if not bench.stall and 2 * chip.link_width <= chip.row_bytes:
         times = monitors[0].times
         assert times[-1] - times[0] <= (packets + 1) * (PAYLOAD_FLITS + 2) + 2
+
+
+@scenario
+async def a_full_queue_holds_the_core_up(bench: Bench) -> None:
+    """Short sends come faster than a link can frame them."""
+    (drivers, monitors), sent = _plug(bench), []
+    for link in range(bench.chip.links):
+        peer = {"chip": NEIGHBOUR + link, "core": 0, "inbox": 0}
+        for number in range(50):
+            sent += _send(bench, peer, number * bench.chip.row_bytes, 1)
+    drivers[0].queue += sent
+    await bench.until(lambda: len(monitors[0].items) == len(sent))
+    assert _effects(bench, monitors[0].items) == _effects(bench, sent)
+    assert drivers[0].sent[-1] - drivers[0].sent[0] > len(sent), "nothing was held up"

@@ -108,6 +108,14 @@ async def long_packets_fill_the_wire_both_ways(bench: Bench) -> None:
 
 
 @scenario
+async def credits_return_on_every_channel(bench: Bench) -> None:
+    link, count = _Link(bench), BUFFER_FLITS // _LONGEST + 2
+    packets = enumerate(link.packets(CHANNELS * count, _LONGEST))
+    link.far.outgoing += [packet._replace(channel=n % CHANNELS) for n, packet in packets]
+    await bench.until(lambda: all(len(m.items) == count * _LONGEST for m in link.arrivals))
+
+
+@scenario
 async def a_full_channel_holds_up_only_itself(bench: Bench) -> None:
     """Nor is its link down, however long that lasts."""
     link, full = (

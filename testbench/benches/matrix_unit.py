@@ -6,7 +6,7 @@ import numpy as np
 
 from tpugen.arch.address_map import Space
 from tpugen.arch.commands import Operand
-from tpugen.arch.faults import Cause, Unit
+from tpugen.arch.faults import Cause, Stall, Unit
 from tpugen.arch.units import round_up
 from tpugen.models.matrix_unit import MatrixUnit
 from tpugen.models.memory import Access, Memory, Region
@@ -35,10 +35,13 @@ class _Unit:
         self.golden.write(Region(0, 2 * self.half), self.vmem.bytes, Access({}))
         self._model = MatrixUnit(chip, self.golden)
         self.macs = 0
+        self.stalls = {name: list[int]() for name in _QUEUES}
         bench.agents.append(self._count)
 
     def _count(self) -> None:
         self.macs += self._bench.read("work")["macs"]
+        for name, stalls in self.stalls.items():
+            stalls.append(self._bench.get(f"{name}_stall"))
 
     def _lines(self, count: int, length: int, align: int) -> dict[str, int]:
         random = self._bench.random
@@ -115,6 +118,8 @@ async def commands_match_the_model(bench: Bench) -> None:
     await unit.finish("drain")
     assert (unit.vmem.bytes == unit.golden.bytes).all()
     assert unit.macs == macs
+    assert {Stall.MEMORY, Stall.MXU} <= set(unit.stalls["matmul"])
+    assert not any(stalls[0] or stalls[-1] for stalls in unit.stalls.values()), "idle, yet stalled"
 
 
 @scenario
@@ -135,8 +140,9 @@ async def a_row_outside_vmem_is_a_fault(bench: Bench) -> None:
     unit = _Unit(bench)
     for name, code in zip(_QUEUES, (Unit.WEIGHTS, Unit.MATMUL, Unit.DRAIN), strict=True):
         command: dict[str, Any] = {"offset": bench.chip.vmem, "pc": 0x40 + 4 * code}
-        unit.queues[name].queue.append(command)
+        unit.queues[name].queue += [command, command | {"pc": 4}]
         await bench.until(lambda name=name: bench.now and bench.get(f"{name}_fault"))
+        await bench.cycles(30)  # the first fault stands
         expected = {"cause": Cause.ADDRESS_OUT_OF_RANGE, "unit": code, "pc": command["pc"]}
         assert bench.read(f"{name}_fault") == expected
         assert not unit.done[name]

@@ -29,13 +29,14 @@ def _encode(g: Geometry, words: list[tuple[np.ndarray, Dtype]]) -> list[int]:
     return encoded
 
 
-def _draw(bench: Bench) -> dict[str, Any]:
+def _draw(bench: Bench, weight: tuple[np.ndarray, Dtype] | None) -> dict[str, Any]:
     chip, choose = bench.chip, bench.random.choice
-    a_type = choose(chip.dtypes)
+    a_type = weight[1] if weight else choose(chip.dtypes)
     format = a_type.format
     w_type = choose([dtype for dtype in chip.dtypes if dtype.format is format])
     kind = choose(kinds(a_type))
     a, w = operands(bench.numpy, kind, (1, chip.rates[format], 1), a_type, w_type)
+    w, w_type = (weight[0][:, None], weight[1]) if weight else (w, w_type)
     exponents = choose([(0, 255), (0, 6) if kind == "near_subnormal" else (115, 140)])
     north = float_bits(bench.numpy, (1,), *exponents) * (bench.random.random() < 0.8)
     return {
@@ -52,17 +53,19 @@ async def multiplies_and_adds(bench: Bench) -> None:
     g = Geometry.of(bench.chip)
     to_north = 1 + g.term_latency
     to_south = to_north + g.adder_latency
-    cases = [_draw(bench) for _ in range(1500)]
+    cases = [_draw(bench, None)]
+    for now in range(1, 1500):
+        cases.append(_draw(bench, None if now % 4 else cases[-1]["weight"]))
     for side in ("activation", "weight"):
         for case, operand in zip(cases, _encode(g, [case[side] for case in cases]), strict=True):
             case[side] = operand
     beats = []
-    # A weight is loaded in one beat and swapped in with the next. One time in four, it is not.
+    # A weight is loaded in one beat and swapped in with the next. Every fourth stays as it was:
+    # another is loaded but not swapped in, or is offered but not loaded.
     for now in range(len(cases) - 1):
-        case, busy = cases[now], now % 4 != 3
-        weight = cases[now + 1]["weight"]
+        case, weight = cases[now], cases[now + 1 if now % 4 != 3 else now // 2]["weight"]
         beats.append({k: case[k] for k in ("activation", "format")} | {"weight": weight})
-        beats[-1] |= {"load": busy, "swap": now % 4 != 0}
+        beats[-1] |= {"load": now % 8 != 3, "swap": now % 8 != 0}
         while bench.holds_back():
             bench.drive(enable=0)
             bench.scramble("west")
@@ -73,5 +76,5 @@ async def multiplies_and_adds(bench: Bench) -> None:
             east = bench.read("east")
             assert (east["swap"], east["load"]) == (beats[-2]["swap"], beats[-3]["load"])
             assert all(east[name] == beats[-2][name] for name in ("format", "activation", "weight"))
-        if (due := now - to_south) > 0 and beats[due]["swap"]:
+        if (due := now - to_south) > 0:
             assert bench.get("south") == cases[due]["south"], f"wrong sum for {cases[due]}"

@@ -12,7 +12,7 @@ from tpugen.models.scalar import Scalar
 from tpugen.models.trap import Trap
 from tpugen.rtl.scalar.requests import REQUEST_FIELDS, Action
 from tpugen.testbench.bench import Bench, scenario
-from tpugen.testbench.random_scalar import SMEM_USED, ScalarCode
+from tpugen.testbench.programs.scalar import SMEM_USED, ScalarCode
 from tpugen.testbench.streams import StreamMonitor, assert_back_to_back
 
 _CORE_ID, _CHIP_ID = 5, 9001

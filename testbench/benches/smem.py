@@ -19,7 +19,7 @@ async def _use_words(bench: Bench, expected: np.ndarray, area: range) -> None:
         for lane in range(4):
             if lanes >> lane & 1:
                 expected[address + lane] = data[lane]
-        await bench.cycles()
+        await bench.cycles(bench.random.choice([1, 1, 4]))  # which backs the row writes up
         bench.drive(word_write=0, word_read=1)
         await bench.cycles()
         bench.drive(word_read=0)
@@ -34,7 +34,7 @@ async def words_and_rows_see_each_other(bench: Bench) -> None:
     expected = np.zeros(capacity, np.uint8)
     writer, reader = RowWriter(bench, "write", expected), RowReader(bench, "read", expected)
     words = range(capacity - size, capacity)
-    writer.write(0, size)
+    writer.write(0, 2 * size)
     writer.write(words.start, size)
     await bench.until(lambda: writer.idle)
     writer.write(size + 1, size - 2)
@@ -43,7 +43,7 @@ async def words_and_rows_see_each_other(bench: Bench) -> None:
     await bench.until(lambda: writer.idle and reader.idle)
     reader.answers.times.clear()
     reader.read(words.start, size)
-    reader.read(size + 1, size - 2)
+    reader.read(size, size)
     await bench.until(lambda: reader.idle)
     if not bench.stall:
         assert_back_to_back(reader.answers.times)

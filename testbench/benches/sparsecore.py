@@ -13,8 +13,17 @@ from tpugen.testbench.streams import StreamDriver, StreamMonitor
 async def _start(bench: Bench, case: SparseCase, index: int) -> RowMemory:
     bench.agents.clear()
     port = case.port()
-    port.serve_reads("hbm_read")
-    port.serve_writes("hbm_write")
+    reads, writes = port.serve_reads("hbm_read"), port.serve_writes("hbm_write")
+    counted = {"read_bytes": 0, "write_bytes": 0}
+
+    def count() -> None:
+        """The event port tells of each request a cycle later."""
+        for (name, told), requests in zip(counted.items(), (reads, writes), strict=True):
+            counted[name] = told + bench.read("events")[name]
+            spans = (item.get("span", item) for item in requests.items)
+            assert counted[name] == sum(span["last"] - span["first"] + 1 for span in spans)
+
+    bench.agents.insert(0, count)
     bench.drive(job=case.job, index=index, start=1)
     await bench.cycles()
     bench.drive(start=0)

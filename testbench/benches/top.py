@@ -20,7 +20,7 @@ from tpugen.runtime.device import Device
 from tpugen.runtime.driver import Driver, Limits
 from tpugen.testbench.axi_host import add_pauses, register_master
 from tpugen.testbench.bench import Bench
-from tpugen.testbench.random_program import random_program
+from tpugen.testbench.programs.generator import random_program
 from tpugen.testbench.stimulus import kinds, operands
 
 _TIMEOUT = {"timeout_time": 20, "timeout_unit": "ms"}

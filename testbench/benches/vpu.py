@@ -19,7 +19,7 @@ from tpugen.arch.vector import (
 from tpugen.models.memory import Access, Memory, Region
 from tpugen.models.vpu import Vpu
 from tpugen.testbench.bench import Bench, scenario
-from tpugen.testbench.random_routine import random_routine
+from tpugen.testbench.programs.routines import random_routine
 from tpugen.testbench.row_memory import RowMemory
 from tpugen.testbench.stimulus import float_bits
 from tpugen.testbench.streams import StreamDriver, assert_back_to_back
@@ -112,6 +112,25 @@ async def random_routines_match_the_model(bench: Bench) -> None:
             r = random_routine(bench.chip, bench.random, range(unit.half), writes)
             unit.run(r.code, r.rows, r.columns, [region.offset for region, _ in r.regions], r.lanes)
         await unit.finish()
+
+
+@scenario
+async def every_operand_can_come_from_every_source(bench: Bench) -> None:
+    """With the other operand zero, an OR moves it. A SELECT shows whether c is zero."""
+    unit, size, row = _Unit(bench), bench.chip.size, bench.chip.row_bytes
+    loads = {"load0": _LOAD, "load1": Transfer(Packing.HIGH_HALF, 0, row_stride=2)}
+    slots: list[dict[str, object]] = [
+        {f"alu{n}": Alu(Op.OR, **{side: source}), "stored_alu": n}
+        for source in Source
+        for n in range(2)
+        for side in "ab"
+    ]
+    slots += [{"alu0": Alu(Op.SELECT, Source.LOAD0), "c": source} for source in Source]
+    for number, own in enumerate(slots):
+        immediates = {f"immediate{n}": bench.random.getrandbits(32) for n in range(2)}
+        code = _one_bundle(store=_STORE, **loads, **immediates, **own)
+        unit.run(code, 2, size, [0, unit.half + 2 * number * row % unit.half])
+    await unit.finish()
 
 
 @scenario

@@ -1,0 +1,1 @@
+"""Breaks the Verilog in one place at a time, to see whether the benches notice."""

@@ -1,0 +1,8 @@
+# Mutants that change nothing that a block's users can see, by block and name. The reasons are
+# model-labelled, from reading the source. None has been proved.
+matrix_unit:
+  025fed27: The reader stops at a bad row for good, so it would report the same fault again.
+vmem:
+  02d03d0d: An idle bank is also read for the last port, and nothing takes the result.
+smem:
+  1b9e3e11: The answer queue's level only says that it is full, and its room is reserved instead.
