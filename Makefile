@@ -14,10 +14,12 @@ PRESETS := $(basename $(notdir $(wildcard tpugen/arch/presets/*.yaml)))
 quote = '$(subst ','\'',$(1))'
 CHIP := $(call quote,$(GEN))
 SIZED := --size $(call quote,$(SIZE))
+# A chip file keeps its own size, unless SIZE is given.
+SIZED_UNLESS_FILE := $(if $(and $(filter file,$(origin SIZE)),$(shell test -f $(CHIP) && echo yes)),,$(SIZED))
 label = $(call quote,$(basename $(notdir $(1)))-$(SIZE))
 WAVING := $(filter-out 0,$(WAVES))
 
-.PHONY: help sim test regress truesize verilog synth bench lint docs operators clean
+.PHONY: help sim test regress replay truesize verilog synth bench lint docs operators clean
 
 help: ## Show this list
 	@sed -n 's/^\([a-z]*\):.* ## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-9s %s\n", $$1, $$2}'
@@ -38,8 +40,12 @@ test: .venv/dev ## Run the tests, or one cocotb bench at size 4 [SEED; BLOCK SIM
 	$(BIN)/pytest -n auto --dist loadgroup --seed $(call quote,$(SEED)) --junitxml build/test.xml
 endif
 
-regress: .venv/dev ## Run the tests that are too long for `make test` [SEED]
-	$(BIN)/pytest -n auto --dist loadgroup --seed $(call quote,$(SEED)) --junitxml build/regress.xml -m regress
+regress: .venv/dev ## Random programs, proofs, coverage, mutants and the long tests [SEED SIM ONLY]
+	$(BIN)/pytest -n auto --dist loadgroup --seed $(call quote,$(SEED)) --junitxml build/regress.xml \
+		-m regress -k $(call quote,$(ONLY)) --simulator $(call quote,$(SIM))
+
+replay: .venv/run ## Run one random program against the model, with waves [GEN SIZE SEED]
+	@$(BIN)/python -m tpugen.testbench.programs $(CHIP) $(SIZED_UNLESS_FILE) --seed $(call quote,$(SEED))
 
 truesize: .venv/run ## Build a whole chip at true size, and fill its arrays in each type [GEN]
 	@$(BIN)/python scripts/true_size.py $(CHIP)
@@ -51,7 +57,7 @@ verilog: .venv/run ## Export Verilog into build/verilog [GEN=all SIZE=full BLOCK
 
 synth: .venv/dev ## Area by block, and on ecp5 Fmax unless ROUTE=0 [GEN SIZE BLOCK TARGET=xc7|generic]
 	@$(BIN)/tpugen synth $(CHIP) --target $(call quote,$(TARGET)) -o build/synth/$(call label,$(GEN)) \
-		$(if $(and $(filter file,$(origin SIZE)),$(wildcard $(GEN))),,$(SIZED)) \
+		$(SIZED_UNLESS_FILE) \
 		$(if $(filter ecp5,$(TARGET)),$(if $(filter 0,$(ROUTE)),,--route)) \
 		$(if $(BLOCK),--block $(call quote,$(BLOCK)))
 

@@ -13,9 +13,11 @@ from amaranth.hdl import UnusedElaboratable
 from amaranth.lib import wiring
 from cocotb.clock import Clock
 from cocotb.triggers import RisingEdge
+from cocotb.types import LogicArray
 
 from tpugen.arch.chip import Chip
 from tpugen.rtl.blocks import BLOCKS
+from tpugen.testbench.monitors import monitors_for
 from tpugen.testbench.payloads import pack, unpack
 
 
@@ -28,7 +30,8 @@ class Bench:
 
     After each rising edge, every function in ``agents`` is called: it sees the values that the edge
     saw, and sets inputs for the next. ``between_edges``, if set, is called at each falling
-    edge. ``stall`` is the share of cycles in which agents hold back.
+    edge. ``stall`` is the share of cycles in which agents hold back. From the first reset on,
+    protocol monitors watch every stream, AXI port and link.
     """
 
     def __init__(self, dut: Any) -> None:
@@ -49,7 +52,10 @@ class Bench:
         self._driven: dict[str, int] = {}
         self.clock = dut.aclk if "aclk" in self._ports else dut.clk
         self._edge = RisingEdge(self.clock)
+        self._reset = (dut.aresetn, 0) if "aresetn" in self._ports else (dut.rst, 1)
+        self.has_x = "icarus" in cocotb.SIM_NAME.lower()
         Clock(self.clock, 10, "ns").start(start_high=False)
+        cocotb.start_soon(self._monitor())
 
     def get(self, port: str) -> int:
         """The bits of a port that must be defined."""
@@ -73,8 +79,12 @@ class Bench:
                 getattr(self.dut, port).value = self._driven[port] = bits
 
     def scramble(self, port: str) -> None:
-        """Drives garbage on a port that the block must now ignore."""
-        self.drive(**{port: self.random.getrandbits(len(getattr(self.dut, port)))})
+        """Drives X on a port that the block must now ignore, or garbage if there is no X."""
+        signal = getattr(self.dut, port)
+        self.drive(**{port: self.random.getrandbits(len(signal))})
+        if self.has_x:
+            signal.value = LogicArray("X" * len(signal))
+            del self._driven[port]
 
     def holds_back(self) -> bool:
         return self.random.random() < self.stall
@@ -93,7 +103,7 @@ class Bench:
             p for p, member in self._ports.items() if member.flow is wiring.In and p != "aclk"
         ]
         self.drive(**dict.fromkeys(inputs, 0))
-        reset, active = (self.dut.aresetn, 0) if "aresetn" in self._ports else (self.dut.rst, 1)
+        reset, active = self._reset
         reset.value = active
         await self._edge
         reset.value = 1 - active
@@ -117,6 +127,16 @@ class Bench:
                 return
             await self.cycles()
         raise AssertionError(f"still waiting after {limit} cycles")
+
+    async def _monitor(self) -> None:
+        (reset, active), monitors = self._reset, []
+        while True:
+            await self._edge
+            if reset.value == active:
+                monitors = monitors_for(self.dut, self._ports)
+                continue
+            for monitor in monitors:
+                monitor()
 
 
 def scenario(body: Callable[[Bench], Awaitable[None]]) -> Any:

@@ -10,7 +10,7 @@ from amaranth.lib import data
 from tpugen.arch.units import to_signed
 
 
-def _layout(shape: Any) -> data.Layout | None:
+def layout_of(shape: Any) -> data.Layout | None:
     try:
         return data.Layout.cast(shape)
     except TypeError:
@@ -19,7 +19,7 @@ def _layout(shape: Any) -> data.Layout | None:
 
 def pack(shape: Any, value: Any) -> int:
     """The bits of ``value``. Fields that it leaves out are zero, and bytes are little-endian."""
-    layout = _layout(shape)
+    layout = layout_of(shape)
     if layout is not None and isinstance(value, Mapping | list):
         items = value.items() if isinstance(value, Mapping) else enumerate(value)
         return sum(pack(layout[key].shape, item) << layout[key].offset for key, item in items)
@@ -29,7 +29,7 @@ def pack(shape: Any, value: Any) -> int:
 
 
 def unpack(shape: Any, bits: int) -> Any:
-    layout, plain = _layout(shape), Shape.cast(shape)
+    layout, plain = layout_of(shape), Shape.cast(shape)
     if layout is None:
         return to_signed(bits, plain.width) if plain.signed else bits % (1 << plain.width)
     fields = {key: unpack(field.shape, bits >> field.offset) for key, field in layout}

@@ -56,6 +56,7 @@ def run_bench(
         raise InputError(f"cannot write to {folder}: {error.strerror}") from None
 
     settings = {"TPUGEN_BENCH_CHIP": chip.model_dump_json(), "TPUGEN_BENCH_BLOCK": block}
+    settings["COCOTB_MAX_FAILURES"] = "1"  # only the first is reported
     module = module or f"tpugen.testbench.benches.{block}"
     process = simulation.start(module, folder, seed=seed, settings=settings)
     try:

@@ -38,7 +38,7 @@ def float_pairs(random: np.random.Generator, count: int) -> tuple[np.ndarray, np
     """About ``count`` pairs of fp32 patterns that are hard to add, multiply or convert."""
 
     def bits(low: int, high: int) -> np.ndarray:
-        return float_bits(random, (count // 10,), low, high)
+        return float_bits(random, (count // 11,), low, high)
 
     def sparse(low: int, high: int) -> np.ndarray:
         """Long runs of zeros or ones in the fraction, which make ties and carries."""
@@ -54,6 +54,7 @@ def float_pairs(random: np.random.Generator, count: int) -> tuple[np.ndarray, np
         (sparse(105, 145), sparse(110, 140)),
         (sparse(120, 160), sparse(120, 134)),
         (close, close ^ np.uint32(1 << 31) ^ nudge),
+        (bits(1, 254) | np.uint32(0x7F_FFFF), bits(120, 134) & np.uint32(0xFF80_0000)),
         (sparse(0, 3), sparse(0, 3)),
         (sparse(0, 3), sparse(124, 127)),
         (sparse(253, 254), sparse(228, 254)),

@@ -8,7 +8,7 @@ from tpugen.testbench.bench import Bench
 
 
 class StreamDriver:
-    """Offers ``queue``'s items on the stream ``name``, with garbage on its payload in between.
+    """Offers ``queue``'s items on the stream ``name``, with X or garbage in between.
 
     ``sent`` gains the cycle in which each item is taken.
     """
@@ -17,6 +17,7 @@ class StreamDriver:
         self._bench, self._name, self._offering = bench, name, False
         self.queue = deque(items)
         self.sent: list[int] = []
+        bench.scramble(f"{name}_payload")
         bench.agents.append(self._cycle)
 
     @property
@@ -40,7 +41,6 @@ class StreamDriver:
 class StreamMonitor:
     """Takes the items of the stream ``name`` into ``items``, and their cycles into ``times``.
 
-    It fails if ``valid`` is undefined, or if an offer is withdrawn or changed before it is taken.
     ``on_item`` is called with each item.
     """
 
@@ -48,18 +48,14 @@ class StreamMonitor:
         self, bench: Bench, name: str, on_item: Callable[[Any], None] | None = None
     ) -> None:
         self._bench, self._name, self._on_item = bench, name, on_item
-        self._ready, self._offer = False, None
+        self._ready = False
         self.items: list[Any] = []
         self.times: list[int] = []
         bench.agents.append(self._cycle)
 
     def _cycle(self) -> None:
         bench, name = self._bench, self._name
-        valid = bench.get(f"{name}_valid")
-        offer = str(getattr(bench.dut, f"{name}_payload").value) if valid else None
-        assert self._offer in (None, offer), f"{name} changed its offer in cycle {bench.now}"
-        self._offer = None if self._ready else offer
-        if valid and self._ready:
+        if self._ready and bench.get(f"{name}_valid"):
             self.items.append(bench.read(f"{name}_payload"))
             self.times.append(bench.now)
             if self._on_item:

@@ -16,6 +16,7 @@ logging.getLogger("tpugen").setLevel(logging.ERROR)
 
 def pytest_addoption(parser):
     parser.addoption("--seed", type=int, default=1, help="seeds the benches and random programs")
+    parser.addoption("--simulator", default="verilator", help="runs `make regress`'s benches")
 
 
 def pytest_report_header(config):

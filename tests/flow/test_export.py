@@ -6,7 +6,7 @@ import pytest
 
 from tpugen import InputError, ToolError, load_chip
 from tpugen.flow.export import Export, export, export_to
-from tpugen.flow.tools import child_environment, require
+from tpugen.flow.tools import cxx
 from tpugen.flow.verilator import lint
 from tpugen.flow.verilog import convert_component
 from tpugen.rtl.blocks import BLOCKS
@@ -85,12 +85,10 @@ def test_an_export_leaves_one_whose_prefix_starts_with_its_own(tmp_path):
 
 
 def test_the_header_compiles():
-    verilator = require("verilator")
-    env = child_environment(verilator)
-    compiler = next(verilator.path.parent.glob("*-c++"), "c++")
+    compiler, env = cxx()
     source = '#include "tpu.h"\nstatic_assert(TPU_SIZE == 4 && TPU_FAULT_UNIT_MASK == 0xff00, "");'
     command = [
-        compiler,
+        *compiler,
         "-fsyntax-only",
         "-Werror",
         "-xc++",

@@ -2,9 +2,7 @@
 
 import ctypes
 import random
-import re
 import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -14,7 +12,7 @@ from tpugen.flow.fast.cells import RULES
 from tpugen.flow.fast.loop import write_loop
 from tpugen.flow.fast.machine import build_machine
 from tpugen.flow.fast.netlist import read_netlist
-from tpugen.flow.tools import child_environment, require
+from tpugen.flow.tools import child_environment, cxx, require
 from tpugen.flow.verilator import host_flags
 from tpugen.rtl.common.grid import Plan, Wiring
 
@@ -157,13 +155,9 @@ def compile_loops(cells, folder, flags):
     ]
     for name, contents in (headers() | {"all.cpp": "".join(loops).encode()}).items():
         (folder / name).write_bytes(contents)
-    verilator = require("verilator")
-    options = {"cwd": folder, "env": child_environment(verilator), "text": True}
-    root = subprocess.check_output([verilator.path, "--getenv", "VERILATOR_ROOT"], **options)
-    settings = Path(root.strip(), "include/verilated.mk").read_text()
-    compiler = re.findall(r"(?m)^CXX = (.*)", settings)[0].split()  # the machine may have no other
-    flags = ["-O1", "-shared", "-fPIC", "-static-libstdc++", *flags]
-    subprocess.check_call([*compiler, *flags, "all.cpp", "-o", "all.so"], **options)
+    compiler, env = cxx()
+    command = [*compiler, "-O1", "-shared", "-fPIC", *flags, "all.cpp", "-o", "all.so"]
+    subprocess.check_call(command, cwd=folder, env=env)
     return ctypes.CDLL(str(folder / "all.so")), machines
 
 

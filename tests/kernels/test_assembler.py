@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tpugen import InputError, assemble, disassemble, load_chip
-from tpugen.testbench.random_program import random_program
+from tpugen.testbench.programs.generator import random_program
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tpugen import Device, HazardError, assemble, load_chip
-from tpugen.testbench.random_program import random_program
+from tpugen.testbench.programs.generator import random_program
 
 GRAM = (Path(__file__).parents[2] / "examples" / "gram.s").read_text()
 POINTERS = "li s0, VMEM\nli s1, HBM\nli s2, SMEM\n"

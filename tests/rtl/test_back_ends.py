@@ -7,7 +7,7 @@ import pytest
 
 from tpugen import ChipFault, Device
 from tpugen.arch.chip_file import PRESETS
-from tpugen.testbench.random_program import random_program
+from tpugen.testbench.programs.generator import random_program
 from tpugen.testbench.stimulus import kinds, operands
 
 

@@ -4,50 +4,8 @@ import numpy as np
 import pytest
 
 from tpugen import ChipFault, Device, KernelBuilder, Queue, assemble
-from tpugen.arch.faults import Cause, Unit
-
-# Before each fault, long transfers start in both directions, so the chip stops in mid-burst.
-BUSY = """
-    li s0, VMEM
-    li s1, HBM
-    li s2, VMEM + 0x10000
-    li t0, HBM + 0x8000
-    set dst, t0
-    set length, 2000
-    store.zero zero
-    set src, s1
-    set dst, 2000(s0)
-    set length, 2000
-    load t0
-    sync load, t0
-"""
-BLOCK = "set m, 2\nset k, 1\nset n, 1\nset weights, s0\nset src, s0\nset dst, s0\n"
-COPY = "set length, 4\nset dst, s0\nset src, s1\n"
-RANGE = Cause.ADDRESS_OUT_OF_RANGE
-
-FAULTS = [
-    ("bad: .word 0xffffffff", Cause.ILLEGAL_INSTRUCTION, Unit.SCALAR),
-    ("bad: ebreak", Cause.BREAKPOINT, Unit.SCALAR),
-    ("bad: j bad", Cause.WATCHDOG, Unit.CONTROL),
-    ("bad: wait store, drain, 1", Cause.BAD_WAIT, Unit.SCALAR),
-    ("bad: lw t0, 0(s0)", RANGE, Unit.SCALAR),
-    (COPY + "set count2, 0\nbad: load zero", Cause.BAD_EXTENT, Unit.SCALAR),
-    (COPY + "bad: store zero", RANGE, Unit.SCALAR),
-    (COPY + "set dst, -3(s2)\nbad: load zero", RANGE, Unit.LOAD),
-    (COPY + "set src_hi, 2\nbad: load zero", RANGE, Unit.LOAD),
-    ("set length, 4\nset dst_hi, 3\nbad: store.zero zero", RANGE, Unit.STORE),
-    (BLOCK + "bad: matmul zero, bf16, bf16", Cause.ILLEGAL_INSTRUCTION, Unit.SCALAR),
-    (BLOCK + "set src, 1(s0)\nbad: matmul zero, int8, int8", Cause.MISALIGNED_ADDRESS, Unit.SCALAR),
-    (BLOCK + "set weights, s2\nbad: matmul zero, int8, int8", RANGE, Unit.WEIGHTS),
-    (BLOCK + "set src_stride0, -16\nbad: matmul zero, int8, int8", RANGE, Unit.MATMUL),
-    (BLOCK + "set dst, s2\nbad: drain zero", RANGE, Unit.DRAIN),
-    (
-        BLOCK + "li t0, RMEM + 8\nset routine, t0\nbad: vector zero",
-        Cause.MISALIGNED_ADDRESS,
-        Unit.SCALAR,
-    ),
-    (BLOCK + "bad: vector zero", RANGE, Unit.VECTOR),
-]
+from tpugen.arch.faults import Cause
+from tpugen.testbench.programs.faults import INPUTS, faulty_programs, past_hbm
 
 
 def assert_still_works(device):
@@ -55,21 +13,25 @@ def assert_still_works(device):
     assert (device.matmul(a, a.T) == a @ a.T).all()
 
 
-def fault_of(device, source, **options):
-    program = assemble(f".input x, int8, 2000\n{BUSY}{source}\necall\n.data\n.word bad")
-    with pytest.raises(ChipFault) as caught:
-        device.execute(program, {"x": np.zeros(2000, np.int8)}, **options)
-    return caught.value, int.from_bytes(program.data, "little")
+def check(device, cases):
+    for case in cases:
+        program, pc = case.build(device.chip)
+        with pytest.raises(ChipFault) as caught:
+            device.execute(program, INPUTS)
+        assert (case.source, caught.value.cause, caught.value.unit, caught.value.pc) == (*case, pc)
+        assert_still_works(device)
+
+
+@pytest.mark.parametrize("config", ["v1-4", "two-ports"])
+@pytest.mark.parametrize("backend", ["model", "fast"])
+def test_every_fault(chip, backend, rough_hbm):
+    check(Device(chip, backend=backend, hbm=rough_hbm), faulty_programs(chip))
 
 
 @pytest.mark.parametrize("config", ["v1-4"])
-@pytest.mark.parametrize("backend", ["model", "fast", "icarus"])
-def test_every_fault(chip, backend, rough_hbm):
-    with Device(chip, backend=backend, hbm=rough_hbm) as device:
-        for source, cause, unit in FAULTS[2::5] if backend == "icarus" else FAULTS:
-            fault, pc = fault_of(device, source)
-            assert (fault.cause, fault.unit, fault.pc) == (cause, unit, pc), source
-            assert_still_works(device)
+def test_faults_leave_no_x(chip, rough_hbm):
+    with Device(chip, backend="icarus", hbm=rough_hbm) as device:
+        check(device, faulty_programs(chip)[2::6])
 
 
 @pytest.mark.parametrize("config", ["v1-4", "narrow", "two-ports"])
@@ -97,14 +59,8 @@ def test_an_endless_program_is_aborted(chip, backend, rough_hbm):
 @pytest.mark.parametrize("backend", ["model", "fast"])
 def test_an_axi_error(chip, backend):
     device = Device(chip, backend=backend)
-    device._open().write("hbm_limit", 2 * chip.hbm)  # past the simulated memory
-    for source, unit in (
-        (COPY + "set src_hi, 3\nbad: load zero", Unit.LOAD),
-        ("set length, 4\nset dst_hi, 3\nbad: store.zero zero", Unit.STORE),
-    ):
-        fault, pc = fault_of(device, source)
-        assert (fault.cause, fault.unit, fault.pc) == (Cause.AXI_ERROR, unit, pc)
-        assert_still_works(device)
+    device._open().write("hbm_limit", 250 << 32)  # past the simulated memory
+    check(device, past_hbm(Cause.AXI_ERROR))
 
 
 @pytest.mark.parametrize("config", ["two-ports"])

@@ -12,7 +12,7 @@ from tpugen.arch.planner import plan_cables
 from tpugen.arch.routing import SECOND_CHANNEL
 from tpugen.arch.topology import Topology
 from tpugen.runtime.compare import compare
-from tpugen.testbench.random_traffic import random_traffic
+from tpugen.testbench.programs.traffic import random_traffic
 
 COLLECTIVES = ("all_reduce", "reduce_scatter", "all_gather", "all_to_all")
 NOISY = SimulatedWires(corrupt=0.01, drop=0.002)

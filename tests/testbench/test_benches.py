@@ -64,14 +64,14 @@ def test_bench_on_another_chip(block, name, size, overrides, seed, tmp_path):
 @pytest.mark.regress
 @pytest.mark.parametrize("name", ["v1", "v4", "v7"])
 @pytest.mark.parametrize("block", BLOCKS)
-def test_bench_at_size_8(block, name, seed, tmp_path):
+def test_bench_at_size_8(block, name, seed, tmp_path, request):
     needs = {"cmem": "64 KiB", "sparsecores": 4} if block in OTHER else {}
     if block.startswith("ici"):
         needs = {"links": 6}
     elif block == "board":
         needs = {"cores": 1, "sparsecores": 0, "links": 0, "hbm": "64 KiB"}
-    chip = load_chip(name, 8, needs)
-    assert run_bench(block, chip, seed=seed, folder=tmp_path).passed
+    chip, simulator = load_chip(name, 8, needs), request.config.getoption("--simulator")
+    assert run_bench(block, chip, simulator=simulator, seed=seed, folder=tmp_path).passed
 
 
 @pytest.mark.parametrize("simulator", SIMULATORS)
@@ -93,3 +93,26 @@ def test_a_users_copy_passes_until_it_is_broken(simulator, tmp_path):
 def test_a_run_with_no_tests_fails(tmp_path):
     with pytest.raises(MismatchError, match="ran no test"):
         run_bench("smem", SMALL, simulator="icarus", folder=tmp_path, module="json")
+
+
+@pytest.mark.parametrize(
+    ("block", "pattern", "broken", "complaint"),
+    [
+        ("smem", r"(assign \w*answer_valid = )", r"\1read_answer_ready & ", "offer changed"),
+        (
+            "smem",
+            r"(assign \w*answer_payload\S* (?:/\*error\*/ )?= )[^;]*",
+            r"\1'bx",
+            "undefined bits",
+        ),
+        ("axi_adapter", r"(assign \w*wlast = )", r"\1~", "wlast does not end|WLAST"),
+        ("axi_adapter", r"(assign \w*arburst = )[^;]*", r"\g<1>2'h2", "is not allowed"),
+        ("ici_link", r"(tx_data <= )", r"\1tx_last ^ ", "wrong CRC"),
+    ],
+)
+def test_the_monitors_see_a_broken_rule(block, pattern, broken, complaint, tmp_path):
+    export_to(copy := tmp_path / "copy", SMALL, block)
+    for file in copy.glob("*.v"):
+        file.write_text(re.sub(pattern, broken, file.read_text()))
+    with pytest.raises(MismatchError, match=complaint):
+        run_bench(block, SMALL, copy, simulator="icarus", folder=tmp_path)

@@ -73,11 +73,33 @@ struct AxiPins {
   void *wdata, *wstrb, *rdata;
 };
 
+// Watches one channel, on which an offer must stay as it is until it is taken.
+template <typename Payload>
+class Offer {
+ public:
+  template <typename Sample>
+  void watch(bool valid, bool ready, Sample sample) {
+    if (waiting_ && !(valid && sample() == payload_))
+      throw std::runtime_error("the chip changed or withdrew an offer on an AXI channel");
+    if ((waiting_ = valid && !ready)) payload_ = sample();
+  }
+
+ private:
+  bool waiting_ = false;
+  Payload payload_{};
+};
+
 // Answers in order. A write lands only with its response, the latest that AXI allows.
 template <typename Address, unsigned kBeatBytes>
 class AxiSlave {
  public:
   AxiSlave(Hbm& hbm, const AxiPins<Address>& pins) : hbm_(hbm), pins_(pins) {}
+
+  void reset() {
+    reads_ = unfilled_ = writes_ = {}, beats_ = {}, unclaimed_beats_ = 0;
+    ar_ = aw_ = {}, w_ = {};
+    pins_.rvalid = pins_.bvalid = 0;
+  }
 
   // Sets the pins for the coming clock edge, and acts on the handshakes that it will complete. The
   // chip's outputs come from registers, so they are already final.
@@ -89,12 +111,12 @@ class AxiSlave {
     if ((pins_.awready = !hbm_.stalls()) && pins_.awvalid)
       unfilled_.push_back(burst(pins_.awaddr, pins_.awlen));
     if ((pins_.wready = !hbm_.stalls()) && pins_.wvalid) {
-      Beat& beat = beats_.emplace_back();
-      std::memcpy(beat.data, pins_.wdata, sizeof beat.data);
-      std::memcpy(beat.lanes, pins_.wstrb, sizeof beat.lanes);
-      beat.last = pins_.wlast;
+      beats_.push_back(offered_beat());
       ++unclaimed_beats_;
     }
+    ar_.watch(pins_.arvalid, pins_.arready, [&] { return Request{pins_.araddr, pins_.arlen}; });
+    aw_.watch(pins_.awvalid, pins_.awready, [&] { return Request{pins_.awaddr, pins_.awlen}; });
+    w_.watch(pins_.wvalid, pins_.wready, [&] { return offered_beat(); });
     if (!unfilled_.empty() && unclaimed_beats_ >= unfilled_.front().beats) {
       unclaimed_beats_ -= unfilled_.front().beats;
       writes_.push_back(scheduled(unfilled_.front(), now));
@@ -109,7 +131,17 @@ class AxiSlave {
   };
   struct Beat {
     uint8_t data[kBeatBytes], lanes[(kBeatBytes + 7) / 8], last;
+    bool operator==(const Beat& other) const { return !std::memcmp(this, &other, sizeof other); }
   };
+  using Request = std::pair<Address, uint8_t>;
+
+  Beat offered_beat() const {
+    Beat beat;
+    std::memcpy(beat.data, pins_.wdata, sizeof beat.data);
+    std::memcpy(beat.lanes, pins_.wstrb, sizeof beat.lanes);
+    beat.last = pins_.wlast;
+    return beat;
+  }
 
   static Burst burst(uint64_t address, uint8_t length) {
     if (address % kBeatBytes || address % kPageBytes + (length + 1) * kBeatBytes > kPageBytes)
@@ -161,6 +193,8 @@ class AxiSlave {
   AxiPins<Address> pins_;
   std::deque<Burst> reads_, unfilled_, writes_;
   std::deque<Beat> beats_;
+  Offer<Request> ar_, aw_;
+  Offer<Beat> w_;
   uint64_t unclaimed_beats_ = 0;
   bool read_taken_ = true, write_taken_ = true;
 };

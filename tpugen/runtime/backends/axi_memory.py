@@ -7,12 +7,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from cocotb.types import LogicArray
+
 from tpugen.arch.address_map import PAGE_BYTES
 from tpugen.arch.chip import Chip
 from tpugen.arch.errors import MismatchError
 from tpugen.runtime.backends.base import SimulatedHbm
 
 _DECODE_ERROR = 3
+_ANSWERS = {"r": ("rdata", "rresp", "rlast"), "b": ("bresp",)}
 
 
 class Hbm:
@@ -63,7 +66,10 @@ class _Burst:
 
 
 class AxiSlave:
-    """Serves the master ``prefix`` of ``dut``, in order. A write lands only with its response."""
+    """Serves the master ``prefix`` of ``dut``, in order. A write lands only with its response.
+
+    Between its answers it drives X.
+    """
 
     def __init__(self, dut: Any, prefix: str, hbm: Hbm) -> None:
         self._dut, self._prefix, self._hbm = dut, prefix, hbm
@@ -90,6 +96,9 @@ class AxiSlave:
             self._answer_write(*self._writes.popleft())
         for channel, offering in self._offering.items():
             self._drive(**{f"{channel}valid": offering})
+            for name in () if offering else _ANSWERS[channel]:
+                if self._driven.pop(name, None) is not None:
+                    self._pin(name).value = LogicArray("X" * len(self._pin(name)))
             self._offering[channel] = offering and not self._get(f"{channel}ready")
 
         if self._takes("ar"):

@@ -11,6 +11,9 @@
 #if VM_TRACE
 #include "verilated_fst_c.h"
 #endif
+#if VM_COVERAGE
+#include "verilated_cov.h"
+#endif
 
 namespace {
 
@@ -29,15 +32,19 @@ struct WirePins {
 
 class Harness {
  public:
-  Harness(const HbmSettings& settings, const char* waves) : hbm(settings) {
+  // `output` is the file for waves or for coverage, if the build has either.
+  Harness(const HbmSettings& settings, const char* output) : hbm(settings) {
     context_.threads(1);
     context_.randReset(2);
     context_.randSeed(settings.seed + 1);
-    context_.traceEverOn(waves != nullptr);
+    context_.traceEverOn(output != nullptr);
     top_ = std::make_unique<Vtop>(&context_);
 #if VM_TRACE
     top_->trace(&waves_, 99);
-    waves_.open(waves);
+    waves_.open(output);
+#endif
+#if VM_COVERAGE
+    coverage_ = output;
 #endif
 #define PIN(master, name) top_->master##_##name
 #define ATTACH(m)                                                                                \
@@ -47,13 +54,19 @@ class Harness {
                             PIN(m, wlast), PIN(m, wvalid), PIN(m, wready), PIN(m, bresp),        \
                             PIN(m, bvalid), PIN(m, bready), PIN(m, rresp), PIN(m, rlast),        \
                             PIN(m, rvalid), PIN(m, rready), &PIN(m, wdata), &PIN(m, wstrb),      \
-                            &PIN(m, rdata)});                                                    \
-  PIN(m, rvalid) = PIN(m, bvalid) = 0;
+                            &PIN(m, rdata)});
     EACH_MASTER(ATTACH)
 #define WIRE(wire) {PIN(wire, valid), PIN(wire, last), &PIN(wire, data)}
 #define PLUG(link) tx_.push_back(WIRE(link##_tx)), rx_.push_back(WIRE(link##_rx));
     EACH_LINK(PLUG)
+    reset();
+  }
+
+  // Resets the chip and its buses, whatever they are doing. HBM keeps its contents.
+  void reset() {
+    for (auto& slave : slaves_) slave.reset();
     silence();
+    seen_ = 0;
     top_->s_axil_awvalid = top_->s_axil_wvalid = top_->s_axil_arvalid = top_->aresetn = 0;
     top_->s_axil_bready = top_->s_axil_rready = 1;
     for (int cycle = 0; cycle < kResetCycles; ++cycle) clock();
@@ -63,6 +76,9 @@ class Harness {
   ~Harness() {
     Verilated::threadContextp(&context_);
     top_->final();
+#if VM_COVERAGE
+    context_.coveragep()->write(coverage_.c_str());
+#endif
 #if VM_TRACE
     waves_.close();
 #endif
@@ -190,6 +206,7 @@ class Harness {
   std::unique_ptr<Vtop> top_;
   std::deque<AxiSlave<Address, BEAT_BYTES>> slaves_;
   std::vector<WirePins> tx_, rx_;
+  std::string coverage_;
   int64_t seen_ = 0;
   uint64_t now_ = 0;
 #if VM_TRACE
@@ -202,8 +219,8 @@ class Harness {
 #pragma GCC visibility push(default)
 extern "C" {
 
-void* harness_open(const HbmSettings* settings, const char* waves) {
-  return new Harness(*settings, waves);
+void* harness_open(const HbmSettings* settings, const char* output) {
+  return new Harness(*settings, output);
 }
 
 #define HARNESS static_cast<Harness*>(handle)
@@ -218,6 +235,10 @@ int64_t harness_run(void* handle, uint64_t limit) {
 
 int64_t harness_run_linked(void* handle, uint64_t cycles, const Flit* rx, Flit* tx, uint64_t watched) {
   return HARNESS->guarded([&] { return HARNESS->run_linked(cycles, rx, tx, watched); });
+}
+
+int64_t harness_reset(void* handle) {
+  return HARNESS->guarded([&] { return HARNESS->reset(), 0; });
 }
 
 int64_t harness_record(void* handle, uint64_t on) {

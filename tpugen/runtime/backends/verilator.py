@@ -35,10 +35,13 @@ def _read(paths: Iterable[Path]) -> dict[str, bytes]:
 class Simulator:
     """A chip's compiled RTL, loaded once. Any number of back ends can be made from it.
 
-    If it is ``fast``, each grid of cells is one loop, which Verilator calls.
+    If it is ``fast``, each grid of cells is one loop, which Verilator calls. One with ``coverage``
+    writes Verilator's counts, in place of waves, as each back end closes.
     """
 
-    def __init__(self, chip: Chip, *, waves: bool = False, fast: bool = False) -> None:
+    def __init__(
+        self, chip: Chip, *, waves: bool = False, fast: bool = False, coverage: bool = False
+    ) -> None:
         names = ("verilator", "yosys") if fast else ("verilator",)
         self.tools: Mapping[str, str] = {name: require(name).version for name in names}
         design = export(chip)
@@ -69,6 +72,8 @@ class Simulator:
         compiler = " ".join(["-fPIC", "-fvisibility=hidden", *verilator.host_flags()])
         if waves:  # which cannot see into a library
             control, more = {}, ["--trace-fst"]
+        elif coverage:
+            control, more = {}, ["--coverage-line", "--coverage-toggle"]
         elif fast:
             control, more = verilator.compile_blocks_once(design)
         else:
@@ -124,6 +129,9 @@ class VerilatorBackend:
 
     def write_register(self, address: int, value: int) -> None:
         self._call("write_register", address, value)
+
+    def reset(self) -> None:
+        self._call("reset")
 
     def run(self, limit: int) -> bool:
         interrupt = self._call("run", limit)

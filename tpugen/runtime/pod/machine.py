@@ -4,7 +4,8 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -23,19 +24,34 @@ from tpugen.runtime.pod.wires import SimulatedWires
 from tpugen.runtime.stats import PodStats, combine, measure
 from tpugen.runtime.timeline import Recorder, Timeline
 
+if TYPE_CHECKING:
+    from tpugen.runtime.backends.verilator import Simulator
+
 
 class Machine:
-    """This rank's chips, with their routes loaded. The model is never spread over ranks."""
+    """This rank's chips, with their routes loaded. The model is never spread over ranks.
+
+    A caller may bring a ``simulator`` of its own, and the file that each chip is to write.
+    """
 
     def __init__(
-        self, chip: Chip, plan: Plan, hbm: SimulatedHbm, backend: str, *, traced: bool
+        self,
+        chip: Chip,
+        plan: Plan,
+        hbm: SimulatedHbm,
+        backend: str,
+        *,
+        traced: bool = False,
+        simulator: "Simulator | None" = None,
+        output: Callable[[int], Path | None] = lambda number: None,
     ) -> None:
+        self._hbm, self._simulator, self._output = hbm, simulator, output
         self._chip, self._plan, self._timed = chip, plan, backend != "model"
         self._traced, self.timelines = traced, list[Timeline]()
-        self._ranks, self._backends = Ranks(spread=self._timed), list[Any]()
+        self._ranks, self.backends = Ranks(spread=self._timed), list[Any]()
         self._numbers = self._ranks.share(plan.topology.chips)
         self._drivers: list[Driver] = []
-        self._build_seconds = max(self._ranks.gather(lambda: [self._open(hbm, backend)]))
+        self._build_seconds = max(self._ranks.gather(lambda: [self._open(backend)]))
 
     def run(
         self,
@@ -51,7 +67,7 @@ class Machine:
         began = time.monotonic()
         recorders, self.timelines = dict[int, Recorder](), []
         with ExitStack() as stack:
-            for number, backend in zip(self._numbers, self._backends * self._traced, strict=False):
+            for number, backend in zip(self._numbers, self.backends * self._traced, strict=False):
                 recorders[number] = Recorder(self._chip, program.labels, detailed=True)
                 stack.enter_context(backend.telling(recorders[number]))
             self._each(lambda _, driver: self._start(driver, program, wires, watchdog))
@@ -71,37 +87,56 @@ class Machine:
             self.timelines = self._each(lambda n, _: recorders[n].finish(chips[n].cycles))
         return self._each(lambda number, driver: _collect(number, driver, program)), stats
 
-    def close(self) -> None:
-        while self._backends:
-            self._backends.pop().close()
+    def cut_short(
+        self,
+        program: Program,
+        contents: Sequence[Mapping[str, bytes]],
+        wires: SimulatedWires,
+        cycles: int,
+    ) -> None:
+        """Starts ``program`` on the RTL, and resets every chip after ``cycles``."""
+        self._each(lambda number, driver: driver.place(program, contents[number]))
+        self._each(lambda _, driver: self._start(driver, program, wires, watchdog=0))
+        self._joined(wires)(cycles)
+        for backend in self.backends:
+            backend.reset()
+        self._connect()
 
-    def _open(self, hbm: SimulatedHbm, kind: str) -> float:
-        chip, seconds = self._chip, 0.0
+    def close(self) -> None:
+        while self.backends:
+            self.backends.pop().close()
+
+    def _open(self, kind: str) -> float:
+        chip, hbm, seconds = self._chip, self._hbm, 0.0
         if self._timed:
             # Imported late: the model needs no Amaranth.
             from tpugen.runtime.backends.verilator import Simulator, VerilatorBackend
 
-            built = Simulator(chip, fast=kind == "fast")
+            built = self._simulator or Simulator(chip, fast=kind == "fast")
             seconds = built.build_seconds
             for number in self._numbers:  # each with stalls of its own
                 own = replace(hbm, seed=(hbm.seed + number) % (1 << 30))
-                self._backends.append(VerilatorBackend(chip, own, None, built))
+                self.backends.append(VerilatorBackend(chip, own, self._output(number), built))
         else:
-            self._backends += [ModelBackend(chip, hbm, None) for _ in self._numbers]
-        for number, backend in zip(self._numbers, self._backends, strict=True):
-            self._drivers.append(driver := Driver(backend, chip, hbm_base=hbm.base))
+            self.backends += [ModelBackend(chip, hbm, None) for _ in self._numbers]
+        self._connect()
+        return seconds
+
+    def _connect(self) -> None:
+        chip, self._drivers = self._chip, []
+        for number, backend in zip(self._numbers, self.backends, strict=True):
+            self._drivers.append(driver := Driver(backend, chip, hbm_base=self._hbm.base))
             links = np.flatnonzero(self._plan.neighbours[number] != UNPLUGGED).tolist()
             if chip.links:
                 driver.join(number, self._plan.tables[number], plugged=sum(1 << n for n in links))
-        return seconds
 
     def _joined(self, wires: SimulatedWires) -> Callable[[int], bool]:
         neighbours = wires.working(self._plan)
         if not self._timed:
-            return PodModel(self._backends, neighbours).run
+            return PodModel(self.backends, neighbours).run
         from tpugen.runtime.pod.fabric import Fabric
 
-        return Fabric(self._chip, self._backends, neighbours, wires, self._ranks).run
+        return Fabric(self._chip, self.backends, neighbours, wires, self._ranks).run
 
     def _start(
         self, driver: Driver, program: Program, wires: SimulatedWires, watchdog: int

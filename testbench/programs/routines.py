@@ -7,9 +7,11 @@ from tpugen.arch.chip import Chip
 from tpugen.arch.units import ceil_div, round_up
 from tpugen.arch.vector import (
     REGISTERS_PER_ALU,
+    TABLE_ENTRIES,
     Alu,
     Bundle,
     Cross,
+    Op,
     Packing,
     Source,
     Transfer,
@@ -44,6 +46,27 @@ def random_routine(chip: Chip, source: random.Random, reads: range, writes: rang
     lanes = source.choice([0, 0, source.randint(1, chip.size)])
     regions = [(region, base >= 4) for base, (_, region) in enumerate(placed)]
     return RandomRoutine(b"".join(map(encode_bundle, bundles)), rows, columns, lanes, regions)
+
+
+def cross_lane_routines(
+    chip: Chip, source: random.Random, reads: range, writes: range
+) -> list[RandomRoutine]:
+    """One that fills the cross-lane unit with a tile or a table, and one that uses it."""
+    rows, columns = source.randint(1, chip.size), source.randint(1, chip.size)
+    words, move = Transfer(Packing.WORD, 0, row_stride=4), Alu(Op.OR, b=Source.LOAD0)
+    steps = [(Cross.PUSH, words, rows, columns), (Cross.POP, Transfer(), columns, rows)]
+    if TABLE_ENTRIES * chip.size <= len(reads) and source.random() < 0.3:
+        entries = Transfer(Packing.SIGNED_BYTE, single=1, row_stride=1)
+        steps = [(Cross.FILL, entries, TABLE_ENTRIES, 1), (Cross.LOOKUP, words, rows, columns)]
+    start = source.choice(writes[: len(writes) - chip.size * chip.row_bytes + 1 : chip.row_bytes])
+    regions = [(Region(reads.start, len(reads)), False)]
+    regions += [(Region(start, chip.size * chip.row_bytes), True)]
+    stores = (Transfer(), replace(words, base=1))
+    return [
+        RandomRoutine(encode_bundle(bundle), m, n, 0, regions)
+        for (cross, load, m, n), store in zip(steps, stores, strict=True)
+        for bundle in [Bundle(1, 1, 1, load0=load, cross=cross, alu0=move, store=store)]
+    ]
 
 
 def _stream(

@@ -1,0 +1,1 @@
+"""Programs that test whole chips: random ones, and ones that must fault."""

@@ -1,0 +1,61 @@
+"""Random chips, and the chips that the random programs run on."""
+
+import random
+from itertools import count, islice
+from math import ceil
+
+from tpugen.arch.chip import Chip
+from tpugen.arch.chip_file import PRESETS, load_chip
+
+# For each key: values that are always legal, and one that is not, with the words of its rule.
+CHOICES: dict[str, tuple[list[object], object, str]] = {
+    "cores": ([1, 2, 3], 9, "from 1 to 8"),
+    "mxus": ([1, 2, 3, 5], 0, "from 1 to 8"),
+    "formats.int8": ([0, 1, 2], 3, "from 0 to 2"),
+    "formats.bf16": ([0, 1], 2, "0 or 1"),
+    "formats.fp8": ([0, 1, 2], 4, "from 0 to 2"),
+    "sparsecores": ([0, 1, 2, 8], 3, "0, 1, 2, 4 or 8"),
+    "sparse_tiles": ([1, 2], 3, "a power of two"),
+    "spmem": (["32 KiB", "50 KiB"], 20_000, "whole KiB"),
+    "links": ([0, 4, 6], 2, "0, 4 or 6"),
+    "link_width": ([8, 16], 12, "a power of two"),
+    "adder_depth": ([1, 2, 3, 4, 5], 6, "from 1 to 5"),
+    "vmem": (["8 KiB", "24 KiB", "1 MiB"], 8200, "a row per bank"),
+    "vmem_banks": ([1, 2, 8, 16], 3, "a power of two"),
+    "cmem": ([0, "1536 B", "64 KiB"], 100, "a multiple of"),
+    "accumulators": ([512, "2 KiB", "64 KiB"], "3 KiB", "a power of two"),
+    "axi.data_width": ([32, 64, 128], 512, "one VMEM row"),
+    "axi.addr_width": ([32, 40, 64], 65, "from 24 to 64"),
+    "axi.max_burst": ([1, 4, 256], 512, "from 1 to 256"),
+    "axi.ports": ([1, 2, 4], 3, "a power of two"),
+}
+
+
+def random_settings(seed: int | str) -> tuple[str, int, dict[str, object]]:
+    """A preset, a size and overrides that make a legal chip."""
+    r = random.Random(seed)
+    while True:
+        settings = {key: r.choice(legal) for key, (legal, _, _) in CHOICES.items()}
+        if any(rate for key, rate in settings.items() if key.startswith("formats")):
+            return r.choice(PRESETS), r.choice([4, 4, 8]), settings | {"hbm": "1 GiB"}
+
+
+def _work(chip: Chip) -> float:
+    """Roughly how long a cycle takes to simulate. v1 at size 4 has 3, and v4 has 22."""
+    cores = chip.cores * (2 + chip.mxus) * chip.size / 4
+    return cores + chip.sparsecores * chip.sparse_tiles + chip.links
+
+
+def campaign(seed: int, programs: int) -> dict[str, tuple[Chip, int]]:
+    """Every preset at size 4, and a dozen random chips no larger, each with some of ``programs``.
+
+    Each has at least a hundredth. The rest go mostly to the chips that simulate soonest.
+    """
+    chips = {name: load_chip(name, 4) for name in PRESETS}
+    largest = max(map(_work, chips.values()))
+    drawn = (load_chip(*random_settings(f"{seed} {number}")) for number in count())
+    fitting = islice((chip for chip in drawn if _work(chip) <= largest), 12)
+    chips |= {f"random{number}": chip for number, chip in enumerate(fitting)}
+    least = programs // 100
+    share = (programs - least * len(chips)) / sum(_work(chip) ** -2 for chip in chips.values())
+    return {name: (chip, least + ceil(share / _work(chip) ** 2)) for name, chip in chips.items()}
