@@ -1,6 +1,7 @@
 """The manual's Python examples run, and so do those in examples/."""
 
 import importlib
+import os
 import re
 import subprocess
 import sys
@@ -24,6 +25,24 @@ EXAMPLES = [
 @pytest.mark.parametrize("code", EXAMPLES)
 def test_an_example_in_the_manual(code, config, tmp_path):
     assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path).returncode == 0
+
+
+@pytest.mark.parametrize("config", ["v5e-8"])
+@pytest.mark.parametrize("page", ["models.md", "performance.md"])
+def test_the_commands_on_a_page(page, config, tmp_path):
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    assert subprocess.run(["sh", "-ec", "".join(blocks)], cwd=tmp_path, env=env).returncode == 0
+
+
+def test_links_lead_somewhere():
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        for target, heading in re.findall(r"\]\((?!http)([\w./-]*)#?([\w-]*)\)", page.read_text()):
+            text = (page.parent / (target or page.name)).read_text()
+            titles = re.findall(r"(?m)^#+ (.*)", text)
+            anchors = [re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in titles]
+            assert not heading or heading in anchors, f"{page.name}: {target}#{heading}"
 
 
 @pytest.mark.parametrize("config", ["v1-8", "v5e-8"])
