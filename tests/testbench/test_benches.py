@@ -98,13 +98,13 @@ def test_a_run_with_no_tests_fails(tmp_path):
 @pytest.mark.parametrize(
     ("block", "pattern", "broken", "complaint"),
     [
-        ("smem", r"(assign \w*answer_valid = )", r"\1read_answer_ready & ", "offer changed"),
         (
             "smem",
-            r"(assign \w*answer_payload\S* (?:/\*error\*/ )?= )[^;]*",
-            r"\1'bx",
-            "undefined bits",
+            r"(assign read_answer_payload = )",
+            r"\1!read_answer_ready ? 0 : ",
+            "offer changed",
         ),
+        ("smem", r"(assign read_answer_payload = )", r"\1!read_answer_ready ? 'bx : ", "undefined"),
         ("axi_adapter", r"(assign \w*wlast = )", r"\1~", "wlast does not end|WLAST"),
         ("axi_adapter", r"(assign \w*arburst = )[^;]*", r"\g<1>2'h2", "is not allowed"),
         ("ici_link", r"(tx_data <= )", r"\1tx_last ^ ", "wrong CRC"),

@@ -8,8 +8,7 @@ from tpugen import MismatchError
 from tpugen.testbench.formal.proofs import PROOFS
 from tpugen.testbench.formal.run import prove
 
-QUICK = ("skid_buffer", "arbiter", "axi_reader")
-NAMES = [pytest.param(x, marks=[pytest.mark.regress] * (x not in QUICK)) for x in PROOFS]
+NAMES = [pytest.param(x, marks=[pytest.mark.regress] * (x == "link")) for x in PROOFS]
 BREAKS = {
     "fifo": (r"read_at <= read_at \+", "read_at <= read_at -"),
     "skid_buffer": (r"(tail_ready = )[^;]*", r"\g<1>1'b1"),
