@@ -12,12 +12,13 @@ BIN := .venv/bin
 PRESETS := $(basename $(notdir $(wildcard tpugen/arch/presets/*.yaml)))
 # A variable as one shell word, whatever it holds.
 quote = '$(subst ','\'',$(1))'
-CHIP := $(call quote,$(GEN))
+CHIP = $(call quote,$(GEN))
 SIZED := --size $(call quote,$(SIZE))
 # A chip file keeps its own size, unless SIZE is given.
-SIZED_UNLESS_FILE := $(if $(and $(filter file,$(origin SIZE)),$(shell test -f $(CHIP) && echo yes)),,$(SIZED))
+SIZED_UNLESS_FILE = $(if $(and $(filter file,$(origin SIZE)),$(shell test -f $(CHIP) && echo yes)),,$(SIZED))
 label = $(call quote,$(basename $(notdir $(1)))-$(SIZE))
 WAVING := $(filter-out 0,$(WAVES))
+ROUTING := $(if $(filter ecp5,$(TARGET)),$(if $(filter 0,$(ROUTE)),,--route))
 
 .PHONY: help sim test regress replay truesize verilog synth bench lint docs operators clean
 
@@ -55,11 +56,13 @@ verilog: .venv/run ## Export Verilog into build/verilog [GEN=all SIZE=full BLOCK
 		$(BIN)/tpugen generate $(call quote,$(gen)) $(SIZED) -o build/verilog/$(call label,$(gen)) \
 		$(if $(BLOCK),--block $(call quote,$(BLOCK))) &&) true
 
+# The default chip is too large to route.
+ifeq ($(origin GEN) $(ROUTING) $(BLOCK),file --route )
+synth: GEN = examples/chips/ulx3s.yaml
+endif
 synth: .venv/dev ## Area by block, and on ecp5 Fmax unless ROUTE=0 [GEN SIZE BLOCK TARGET=xc7|generic]
 	@$(BIN)/tpugen synth $(CHIP) --target $(call quote,$(TARGET)) -o build/synth/$(call label,$(GEN)) \
-		$(SIZED_UNLESS_FILE) \
-		$(if $(filter ecp5,$(TARGET)),$(if $(filter 0,$(ROUTE)),,--route)) \
-		$(if $(BLOCK),--block $(call quote,$(BLOCK)))
+		$(SIZED_UNLESS_FILE) $(ROUTING) $(if $(BLOCK),--block $(call quote,$(BLOCK)))
 
 bench: .venv/dev ## Measure cycles and utilisation against their targets [ONLY="kernels v7"]
 	@PYTHONPATH=examples $(BIN)/python scripts/bench.py $(foreach group,$(ONLY),$(call quote,$(group)))

@@ -1,4 +1,4 @@
-"""Programs that must fault, in mid-burst, with a known cause, unit and instruction."""
+"""Programs that must fault, with a known cause, unit and instruction."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from tpugen.kernels.program import Program
 # Every program's input: zeros, but for a word that is neither a valid id nor an offset.
 INPUTS = {"x": np.where(np.arange(500) == 1, 99, 0).astype(np.int32)}
 
-# Core 0 alone goes on. It starts long transfers in both directions.
+# Core 0 alone goes on. It starts a long store, and waits only for a load.
 _BUSY = """
     .input x, int32, 500
     coreid t0

@@ -27,14 +27,16 @@ from tpugen.testbench.programs.scalar import (
     SCRATCH,
     SMEM_USED,
     SMEM_WINDOW,
+    TEMPORARY,
     ScalarCode,
+    fold,
 )
 from tpugen.testbench.stimulus import float_bits
 
 
 @dataclass(frozen=True)
 class RandomProgram:
-    """Its one buffer, ``memory``, ends up holding the state of every memory and the registers.
+    """Its one buffer, ``memory``, ends up holding the registers and every memory that DMA can read.
 
     ``tags`` has the tag of each command after the boot, by queue. ``routines`` has the vector
     unit's bundles, which all run.
@@ -52,7 +54,10 @@ class RandomProgram:
 
 
 def random_program(chip: Chip, seed: int, commands: int = 50, ring: int = 0) -> RandomProgram:
-    """For a lone chip, or a ``ring`` of chips in which every even link leads to the next."""
+    """For a lone chip, or a ``ring`` of chips in which every even link leads to the next.
+
+    The ``commands`` are random ones. More set the program up, and dump its state.
+    """
     return _Generator(chip, seed, ring).generate(commands)
 
 
@@ -179,14 +184,15 @@ class _Generator:
             self._set(operand, value, hbm=LOOP_COUNTER if path else HBM_POINTER)
         rd = f"x{self._random.randint(0, 8)}"
         self._lines.append(", ".join([f"{command.name} {rd}", *draft.dtypes]))
+        self._lines += [fold(rd)] * (self._random.random() < 0.5)
 
     def _address(self, path: _Path) -> None:
-        """Sets ``dst_hi``, and leaves the far core's share of HBM in the loop counter. Takes x1."""
+        """Sets ``dst_hi``, and leaves the far core's share of HBM in the loop counter."""
         core, inbox, chip = (REMOTE_FIELDS[name][0] for name in ("core", "inbox", "chip"))
 
         def further(register: str, mine: str, step: int, count: int) -> list[str]:
             moved = [f"{mine} {register}", f"addi {register}, {register}, {step % count}"]
-            return [*moved, f"li x1, {count}", f"remu {register}, {register}, x1"]
+            return [*moved, *_with_constant("remu", register, count)]
 
         self._lines += further(LOOP_COUNTER, "coreid", path.step, self._chip.cores)
         if path.link is None:
@@ -195,9 +201,11 @@ class _Generator:
             self._lines.append(f"li {SCRATCH}, {NEIGHBOUR + path.link}")
         self._lines += [
             f"slli {SCRATCH}, {SCRATCH}, {chip}",
-            *(f"slli x1, {LOOP_COUNTER}, {core}", f"or {SCRATCH}, {SCRATCH}, x1"),
-            *(f"li x1, {path.inbox << inbox}", f"or x1, x1, {SCRATCH}", "set dst_hi, x1"),
-            *(f"li x1, {self._share}", f"mul {LOOP_COUNTER}, {LOOP_COUNTER}, x1"),
+            f"slli {TEMPORARY}, {LOOP_COUNTER}, {core}",
+            f"or {SCRATCH}, {SCRATCH}, {TEMPORARY}",
+            *_with_constant("or", SCRATCH, path.inbox << inbox),
+            f"set dst_hi, {SCRATCH}",
+            *_with_constant("mul", LOOP_COUNTER, self._share),
         ]
 
     def _set(self, operand: Operand, value: int | tuple[Space, int], *, hbm: str) -> None:
@@ -218,15 +226,17 @@ class _Generator:
         self._lines.append(f"set {operand.name}, %lo({value})({SCRATCH})")
 
     def _cmem_share(self, address: int) -> list[str]:
-        """The high part of ``address``, moved to the share that this core now holds. Takes x1."""
+        """The high part of ``address``, moved to the share that this core now holds."""
         turn, size = len(self._tags[Queue.SIGNAL]), self._drafter.windows[Space.CMEM].stop
-        steps = [(turn, "add"), (self._chip.cores, "remu"), (size, "mul")]
-        lines = [
-            line for n, op in steps for line in (f"li x1, {n}", f"{op} {SCRATCH}, {SCRATCH}, x1")
-        ]
         return [
             f"coreid {SCRATCH}",
-            *lines,
-            f"lui x1, %hi({address})",
-            f"add {SCRATCH}, {SCRATCH}, x1",
+            *_with_constant("add", SCRATCH, turn),
+            *_with_constant("remu", SCRATCH, self._chip.cores),
+            *_with_constant("mul", SCRATCH, size),
+            f"lui {TEMPORARY}, %hi({address})",
+            f"add {SCRATCH}, {SCRATCH}, {TEMPORARY}",
         ]
+
+
+def _with_constant(operation: str, register: str, value: int) -> list[str]:
+    return [f"li {TEMPORARY}, {value}", f"{operation} {register}, {register}, {TEMPORARY}"]

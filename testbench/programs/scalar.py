@@ -6,17 +6,22 @@ from itertools import count
 from tpugen.arch.address_map import Space
 from tpugen.arch.isa import FIELDS, INSTRUCTIONS, Instruction
 
-# x1 to x27 take random values. The others hold addresses and a loop count.
-FREE_REGISTERS = range(28)
+# x1 to x25 take random values. Results and branches are folded into the checksum, and never lost.
+FREE_REGISTERS, _SAVED_REGISTERS = range(26), range(28)
+TEMPORARY, CHECKSUM = "x26", "x27"
 HBM_POINTER, SMEM_POINTER, LOOP_COUNTER, SCRATCH = "x28", "x29", "x30", "x31"
 
 # Loads and stores stay within the first bytes of SMEM, and the registers are saved after them.
 SMEM_WINDOW = 256
-SMEM_USED = SMEM_WINDOW + 4 * len(FREE_REGISTERS)
+SMEM_USED = SMEM_WINDOW + 4 * len(_SAVED_REGISTERS)
 
 _CORNERS = (0, 1, -1, 2, 31, 32, 0x7FFF_FFFF, -0x8000_0000, 0xFFFF, -0x8000)
 _GROUPS = ("alu", "muldiv", "branch", "jump", "read", "write")
 _SCALAR = [i for i in INSTRUCTIONS.values() if i.group in _GROUPS or i.name == "fence"]
+
+
+def fold(register: str) -> str:
+    return f"add {CHECKSUM}, {CHECKSUM}, {register}"
 
 
 class ScalarCode:
@@ -28,11 +33,11 @@ class ScalarCode:
         self._recent = [1, 2]
 
     def prologue(self) -> list[str]:
-        values = [f"li x{n}, {self._value()}" for n in FREE_REGISTERS[1:]]
+        values = [f"li x{n}, {self._value()}" for n in _SAVED_REGISTERS[1:]]
         return [f"li {SMEM_POINTER}, {Space.SMEM.base}", *values]
 
     def epilogue(self) -> list[str]:
-        return [f"sw x{n}, {SMEM_WINDOW + 4 * n}({SMEM_POINTER})" for n in FREE_REGISTERS]
+        return [f"sw x{n}, {SMEM_WINDOW + 4 * n}({SMEM_POINTER})" for n in _SAVED_REGISTERS]
 
     def block(self, length: int, *, memory: bool = True) -> list[str]:
         """About ``length`` instructions, sometimes in a short loop."""
@@ -43,8 +48,8 @@ class ScalarCode:
             again = [f"addi {LOOP_COUNTER}, {LOOP_COUNTER}, -1", f"bnez {LOOP_COUNTER}, {top}"]
             lines = [f"li {LOOP_COUNTER}, {passes}", f"{top}:", *lines, *again]
         # Results pile up at 0 and 1, and would soon hide mistakes; fold one in and refresh it.
-        register = self._random.choice(FREE_REGISTERS[2:])
-        return [*lines, f"add x1, x1, x{self._recent[-1]}", f"li x{register}, {self._value()}"]
+        register = self._random.choice(FREE_REGISTERS[1:])
+        return [*lines, fold(f"x{self._recent[-1]}"), f"li x{register}, {self._value()}"]
 
     def _value(self) -> int:
         corner = self._random.random() < 0.4
@@ -69,8 +74,10 @@ class ScalarCode:
             offset = self._random.randrange(0, SMEM_WINDOW, size)
             fields |= {"rs1": SMEM_POINTER, "imm": offset, "offset": offset}
         elif instruction.group in ("branch", "jump"):
-            after = [f"xori x1, x1, {choose(FIELDS['imm'].values)}", f"{label}:"]
+            after = [f"xori {CHECKSUM}, {CHECKSUM}, {choose(FIELDS['imm'].values)}", f"{label}:"]
             if instruction.name == "jalr":  # the target's lowest bit is ignored
                 before = [f"la {SCRATCH}, {label} + {choose((0, 1))} + 8"]
                 fields |= {"rs1": SCRATCH, "imm": -8}
+        if "rd" in fields and self._random.random() < 0.5:  # the others meet their users at once
+            after.append(fold(str(fields["rd"])))
         return [*before, f"{instruction.name} {instruction.syntax.format(**fields)}", *after]

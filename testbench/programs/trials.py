@@ -6,7 +6,7 @@ A trial's seed decides all of it, on simulators of its own, so that it can be re
 import random
 import shlex
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,6 +15,7 @@ import numpy as np
 from tpugen.arch.chip import Chip
 from tpugen.arch.chip_file import dump_chip
 from tpugen.arch.errors import ChipFault, HazardError, MismatchError
+from tpugen.arch.faults import Cause
 from tpugen.arch.planner import Plan, plan_cables
 from tpugen.arch.topology import UNPLUGGED, Topology
 from tpugen.runtime.backends.base import SimulatedHbm
@@ -26,7 +27,6 @@ from tpugen.runtime.pod.wires import SimulatedWires
 from tpugen.runtime.stats import PodStats
 from tpugen.testbench.programs.generator import RandomProgram, random_program
 
-COMMANDS = 50  # random ones in each program, besides those that set it up and dump its state
 MOST_CYCLES = 500_000  # past which a program has hung
 _UNTIMED = ("instructions", "hbm_read_bytes", "hbm_write_bytes", "sent_bytes", "macs_")
 _FAILURES = Path("build", "failures")
@@ -75,7 +75,7 @@ def draw_trial(chip: Chip, seed: int) -> Trial:
     )
     harm = r.choice([0, 0, 0.005])
     return Trial(
-        case=random_program(chip, seed, COMMANDS, ring),
+        case=random_program(chip, seed, ring=ring),
         plan=ring_of(chip, max(ring, 1)),
         hbm=hbm,
         wires=SimulatedWires(r.randint(12, 60), harm, harm, seed=r.getrandbits(30)),
@@ -118,8 +118,11 @@ def _compare(chip: Chip, trial: Trial, rtl: Machine, model: Machine) -> PodStats
     if trial.first_run == "reset":
         rtl.cut_short(*job, trial.cut)
     elif trial.first_run == "abort":
-        with suppress(ChipFault):
+        try:
             rtl.run(*job, replace(limits, cycles=trial.cut), limits.watchdog)
+        except ChipFault as fault:
+            if fault.cause is not Cause.HOST_ABORT:
+                raise
     (got, stats), (wanted, expected) = (x.run(*job, limits, limits.watchdog) for x in (rtl, model))
     for number, memories in enumerate(zip(got, wanted, strict=True)):
         compare(*({f"chip {number}'s memory": own["memory"]} for own in memories))

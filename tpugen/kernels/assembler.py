@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 from tpugen.arch.address_map import Space
 from tpugen.arch.errors import InputError, unknown
@@ -230,9 +231,14 @@ def _expect(word: str, operands: Sequence[str], count: int) -> None:
         raise InputError(f"{word} takes {count} operands, not {len(operands)}")
 
 
+@cache
+def _field_names(syntax: str) -> list[list[str]]:
+    return [re.findall(r"{(\w+)}", part) for part in syntax.split(",") if part]
+
+
 def _match_syntax(instruction: Instruction, operands: Sequence[str]) -> dict[str, str]:
     """The text of each field. Of ``imm(rs1)``, either half may be left out."""
-    parts = [re.findall(r"{(\w+)}", part) for part in instruction.syntax.split(",") if part]
+    parts = _field_names(instruction.syntax)
     _expect(instruction.name, operands, len(parts))
     texts = {}
     for names, operand in zip(parts, operands, strict=True):
