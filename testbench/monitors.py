@@ -49,7 +49,7 @@ class _Channel:
             if port.startswith(name) and member.flow is flow and hasattr(dut, port)
             if (field := port.removeprefix(name)).isalpha() and field != "valid"
         }
-        self._waiting: dict[str, str] | None = None
+        self.waiting: dict[str, str] | None = None
 
     def _bit(self, signal: Any, what: str) -> bool:
         value = str(signal.value)
@@ -61,12 +61,12 @@ class _Channel:
         offer = None
         if self._bit(self._valid, "valid"):
             offer = {field: str(signal.value) for field, (signal, _) in self._fields.items()}
-        assert self._waiting in (None, offer), f"{self._name}valid's offer changed before it went"
+        assert self.waiting in (None, offer), f"{self._name}valid's offer changed before it went"
         if offer is None:
             return None
         values = {field: self._defined(field, bits) for field, bits in offer.items()}
         taken = self._ready is None or self._bit(self._ready, "ready")
-        self._waiting = None if taken else offer
+        self.waiting = None if taken else offer
         return values if taken else None
 
     def _defined(self, field: str, bits: str) -> int:
@@ -134,9 +134,10 @@ class _AxiLiteSlave:
 
     def __call__(self) -> None:
         for response, requests in (("b", ("aw", "w")), ("r", ("ar",))):
-            for request in requests if self._channels[response].watch() else ():
+            taken = bool(self._channels[response].watch())
+            for request in requests if taken or self._channels[response].waiting else ():
                 assert self._open[request], f"{self._prefix}{response} answers no {request}"
-                self._open[request] -= 1
+                self._open[request] -= taken
         for request in self._open:
             self._open[request] += bool(self._channels[request].watch())
 

@@ -80,7 +80,8 @@ def _bundles(code: bytes) -> Iterator[Bin]:
     for start in range(0, len(code), BUNDLE_BYTES):
         bundle = decode_bundle(code[start : start + BUNDLE_BYTES])
         for n, alu in enumerate((bundle.alu0, bundle.alu1)):
-            yield "vector operations", f"ALU {n} {Op(alu.op).name}"
+            if alu.writes or (bundle.store.packing and bundle.stored_alu == n):
+                yield "vector operations", f"ALU {n} {Op(alu.op).name}"
         yield "cross-lane operations", Cross(bundle.cross).name
         for way, slot in (("load", bundle.load0), ("load", bundle.load1), ("store", bundle.store)):
             yield "vector loads and stores", f"{way} {Packing(slot.packing).name}"

@@ -116,5 +116,7 @@ module axi_writer_proof (
     ends_a_long_burst : cover (fills && lengths[0] && unfilled > 1);
   end
 
+`ifdef LEMMAS
   `include "axi_writer_lemmas.sv"
+`endif
 endmodule

@@ -76,5 +76,7 @@ module link_proof (input clk, valid, channel, last, mark, input [1:0] ready);
     end
   end
 
+`ifdef LEMMAS
   `include "link_lemmas.sv"
+`endif
 endmodule

@@ -10,6 +10,7 @@ from tpugen.arch.chip_file import load_chip
 from tpugen.arch.errors import MismatchError
 from tpugen.flow.export import export
 from tpugen.testbench.mutation.mutants import Mutant, sample
+from tpugen.testbench.programs.chips import small_v4
 from tpugen.testbench.runner import run_bench
 
 MUTANTS_PER_BLOCK = 10
@@ -41,17 +42,7 @@ MUTATED = {
 
 def mutated_chip(block: str) -> Chip:
     """The smallest that has all of the block's logic."""
-    if block == "core":
-        return load_chip("v1", 4, {"links": 4})
-    settings = {
-        "formats": {"int8": 2, "fp8": 2},
-        "mxus": 2,
-        "links": 4,
-        "max_pod": "4x4",
-        "cube": 0,
-    }
-    settings |= {"sparsecores": 2, "sparse_tiles": 2, "spmem": "16 KiB"}
-    return load_chip("v4", 4, settings | {"axi": {"data_width": 64, "ports": 2, "max_burst": 4}})
+    return load_chip("v1", 4, {"links": 4}) if block == "core" else small_v4({"formats.int8": 2})
 
 
 def mutants_of(block: str) -> list[Mutant]:
@@ -75,5 +66,7 @@ def catch(block: str, mutant: Mutant | None, folder: Path) -> str | None:
     try:
         run_bench(block, chip, sources, simulator="icarus", folder=folder)
     except MismatchError as error:
+        if "ran no test" in str(error):
+            raise
         return str(error)
     return None

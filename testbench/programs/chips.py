@@ -1,4 +1,4 @@
-"""Random chips, and the chips that the random programs run on."""
+"""The chips that verification runs on, some of them random."""
 
 import random
 from itertools import count, islice
@@ -38,6 +38,14 @@ def random_settings(seed: int | str) -> tuple[str, int, dict[str, object]]:
         settings = {key: r.choice(legal) for key, (legal, _, _) in CHOICES.items()}
         if any(rate for key, rate in settings.items() if key.startswith("formats")):
             return r.choice(PRESETS), r.choice([4, 4, 8]), settings | {"hbm": "1 GiB"}
+
+
+def small_v4(overrides: dict[str, object]) -> Chip:
+    """It has every kind of block, and more than one of what takes turns."""
+    settings = {"formats.fp8": 2, "mxus": 2, "links": 4, "max_pod": "4x4", "cube": 0}
+    settings |= {"sparsecores": 2, "sparse_tiles": 2, "spmem": "16 KiB"}
+    settings |= {"axi.data_width": 64, "axi.ports": 2, "axi.max_burst": 4}
+    return load_chip("v4", 4, settings | overrides)
 
 
 def _work(chip: Chip) -> float:

@@ -4,9 +4,8 @@ import re
 
 import pytest
 
-from tpugen import MismatchError
 from tpugen.testbench.formal.proofs import PROOFS
-from tpugen.testbench.formal.run import prove
+from tpugen.testbench.formal.run import prove, refute
 
 NAMES = [pytest.param(x, marks=[pytest.mark.regress] * (x == "link")) for x in PROOFS]
 BREAKS = {
@@ -27,5 +26,4 @@ def test_a_proof_holds(name, tmp_path):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_proof_can_fail(name, tmp_path):
-    with pytest.raises(MismatchError, match="fails to prove"):
-        prove(name, tmp_path, lambda text: re.sub(*BREAKS[name], text))
+    assert refute(name, tmp_path, lambda text: re.sub(*BREAKS[name], text))

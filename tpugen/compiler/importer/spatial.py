@@ -42,6 +42,10 @@ class _Window:
         return x.with_axes([first, *((n, step * stride) for n, step, (_, stride) in moves), last])
 
 
+def _or_defaults(rank: int, strides: _Ints, dilations: _Ints, pads: _Ints) -> tuple[_Ints, ...]:
+    return strides or [1] * rank, dilations or [1] * rank, pads or [0] * 2 * rank
+
+
 def _window(
     sides: _Ints,
     kernel_shape: _Ints,
@@ -56,11 +60,7 @@ def _window(
     if others:
         raise Unsupported(f"the attribute {min(others)}")
     rank = len(sides)
-    strides, dilations, pads = (
-        strides or [1] * rank,
-        dilations or [1] * rank,
-        pads or [0] * 2 * rank,
-    )
+    strides, dilations, pads = _or_defaults(rank, strides, dilations, pads)
     require(len(kernel_shape) == rank, f"a window of {list(kernel_shape)} has not {rank} axes")
     widths, counts = [], []
     for axis, (side, step) in enumerate(zip(sides, strides, strict=True)):
@@ -138,11 +138,7 @@ def conv_transpose(
 ) -> Value:
     """A convolution by the reversed weights, with zeros between the pixels."""
     rank, zero, x = x.rank - 2, filled(0, x.dtype, ()), x.move(1, -1)
-    strides, dilations, pads = (
-        strides or [1] * rank,
-        dilations or [1] * rank,
-        pads or [0] * 2 * rank,
-    )
+    strides, dilations, pads = _or_defaults(rank, strides, dilations, pads)
     widths = [(0, 0)]
     for axis, (side, step) in enumerate(zip(x.shape[1:-1], strides, strict=True)):
         span, extra = (

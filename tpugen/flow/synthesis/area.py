@@ -54,7 +54,7 @@ def _is_register(cell: Any) -> bool:
 
 def _block(path: _Path) -> str:
     names = [name.rstrip("0123456789") for name in path]
-    if names[:1] and "mxu" in names[1:]:
+    if "mxu" in names[1:]:
         return "mxu"
     return next((name for name in names if name not in _OPENED), "(other)")
 

@@ -10,7 +10,7 @@ from tpugen.arch.chip import Chip
 from tpugen.arch.errors import InputError, ToolError
 from tpugen.flow.export import export
 from tpugen.flow.progress import notice
-from tpugen.flow.synthesis import nextpnr, yosys
+from tpugen.flow.synthesis import nextpnr, wrapper, yosys
 from tpugen.flow.synthesis.fit import check_fit, least_area
 from tpugen.flow.synthesis.targets import ROUTED_PART, TARGETS, Part, Target, choose
 from tpugen.flow.tools import require
@@ -58,13 +58,13 @@ def implement(
         notice(f"synthesising size {chip.size} takes hours and many GB; --size 8 takes minutes")
     _prepare(output)
     design = export(chip, block)
-    wrapper = nextpnr.surround(chip, block, design.top) if routed else None
-    synthesis = yosys.synthesise(design, kind, wrapper=wrapper, liberty=liberty)
+    outer = wrapper.surround(chip, block, design.top) if routed else None
+    synthesis = yosys.synthesise(design, kind, wrapper=outer, liberty=liberty)
     if device:
         check_fit(synthesis.blocks, device, exact=True)
     layout = None
     if routed:
-        package, pins = nextpnr.WRAPPER_PACKAGE, nextpnr.WRAPPER_PINS
+        package, pins = wrapper.PACKAGE, wrapper.PINS
         layout = nextpnr.route(
             synthesis, speed=8, package=package, pins=pins, mhz=_AIM_MHZ, bitstream=False
         )
@@ -75,6 +75,7 @@ def implement_board(chip: Chip, output: Path) -> Implementation:
     check_board(chip)
     check_fit(least_area(chip, hbm=True), ROUTED_PART, exact=False)
     nextpnr.find_nextpnr()
+    nextpnr.find_packer()
     _prepare(output)
     design, target = export(chip, "board"), TARGETS[ROUTED_PART.target]
     synthesis = yosys.synthesise(design, target, wrapper=ulx3s.top(design.top))

@@ -89,7 +89,10 @@ def synthesise(
         if target.name == "xc7":  # for simulating the netlist
             shutil.copy(yosys.path.parents[1] / "share/yosys/xilinx/cells_sim.v", folder)
 
-    ours = (Path(__file__).with_name(name).read_bytes() for name in ("area.py", "targets.py"))
+    ours = (
+        Path(__file__).with_name(name).read_bytes()
+        for name in ("area.py", "targets.py", "yosys.py")
+    )
     key = digest(yosys.version, *script, *files.values(), *ours)
     entry = cached("synthesis", key, f"synthesising {top} for {target.name}", build)
     return Synthesis(entry.path, json.loads((entry.path / _AREA).read_text()), entry.seconds)

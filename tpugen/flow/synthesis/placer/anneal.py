@@ -82,7 +82,7 @@ def refine(netlist: Netlist, timing: Timing, rough: Integers) -> tuple[Integers,
         for axis in place.T:
             axis[points:] = np.rint(np.bincount(star_of, axis[star_pins]) / star_sizes)
         timing.update(place.T, _TIMING_SHARE * len(sizes))
-        slow = np.flatnonzero(timing.weights > 0.02)
+        slow = timing.slow()
         weights = timing.weights[slow]
         pulls = np.rec.fromarrays(
             [timing.source[slow], timing.sink[slow], weights, weights], _SPRING

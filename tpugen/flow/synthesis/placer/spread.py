@@ -123,7 +123,7 @@ def rough_places(netlist: Netlist, timing: Timing, random: np.random.Generator) 
         gradient[0] *= _ACROSS
         if step % 8 == 0 and done > 0.3:
             timing.update(places, _TIMING_SHARE * len(netlist.first_pin))
-        slow = np.flatnonzero(timing.weights > 0.02)
+        slow = timing.slow()
         source, sink = timing.source[slow], timing.sink[slow]
         for axis, along in zip(places, gradient, strict=True):
             tension = timing.weights[slow] * np.tanh((axis[source] - axis[sink]) / blur)

@@ -52,10 +52,9 @@ class Timing:
         self._levels = [slice(*x) for x in pairwise(np.searchsorted(self._head, level_starts))]
         self._start, self._end, self._nodes = number[_START], number[_END], len(number)
         self.weights: Floats = np.zeros(len(arcs), np.float32)
-        self.period = 0.0
 
     def update(self, places: NDArray[np.floating] | NDArray[np.integer], total: float) -> None:
-        """Finds ``period`` with the points at ``places``, and ``weights`` that sum to ``total``."""
+        """Moves ``weights`` towards ones that sum to ``total``, for points at ``places``."""
         span = np.abs(places[:, self.source] - places[:, self.sink]).astype(np.float32)
         delay = self._fixed + fabric.PER_TILE * (span + np.minimum(span, fabric.NEAR)).sum(0)
         before, after = np.full((2, self._nodes), -np.inf, np.float32)
@@ -64,10 +63,14 @@ class Timing:
             np.maximum.at(before, self._head[arcs], before[self._tail[arcs]] + delay[arcs])
         for arcs in reversed(self._levels):
             np.maximum.at(after, self._tail[arcs], after[self._head[arcs]] + delay[arcs])
-        self.period = max(float(before[self._end]), 0.0)
+        period = max(float(before[self._end]), 0.0)
         longest = before[self._tail] + delay + after[self._head]
-        pull = np.exp((longest - self.period) / _SOFTNESS) * (self.source != self.sink)
+        pull = np.exp((longest - period) / _SOFTNESS) * (self.source != self.sink)
         self.weights = _MEMORY * self.weights + (1 - _MEMORY) * total * pull / (pull.sum() + 1e-9)
+
+    def slow(self) -> NDArray[np.intp]:
+        """The arcs whose weights are worth acting on."""
+        return np.flatnonzero(self.weights > 0.02)
 
 
 def _arcs(cell: Cell) -> Iterator[tuple[int, int, float, bool]]:
