@@ -1,4 +1,4 @@
-"""Provokes a fault of every cause and in every unit, and checks each."""
+"""Provokes a fault of every cause, and checks each."""
 
 from collections.abc import Iterable
 
@@ -20,23 +20,18 @@ def provoke_faults(chip: Chip, machine: Machine) -> Iterable[tuple[Cause, Unit]]
 
     def provoke(case: Faulty, *cut: tuple[int, int]) -> tuple[Cause, Unit]:
         wires = SimulatedWires(latency=2, cut=cut)
+        watchdog, ending = 0 if cut else _LIMITS.watchdog, "no fault"
         try:
-            machine.run(
-                case.build(chip)[0], contents, wires, _LIMITS, 0 if cut else _LIMITS.watchdog
-            )
+            machine.run(case.build(chip)[0], contents, wires, _LIMITS, watchdog)
         except ChipFault as fault:
             if (fault.cause, fault.unit) == (case.cause, case.unit):
                 return fault.cause, fault.unit
-        raise MismatchError(f"{case} did not fault so")
+            ending = str(fault)
+        raise MismatchError(f"{case} ended in {ending}")
 
     yield from map(provoke, faulty_programs(chip))
     yield provoke(Faulty("bad: addi t0, t0, 1; j bad", Cause.HOST_ABORT, Unit.CONTROL))
     unheard = Faulty(_OVER_LINK_0 + "bad: notify zero; sync inbox0, 1", Cause.LINK_DOWN, Unit.ICI)
     yield provoke(unheard, (0, 0))
-    host = Driver(machine.backends[0], chip, hbm_base=0)
-    host.write("hbm_limit", 1 << 20)
-    too_far = _OVER_LINK_0 + "set src, s0; li t0, HBM + 0x200000; set dst, t0; set length, 4; "
-    too_far += "bad: send zero; sync inbox0, 1"
-    yield provoke(Faulty(too_far, Cause.ADDRESS_OUT_OF_RANGE, Unit.RECEIVE))
-    host.write("hbm_limit", 250 << 32)
+    Driver(machine.backends[0], chip, hbm_base=0).write("hbm_limit", 250 << 32)
     yield from map(provoke, past_hbm(Cause.AXI_ERROR))

@@ -45,7 +45,8 @@ class FunctionalCoverage:
                 f"{link_name(n)} {x}" for n in range(chip.links) for x in LINK_COUNTERS
             ],
             "fault causes": [cause.name for cause in Cause if cause],
-            "faulting units": [unit.name for unit in Unit],
+            # No program can make the receiver fault, as the sender checks first. A bench does.
+            "faulting units": [unit.name for unit in Unit if unit is not Unit.RECEIVE],
         }
         self.bins = Counter({(group, name): 0 for group, names in plan.items() for name in names})
 
