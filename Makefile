@@ -41,9 +41,9 @@ test: .venv/dev ## Run the tests, or one cocotb bench at size 4 [SEED; BLOCK SIM
 	$(BIN)/pytest -n auto --dist loadgroup --seed $(call quote,$(SEED)) --junitxml build/test.xml
 endif
 
-regress: .venv/dev ## Random programs, proofs, coverage, mutants and the long tests [SEED SIM ONLY]
+regress: .venv/dev ## Every test, with the random campaign, coverage and mutants [SEED SIM ONLY]
 	$(BIN)/pytest -n auto --dist loadgroup --seed $(call quote,$(SEED)) --junitxml build/regress.xml \
-		-m regress -k $(call quote,$(ONLY)) --simulator $(call quote,$(SIM))
+		-m "" -k $(call quote,$(ONLY)) --simulator $(call quote,$(SIM))
 
 replay: .venv/run ## Run one random program against the model, with waves [GEN SIZE SEED]
 	@$(BIN)/python -m tpugen.testbench.programs $(CHIP) $(SIZED_UNLESS_FILE) --seed $(call quote,$(SEED))

@@ -30,6 +30,8 @@ def pytest_collection_modifyitems(items):
         parameters = getattr(item, "callspec", None) and item.callspec.params
         if parameters and "config" in parameters:
             item.add_marker(pytest.mark.xdist_group(parameters["config"]))
+            if parameters["config"] not in ALWAYS_BUILT:
+                item.add_marker(pytest.mark.regress)
 
 
 @pytest.fixture
@@ -62,6 +64,8 @@ CONFIGS = {
         | {"sparsecores": 2, "sparse_tiles": 2, "spmem": "16 KiB"},
     ),
 }
+# The builds that `make test` has time for. A test of any other is left to `make regress`.
+ALWAYS_BUILT = ("v1-4", "v1-8", "v5e-4", "v5e-8", "narrow", "two-ports")
 
 
 @pytest.fixture

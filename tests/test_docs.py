@@ -28,7 +28,9 @@ def test_an_example_in_the_manual(code, config, tmp_path):
 
 
 @pytest.mark.parametrize("config", ["v5e-8"])
-@pytest.mark.parametrize("page", ["models.md", "performance.md"])
+@pytest.mark.parametrize(
+    "page", ["models.md", pytest.param("performance.md", marks=pytest.mark.regress)]
+)
 def test_the_commands_on_a_page(page, config, tmp_path):
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
@@ -110,7 +112,6 @@ def test_minilm_on_the_model_is_close_to_fp32(monkeypatch):
     assert (got * want).sum() / np.linalg.norm(got) / np.linalg.norm(want) > 0.9995
 
 
-@pytest.mark.regress
 @pytest.mark.parametrize("config", ["v5e-16"])
 @pytest.mark.parametrize(
     ("name", "expected"),

@@ -8,6 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[1]
 PAGE = (ROOT / "docs" / "formats.md").read_text()
 
@@ -31,6 +33,7 @@ def shell(copy, script):
     return subprocess.run(["sh", "-ec", script], cwd=copy, env=env, capture_output=True, text=True)
 
 
+@pytest.mark.regress
 def test_the_tutorial(tmp_path):
     for name in ("tpugen", "rtl", "models", "testbench"):
         shutil.copytree(ROOT / name, tmp_path / name, symlinks=True)

@@ -56,14 +56,15 @@ def lookup_and_multiply(chip, hbm=None):
     return device
 
 
-@pytest.mark.parametrize("config", ["v4-4"])
+@pytest.mark.parametrize("config", ["two-ports"])
 def test_busy_times_add_up_to_the_counters(chip, rough_hbm, tmp_path):
     save_trace(device := lookup_and_multiply(chip, rough_hbm), path := tmp_path / "trace.json")
     busy, stats = busy_cycles(path), device.stats
     for core, counters in enumerate(stats.core_counters):
         for name in (queue.name.lower() for queue in chip.queues):
             assert busy[f"core {core}", name] == counters[f"{name}_busy"]
-    tiles = [busy[f"SparseCore {n}", "tile 0"] for n in range(chip.sparsecores)]
+    places = np.ndindex(chip.sparsecores, chip.sparse_tiles)
+    tiles = [busy[f"SparseCore {n}", f"tile {tile}"] for n, tile in places]
     assert tiles == [tile["busy"] for tile in stats.tile_counters] and all(tiles)
     assert stats.cycles - 20 <= busy["chip", "kernels"] <= stats.cycles
     names = {event["name"] for event in json.loads(path.read_text())["traceEvents"]}
@@ -116,14 +117,14 @@ def check_page(text):
     assert page.texts.count(HOSTILE) == 2 and not re.search(r"\b(nan|inf)\b", text)
 
 
-@pytest.mark.parametrize("config", ["v4-4"])
+@pytest.mark.parametrize("config", ["two-ports"])
 def test_a_report_stands_alone_and_names_stay_text(chip, tmp_path):
     save_report(lookup_and_multiply(chip), tmp_path / "report.html")
     check_page((tmp_path / "report.html").read_text())
 
 
 @pytest.mark.regress
-@pytest.mark.parametrize("config", ["v4-4"])
+@pytest.mark.parametrize("config", ["two-ports"])
 def test_a_browser_builds_the_same_page(chip, tmp_path):
     browser = next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)
     assert browser, "install Chromium"

@@ -70,7 +70,7 @@ def stages(chip, model, inputs):
     return seen
 
 
-@pytest.mark.parametrize("config", ["v5e-8", "v4-4", "narrow"])
+@pytest.mark.parametrize("config", ["v5e-8", "v4-4", "narrow", "two-ports"])
 @pytest.mark.parametrize("build", [cnn, transformer])
 def test_in_bf16(chip, rough_hbm, net, build):
     outputs, stats = run(chip, rough_hbm, model := build(net), net.inputs)

@@ -9,10 +9,13 @@ from tpugen.testbench.onnx_nodes import elements, node_tests, refusal
 
 
 @pytest.mark.parametrize("config", ["v5e-4"])
-@pytest.mark.parametrize("most", [500, pytest.param(np.inf, marks=pytest.mark.regress)])
-def test_each_node_test_passes_or_is_refused_by_name(config, most):
-    passed = [case for case in node_tests() if elements(case) <= most and not refusal(case)]
-    assert len(passed) >= 1250
+@pytest.mark.parametrize(
+    ("most", "step"), [(500, 5), pytest.param(np.inf, 1, marks=pytest.mark.regress)]
+)
+def test_each_node_test_passes_or_is_refused_by_name(config, most, step):
+    cases = [case for case in node_tests() if elements(case) <= most][::step]
+    passed = [case for case in cases if not refusal(case)]
+    assert len(passed) >= 1250 // step
     for case in passed[::25]:
         assert not refusal(case, backend="fast", size=4)
 

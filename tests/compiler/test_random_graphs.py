@@ -85,11 +85,11 @@ def check(devices, new_net, seeds):
 
 
 @pytest.mark.parametrize("count", [30, pytest.param(600, marks=pytest.mark.regress)])
-@pytest.mark.parametrize("config", ["v5e-8", "v4-4", "narrow"])
+@pytest.mark.parametrize("config", ["v5e-8", "two-ports", "narrow"])
 def test_on_the_model(chip, count, new_net, seed):
     check([Device(chip, backend="model")], new_net, range(1000 * seed, 1000 * seed + count))
 
 
-@pytest.mark.parametrize("config", ["v4-4"])
+@pytest.mark.parametrize("config", ["two-ports"])
 def test_on_the_rtl(chip, rough_hbm, new_net, seed):
     check([Device(chip, hbm=rough_hbm)], new_net, range(1000 * seed + 600, 1000 * seed + 608))

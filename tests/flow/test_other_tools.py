@@ -17,9 +17,10 @@ from tpugen.flow.process import run_process
 from tpugen.flow.tools import child_environment, require
 from tpugen.flow.verilator import lint
 
-# v4 has every kind of block.
-EVERY_PRESET = [
-    name if name == "v4" else pytest.param(name, marks=pytest.mark.regress) for name in PRESETS
+# The first is small, and has every kind of block.
+LINTED = [
+    pytest.param("v4", 4, {"mxus": 1, "sparsecores": 2, "sparse_tiles": 2}, id="small"),
+    *(pytest.param(name, 8, {}, id=name, marks=pytest.mark.regress) for name in PRESETS),
 ]
 
 
@@ -28,9 +29,9 @@ def run(tool, *arguments, folder):
     run_process([found.path, *arguments], log=folder / "tool.log", env=child_environment(found))
 
 
-@pytest.mark.parametrize("name", EVERY_PRESET)
-def test_four_tools_accept_size_8(name, tmp_path):
-    design = export_to(tmp_path, load_chip(name, 8))
+@pytest.mark.parametrize(("name", "size", "overrides"), LINTED)
+def test_four_tools_accept_it(name, size, overrides, tmp_path):
+    design = export_to(tmp_path, load_chip(name, size, overrides))
     lint(design)
     run("iverilog", "-g2005", "-s", design.top, "-f", "files.f", folder=tmp_path)
     sources = " ".join(path.name for path in design.sources)

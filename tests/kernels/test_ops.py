@@ -3,6 +3,8 @@
 The "narrow" chip has 4 KiB of VMEM, so the long rows here are several times its size.
 """
 
+from functools import partial
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -11,8 +13,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from tpugen import lang as tl
 from tpugen import ops
 
-FLOAT_CHIPS = pytest.mark.parametrize("config", ["v5e-4", "narrow", "two-ports"])
-ALL_CHIPS = pytest.mark.parametrize("config", ["v1-4", "narrow", "v5e-8"])
+slow = partial(pytest.param, marks=pytest.mark.regress)
+FLOAT_CHIPS = pytest.mark.parametrize("config", ["v5e-4", "narrow", slow("two-ports")])
+ALL_CHIPS = pytest.mark.parametrize("config", ["v1-4", slow("narrow"), "v5e-8"])
 SHAPES = pytest.mark.parametrize("shape", [(1, 1), (2, 5, 13), (3, 2501)], ids=str)
 
 

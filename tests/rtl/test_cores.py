@@ -35,7 +35,7 @@ def relay(chip, *, skip=None):
     return k.build()
 
 
-@pytest.mark.parametrize("config", ["v4-4"])
+@pytest.mark.parametrize("config", ["two-ports"])
 @pytest.mark.parametrize("backend", ["model", "fast"])
 def test_a_producer_feeds_a_consumer_with_no_hbm_between(chip, backend, rough_hbm):
     device, program = Device(chip, backend=backend, hbm=rough_hbm), relay(chip)
@@ -57,9 +57,9 @@ FILL = "set length, 4\nset dst, t0\nstore.zero zero"
 @pytest.mark.parametrize(
     ("config", "source", "cause"),
     [
-        ("v4-4", "sync core0, 1\nsync core1, 1\nsignal zero", Cause.WATCHDOG),
-        ("v4-4", "wait load, core2, 0", Cause.BAD_WAIT),
-        ("v4-4", f"li t0, CMEM + 0x1000_0000\n{FILL}", Cause.ADDRESS_OUT_OF_RANGE),
+        ("two-ports", "sync core0, 1\nsync core1, 1\nsignal zero", Cause.WATCHDOG),
+        ("two-ports", "wait load, core2, 0", Cause.BAD_WAIT),
+        ("two-ports", f"li t0, CMEM + 0x1000_0000\n{FILL}", Cause.ADDRESS_OUT_OF_RANGE),
         ("v7-4", f"li t0, CMEM\n{FILL}", Cause.ADDRESS_OUT_OF_RANGE),
         ("v1-4", "signal zero", Cause.ILLEGAL_INSTRUCTION),
         ("v1-4", "sync core0, 0", Cause.BAD_WAIT),

@@ -171,7 +171,7 @@ GOOD = {"length": 4, "n": 1, "m": 1, "src": Space.HBM.base, "dst": Space.HBM.bas
 GOOD |= {"k": 1, "address0": Space.HBM.base, "address1": Space.HBM.base}
 
 
-@pytest.mark.parametrize("config", ["v4-4"])
+@pytest.mark.parametrize("config", ["two-ports"])
 @pytest.mark.parametrize("backend", ["model", "fast"])
 def test_bad_commands_are_faults(chip, backend):
     device = Device(chip, backend=backend)

@@ -9,7 +9,7 @@ from tpugen import Device
 from tpugen.runtime.compare import compare
 from tpugen.testbench.stimulus import kinds, operands
 
-SWEPT = ["v1-4", "v1-8", "v1-16", "v5e-4", "v5e-8", "narrow", "two-ports"]
+SWEPT = ["v1-4", "v1-8", "v1-16", "v5e-4", "v5e-8", "v5e-16", "narrow"]
 
 
 def slow(config):
@@ -36,7 +36,7 @@ def check(device, random, shapes):
             )
 
 
-@pytest.mark.parametrize("config", [*SWEPT, slow("v5e-16")])
+@pytest.mark.parametrize("config", [*SWEPT, slow("two-ports")])
 def test_every_edge_shape(chip, random, rough_hbm):
     wide = [(3, 4 * chip.size + 1, chip.columns + extra) for extra in (-1, 0, 1)]
     with Device(chip, backend="fast", hbm=rough_hbm) as device:
@@ -77,6 +77,7 @@ def test_both_simulators_count_the_same_cycles(chip, random):
 @pytest.mark.parametrize(
     ("config", "side", "dtype", "most"),
     [
+        ("v1-8", 64, "int8", 4600),
         ("v1-16", 64, "int8", 1500),
         ("v1-16", 512, "int8", 524_288 / 0.99),
         ("v5e-8", 256, "int8", 32_768 / 0.97),

@@ -43,9 +43,9 @@ def check(pod, lengths, random, names=COLLECTIVES):
         ("two-ports", "2x2x2", "torus", [407]),
         pytest.param("v5e-4", "4x4", "torus", [2, 15, 17, 100, 20_001], marks=slow),
         pytest.param("v5e-4", "2x4", "twisted", [1, 9, 5001], marks=slow),
-        pytest.param("v5e-16", "3x3", "torus", [1, 10, 30_001], marks=slow),
-        pytest.param("v4-4", "2x2x2", "torus", [1, 7, 9, 9001], marks=slow),
-        pytest.param("v4-4", "2x2x4", "twisted", [1001], marks=slow),
+        ("v5e-16", "3x3", "torus", [1, 10, 30_001]),
+        ("v4-4", "2x2x2", "torus", [1, 7, 9, 9001]),
+        ("v4-4", "2x2x4", "twisted", [1001]),
     ],
 )
 def test_collectives_match_the_model(chip, shape, kind, lengths, rough_hbm, random):
@@ -90,9 +90,9 @@ def test_damaged_flits_change_nothing_but_the_time(chip, random):
         ("v5e-4", "2x4", "twisted", NOISY, 30),
         ("v4-4", "2", "mesh", SimulatedWires(latency=100), 20),
         pytest.param("v5e-4", "6x5", "torus", NOISY, 60, marks=slow),
-        pytest.param("v5e-16", "7", "torus", SimulatedWires(latency=1), 300, marks=slow),
+        ("v5e-16", "7", "torus", SimulatedWires(latency=1), 300),
         pytest.param("v5e-4", "4x4", "mesh", SimulatedWires(), 60, marks=slow),
-        pytest.param("v4-4", "3x3x3", "torus", NOISY, 20, marks=slow),
+        ("v4-4", "3x3x3", "torus", NOISY, 20),
     ],
 )
 def test_saturating_random_traffic(chip, shape, kind, wires, sends, rough_hbm, seed):

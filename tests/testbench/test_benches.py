@@ -16,7 +16,9 @@ SMALL = load_chip("v5e", 4, {"mxus": 2})
 V4 = load_chip("v4", 4, {"sparsecores": 2, "sparse_tiles": 2, "spmem": "16 KiB"})
 OTHER = dict.fromkeys(("cmem", "sparsecore_tile", "sparsecore", "sparse_unit"), V4)
 OTHER["board"] = load_chip("v1", 4, {"hbm": "64 KiB", "axi.data_width": 32})
-SLOW = [(block, "verilator") for block in ("core", "sparse_unit", "ici", "board")]
+SLOW = [(block, "verilator") for block in ("core", "sparse_unit", "ici", "board", "top")]
+# The default chip has no FP8, and no second core.
+QUICK_VARIANTS = [("mxu", "v7", 4, {}), ("mxu_cell", "v7", 4, {}), ("dma", "v4", 4, {})]
 VARIANTS = [
     ("float_adder", "v2", 4, {"adder_depth": 1}),
     ("float_adder", "v2", 4, {"adder_depth": 2}),
@@ -25,14 +27,11 @@ VARIANTS = [
     ("mxu", "v1", 8, {}),
     ("mxu", "v3", 4, {}),
     ("mxu", "v4", 4, {}),
-    ("mxu", "v7", 4, {}),
     ("mxu", "v7", 4, {"formats": {"int8": 0, "bf16": 0, "fp8": 1}}),
-    ("mxu_cell", "v7", 4, {}),
     ("ici", "v4", 4, {"link_width": 16}),
     ("ici", "v5e", 64, {"link_width": 8}),
     ("ici_link", "v4", 64, {}),
     ("dispatcher", "v4", 4, {}),
-    ("dma", "v4", 4, {}),
     ("axi_adapter", "v1", 8, {"axi": {"data_width": 32, "max_burst": 4, "addr_width": 32}}),
     ("axi_adapter", "v1", 64, {}),
     ("vpu", "v1", 8, {}),
@@ -55,7 +54,10 @@ def test_bench(block, simulator, seed, tmp_path):
     ).passed
 
 
-@pytest.mark.parametrize(("block", "name", "size", "overrides"), VARIANTS)
+@pytest.mark.parametrize(
+    ("block", "name", "size", "overrides"),
+    [*QUICK_VARIANTS, *(pytest.param(*case, marks=pytest.mark.regress) for case in VARIANTS)],
+)
 def test_bench_on_another_chip(block, name, size, overrides, seed, tmp_path):
     chip = load_chip(name, size, overrides)
     assert run_bench(block, chip, simulator="icarus", seed=seed, folder=tmp_path).passed
@@ -74,7 +76,9 @@ def test_bench_at_size_8(block, name, seed, tmp_path, request):
     assert run_bench(block, chip, simulator=simulator, seed=seed, folder=tmp_path).passed
 
 
-@pytest.mark.parametrize("simulator", SIMULATORS)
+@pytest.mark.parametrize(
+    "simulator", ["icarus", pytest.param("verilator", marks=pytest.mark.regress)]
+)
 def test_a_users_copy_passes_until_it_is_broken(simulator, tmp_path):
     chip, copy = load_chip("v1", 4), tmp_path / "copy"
     options = {"simulator": simulator, "folder": tmp_path, "waves": True}

@@ -11,9 +11,8 @@ from tpugen.testbench.mutation.run import (
 )
 
 
-@pytest.mark.parametrize(
-    "block", [pytest.param(x, marks=[pytest.mark.regress] * (x != "smem")) for x in MUTATED]
-)
+@pytest.mark.regress
+@pytest.mark.parametrize("block", MUTATED)
 def test_mutants(block, tmp_path, record_property):
     mutants, harmless = mutants_of(block), harmless_mutants().get(block, {})
     assert len(mutants) == MUTANTS_PER_BLOCK and catch(block, None, tmp_path) is None
