@@ -6,3 +6,5 @@ vmem:
   02d03d0d: An idle bank is also read for the last port, and nothing takes the result.
 smem:
   1b9e3e11: The answer queue's level only says that it is full, and its room is reserved instead.
+core:
+  01e20067: After the second of two users it prefers the first, which wrapping round does anyway.
