@@ -3,15 +3,25 @@
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
+
+from tpugen.arch.chip import Chip
+from tpugen.arch.planner import plan_cables
+from tpugen.arch.topology import Topology
 from tpugen.runtime.backends.base import SimulatedHbm
+from tpugen.runtime.backends.kinds import limits_for
 from tpugen.runtime.backends.verilator import Simulator
+from tpugen.runtime.compare import compare
+from tpugen.runtime.operands import input_bytes
 from tpugen.runtime.pod.machine import Machine
+from tpugen.runtime.pod.wires import SimulatedWires
 from tpugen.testbench.coverage.code import CodeCoverage
 from tpugen.testbench.coverage.faults import provoke_faults
 from tpugen.testbench.coverage.functional import FunctionalCoverage
 from tpugen.testbench.coverage.report import Coverage, markdown
 from tpugen.testbench.programs.chips import small_v4
-from tpugen.testbench.programs.trials import ring_of, run_trial
+from tpugen.testbench.programs.traffic import random_traffic
+from tpugen.testbench.programs.trials import MOST_CYCLES, ring_of, run_trial
 
 _TRIALS = 60
 
@@ -38,9 +48,25 @@ def measure_coverage(seed: int, folder: Path) -> Coverage:
         for cause, unit in provoke_faults(chip, machine):
             functional.add_fault(cause, unit)
     collect()
+    torus = plan_cables(Topology("4x4"))
+    machine = Machine(chip, torus, hbm, "verilator", simulator=simulator, output=output)
+    with closing(machine):
+        _cross_traffic(chip, torus.topology, machine, hbm, seed)
+    collect()
     for trial in range(_TRIALS * seed, _TRIALS * (seed + 1)):
         run_trial(chip, trial, simulator, output=output, inspect=functional.add_trial)
         collect()
     coverage = Coverage(code.points(), functional.bins)
     (folder / "report.md").write_text("\n".join(markdown(coverage)))
     return coverage
+
+
+def _cross_traffic(
+    chip: Chip, topology: Topology, machine: Machine, hbm: SimulatedHbm, seed: int
+) -> None:
+    """Packets that turn corners and change channel, which the trials' small rings never need."""
+    traffic = random_traffic(chip, topology, seed, sends=24, longest=400)
+    contents = [input_bytes(traffic.program, own) for own in traffic.inputs]
+    limits = limits_for(chip, "verilator", hbm, MOST_CYCLES)
+    outputs, _ = machine.run(traffic.program, contents, SimulatedWires(), limits, watchdog=0)
+    compare({"landed": np.stack([own["landed"] for own in outputs])}, {"landed": traffic.landed})
