@@ -14,8 +14,11 @@ import pytest
 import tpugen
 
 ROOT = Path(__file__).parents[1]
+SLOW = ("sparsecore.md",)  # which builds a whole v4
 EXAMPLES = [
-    pytest.param(code, id=f"{page.name}-{number}")
+    pytest.param(
+        code, id=f"{page.name}-{number}", marks=[pytest.mark.regress] * (page.name in SLOW)
+    )
     for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
     for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
 ]

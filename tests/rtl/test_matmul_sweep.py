@@ -9,7 +9,7 @@ from tpugen import Device
 from tpugen.runtime.compare import compare
 from tpugen.testbench.stimulus import kinds, operands
 
-SWEPT = ["v1-4", "v1-8", "v1-16", "v5e-4", "v5e-8", "v5e-16", "narrow"]
+SWEPT = ["v1-4", "v1-8", "v1-16", "v5e-4", "v5e-16", "narrow"]
 
 
 def slow(config):
@@ -36,7 +36,7 @@ def check(device, random, shapes):
             )
 
 
-@pytest.mark.parametrize("config", [*SWEPT, slow("two-ports")])
+@pytest.mark.parametrize("config", [*SWEPT, slow("v5e-8"), slow("two-ports")])
 def test_every_edge_shape(chip, random, rough_hbm):
     wide = [(3, 4 * chip.size + 1, chip.columns + extra) for extra in (-1, 0, 1)]
     with Device(chip, backend="fast", hbm=rough_hbm) as device:

@@ -16,7 +16,8 @@ SMALL = load_chip("v5e", 4, {"mxus": 2})
 V4 = load_chip("v4", 4, {"sparsecores": 2, "sparse_tiles": 2, "spmem": "16 KiB"})
 OTHER = dict.fromkeys(("cmem", "sparsecore_tile", "sparsecore", "sparse_unit"), V4)
 OTHER["board"] = load_chip("v1", 4, {"hbm": "64 KiB", "axi.data_width": 32})
-SLOW = [(block, "verilator") for block in ("core", "sparse_unit", "ici", "board", "top")]
+LARGE = ("matrix_unit", "vpu", "sparsecore", "sparse_unit", "ici", "core", "board", "top")
+SLOW = [(block, "verilator") for block in LARGE]
 # The default chip has no FP8, and no second core.
 QUICK_VARIANTS = [("mxu", "v7", 4, {}), ("mxu_cell", "v7", 4, {}), ("dma", "v4", 4, {})]
 VARIANTS = [
