@@ -65,7 +65,7 @@ CONFIGS = {
     ),
 }
 # The builds that `make test` has time for. A test of any other is left to `make regress`.
-ALWAYS_BUILT = ("v1-4", "v1-8", "v5e-4", "v5e-8", "narrow", "two-ports")
+ALWAYS_BUILT = ("v1-4", "v1-8", "v5e-4", "v5e-8", "two-ports")
 
 
 @pytest.fixture

@@ -39,7 +39,7 @@ def check(pod, lengths, random, names=COLLECTIVES):
         ("v5e-4", "2x2", "torus", [1, 5, 1027]),
         ("v5e-4", "3x3", "torus", [1, 401]),
         ("v5e-4", "3x2", "mesh", [203]),
-        ("two-ports", "2x2x2", "torus", [407]),
+        pytest.param("two-ports", "2x2x2", "torus", [407], marks=slow),
         pytest.param("v5e-4", "4x4", "torus", [1, 2, 15, 17, 100, 531, 20_001], marks=slow),
         pytest.param("v5e-4", "2x4", "twisted", [1, 9, 5001], marks=slow),
         ("v5e-16", "3x3", "torus", [1, 10, 30_001]),
