@@ -15,7 +15,7 @@ from tpugen import ops
 
 slow = partial(pytest.param, marks=pytest.mark.regress)
 FLOAT_CHIPS = pytest.mark.parametrize("config", ["v5e-4", "narrow", slow("two-ports")])
-ALL_CHIPS = pytest.mark.parametrize("config", ["v1-4", slow("narrow"), "v5e-8"])
+ALL_CHIPS = pytest.mark.parametrize("config", ["v1-4", "narrow", "v5e-8"])
 SHAPES = pytest.mark.parametrize("shape", [(1, 1), (2, 5, 13), (3, 2501)], ids=str)
 
 
