@@ -10,6 +10,7 @@ PYTHON ?= python3
 
 BIN := .venv/bin
 PRESETS := $(basename $(notdir $(wildcard tpugen/arch/presets/*.yaml)))
+SHARDS := $(shell sed -n 's/^\([a-z0-9-]*\):.*/\1/p' tests/shards.yaml)
 # A variable as one shell word, whatever it holds.
 quote = '$(subst ','\'',$(1))'
 CHIP = $(call quote,$(GEN))
@@ -20,7 +21,7 @@ label = $(call quote,$(basename $(notdir $(1)))-$(SIZE))
 WAVING := $(filter-out 0,$(WAVES))
 ROUTING := $(if $(filter ecp5,$(TARGET)),$(if $(filter 0,$(ROUTE)),,--route))
 
-.PHONY: help sim test regress replay truesize verilog synth bench lint docs operators clean
+.PHONY: help sim test regress shards replay truesize verilog synth bench lint docs operators clean
 
 help: ## Show this list
 	@sed -n 's/^\([a-z]*\):.* ## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-9s %s\n", $$1, $$2}'
@@ -41,9 +42,22 @@ test: .venv/dev ## Run the tests, or one cocotb bench at size 4 [SEED; BLOCK SIM
 	$(BIN)/pytest -n auto --dist loadgroup --seed $(call quote,$(SEED)) --junitxml build/test.xml
 endif
 
-regress: .venv/dev ## Every test, with the random campaign, coverage and mutants [SEED SIM ONLY]
-	$(BIN)/pytest -n auto --dist loadgroup --seed $(call quote,$(SEED)) --junitxml build/regress.xml \
-		-m "" -k $(call quote,$(ONLY)) --simulator $(call quote,$(SIM))
+REGRESS = $(BIN)/pytest -n auto --dist loadgroup --seed $(call quote,$(SEED)) -m "" \
+	--simulator $(call quote,$(SIM))
+ifdef ONLY
+regress: .venv/dev
+	$(REGRESS) --junitxml build/regress.xml -k $(call quote,$(ONLY)) \
+		$(if $(SHARD),--shard $(call quote,$(SHARD)))
+else
+regress: .venv/dev ## Every test, a shard at a time, or those named [SHARD ONLY SEED SIM]
+	@failed=; for shard in $(foreach name,$(or $(SHARD),$(SHARDS)),$(call quote,$(name))); do \
+		echo "Shard $$shard"; \
+		$(REGRESS) --junitxml "build/regress/$$shard.xml" --shard "$$shard" || failed="$$failed $$shard"; \
+	done; test -z "$$failed" || { echo "These shards failed:$$failed"; exit 1; }
+endif
+
+shards: ## List the shards of make regress
+	@printf '%s\n' $(SHARDS)
 
 replay: .venv/run ## Run one random program against the model, with waves [GEN SIZE SEED]
 	@$(BIN)/python -m tpugen.testbench.programs $(CHIP) $(SIZED_UNLESS_FILE) --seed $(call quote,$(SEED))

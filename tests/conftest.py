@@ -1,9 +1,12 @@
-"""Seeds, and simulators that several tests share."""
+"""Seeds, shards, and simulators that several tests share."""
 
 import logging
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 from hypothesis import settings
 
 import tpugen
@@ -13,10 +16,13 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 logging.getLogger("tpugen").setLevel(logging.ERROR)
 
+SHARDS = yaml.safe_load(Path(__file__).with_name("shards.yaml").read_text())
+
 
 def pytest_addoption(parser):
     parser.addoption("--seed", type=int, default=1, help="seeds the benches and random programs")
     parser.addoption("--simulator", default="verilator", help="runs `make regress`'s benches")
+    parser.addoption("--shard", choices=SHARDS, help="runs one shard of `make regress`")
 
 
 def pytest_report_header(config):
@@ -24,14 +30,24 @@ def pytest_report_header(config):
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """Tests of one chip go to one worker, so that neither waits for the other's build."""
+def pytest_collection_modifyitems(config, items):
+    # Tests of one chip go to one worker, so that neither waits for the other's build.
     for item in items:
         parameters = getattr(item, "callspec", None) and item.callspec.params
         if parameters and "config" in parameters:
             item.add_marker(pytest.mark.xdist_group(parameters["config"]))
             if parameters["config"] not in ALWAYS_BUILT:
                 item.add_marker(pytest.mark.regress)
+    if shard := config.getoption("--shard"):
+        config.hook.pytest_deselected(items=[x for x in items if shard_of(x) != shard])
+        items[:] = [x for x in items if shard_of(x) == shard]
+
+
+def shard_of(item):
+    quick, *others = SHARDS
+    if not item.get_closest_marker("regress"):
+        return quick
+    return next(name for name in others if re.search(SHARDS[name], item.nodeid))
 
 
 @pytest.fixture
