@@ -4,8 +4,9 @@ import os
 import sys
 from pathlib import Path
 
-from tpugen.flow.cache import cached
+from tpugen.flow.cache import Kind, cached
 from tpugen.flow.process import run_process
+from tpugen.flow.tools import tool_key
 
 VERSION = "3.0.0"
 
@@ -21,7 +22,7 @@ def compute_cycles(side: int) -> int:
         packages = [f"scalesim=={VERSION}", "numpy==1.26.4"]
         run_process([folder / "venv/bin/python", "-m", "pip", "install", *packages], log=log)
 
-    home = cached("tools", f"scalesim-{VERSION}", "installing SCALE-Sim", install).path
+    home = cached(Kind.TOOLS, tool_key("scalesim", VERSION), "installing SCALE-Sim", install).path
     folder = Path("build", "scalesim").absolute()
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "matmul.csv").write_text(f"Layer,M,N,K,\nmatmul,{side},{side},{side},\n")

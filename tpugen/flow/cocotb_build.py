@@ -17,7 +17,7 @@ from cocotb_tools import config
 
 from tpugen.arch.errors import ToolError, unknown
 from tpugen.flow import verilator
-from tpugen.flow.cache import cached, digest
+from tpugen.flow.cache import Kind, cached, digest
 from tpugen.flow.export import Export
 from tpugen.flow.process import Process, run_process, start_process
 from tpugen.flow.tools import child_environment, require
@@ -100,7 +100,7 @@ def _icarus(design: Export, files: dict[str, bytes], waves: bool) -> Simulation:
             (folder / name).unlink()
 
     key = digest(str(iverilog.path), iverilog.version, *tops, *files, *files.values())
-    entry = cached("icarus", key, f"compiling {design.top} with Icarus", build)
+    entry = cached(Kind.ICARUS, key, f"compiling {design.top} with Icarus", build)
     command = [iverilog.path.with_name("vvp"), "-n", "-m", config.lib_entry("vpi", "icarus")]
     command += [entry.path / "simulator.vvp", "-fst" if waves else "-none"]
     return Simulation(design.top, command, env, entry.seconds)

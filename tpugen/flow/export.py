@@ -16,7 +16,7 @@ from tpugen.arch.chip import Chip
 from tpugen.arch.chip_file import dump_chip
 from tpugen.arch.errors import InputError
 from tpugen.flow import fusesoc
-from tpugen.flow.cache import cached, digest
+from tpugen.flow.cache import Kind, cached, digest
 from tpugen.flow.header import BANNER, c_header
 from tpugen.flow.verilog import convert_library
 from tpugen.rtl.blocks import BLOCKS, block_name
@@ -118,7 +118,7 @@ def export(chip: Chip, block: str = "top", prefix: str = "tpu") -> Export:
     what = (
         f"exporting {'the chip' if block == 'top' else block} for {chip.name} at size {chip.size}"
     )
-    entry = cached("verilog", key, what, write)
+    entry = cached(Kind.VERILOG, key, what, write)
     return Export(entry.path, f"{prefix}_{block}", prefix, entry.seconds)
 
 

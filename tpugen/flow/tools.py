@@ -7,6 +7,7 @@ will do.
 
 import asyncio
 import os
+import platform
 import re
 import shutil
 import subprocess
@@ -15,10 +16,12 @@ from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from tpugen.arch.errors import ToolError
-from tpugen.flow.cache import cache_root, cached
+from tpugen.flow.cache import Kind, Store, cache_root, cached
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,7 @@ RECIPES = {
 }
 # Only kernels in C need it, and it is larger than all the others together.
 ON_DEMAND = ("clang",)
+PLATFORM = f"{platform.system()}-{platform.machine()}".lower()
 
 
 @dataclass(frozen=True)
@@ -63,16 +67,24 @@ def require(name: str) -> Tool:
     reason = "TPUGEN_TOOLS=system forbids installing it"
     if os.environ.get("TPUGEN_TOOLS") != "system":
         try:
-            prefix = cached(
-                "tools",
-                f"{name}-{recipe.version}",
-                f"installing {name} {recipe.version}",
-                lambda folder: _install(recipe, folder),
-            ).path
+            prefix = _installed(name, cache_root())
             return Tool(name, recipe.version, prefix / "bin" / name, prefix)
         except ToolError as error:
             reason = str(error)
     return _on_path(name, recipe, reason)
+
+
+def tool_key(name: str, version: str) -> str:
+    """A tool's folder in the cache. Machines of different kinds may share a home folder."""
+    return f"{name}-{version}-{PLATFORM}"
+
+
+@cache
+def _installed(name: str, root: Path) -> Path:
+    """Remembered for each cache's ``root``, as checking a tool's files takes a while."""
+    recipe = RECIPES[name]
+    key, what = tool_key(name, recipe.version), f"installing {name} {recipe.version}"
+    return cached(Kind.TOOLS, key, what, lambda folder: _install(recipe, folder)).path
 
 
 def child_environment(*tools: Tool) -> dict[str, str]:
@@ -101,10 +113,14 @@ def _install(recipe: _Recipe, prefix: Path) -> None:
         records = await solve(
             ["conda-forge"],
             recipe.packages,
-            gateway=Gateway(cache_dir=cache_root() / "repodata"),
+            gateway=Gateway(cache_dir=Store.REPODATA.path),
             virtual_packages=VirtualPackage.detect(),
         )
-        await install(records, prefix, cache_dir=cache_root() / "packages", show_progress=False)
+        # Installed files are hard links to the unpacked ones. If those were kept, installing
+        # again would bring back whatever damaged the tool.
+        Store.PACKAGES.path.mkdir(exist_ok=True)
+        with TemporaryDirectory(dir=Store.PACKAGES.path) as packages:
+            await install(records, prefix, cache_dir=Path(packages), show_progress=False)
 
     try:
         _run_in_thread(fetch())

@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from tpugen.arch.errors import ToolError
-from tpugen.flow.cache import Entry, cache_root, cached, digest
+from tpugen.flow.cache import Entry, Kind, Store, cached, digest
 from tpugen.flow.export import Export
 from tpugen.flow.process import run_process
 from tpugen.flow.progress import notice
-from tpugen.flow.tools import child_environment, require
+from tpugen.flow.tools import PLATFORM, child_environment, require
 
 PRODUCT = "simulator"
 
@@ -121,15 +121,14 @@ def compile_model(
     if (prefix := verilator.prefix) and "--trace-fst" in flags:  # for its compression libraries
         flags += ["-CFLAGS", f"-I{prefix}/include"]
         flags += ["-LDFLAGS", f"-L{prefix}/lib -Wl,-rpath,{prefix}/lib"]
-    key = digest(str(verilator.path), verilator.version, optimise, *flags, *files, *files.values())
+    tool = (PLATFORM, str(verilator.path), verilator.version)
+    key = digest(*tool, optimise, *flags, *files, *files.values())
 
     def build(folder: Path) -> None:
         env, make = child_environment(verilator), ["OPT_GLOBAL=-O1"]
         try:
             ccache = require("ccache")
-            env = child_environment(verilator, ccache) | {
-                "CCACHE_DIR": str(cache_root() / "ccache")
-            }
+            env = child_environment(verilator, ccache) | {"CCACHE_DIR": str(Store.CCACHE.path)}
             make.append("OBJCACHE=ccache")
         except ToolError:
             notice("building without ccache, which is slower")
@@ -159,7 +158,7 @@ def compile_model(
         (work / PRODUCT).rename(folder / PRODUCT)
         shutil.rmtree(work)
 
-    return cached("verilator", key, what, build)
+    return cached(Kind.VERILATOR, key, what, build)
 
 
 def _verilate_libraries(

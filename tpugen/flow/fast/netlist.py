@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tpugen.arch.errors import ToolError
-from tpugen.flow.cache import cached, digest
+from tpugen.flow.cache import Kind, cached, digest
 from tpugen.flow.fast.cells import RULES, TABLE, Cell
 from tpugen.flow.fast.logic import Bit, Bits, Logic
 from tpugen.flow.process import run_process
@@ -34,7 +34,7 @@ def read_netlist(top: str, sources: Mapping[str, bytes]) -> "Netlist":
         run_process(command, log=folder / "yosys.log", env=child_environment(yosys))
 
     key = digest(yosys.version, script, *sources.values())
-    folder = cached("netlist", key, f"reading the netlist of {top}", build).path
+    folder = cached(Kind.NETLIST, key, f"reading the netlist of {top}", build).path
     return Netlist(top, json.loads((folder / "netlist.json").read_text())["modules"][top])
 
 

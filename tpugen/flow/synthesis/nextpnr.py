@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tpugen.arch.errors import ToolError
-from tpugen.flow.cache import cached, digest
+from tpugen.flow.cache import Kind, cached, digest
 from tpugen.flow.process import run_process
 from tpugen.flow.synthesis import placer
 from tpugen.flow.synthesis.yosys import FLAT, Synthesis
@@ -85,7 +85,7 @@ def route(
     key = digest(
         version, synthesis.folder.name, pins, *command, *routing, *map(Path.read_bytes, ours)
     )
-    entry = cached("routing", key, "placing and routing", build)
+    entry = cached(Kind.ROUTING, key, "placing and routing", build)
     report = json.loads((entry.path / "report.json").read_text())
     if not report["fmax"]:
         raise ToolError(f"nextpnr found no path between registers (see {entry.path / LOG})")

@@ -9,7 +9,7 @@ from typing import Any
 
 from tpugen.arch.errors import InputError
 from tpugen.arch.text_file import read_bytes
-from tpugen.flow.cache import cached, digest
+from tpugen.flow.cache import Kind, cached, digest
 from tpugen.flow.export import Export
 from tpugen.flow.process import run_process
 from tpugen.flow.synthesis.area import REGISTER_MARK, area_by_block
@@ -94,7 +94,7 @@ def synthesise(
         for name in ("area.py", "targets.py", "yosys.py")
     )
     key = digest(yosys.version, *script, *files.values(), *ours)
-    entry = cached("synthesis", key, f"synthesising {top} for {target.name}", build)
+    entry = cached(Kind.SYNTHESIS, key, f"synthesising {top} for {target.name}", build)
     return Synthesis(entry.path, json.loads((entry.path / _AREA).read_text()), entry.seconds)
 
 

@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from tpugen.arch.errors import InputError
-from tpugen.flow.cache import cached, digest
+from tpugen.flow.cache import Kind, cached, digest
 from tpugen.flow.process import run_process
 from tpugen.flow.synthesis.placer import fabric
 from tpugen.flow.synthesis.placer.netlist import Integers, Netlist, firsts, owners
 from tpugen.flow.synthesis.placer.spread import net_weights
 from tpugen.flow.synthesis.placer.timing import Timing
-from tpugen.flow.tools import cxx
+from tpugen.flow.tools import PLATFORM, cxx
 
 _SWEEPS = 200
 _TRIES, _REACH = 8, 2  # for each group in a sweep, and how many tiles away
@@ -33,7 +33,7 @@ def _library() -> ctypes.CDLL:
         (folder / "anneal.cpp").write_bytes(source)
         run_process(command, log=folder / "build.log", env=environment)
 
-    entry = cached("placer", digest(source, *command), "building the placer", build)
+    entry = cached(Kind.PLACER, digest(PLATFORM, source, *command), "building the placer", build)
     return ctypes.CDLL(str(entry.path / "anneal.so"))
 
 
