@@ -19,8 +19,8 @@ CONVOLUTION = "Layer name, IFMAP Height, IFMAP Width, Filter Height, Filter Widt
 CONVOLUTION += "Num Filter, Strides,\n"
 DENSE = {"hidden_size": 4096, "num_hidden_layers": 32, "num_attention_heads": 32}
 DENSE |= {"num_key_value_heads": 8, "intermediate_size": 14336, "vocab_size": 32000}
-DENSE |= {"hidden_act": "silu", "tie_word_embeddings": False}
-MIXTRAL = DENSE | {"num_local_experts": 8, "num_experts_per_tok": 2}
+DENSE |= {"model_type": "llama"}
+MIXTRAL = DENSE | {"model_type": "mixtral", "num_local_experts": 8, "num_experts_per_tok": 2}
 
 
 @pytest.fixture
@@ -74,11 +74,22 @@ def test_a_throttled_hbm_changes_the_bound(ask):
         "\ufeffMy net;;;;\r\n;;;;\r\nLayer;M;N;K;\r\nup;1200;300;64;\r\n\r\ndown;20;64;300;;\r\n",
         'sep=,\nk,"layer",m,n\n64,"up, wide","1,200",300.0\n300,down,20,64\n,,,\n',
         "Layer\tM\tN\tK\nup\t1 200\t300\t64\n# a note\ndown\t20\t64\t3E+02\nTotal\t1\t1\t1",
+        "Layer,M,N,K,\n\nEncoder 1,\nup,1200,300,64,\nDecoder,,,,\ndown,20,64,300,\n",
+        "Name,Rows,Columns,Depth,\nup,1200,300,64,1:1,\nName,Rows,Columns,Depth,\ndown,20,64,300,",
     ],
 )
 def test_a_spreadsheet_s_csv_reads_as_a_clean_one(ask, saved):
     line = "estimate v4 work.csv"
     assert ask(line, csv=saved)["cycles"] == ask(line, csv=CLEAN)["cycles"]
+
+
+def test_columns_go_by_position_unless_their_headings_say_otherwise(ask):
+    line, row = "estimate v1 work.csv --figures published", "first,40,20,5,3,1,8,2,"
+    usual = ask(line, csv=CONVOLUTION + row)["seconds"]
+    assert (
+        ask(line, csv=CONVOLUTION.replace("IFMAP Height", "IFMAP Width") + row)["seconds"] == usual
+    )
+    assert "line 3: Strides" in ask(line, csv=f"a,b\n{row}\n{row[:-2]}")["error"]["message"]
 
 
 def test_a_convolution_is_its_matmul(ask):
@@ -91,7 +102,7 @@ def test_a_convolution_is_its_matmul(ask):
 @pytest.mark.parametrize(
     ("line", "files", "message"),
     [
-        ("v4 work.csv", {"csv": "a,b\n1,2"}, "has no header row"),
+        ("v4 work.csv", {"csv": "a,b\n1,2"}, "has no layers"),
         ("v4 work.csv", {"csv": "Layer,M,N,K\n"}, "has no layers"),
         ("v4 work.csv", {"csv": CLEAN + "last,1.5,2,3"}, "line 4: M must be a positive whole"),
         ("v4 work.csv", {"csv": CLEAN + "last,1,2"}, "line 4: K must be"),

@@ -15,7 +15,7 @@ from tpugen.arch.topology import Topology
 HUGE = 1 << 24  # so that the weights are all the traffic that matters
 LLAMA_70B = {"hidden_size": 8192, "num_hidden_layers": 80, "num_attention_heads": 64}
 LLAMA_70B |= {"num_key_value_heads": 8, "intermediate_size": 28672, "vocab_size": 128256}
-LLAMA_70B |= {"hidden_act": "silu", "tie_word_embeddings": False}
+LLAMA_70B |= {"model_type": "llama"}
 
 
 def on(machine, source, **options):
@@ -46,7 +46,7 @@ def test_v1_s_roofline_is_just_above_what_was_measured(macs_per_byte, measured):
 
 
 def test_32_v4_chips_read_200_billion_weights_in_10_ms(tmp_path):
-    model = config(tmp_path, {"n_embd": 12288, "n_layer": 110, "n_head": 96, "vocab_size": 50257})
+    model = config(tmp_path, {"n_embd": 12288, "n_layer": 110, "n_head": 96, "model_type": "gpt2"})
     _, decode, _ = on(real("v4"), model, context=1, pod=Topology((4, 4, 2)), ways={"tensor": 32})
     assert decode.hbm_bytes_needed == pytest.approx(2 * 200e9 / 32, rel=0.01)
     assert decode.seconds_by_bound["memory"] == pytest.approx(10e-3, rel=0.05)

@@ -2,13 +2,16 @@
 
 import csv
 import re
+import warnings
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from pathlib import Path
 
 from tpugen.analysis.work import Matmul, Phase
 from tpugen.arch.errors import InputError
+from tpugen.arch.files import read_bytes
 from tpugen.arch.formats import Format
-from tpugen.arch.text_file import decode_text, read_bytes
+from tpugen.arch.text_file import decode_text
 from tpugen.arch.units import ceil_div
 
 _MAX_BYTES, _MAX_LAYERS, _LARGEST = 1 << 20, 2000, 1 << 31
@@ -26,27 +29,71 @@ def _key(heading: str) -> str:
     return re.sub("[^a-z]", "", heading.lower()).removesuffix("s")
 
 
+def _is_number(cell: str) -> bool:
+    return any(form.fullmatch(cell) for form in (_PLAIN, _GROUPED, _SCIENTIFIC))
+
+
+def _columns_by_heading(cells: Sequence[str]) -> dict[str, int] | None:
+    """The place of each column, and under "" of the layer's name, if ``cells`` names them all."""
+    keys = list(map(_key, cells))
+    for headings in (_CONVOLUTION, _MATMUL):
+        if all(_key(name) in keys for name in headings):
+            layer = next((n for n, key in enumerate(keys) if "layer" in key), 0)
+            return {name: keys.index(_key(name)) for name in headings} | {"": layer}
+    return None
+
+
+def _columns_by_position(cells: Sequence[str]) -> dict[str, int] | None:
+    """The same if ``cells`` is a layer in SCALE-Sim's order, which never reads the headings."""
+    numbers = len(list(takewhile(_is_number, cells[1:])))
+    if numbers < len(_CONVOLUTION) and numbers != len(_MATMUL):
+        return None
+    headings = _MATMUL if numbers == len(_MATMUL) else _CONVOLUTION
+    return {name: place for place, name in enumerate(headings, 1)} | {"": 0}
+
+
+def _is_title(cells: Sequence[str]) -> bool:
+    """One cell of text, and not a row that has lost its delimiters."""
+    texts = list(filter(None, cells))
+    return len(texts) == 1 and len(re.findall(r"[,;|\s]\d+\b", texts[0])) < len(_MATMUL)
+
+
 def _table(path: Path) -> Iterator[tuple[int, str, dict[str, str]]]:
-    """Each row under the header: its line, its layer's name, and its cells by heading."""
+    """Each layer's line, its name, and its cells by SCALE-Sim's headings."""
     lines = decode_text(read_bytes(path, _MAX_BYTES), path, keep_tabs=True).splitlines(True)
     for delimiter in ",;\t|":
-        reader, places = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), {}
-        for row in reader:
-            cells, keys = [cell.strip() for cell in row], list(map(_key, row))
-            kinds = (x for x in (_CONVOLUTION, _MATMUL) if all(_key(name) in keys for name in x))
-            if headings := next(kinds, None):
-                places = {name: keys.index(_key(name)) for name in headings}
-                places |= {"": next((n for n, key in enumerate(keys) if "layer" in key), 0)}
-            elif places and any(cells) and not cells[0].startswith("#"):
-                found = {name: cells[n] if n < len(cells) else "" for name, n in places.items()}
-                if _key(name := found.pop("")) not in _SUMMARIES:
-                    yield reader.line_num, name, found
-        if places:
-            return
-    raise InputError(
-        f"{path} has no header row; it needs the columns {', '.join(_MATMUL)}, or else "
-        f"{', '.join(_CONVOLUTION)}"
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+        rows = [(line, x) for line, x in rows if any(x) and not x[0].startswith("#")]
+        named = [n for n, (_, cells) in enumerate(rows) if _columns_by_heading(cells)]
+        places = next(filter(None, (_columns_by_position(cells) for _, cells in rows)), None)
+        if named or places:
+            break
+    else:
+        raise InputError(
+            f"{path} has no layers; each is a name and then {', '.join(_MATMUL)}, or else "
+            f"{', '.join(_CONVOLUTION)}"
+        )
+    # Without headings that tell more, the table starts at the first row that has numbers.
+    start = (
+        named[0] if named else next(n for n, x in enumerate(rows) if any(map(_is_number, x[1][1:])))
     )
+    for line, cells in rows[start:]:
+        if headed := _columns_by_heading(cells):
+            places, order = headed, [place for name, place in headed.items() if name]
+            if order != sorted(order):
+                warnings.warn(
+                    f"{path} is read by its headings, which are not in SCALE-Sim's order",
+                    stacklevel=2,
+                )
+        elif places and not (_is_title(cells) or cells == rows[start - 1][1] * bool(start)):
+            found = {name: cells[n] if n < len(cells) else "" for name, n in places.items()}
+            if any(re.fullmatch(r"(\d+):(?!\1$)\d+", cell) for cell in cells[1:]):
+                warnings.warn(
+                    f"{path} has sparse layers, which are estimated as dense", stacklevel=2
+                )
+            if _key(name := found.pop("")) not in _SUMMARIES:
+                yield line, name, found
 
 
 def _number(heading: str, text: str) -> int:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from math import ceil
 
-from tpugen.analysis.hub_config import Transformer
 from tpugen.analysis.parallelism import Parallelism
 from tpugen.analysis.work import Attention, Collective, Item, Matmul, Phase, Stream
 from tpugen.arch.errors import InputError
@@ -16,6 +15,30 @@ _NORM_STEPS, _ACTIVATION_STEPS, _ADAM_STEPS = 10, 10, 14  # of the vector unit, 
 _GRADIENT_BYTES, _ADAM_BYTES = 2, 12  # for each weight: bf16, and then two moments and fp32 itself
 _KEPT_BYTES = 34  # for the backward pass, by token, width and layer (Korthikanti et al., 2022)
 _MICROBATCHES = 4  # for each stage of a pipeline
+
+
+@dataclass(frozen=True, kw_only=True)
+class Transformer:
+    """The shape of a model, apart from its norms and biases."""
+
+    width: int
+    layers: int
+    heads: int
+    kv_heads: int
+    head_size: int
+    hidden: int
+    gated: bool  # whether a feed-forward block has two matrices before its activation
+    vocabulary: int
+    embedding_width: int
+    tied: bool  # whether one table both embeds tokens and scores them
+    positions: int  # the rows of a learnt table
+    window: int  # the most keys that a token sees, in `windowed_layers` of the layers
+    windowed_layers: int
+    sparse_layers: int  # which have experts in place of the feed-forward block
+    experts: int
+    experts_per_token: int
+    expert_hidden: int
+    shared_hidden: int
 
 
 @dataclass(frozen=True)
@@ -78,10 +101,12 @@ class Job:
         attention = 2 * m.width * m.head_size * (part(m.heads) + part(m.kv_heads))
         dense = m.layers * attention + (m.layers - m.sparse_layers) * block * part(m.hidden)
         dense += m.sparse_layers * (block * part(m.shared_hidden) + m.width * m.experts)
-        tables = 1 if m.tie_word_embeddings or self.split["pipeline"] > 1 else 2
+        tables = 1 if m.tied or self.split["pipeline"] > 1 else 2
+        ends = tables * m.embedding_width * part(m.vocabulary) + m.positions * m.width
+        ends += 2 * m.width * m.embedding_width * (m.embedding_width != m.width)  # to project them
         experts = m.sparse_layers * ceil_div(m.experts, self.split["expert"])
         return (
-            dense * self._depth + tables * m.width * part(m.vocab_size),
+            dense * self._depth + ends,
             experts * block * part(m.expert_hidden) * self._depth,
         )
 
@@ -90,10 +115,17 @@ class Job:
         dense, experts = self._weights()
         return (dense / self.split["expert"] + experts) / self.split["data"]
 
-    def _cache_bytes(self) -> float:
+    @property
+    def _spans(self) -> list[tuple[int, float]]:
+        """The most keys that a token sees, each with the number of a stage's layers that do so."""
         m = self.model
-        token = 2 * m.layers * self._depth * self._part(m.kv_heads) * m.head_size
-        return token * self._sequences * self.context * self.format.element_bytes
+        kinds = (self.context, m.layers - m.windowed_layers), (m.window, m.windowed_layers)
+        return [(min(span, self.context), count * self._depth) for span, count in kinds if count]
+
+    def _cache_bytes(self) -> float:
+        token = 2 * self._part(self.model.kv_heads) * self.model.head_size
+        kept = sum(span * layers for span, layers in self._spans)
+        return token * self._sequences * kept * self.format.element_bytes
 
     def _together(self, kind: str, name: str, size: float, times: float) -> _Items:
         if self.split[kind] > 1 and times:
@@ -113,11 +145,14 @@ class Job:
         m, tokens = self.model, sequences * new
         layers, sparse = m.layers * self._depth, m.sparse_layers * self._depth
         heads, kv_heads = self._part(m.heads), self._part(m.kv_heads)
-        activations, keys = 2 * tokens * m.width, self.context - (new - 1) // 2  # as it is causal
+        activations = 2 * tokens * m.width
         yield Stream(tokens, m.width, _NORM_STEPS, activations, activations), 2 * layers
         yield self._product(tokens, m.width, (heads + 2 * kv_heads) * m.head_size), layers
         queries = new * ceil_div(heads, kv_heads)
-        yield Attention(sequences * kv_heads, queries, keys, m.head_size, self.format), layers
+        for span, times in self._spans:
+            early = max(span - (self.context - new + 1), 0)  # tokens with fewer keys before them
+            keys = span - early * (early + 1) // 2 // new
+            yield Attention(sequences * kv_heads, queries, keys, m.head_size, self.format), times
         yield self._product(tokens, heads * m.head_size, m.width), layers
         yield from self._feed_forward(tokens, m.hidden, layers - sparse)
         if sparse:
@@ -133,8 +168,8 @@ class Job:
             yield from self._together("expert", "all_to_all", activations * chosen, 2 * sparse)
         yield from self._together("tensor", "all_reduce", activations, 2 * layers)
         yield from self._together("pipeline", "permute", activations, 1)
-        if m.vocab_size:
-            yield self._product(sequences * scored, m.width, self._part(m.vocab_size)), 1
+        if m.vocabulary:
+            yield self._product(sequences * scored, m.embedding_width, self._part(m.vocabulary)), 1
 
     def _update(self) -> _Items:
         (dense, experts), own = self._weights(), self._own_weights()
