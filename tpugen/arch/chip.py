@@ -32,10 +32,13 @@ CMEM_BANKS = 4
 
 # The keys that a compiled kernel depends on.
 _KERNEL_KEYS = ("size", "cores", "mxus", "vmem", "cmem", "accumulators", "rmem", "formats")
+_KERNEL_KEYS += ("sparsecores",)
 _SPARSE_KEYS = ("sparse_tiles", "sparse_lanes", "spmem")
 _ICI_KEYS = ("link_width", "max_pod")
-# The keys that leave the hardware alone.
-_LABELS = ("version", "name", "clock_ghz", "hbm_gbps", "cube")
+# The keys in `config_hash`. Bundles and built chips hold that hash, so no key ever joins these.
+_HASHED_KEYS = (*_KERNEL_KEYS, *_SPARSE_KEYS, *_ICI_KEYS, "links", "adder_depth", "vmem_banks")
+_HASHED_KEYS += ("smem", "imem", "hbm")
+_HASHED_AXI_KEYS = {"data_width", "addr_width", "max_burst", "ports"}
 
 
 class Rule:
@@ -101,7 +104,7 @@ class Chip(_Settings):
     """The version of the chip file format."""
     name: Annotated[str, AfterValidator(_printable)] = "custom"
     """A label for reports."""
-    clock_ghz: Annotated[float, Field(gt=0, le=100)] = 1.0
+    clock_ghz: Annotated[float, Field(ge=1e-6, le=100)] = 1.0
     """The clock that peak figures assume. It does not change the hardware."""
     size: Size
     """The side of an MXU, and the 32-bit words in a VMEM row."""
@@ -335,14 +338,15 @@ class Chip(_Settings):
 
     @property
     def config_hash(self) -> int:
-        """The 32 bits in the ``config_hash`` register. Labels do not affect it."""
-        hardware = self._hardware(key for key in Chip.model_fields if key not in _LABELS)
+        """The 32 bits in the ``config_hash`` register. It is the same in every release."""
+        hardware = self._hardware(_HASHED_KEYS)
+        hardware["axi"] = self.axi.model_dump(include=_HASHED_AXI_KEYS)
         return zlib.crc32(json.dumps(hardware, sort_keys=True).encode())
 
     @property
     def kernel_target(self) -> dict[str, Any]:
         """The settings that another chip must share to run a kernel built for this one."""
-        return self._hardware((*_KERNEL_KEYS, "sparsecores", *_SPARSE_KEYS))
+        return self._hardware((*_KERNEL_KEYS, *_SPARSE_KEYS))
 
     def _hardware(self, keys: Iterable[str]) -> dict[str, Any]:
         """Leaves out the parts that the chip lacks, so that a new kind changes no chip."""

@@ -1,0 +1,10 @@
+# v1 with an array of 8x8, for an ECP5-85F.
+base: v1
+name: ecp5-int8
+size: 8
+vmem: 64 KiB
+vmem_banks: 2
+imem: 16 KiB
+axi:
+  addr_width: 32
+  data_width: 64

@@ -1,0 +1,34 @@
+# Peak: int8 1.536, bf16 0.768 Top/s
+version: 1
+name: v5e
+clock_ghz: 1.5
+size: 8
+cores: 1
+mxus: 4
+sparsecores: 0
+sparse_tiles: 1
+sparse_lanes: 4
+spmem: 64 KiB
+links: 4
+link_width: 8
+max_pod: 16x16
+cube: 0
+formats:
+  int8: 2
+  bf16: 1
+  fp8: 0
+adder_depth: 4
+vmem: 512 KiB
+vmem_banks: 4
+cmem: 0 B
+accumulators: 16 KiB
+smem: 16 KiB
+imem: 32 KiB
+rmem: 16 KiB
+hbm: 16 GiB
+hbm_gbps: 819.0
+axi:
+  data_width: 256
+  addr_width: 64
+  max_burst: 256
+  ports: 1

@@ -1,0 +1,34 @@
+# Peak: int8 917.5, bf16 458.8 Top/s
+version: 1
+name: v5p
+clock_ghz: 1.75
+size: 128
+cores: 2
+mxus: 4
+sparsecores: 4
+sparse_tiles: 16
+sparse_lanes: 8
+spmem: 512 KiB
+links: 6
+link_width: 64
+max_pod: 16x20x28
+cube: 4
+formats:
+  int8: 2
+  bf16: 1
+  fp8: 0
+adder_depth: 4
+vmem: 64 MiB
+vmem_banks: 4
+cmem: 0 B
+accumulators: 1 MiB
+smem: 1 MiB
+imem: 64 KiB
+rmem: 16 KiB
+hbm: 95 GiB
+hbm_gbps: 2765.0
+axi:
+  data_width: 1024
+  addr_width: 64
+  max_burst: 256
+  ports: 4

@@ -1,0 +1,34 @@
+# Peak: int8 917.5, bf16 458.8 Top/s
+version: 1
+name: v6e
+clock_ghz: 1.75
+size: 256
+cores: 1
+mxus: 2
+sparsecores: 2
+sparse_tiles: 16
+sparse_lanes: 8
+spmem: 256 KiB
+links: 4
+link_width: 64
+max_pod: 16x16
+cube: 0
+formats:
+  int8: 2
+  bf16: 1
+  fp8: 0
+adder_depth: 4
+vmem: 128 MiB
+vmem_banks: 4
+cmem: 0 B
+accumulators: 4 MiB
+smem: 1 MiB
+imem: 64 KiB
+rmem: 16 KiB
+hbm: 32 GiB
+hbm_gbps: 1638.0
+axi:
+  data_width: 1024
+  addr_width: 64
+  max_burst: 256
+  ports: 8
