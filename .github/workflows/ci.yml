@@ -23,9 +23,7 @@ jobs:
             ~/.cache/tpugen/tools
             ~/.cache/tpugen/ccache
           key: tools-${{ runner.os }}-${{ hashFiles('tpugen/flow/tools.py') }}
-      - run: make lint
-      - run: make sim
-      - run: make test
+      - run: .ci/run
       - uses: actions/upload-artifact@v4
         if: always()
         with:
