@@ -176,3 +176,36 @@ def test_two_ranks_give_the_bits_and_cycles_of_one(config):
     [[chips, alone]] = run()
     assert chips == "3" and "breakpoint (chip 2" in alone
     assert run(Path(sys.executable).with_name("mpiexec"), "-n", "2") == [["1", alone], ["2", alone]]
+
+
+FAILING = """
+import os, sys, tpugen
+from tpugen.runtime.backends.verilator import VerilatorBackend
+pod, second = tpugen.Pod("v5e", 2, 4), os.environ["PMI_RANK"] == "1"
+for method in ("write_hbm", "run_linked", "read_hbm"):
+    working = getattr(VerilatorBackend, method)
+    setattr(VerilatorBackend, method, (lambda *_: 1 / 0) if second else working)
+    try:
+        pod.all_reduce([[1], [2]])
+    except Exception as error:
+        sys.stdout.write(f"{type(error).__name__}: {error}\\n")
+    setattr(VerilatorBackend, method, working)
+assert pod.all_reduce([[1], [2]])[0] == 3
+try:
+    second or pod.barrier()
+except tpugen.ToolError as error:
+    sys.stdout.write(f"{error}\\n")
+"""
+
+
+@pytest.mark.parametrize("config", ["v5e-4"])
+def test_a_rank_that_fails_or_ends_leaves_none_waiting(config):
+    command = [Path(sys.executable).with_name("mpiexec"), "-n", "2", sys.executable, "-c", FAILING]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True, timeout=900)
+    failure = "ZeroDivisionError: division by zero"
+    told = f"ToolError: MPI rank 1 failed with {failure}"
+    assert sorted(printed.stdout.splitlines()) == [
+        "MPI rank 1 has ended",
+        *[told] * 3,
+        *[failure] * 3,
+    ]

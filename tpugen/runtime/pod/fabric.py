@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from tpugen.arch.chip import Chip
-from tpugen.arch.errors import TpugenError
 from tpugen.arch.registers import REGISTERS
 from tpugen.arch.topology import UNPLUGGED
 from tpugen.runtime.backends.verilator import VerilatorBackend
@@ -57,19 +56,14 @@ class Fabric:
         return False
 
     def _run_window(self) -> bool:
-        try:
-            news: list[int | None] | TpugenError = [
-                backend.run_linked(self._rx[at], self._tx[at], REGISTERS["fault"].address)
-                for number, backend in enumerate(self._backends)
-                for at in [slice(number * self._links, (number + 1) * self._links)]
-            ]
-        except TpugenError as error:
-            news = error
+        news = [
+            backend.run_linked(self._rx[at], self._tx[at], REGISTERS["fault"].address)
+            for number, backend in enumerate(self._backends)
+            for at in [slice(number * self._links, (number + 1) * self._links)]
+        ]
         parcels = self._ranks.swap([(news, self._tx[wires]) for wires in self._leaving])
         faults: list[int | None] = []
         for (news, flits), wires in zip(parcels, self._coming, strict=True):
-            if isinstance(news, TpugenError):
-                raise news
             faults += news
             self._rx[wires] = flits
         self._wires.damage(self._rx, self._window, self._mine, of=self._all)

@@ -51,7 +51,8 @@ class Machine:
         self._ranks, self.backends = Ranks(spread=self._timed), list[Any]()
         self._numbers = self._ranks.share(plan.topology.chips)
         self._drivers: list[Driver] = []
-        self._build_seconds = max(self._ranks.gather(lambda: [self._open(backend)]))
+        with self._ranks.together():
+            self._build_seconds = max(self._ranks.gather([self._open(backend)]))
 
     def run(
         self,
@@ -62,6 +63,17 @@ class Machine:
         watchdog: int,
     ) -> tuple[list[dict[str, np.ndarray]], PodStats]:
         """Every chip's outputs. If chips fault, it raises the fault that is nearest the cause."""
+        with self._ranks.together():
+            return self._run(program, contents, wires, limits, watchdog)
+
+    def _run(
+        self,
+        program: Program,
+        contents: Sequence[Mapping[str, bytes]],
+        wires: SimulatedWires,
+        limits: Limits,
+        watchdog: int,
+    ) -> tuple[list[dict[str, np.ndarray]], PodStats]:
         unit, run = "cycles" if self._timed else "instructions", self._joined(wires)
         self._each(lambda number, driver: driver.place(program, contents[number]))
         began = time.monotonic()
@@ -147,7 +159,7 @@ class Machine:
         driver.start(program, watchdog * self._timed)
 
     def _each(self, step: Callable[[int, Driver], Any]) -> list[Any]:
-        return self._ranks.gather(lambda: list(map(step, self._numbers, self._drivers)))
+        return self._ranks.gather(list(map(step, self._numbers, self._drivers)))
 
 
 def _collect(chip: int, driver: Driver, program: Program) -> dict[str, np.ndarray]:
