@@ -1,5 +1,7 @@
 """The whole chip, behind the same registers as the RTL."""
 
+import weakref
+
 import numpy as np
 
 from tpugen.arch.address_map import Space
@@ -46,7 +48,9 @@ class ChipModel:
             "isa_version": ISA_VERSION,
             "config_hash": chip.config_hash,
         }
-        self.node = Node(self._registers, self._stop_from_afar)
+        # With no circle of references, its memories go as soon as it does.
+        weakly = weakref.proxy(self)
+        self.node = Node(self._registers, lambda trap, core: weakly._stop_from_afar(trap, core))
         self._unbooted: list[Core] = []
         self._busy = self._done = False
 

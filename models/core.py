@@ -1,5 +1,6 @@
 """One TensorCore, for the length of one program."""
 
+import weakref
 from collections import Counter
 from collections.abc import Mapping
 from math import prod
@@ -45,7 +46,10 @@ class Core:
         self.index, self._chip, self._node = index, chip, shared.node
         self._chip_id = shared.node.registers.get("chip_id", 0)
         self.counters: Counter[str] = Counter()
-        self.scalar = Scalar(self, entry=entry, imem_bytes=chip.imem, smem_bytes=chip.smem)
+        # Weakly, so that the core's memories go as soon as the core does.
+        self.scalar = Scalar(
+            weakref.proxy(self), entry=entry, imem_bytes=chip.imem, smem_bytes=chip.smem
+        )
         self.memories = {
             space: shared.memories.get(space) or Memory(space, chip.capacity(space))
             for space in chip.spaces
@@ -70,6 +74,10 @@ class Core:
             self._operands |= {Operand.DST: space.base, Operand.LENGTH: length}
             self._issue(COMMANDS["load"], {})
         self._ordering.wait_for_all()
+        # Nothing can race with the code yet, so one read serves for all of its fetches.
+        text = Region(0, segments[Space.IMEM][1] // 4 * 4)
+        words = self.memories[Space.IMEM].read(text, self._ordering.scalar).view("<u4")
+        self._fetched = dict(zip(range(0, text.length, 4), words.tolist(), strict=True))
 
     @property
     def clock(self) -> Clock:

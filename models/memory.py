@@ -62,7 +62,7 @@ class Region:
     def shape(self) -> tuple[int, ...]:
         return (*(count for count, _ in self.loops), self.length)
 
-    @property
+    @cached_property
     def bounds(self) -> tuple[int, int]:
         """The lowest offset that it touches, and the one past the highest."""
         reaches = [(count - 1) * stride for count, stride in self.loops]

@@ -1,5 +1,6 @@
 """Seeds, shards, and simulators that several tests share."""
 
+import gc
 import logging
 import re
 from pathlib import Path
@@ -41,6 +42,10 @@ def pytest_collection_modifyitems(config, items):
     if shard := config.getoption("--shard"):
         config.hook.pytest_deselected(items=[x for x in items if shard_of(x) != shard])
         items[:] = [x for x in items if shard_of(x) == shard]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or else a fifth of a long test goes into searching pytest's own objects
 
 
 def shard_of(item):

@@ -12,6 +12,7 @@ import numpy as np
 from onnx import ModelProto, NodeProto, defs, helper
 from onnx.backend import base
 
+from tpugen.arch.arrays import to_numpy
 from tpugen.arch.errors import InputError
 from tpugen.runtime.device import Device
 
@@ -63,7 +64,7 @@ class Backend(base.Backend):
     ) -> tuple[Any, ...]:
         if not isinstance(inputs, Mapping):
             inputs = dict(zip(filter(None, node.input), inputs, strict=True))
-        arrays = {name: np.asarray(x) for name, x in inputs.items()}
+        arrays = {name: to_numpy(name, x) for name, x in inputs.items()}
         declared = [
             helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
             for name, x in arrays.items()

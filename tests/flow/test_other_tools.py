@@ -70,6 +70,18 @@ def test_fusesoc_lints_from_the_core_file(tmp_path):
     assert "npu_dma.v" in next(tmp_path.glob("build/**/*.vc")).read_text()
 
 
+def test_a_core_that_depends_on_an_export_gets_the_waivers(tmp_path):
+    export_to(tmp_path / "rtl", load_chip("v1", 4))
+    (tmp_path / "soc.core").write_text(
+        'CAPI=2:\nname: me:me:soc:0\nfilesets: {rtl: {depend: ["tpugen:tpu:top"]}}\ntargets:\n'
+        "  lint: {filesets: [rtl], toplevel: tpu_top, flow: lint, flow_options: {tool: verilator}}"
+    )
+    command = [Path(sys.executable).with_name("fusesoc"), "--cores-root", ".", "run"]
+    env = child_environment(require("verilator")) | {"XDG_CACHE_HOME": str(tmp_path)}
+    run_process([*command, "--target", "lint", "me:me:soc"], log=tmp_path / "fusesoc.log", env=env)
+    assert "tpu.vlt" in next(tmp_path.glob("build/**/*.vc")).read_text()
+
+
 def test_another_process_writes_the_same_bytes(tmp_path):
     env = os.environ | {"TPUGEN_CACHE": str(tmp_path / "cache"), "PYTHONHASHSEED": "7"}
     command = [sys.executable, "-m", "tpugen", "generate", "v4", "--size", "8", "-o", "out"]

@@ -88,3 +88,9 @@ def test_a_real_program_survives_disassembly(seed):
 def test_errors_name_the_line_and_the_cause(source, message):
     with pytest.raises(InputError, match=message):
         assemble(source)
+
+
+def test_a_value_cannot_grow_for_ever():
+    lines = [".equ k0, 3", *(f".equ k{n + 1}, k{n}*k{n}" for n in range(60)), "ecall"]
+    with pytest.raises(InputError, match=r"line 8: k6\*k6 has more than 128 bits"):
+        assemble("\n".join(lines))

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
+from serial.urlhandler.protocol_loop import Serial as Loop
 
 from tpugen import (
     ChipFault,
@@ -63,3 +64,11 @@ def test_a_board_that_cannot_be(chip, options, message, monkeypatch):
     monkeypatch.delenv("TPUGEN_PORT", raising=False)
     with pytest.raises(InputError, match=message):
         Device(chip, **{"backend": "serial"} | options).matmul([[1]], [[1]])
+
+
+def test_the_ports_latency_timer_is_turned_off(monkeypatch):
+    asked = []
+    monkeypatch.setattr(Loop, "set_low_latency_mode", lambda _, on: asked.append(on), raising=False)
+    monkeypatch.setattr(serial.SerialBackend, "write_register", lambda *_: None)
+    serial.SerialBackend("loop://").close()
+    assert asked == [True]

@@ -1,7 +1,10 @@
 """Bundles, and the C driver against the RTL."""
 
 import ctypes as c
+import re
+import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,7 +17,8 @@ from tpugen.kernels.bundle import load_bundle
 from tpugen.runtime.backends.fast import FastBackend
 from tpugen.runtime.host.bundles import make_bundle, write_bundle
 
-BASE, WINDOW = 0x7_1234_5000, 1 << 16
+BASE, WINDOW = 0x7_1234_5000, 1 << 18
+ROOT = Path(__file__).parents[2]
 OK, BAD_BUNDLE, NEWER, WRONG_CHIP, BAD_MEMORY, BUSY, FAULT, MISMATCH = range(8)
 
 READ = c.CFUNCTYPE(c.c_uint32, c.c_void_p, c.c_uint32)
@@ -58,8 +62,7 @@ def layer(chip, random):
 class Host:
     """A processor whose cache never writes back or refills by itself: only the hooks move data."""
 
-    def __init__(self, chip, folder, bundle):
-        write_bundle(folder, chip, bundle)
+    def __init__(self, chip, folder):
         command = [
             "cc",
             "-std=c99",
@@ -108,7 +111,8 @@ class Host:
 @pytest.mark.parametrize("config", ["v1-4"])
 def test_the_c_driver_runs_a_bundle_high_in_memory(chip, random, tmp_path):
     bundle, weights = layer(chip, random)
-    host = Host(chip, tmp_path, bundle)
+    write_bundle(tmp_path, chip, bundle)
+    host = Host(chip, tmp_path)
     assert host.load((tmp_path / "bundle.bin").read_bytes()) == OK
     assert host.call("self_test") == OK and host.job.cycles > 300
     x, before = random.integers(-128, 128, (5, 9)), host.array("total", np.int32).copy()
@@ -123,7 +127,8 @@ def test_the_c_driver_runs_a_bundle_high_in_memory(chip, random, tmp_path):
 @pytest.mark.parametrize("config", ["v1-4"])
 def test_the_c_driver_refuses_and_recovers(chip, random, tmp_path):
     bundle, _ = layer(chip, random)
-    host, good = Host(chip, tmp_path, bundle), bundle.to_bytes()
+    write_bundle(tmp_path, chip, bundle)
+    host, good = Host(chip, tmp_path), bundle.to_bytes()
     elsewhere = layer(load_chip(chip, overrides={"mxus": 2}), random)[0].to_bytes()
     files = {good[:-1]: BAD_BUNDLE, good[:-1] + b"?": BAD_BUNDLE, b"": BAD_BUNDLE}
     files |= {good[:4] + b"\2" + good[5:]: NEWER, elsewhere: WRONG_CHIP}
@@ -140,6 +145,46 @@ def test_the_c_driver_refuses_and_recovers(chip, random, tmp_path):
         assert (host.call("run"), host.job.fault % 256) == (FAULT, cause)
     host.patience = 1000
     assert (host.load(good), host.call("self_test")) == (OK, OK)
+
+
+@pytest.mark.parametrize(
+    "folder", sorted(ROOT.glob("tests/releases/*/bundles/*")), ids=lambda x: x.name
+)
+def test_a_released_bundle_runs_through_its_own_driver_and_todays(folder, tmp_path):
+    chip, then, now = load_chip(folder / "tpu.yaml"), tmp_path / "then", tmp_path / "now"
+    shutil.copytree(folder, then)
+    write_bundle(now, chip, load_bundle(folder))
+    for host in (Host(chip, then), Host(chip, now)):
+        for source in (then, now):
+            host.patience = 10_000
+            assert (host.load((source / "bundle.bin").read_bytes()), host.call("self_test")) == (
+                OK,
+                OK,
+            )
+
+
+@pytest.mark.parametrize("config", ["v1-4"])
+@pytest.mark.parametrize(("bits", "base"), [(32, 1 << 32), (24, 1 << 24), (64, 1 << 64)])
+def test_the_c_driver_refuses_a_window_past_the_chips_addresses(chip, bits, base, random, tmp_path):
+    """The width comes from the header, so the wider chip's RTL can answer for the registers."""
+    bundle, _ = layer(chip, random)
+    write_bundle(tmp_path, load_chip("v1", 4, {"axi.addr_width": bits}), bundle)
+    host = Host(chip, tmp_path)
+    for start, status in ((base - WINDOW, OK), (base - WINDOW + 4096, BAD_MEMORY)):
+        host.platform.base = start
+        assert host.load(bundle.to_bytes()) == status
+    host.platform.base = 1 << 35
+    assert host.load(bundle.to_bytes()) == (OK if bits > 35 else BAD_MEMORY)
+
+
+def test_the_manuals_cache_hooks_have_the_drivers_types(tmp_path):
+    (hooks,) = re.findall(r"```c\n(.*?)```", (ROOT / "docs/integration.md").read_text(), re.DOTALL)
+    xilinx = "typedef intptr_t INTPTR; void Xil_DCacheFlushRange(INTPTR, uint32_t);"
+    xilinx += "void Xil_DCacheInvalidateRange(INTPTR, uint32_t);"
+    use = "tpugen_platform platform = {.flush = flush, .invalidate = invalidate};"
+    (tmp_path / "host.c").write_text(f'#include "tpugen_driver.h"\n{xilinx}\n{hooks}\n{use}\n')
+    command = ["cc", "-Werror", "-c", "host.c", "-I", ROOT / "tpugen/runtime/host"]
+    subprocess.run(command, cwd=tmp_path, env=child_environment(require("verilator")), check=True)
 
 
 def test_a_bundle_reads_back_whole_or_not_at_all(random, tmp_path):

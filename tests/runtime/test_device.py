@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -161,3 +164,39 @@ def test_hbm_has_its_full_capacity(chip, backend):
 def test_fp8_overflow_warns():
     with pytest.warns(RuntimeWarning, match="1 of the values in a overflow fp8_e4m3"):
         assert np.isnan(Device("v7", 4, "model").matmul([[1.0, 500]], [[1.0], [1]], "fp8_e4m3"))
+
+
+def test_a_closed_device_gives_its_memories_back_at_once():
+    gc.disable()
+    try:
+        with Device("v4", 4, "model") as device:
+            memories = []
+            for _ in range(2):
+                device.matmul(np.ones((9, 9)), np.ones((9, 9)))
+                cores = device._driver.backend.cores
+                memories += [weakref.ref(x) for core in cores for x in core.memories.values()]
+            del cores
+        assert memories and not any(memory() for memory in memories)
+    finally:
+        gc.enable()
+
+
+def test_a_tensor_that_takes_gradients_gives_its_values():
+    class Parameter:
+        """As PyTorch's behaves."""
+
+        dtype = "torch.float32"
+
+        def __array__(self, *arguments, **options):
+            raise RuntimeError("Can't call numpy() on Tensor that requires grad")
+
+        def detach(self):
+            return self
+
+        def numpy(self, *, force=False):
+            return np.ones((3, 4), np.float32) if force else self.__array__()
+
+    device = Device("v5e", 4, "model")
+    assert (device.matmul(np.ones((2, 3)), Parameter()) == 3).all()
+    with pytest.raises(InputError, match=r"b is not .* requires grad"):
+        device.matmul(np.ones((2, 1)), [Parameter()])

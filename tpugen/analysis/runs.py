@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from tpugen.arch.errors import InputError
-from tpugen.runtime.array_files import replace_file
+from tpugen.arch.files import write_files
 from tpugen.runtime.device import Device
 from tpugen.runtime.pod.pod import Pod
 from tpugen.runtime.timeline import Timeline
@@ -21,5 +21,4 @@ def timelines_of(simulated: Device | Pod) -> Sequence[Timeline]:
 
 
 def save_text(path: Target, pieces: Iterable[str]) -> None:
-    encoded = (piece.encode(errors="replace") for piece in pieces)
-    replace_file(Path(path), lambda file: file.writelines(encoded))
+    write_files({Path(path): (piece.encode(errors="replace") for piece in pieces)})

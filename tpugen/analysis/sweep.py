@@ -3,11 +3,15 @@
 import csv
 import io
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from tpugen.analysis import charts
 from tpugen.analysis.area import Area
 from tpugen.analysis.charts import COLOURS, Axis
+from tpugen.arch.files import head
+
+_TITLE = "cycles against area"
 
 
 class Point(NamedTuple):
@@ -47,4 +51,9 @@ def as_plot(points: Sequence[Point]) -> str:
         x, y, colour = across(area), up(count), COLOURS[(area, count) not in best]
         parts += [charts.shape("circle", name, cx=x, cy=y, r=5, fill=colour)]
         parts += [charts.words(x + 8, y - 6, name)] * ((area, count) in best or len(points) <= 8)
-    return charts.picture("cycles against area", 530, parts)
+    return charts.picture(_TITLE, 530, parts)
+
+
+def is_plot(path: Path) -> bool:
+    """Whether an earlier sweep wrote it."""
+    return f'aria-label="{_TITLE}"'.encode() in head(path)

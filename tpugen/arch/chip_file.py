@@ -13,9 +13,10 @@ from pydantic import TypeAdapter, ValidationError
 
 from tpugen.arch.chip import CHIP_FORMAT_VERSION, Axi, Chip, Size
 from tpugen.arch.errors import InputError, unknown
+from tpugen.arch.files import read_bytes
 from tpugen.arch.formats import FORMATS
 from tpugen.arch.ici import PAYLOAD_FLITS
-from tpugen.arch.text_file import decode_text, read_bytes
+from tpugen.arch.text_file import decode_text
 from tpugen.arch.units import parse_bytes, parse_integer
 
 ChipSpec = Chip | str | os.PathLike[str]

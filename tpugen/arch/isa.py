@@ -37,11 +37,11 @@ class Field:
     pc_relative: bool = False
     names: Mapping[str, int] = field(default_factory=dict[str, int])
 
-    @property
+    @cached_property
     def width(self) -> int:
         return self.shift + sum(width for _, width in self.pieces)
 
-    @property
+    @cached_property
     def values(self) -> range:
         """Every value that fits."""
         low = -(1 << (self.width - 1)) if self.signed else 0

@@ -1,5 +1,6 @@
 """Plans a pod: which chips it takes, how they are joined, and how they route."""
 
+import io
 import json
 import os
 from collections.abc import Iterable, Mapping
@@ -7,13 +8,13 @@ from dataclasses import dataclass
 from math import prod
 from numbers import Integral
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 
 from tpugen.arch.chip import Chip
 from tpugen.arch.chip_file import ChipSpec, load_chip
 from tpugen.arch.errors import InputError
+from tpugen.arch.files import head, write_folder
 from tpugen.arch.optics import AXES, Cubes, SwitchName
 from tpugen.arch.routing import check_routes, routing_tables
 from tpugen.arch.topology import UNPLUGGED, ShapeSpec, Topology, format_shape, parse_shape
@@ -38,26 +39,24 @@ class Plan:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes ``plan.json`` and ``routes.npy``, in place of an earlier plan's."""
-        folder = Path(folder)
-        description, routes = folder / "plan.json", folder / "routes.npy"
+        description = Path(folder, "plan.json")
         switches = [
             {"axis": axis, "place": place, "circuits": sorted(circuits.items())}
             for (axis, *place), circuits in (self.switches or {}).items()
         ]
         fields = {"format": _FORMAT, "version": PLAN_FORMAT_VERSION, "shape": self.topology.extents}
         fields |= {"topology": self.topology.kind, "cubes": self.cubes, "switches": switches}
-        try:
-            ours = description.exists() and _FORMAT.encode() in description.read_bytes()[:40]
-            if foreign := [path for path in (description, routes) if path.exists() and not ours]:
-                raise InputError(f"tpugen did not write {foreign[0]}; move it, or plan elsewhere")
-            folder.mkdir(parents=True, exist_ok=True)
-            with TemporaryDirectory(dir=folder, prefix=".tpugen-") as staging:
-                Path(staging, description.name).write_text(json.dumps(fields) + "\n")
-                np.save(Path(staging, routes.name), self.tables)
-                for path in (description, routes):
-                    Path(staging, path.name).replace(path)
-        except OSError as error:
-            raise InputError(f"cannot write the plan into {folder}: {error.strerror}") from None
+        np.save(routes := io.BytesIO(), self.tables)
+        files = {
+            description.name: f"{json.dumps(fields)}\n".encode(),
+            "routes.npy": routes.getvalue(),
+        }
+        # The description vouches for the routes too.
+        write_folder(
+            Path(folder),
+            files,
+            lambda _: description.is_file() and _FORMAT.encode() in head(description),
+        )
 
 
 def plan_cables(topology: Topology) -> Plan:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import typer
 
 from tpugen.arch.errors import InputError, ToolError, TpugenError
+from tpugen.arch.files import one_command
 from tpugen.cli import describe, estimate, generate, plan, simulate, synth
 from tpugen.cli.compile import compile_bundle
 from tpugen.cli.output import JSON_SCHEMA_VERSION
@@ -46,9 +47,10 @@ def _show_warning(message: Warning | str, *where: object, **more: object) -> Non
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), one_command():
             warnings.showwarning = _show_warning
             status = app(arguments or ["--help"], prog_name="tpugen", standalone_mode=False) or 0
+        sys.stdout.flush()  # which may be a file on a full disk
         if status != Interrupted.exit_status:  # which is what Typer makes of Ctrl-C
             return status
         failure = Interrupted("interrupted")

@@ -3,11 +3,11 @@
 from textwrap import fill
 from typing import Annotated, Any
 
-from typer import Argument
+from typer import Argument, Option
 
 from tpugen.arch.chip import Chip
 from tpugen.arch.chip_file import PRESETS, dump_chip
-from tpugen.arch.errors import unknown
+from tpugen.arch.errors import InputError, unknown
 from tpugen.arch.generations import (
     DIFFERENCES,
     LEGEND,
@@ -18,7 +18,11 @@ from tpugen.arch.generations import (
 )
 from tpugen.cli.options import Json, Settings, Size, resolve
 from tpugen.cli.output import print_json, print_table
+from tpugen.flow import cache_upkeep
+from tpugen.flow.cache import cache_root
 from tpugen.flow.tools import ON_DEMAND, RECIPES, require
+
+_UNUSED_DAYS = 30
 
 
 def info(
@@ -51,15 +55,38 @@ def _peaks(chip: Chip) -> dict[str, Any]:
 
 def tools(
     names: Annotated[list[str] | None, Argument(metavar="[TOOL]...", help="Such as clang.")] = None,
+    cache: Annotated[bool, Option("--cache", help="Only shows what the cache holds.")] = False,
+    prune: Annotated[
+        bool, Option("--prune", help="Removes what is damaged or long unused from the cache.")
+    ] = False,
+    days: Annotated[
+        int | None,
+        Option(min=0, max=36500, help=f"What is long. Default: {_UNUSED_DAYS}; 0 removes all."),
+    ] = None,
     json: Json = False,
 ) -> None:
-    """Installs the simulators and Yosys, or those named, into the user's cache, and lists them."""
-    names = [name.strip().lower() for name in names or RECIPES if names or name not in ON_DEMAND]
+    """Installs the simulators and Yosys, or the tools named. Lists them, and the cache."""
+    if names and (cache or prune):
+        raise InputError("--cache and --prune take no tools")
+    if days is not None and not prune:
+        raise InputError("--days goes with --prune")
+    usual = [] if cache or prune else [name for name in RECIPES if name not in ON_DEMAND]
+    names = [name.strip().lower() for name in names or usual]
     if strangers := [name for name in names if name not in RECIPES]:
         raise unknown("tool", strangers[0], RECIPES)
     found = [require(name) for name in names]
+    freed = cache_upkeep.prune(_UNUSED_DAYS if days is None else days) if prune else None
+    held = cache_upkeep.usage()
     if json:
-        paths = {tool.name: str(tool.path) for tool in found}
-        print_json(tools={tool.name: tool.version for tool in found}, paths=paths)
-    else:
-        print_table((tool.name, tool.version, tool.path) for tool in found)
+        return print_json(
+            tools={tool.name: tool.version for tool in found},
+            paths={tool.name: str(tool.path) for tool in found},
+            cache={"path": str(cache_root()), "kinds": {n: x._asdict() for n, x in held.items()}},
+            pruned=freed and freed._asdict(),
+        )
+    print_table((tool.name, tool.version, tool.path) for tool in found)
+    print("\n" * bool(found) + f"The cache is {cache_root()}.")
+    rows = held | ({"pruned": freed} if freed else {})
+    print_table(
+        (n, f"{x.entries:6,} entries", f"{x.bytes / 2**20:9,.1f} MiB") for n, x in rows.items()
+    )

@@ -13,13 +13,13 @@ from typer import Argument, Option
 from tpugen.analysis.area import area_of
 from tpugen.analysis.estimate import Estimate, Machine, estimate
 from tpugen.analysis.roofline import OTHER_CHIPS, published
-from tpugen.analysis.runs import save_text
 from tpugen.analysis.simulated import Simulated
-from tpugen.analysis.sweep import Point, as_csv, as_plot
+from tpugen.analysis.sweep import Point, as_csv, as_plot, is_plot
 from tpugen.analysis.workloads import Workload
 from tpugen.arch.chip import Chip
 from tpugen.arch.chip_file import PRESETS, load_chip
 from tpugen.arch.errors import InputError, unknown
+from tpugen.arch.files import check_ours, claim_outputs, write_files
 from tpugen.arch.topology import Topology, parse_shape
 from tpugen.cli.options import (
     ChipName,
@@ -34,7 +34,6 @@ from tpugen.cli.options import (
     resolve,
 )
 from tpugen.cli.output import print_json, print_table
-from tpugen.runtime.array_files import check_writable
 from tpugen.runtime.backends.base import SimulatedHbm
 
 _MOST_POINTS, _MOST_ELEMENTS = 256, 1 << 31
@@ -215,13 +214,13 @@ def sweep(
     values = {key: text.split(",") for key, text in pairs("--over", over, "KEY=A,B,C").items()}
     if prod(map(len, values.values())) > _MOST_POINTS:
         raise InputError(f"a sweep has at most {_MOST_POINTS} points")
-    check_writable(output)
-    plot = output.with_suffix(".svg")
-    if plot == output or (file and file.resolve() in (output.resolve(), plot.resolve())):
+    claim_outputs(output)
+    if (plot := output.with_suffix(".svg")) == output:
         raise InputError(
             f"cannot write the table to {output}; give -o another name, ending in .csv"
         )
-    check_writable(plot)
+    claim_outputs(plot)
+    check_ours(plot, is_plot)
     found = []
     for chosen in product(*values.values()):
         varied = {key: value.strip() for key, value in zip(values, chosen, strict=True)}
@@ -234,8 +233,7 @@ def sweep(
             (varied, machine.chip, estimate(machine, phases.get(phase) or phases.popitem()[1]))
         )
     points = [Point(x, e.cycles or 0, e.seconds, e.bound, area_of(built)) for x, built, e in found]
-    save_text(output, [as_csv(points)])
-    save_text(plot, [as_plot(points)])
+    write_files({output: as_csv(points).encode(), plot: as_plot(points).encode()})
     if json:
         return print_json(points=[x.row for x in points], files=[str(output), str(plot)])
     print_table(

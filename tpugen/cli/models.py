@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tpugen.arch.chip import Chip
-from tpugen.arch.errors import InputError
+from tpugen.arch.files import head, write_folder
 from tpugen.flow.progress import working
 
 if TYPE_CHECKING:
     from tpugen.compiler.pipeline import Compiled
 
-_HEADING = "# A stage of compiling, written by tpugen.\n"
+_HEADING = b"# A stage of compiling, written by tpugen.\n"
 
 
 def compile_onnx(
@@ -31,17 +31,9 @@ def compile_onnx(
 
     def dump(stage: str, lines: Iterable[str]) -> None:
         if folder:
-            _write(folder / f"{next(numbers)}-{stage}.txt", lines)
+            text = _HEADING + "".join(f"{line}\n" for line in lines).encode()
+            files = {f"{next(numbers)}-{stage}.txt": text}
+            write_folder(folder, files, lambda path: head(path).startswith(_HEADING))
 
     with working(f"compiling {model.name}"):
         return compile_model(chip, model, inputs, dtype=dtype, precision=precision, dump=dump)
-
-
-def _write(path: Path, lines: Iterable[str]) -> None:
-    try:
-        if path.exists() and not path.read_bytes().startswith(_HEADING.encode()):
-            raise InputError(f"tpugen did not write {path}; move it, or dump elsewhere")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(_HEADING + "".join(f"{line}\n" for line in lines))
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None

@@ -12,6 +12,7 @@ from tpugen.analysis.report import save_report
 from tpugen.analysis.trace import save_trace
 from tpugen.arch.chip import Chip
 from tpugen.arch.errors import InputError
+from tpugen.arch.files import claim_outputs, write_files
 from tpugen.cli.models import compile_onnx
 from tpugen.cli.options import (
     Backend,
@@ -36,7 +37,7 @@ from tpugen.cli.options import (
 from tpugen.cli.output import print_json, print_layers, print_table
 from tpugen.flow.c_kernels import open_program
 from tpugen.kernels.bundle import is_bundle, load_bundle
-from tpugen.runtime.array_files import check_writable, load_array, save_array, save_arrays
+from tpugen.runtime.array_files import as_npy, as_npz, load_array
 from tpugen.runtime.backends.base import SimulatedHbm
 from tpugen.runtime.backends.kinds import backend_name
 from tpugen.runtime.compare import compare
@@ -75,7 +76,7 @@ def matmul(
 ) -> None:
     """Multiplies two matrices on the chip."""
     resolved = resolve(chip, size, settings)
-    check_writable(output)
+    claim_outputs(output, waves, trace, report)
     if random is None and a and b:
         left, right = load_array(a), load_array(b)
     elif random is not None and not a:
@@ -90,7 +91,7 @@ def matmul(
         work, resolved, backend, port, throttle, _Records(waves, trace, report), check
     )
     if output:
-        save_array(output, results["c"])
+        write_files({output: as_npy(results["c"])})
     _report(device, results, "the golden model" * check, json)
 
 
@@ -117,7 +118,7 @@ def run(
 ) -> None:
     """Compiles an ONNX model, and runs it on the chip."""
     resolved = resolve(chip, size, settings)
-    check_writable(output)
+    claim_outputs(output, waves, trace, report)
     backend_name(backend)
     compiled = compile_onnx(resolved, model, load_inputs(inputs), dtype, precision, dump)
 
@@ -128,7 +129,7 @@ def run(
         work, resolved, backend, port, throttle, _Records(waves, trace, report), check
     )
     if output:
-        save_arrays(output, results)
+        write_files({output: as_npz(results)})
     _report(device, results, "the golden model" * check, json)
 
 
@@ -155,7 +156,7 @@ def execute(
 ) -> None:
     """Runs a program on the chip. A bundle with no inputs runs its test vector."""
     resolved = resolve(chip, size, settings)
-    check_writable(output)
+    claim_outputs(output, waves, trace, report)
     arrays, expected = load_inputs(inputs), None
     if is_bundle(program):
         bundle = load_bundle(program)
@@ -174,7 +175,7 @@ def execute(
     if expected:
         compare(results, expected)
     if output:
-        save_arrays(output, results)
+        write_files({output: as_npz(results)})
     _report(device, results, "the test vector" if expected else "the golden model" * check, json)
 
 
@@ -187,8 +188,6 @@ def _simulate(
     records: _Records,
     check: bool,
 ) -> tuple[Device, _Arrays]:
-    for path in records:
-        check_writable(path)
     waves, trace, report = records
     hbm, traced = SimulatedHbm(throttle=throttle), bool(trace or report)
     with Device(chip, backend=backend, hbm=hbm, waves=waves, port=port, trace=traced) as device:

@@ -8,23 +8,26 @@ from pathlib import Path
 from tpugen.arch.address_map import Space
 from tpugen.arch.chip import Chip
 from tpugen.arch.errors import InputError, ToolError
-from tpugen.arch.text_file import decode_text, read_bytes
+from tpugen.arch.files import read_bytes
+from tpugen.arch.text_file import decode_text
 from tpugen.flow.header import c_header
 from tpugen.flow.process import run_process
 from tpugen.flow.tools import child_environment, require
-from tpugen.kernels.elf import MAX_FILE_BYTES, load_program
+from tpugen.kernels.elf import MAX_FILE_BYTES, from_elf, load_program
 from tpugen.kernels.program import Program
 
 _FLAGS = ("--target=riscv32-unknown-elf", "-march=rv32im", "-mabi=ilp32", "-O2", "-Wall")
 _FLAGS += ("-ffreestanding", "-nostdlib", "-fuse-ld=lld", "-fno-color-diagnostics")
 
+# Each memory is a segment. Left to itself, the linker fills the gap from SMEM to HBM with zeros.
 _SCRIPT = f"""
 ENTRY(_start)
+PHDRS {{ imem PT_LOAD; smem PT_LOAD; hbm PT_LOAD; }}
 SECTIONS {{
-  . = {Space.IMEM.base:#x}; .text : {{ *(.text*) }}
-  . = {Space.SMEM.base:#x};
-  .data : {{ *(.rodata* .srodata* .data* .sdata*) }} .bss : {{ *(.sbss* .bss*) }}
-  . = {Space.HBM.base:#x}; .hbm (NOLOAD) : {{ *(.hbm) }}
+  . = {Space.IMEM.base:#x}; .text : {{ *(.text*) }} :imem
+  . = {Space.SMEM.base:#x}; .data : {{ *(.rodata* .srodata* .data* .sdata*) }} :smem
+  .bss : {{ *(.sbss* .bss* COMMON) }} :smem
+  . = {Space.HBM.base:#x}; .hbm : {{ *(.hbm .hbm.*) }} :hbm
 }}
 """
 # Compilers call these two even in freestanding code.
@@ -65,6 +68,7 @@ def open_program(chip: Chip, path: Path) -> Program:
                 raise
             complaint = complaint.replace("kernel.c:", f"{path}:", 1)
             raise InputError(f"cannot compile {path}: {complaint}") from None
-        return replace(load_program(folder / "kernel.elf"), target=chip.kernel_target)
+        with (folder / "kernel.elf").open("rb") as file:
+            return replace(from_elf(file, path), target=chip.kernel_target)
     finally:
         shutil.rmtree(folder)

@@ -1,23 +1,23 @@
 """A block of a chip as a folder of files, ready for a simulator or an FPGA tool."""
 
 import re
-import shutil
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from pydantic import TypeAdapter
 
 from tpugen.arch.chip import Chip
 from tpugen.arch.chip_file import dump_chip
 from tpugen.arch.errors import InputError
+from tpugen.arch.files import make_folder
 from tpugen.flow import fusesoc
 from tpugen.flow.cache import Kind, cached, digest
-from tpugen.flow.header import BANNER, c_header
+from tpugen.flow.generated import BANNER, chip_file, has_banner, write_generated
+from tpugen.flow.header import c_header
 from tpugen.flow.verilog import convert_library
 from tpugen.rtl.blocks import BLOCKS, block_name
 from tpugen.rtl.common.grid import Plan, plans
@@ -108,7 +108,7 @@ def export(chip: Chip, block: str = "top", prefix: str = "tpu") -> Export:
             f"{prefix}.vlt": f"`verilator_config\n// {BANNER}\n{''.join(waivers)}",
             f"{prefix}.h": f"/* {BANNER} */\n{c_header(chip, prefix)}",
             f"{prefix}.core": f"{fusesoc.HEADER}\n# {BANNER}\n{core}",
-            f"{prefix}.yaml": f"# {BANNER}\n{dump_chip(chip)}",
+            f"{prefix}.yaml": chip_file(chip),
             _GRIDS: TypeAdapter(list[Plan]).dump_json(plans(library)).decode(),
         }
         for name, text in files.items():
@@ -127,30 +127,21 @@ def export_to(folder: Path, chip: Chip, block: str = "top", prefix: str = "tpu")
 
     A file that tpugen did not write is never replaced or removed.
     """
-    try:
-        if folder.exists() and not folder.is_dir():
-            raise InputError(f"cannot export into {folder}: it is not a folder")
-        design = export(chip, block, prefix)
-        for target in (folder / path.name for path in design.files):
-            if not _is_generated(target):
-                raise InputError(f"tpugen did not write {target}; move it, or export elsewhere")
-        earlier = _earlier_sources(folder, prefix)
-        folder.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=folder, prefix=".tpugen-") as staging:
-            staged = [Path(shutil.copy(path, staging)) for path in design.files]
-            for path in earlier:
-                path.unlink(missing_ok=True)
-            for path in staged:
-                path.replace(folder / path.name)
-    except OSError as error:
-        raise InputError(f"cannot export into {folder}: {error.strerror}") from None
+    if folder.exists():
+        make_folder(folder)  # which refuses a file, before the minutes that an export can take
+    design, earlier = export(chip, block, prefix), _earlier_sources(folder, prefix)
+    files = {path.name: path.read_bytes() for path in design.files}
+    write_generated(folder, chip, files, _is_generated)
+    for path in earlier:
+        if path.name not in files:
+            path.unlink(missing_ok=True)
     return design
 
 
 def _earlier_sources(folder: Path, prefix: str) -> list[Path]:
     """What the file list names, if that export had ``prefix``, and not one such as ``prefix_a``."""
     listing = folder / FILE_LIST
-    names = listing.read_text().split() if listing.exists() else []
+    names = listing.read_text(errors="replace").split() if listing.is_file() else []
     exported = (path.stem for path in folder.glob("*.vlt"))
     fitting = [stem for stem in exported if all(name.startswith(f"{stem}_") for name in names)]
     return [folder / name for name in names] if max(fitting, key=len, default="") == prefix else []
@@ -160,10 +151,9 @@ def _is_generated(path: Path) -> bool:
     """Whether ``path`` is absent or ours. A file list has no banner, so its files vouch for it."""
     if not path.exists():
         return True
-    text = path.read_text(errors="replace")
     if path.name != FILE_LIST:
-        return BANNER in text[:200]
-    names = text.split()
+        return has_banner(path)
+    names = path.read_text(errors="replace").split()
     return all(re.fullmatch(r"\w+\.v", n) and _is_generated(path.with_name(n)) for n in names)
 
 
@@ -171,7 +161,7 @@ def _is_generated(path: Path) -> bool:
 def _generator_hash() -> str:
     """Changes whenever an export could."""
     flow = Path(__file__).parent
-    sources = [flow / name for name in ("export.py", "fusesoc.py", "header.py")]
+    sources = [flow / name for name in ("export.py", "fusesoc.py", "generated.py", "header.py")]
     for package in ("arch", "rtl", "flow/verilog"):
         sources += sorted(
             p for p in (flow.parent / package).rglob("*") if p.suffix in (".py", ".v")

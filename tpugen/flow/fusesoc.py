@@ -9,6 +9,7 @@ HEADER = "CAPI=2:"
 
 def core_file(*, prefix: str, block: str, description: str, sources: Sequence[str]) -> str:
     """All but the first line. Other cores depend on the ``default`` target."""
+    # Its flow API sets no flag for the tool, so the waivers go to all. Others skip their type.
     top = f"{prefix}_{block}"
     core = {
         "name": f"tpugen:{prefix}:{block}:0",
@@ -18,7 +19,7 @@ def core_file(*, prefix: str, block: str, description: str, sources: Sequence[st
             "waivers": {"file_type": "vlt", "files": [f"{prefix}.vlt"]},
         },
         "targets": {
-            "default": {"filesets": ["tool_verilator ? (waivers)", "rtl"], "toplevel": top},
+            "default": {"filesets": ["waivers", "rtl"], "toplevel": top},
             "lint": {
                 "filesets": ["waivers", "rtl"],
                 "toplevel": top,

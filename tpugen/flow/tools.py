@@ -67,7 +67,8 @@ def require(name: str) -> Tool:
     reason = "TPUGEN_TOOLS=system forbids installing it"
     if os.environ.get("TPUGEN_TOOLS") != "system":
         try:
-            prefix = _installed(name, cache_root())
+            if not (prefix := _installed(name, cache_root())).exists():  # it was pruned since
+                prefix = _installed.__wrapped__(name, cache_root())
             return Tool(name, recipe.version, prefix / "bin" / name, prefix)
         except ToolError as error:
             reason = str(error)

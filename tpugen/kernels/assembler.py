@@ -12,8 +12,11 @@ from tpugen.arch.units import to_signed
 from tpugen.kernels.program import Buffer, Program, next_address
 
 _NAME = r"[A-Za-z_.][\w.]*"
+_DECIMAL = re.compile("-?(0|[1-9][0-9]{0,24})")
 _PART = re.compile("%(hi|lo|top)")
 _MAX_SECTION_BYTES = 1 << 24
+_MAX_VALUE_BITS = 128  # or a few lines that square each other would never end
+_MAX_NESTING = 16
 _DATA_BYTES = {".byte": 1, ".half": 2, ".word": 4}
 
 # Each stands for one instruction, with its own operands in place of the numbers.
@@ -199,7 +202,11 @@ class _Assembler:
 
     def _evaluate(self, text: str, here: int | None = None) -> int:
         """A sum of products of numbers and symbols, or %hi, %lo or %top of one."""
-        if part := re.fullmatch(rf"{_PART.pattern}\((.*)\)", text):
+        if _DECIMAL.fullmatch(text):  # as most are
+            return int(text)
+        if part := re.fullmatch(rf"{_PART.pattern}\((.{{,1000}})\)", text):
+            if part[2].count("(") > _MAX_NESTING:
+                raise InputError(f"%{part[1]} is nested more than {_MAX_NESTING} deep")
             if part[1] == "top":
                 return self._evaluate(part[2]) >> 32
             return split_constant(self._bits(part[2], 32))[part[1] == "lo"]
@@ -210,6 +217,8 @@ class _Assembler:
             value = -1 if sign == "-" else 1
             for factor in term.split("*"):
                 value *= self._atom(factor.strip(), here)
+                if value.bit_length() > _MAX_VALUE_BITS:
+                    raise InputError(f"{text:.60} has more than {_MAX_VALUE_BITS} bits")
             total += value
         return total
 

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from tpugen.arch.address_map import Space
 from tpugen.arch.errors import InputError
+from tpugen.arch.files import head, read_bytes
 from tpugen.arch.isa import ISA_VERSION
-from tpugen.arch.text_file import read_bytes
 from tpugen.kernels.program import Buffer, Program, Role, labels_from
 
 BUNDLE_FORMAT_VERSION = 1
@@ -55,14 +55,21 @@ class Bundle:
             return start + len(blobs) - len(blob)
 
         types = [(buffer.dtype, buffer.shape) for buffer in program.buffers.values()]
-        described = {"types": types, "target": dict(program.target), "labels": program.labels}
+        described: dict[str, object] = {
+            "types": types,
+            "target": dict(program.target),
+            "labels": program.labels,
+        }
+        # A test vector may replace a raw buffer's initial values, so those are kept apart.
+        raw = (name for name in program.constants if program.buffers[name].role == "raw")
+        described["initial"] = {name: add(program.constants[name]) for name in raw}
         notes = json.dumps(described).encode()
         spans = [n for blob in (program.text, program.data, notes) for n in (add(blob), len(blob))]
         body = _HEADER.pack(ISA_VERSION, self.config_hash, program.entry, len(types), *spans)
         for name, buffer in program.buffers.items():
             if "\0" in name:
                 raise InputError(f"a bundle cannot hold a buffer called {name!r}")
-            before = program.constants.get(name, self.inputs.get(name))
+            before = self.inputs.get(name, program.constants.get(name))
             places = map(add, (name.encode() + b"\0", before, self.expected.get(name)))
             body += _BUFFER.pack(buffer.offset, buffer.nbytes, _ROLES.index(buffer.role), *places)
         body += blobs
@@ -72,13 +79,7 @@ class Bundle:
 
 def is_bundle(path: Path) -> bool:
     """Whether ``path`` is a folder, which stands for the bundle in it, or is such a file itself."""
-    if not path.is_file():
-        return path.is_dir()
-    try:
-        with path.open("rb") as file:
-            return file.read(len(MAGIC)) == MAGIC
-    except OSError:
-        return False
+    return head(path).startswith(MAGIC) if path.is_file() else path.is_dir()
 
 
 def load_bundle(path: Path) -> Bundle:
@@ -113,6 +114,8 @@ def _unpack(raw: bytes) -> tuple[int, Bundle]:
         for at, contents in ((before, given), (after, expected)):
             if at:
                 contents[name] = raw[at : at + size]
+    for name, at in notes.get("initial", {}).items():
+        constants[name] = raw[at : at + buffers[name].nbytes]
     labels = labels_from(notes.get("labels", ()))
     program = Program(text, data, entry, buffers, notes["target"], constants, labels)
     return isa_version, Bundle(program, config_hash, inputs, expected)

@@ -4,9 +4,10 @@ import io
 import json
 import re
 import struct
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
@@ -14,8 +15,10 @@ from pydantic import TypeAdapter
 
 from tpugen.arch.address_map import Space, locate
 from tpugen.arch.errors import InputError
+from tpugen.arch.files import read_bytes
 from tpugen.arch.isa import ISA_VERSION
-from tpugen.arch.text_file import decode_text, read_bytes
+from tpugen.arch.text_file import decode_text
+from tpugen.arch.units import format_bytes
 from tpugen.kernels.assembler import assemble
 from tpugen.kernels.program import Buffer, Program, labels_from
 
@@ -36,8 +39,13 @@ def load_program(path: str | Path) -> Program:
     raw = read_bytes(path, MAX_FILE_BYTES)
     if not raw.startswith(_MAGIC):
         return assemble(decode_text(raw, path), name=str(path))
+    return from_elf(io.BytesIO(raw), path)
+
+
+def from_elf(file: BinaryIO, path: Path) -> Program:
+    """``path`` is the name that errors give it."""
     try:
-        return _from_elf(ELFFile(io.BytesIO(raw)))
+        return _from_elf(ELFFile(file))
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except Exception:  # damage shows up as almost any error, from three libraries
@@ -86,8 +94,10 @@ def _from_elf(elf: Any) -> Program:
     if elf["e_flags"] & _COMPRESSED_OR_FLOAT_ABI:
         raise InputError("needs more than RV32IM; build it with -march=rv32im -mabi=ilp32")
     _check_data_placement(elf)
-    text, data = _images(elf)
+    text, data, in_hbm = _images(elf)
     if section := elf.get_section_by_name(_SECTION):
+        if any(map(_nonzero, in_hbm.values())):  # tpugen keeps its constants in the description
+            raise _misplaced(min(in_hbm))
         description = json.loads(section.data())
         if (
             description["version"] > PROGRAM_FORMAT_VERSION
@@ -100,7 +110,8 @@ def _from_elf(elf: Any) -> Program:
             raise EOFError
         target, labels = dict(description["target"]), labels_from(description.get("labels", ()))
         return Program(text, data, elf["e_entry"], buffers, target, constants, labels)
-    return Program(text, data, elf["e_entry"], _hbm_symbols(elf))
+    buffers = _hbm_symbols(elf)
+    return Program(text, data, elf["e_entry"], buffers, constants=_initial_values(buffers, in_hbm))
 
 
 def _check_data_placement(elf: Any) -> None:
@@ -114,23 +125,65 @@ def _check_data_placement(elf: Any) -> None:
             )
 
 
-def _images(elf: Any) -> tuple[bytes, bytes]:
-    images = {Space.IMEM: bytearray(), Space.SMEM: bytearray()}
+def _spans(elf: Any) -> Iterator[tuple[int, bytes, int]]:
+    """What to load: each address, the bytes to put there, and the size with the zeros after."""
     for segment in elf.iter_segments("PT_LOAD"):
-        (space, offset), size = locate(segment["p_paddr"]), segment["p_memsz"]
-        contents = segment.data()
+        address, contents, size = segment["p_paddr"], segment.data(), segment["p_memsz"]
         if len(contents) != segment["p_filesz"] or len(contents) > size:
             raise EOFError
+        if locate(address)[0] is not locate(address + max(size - 1, 0))[0]:
+            # A linker may run the zeros of .bss on into those of .hbm. Sections say where each is.
+            for section in filter(segment.section_in_segment, elf.iter_sections("SHT_NOBITS")):
+                yield section["sh_addr"], b"", section["sh_size"]
+            size = len(contents)
+        yield address, contents, size
+
+
+def _images(elf: Any) -> tuple[bytes, bytes, dict[int, bytes]]:
+    """IMEM, SMEM, and by address whatever starts in HBM."""
+    images, in_hbm = {Space.IMEM: bytearray(), Space.SMEM: bytearray()}, {}
+    for address, contents, size in _spans(elf):
+        space, offset = locate(address)
         if space in images and offset + size <= _MAX_IMAGE_BYTES:
             image = images[space]
             image += bytes(max(offset + size - len(image), 0))
             image[offset : offset + len(contents)] = contents
-        elif any(contents):
+        elif space in images:
             raise InputError(
-                f"it has contents at {segment['p_paddr']:#x}; link code at {Space.IMEM.base:#x} "
-                f"and data at {Space.SMEM.base:#x}, and give arrays in HBM no initial values"
+                f"it needs {format_bytes(offset + size)} of {space.name}, more than any chip has"
             )
-    return bytes(images[Space.IMEM]), bytes(images[Space.SMEM])
+        elif space is Space.HBM:
+            in_hbm[address] = contents
+        elif _nonzero(contents):
+            raise _misplaced(address)
+    return bytes(images[Space.IMEM]), bytes(images[Space.SMEM]), in_hbm
+
+
+def _misplaced(address: int) -> InputError:
+    return InputError(
+        f"it has contents at {address:#x}; link code at {Space.IMEM.base:#x}, data at "
+        f"{Space.SMEM.base:#x} and buffers at {Space.HBM.base:#x}"
+    )
+
+
+def _nonzero(contents: bytes) -> int:
+    return len(contents) - contents.count(0)
+
+
+def _initial_values(buffers: Mapping[str, Buffer], in_hbm: Mapping[int, bytes]) -> dict[str, bytes]:
+    values = {}
+    for start, contents in in_hbm.items():
+        own = {
+            name: contents[x.address - start : x.address - start + x.nbytes].ljust(x.nbytes, b"\0")
+            for name, x in buffers.items()
+            if 0 <= x.address - start < len(contents)
+        }
+        if sum(map(_nonzero, own.values())) < _nonzero(contents):
+            raise InputError(
+                f"it has values in HBM, after {start:#x}, with no name; do not strip it"
+            )
+        values |= {name: held for name, held in own.items() if _nonzero(held)}
+    return values
 
 
 def _hbm_symbols(elf: Any) -> dict[str, Buffer]:

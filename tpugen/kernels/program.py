@@ -25,7 +25,7 @@ class Buffer:
 
     ``state`` is both an input and an output. The host never sees an ``internal`` one. A ``raw``
     buffer is bytes of unknown type: it may be given any array of its size, starts as
-    zeros otherwise, and is read back.
+    its constant or as zeros otherwise, and is read back.
     """
 
     address: int
@@ -75,8 +75,8 @@ class Program:
     """``text`` is loaded at the start of IMEM and ``data`` at the start of SMEM, on every core.
 
     ``target`` has the chip settings that the program was built for, if it depends on any.
-    ``constants`` has the contents of those internal buffers that the loader fills. Commands with
-    the tag *n* belong to ``labels[n]``.
+    ``constants`` has the contents of those internal and raw buffers that the loader fills.
+    Commands with the tag *n* belong to ``labels[n]``.
     """
 
     text: bytes

@@ -1,17 +1,16 @@
-"""Users' .npy and .npz files. Nothing is ever unpickled, and no file is left half written."""
+"""Users' .npy and .npz files. Nothing is ever unpickled."""
 
 import io
-import os
 import re
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import IO
 
 import ml_dtypes
 import numpy as np
 
 from tpugen.arch.errors import InputError
+from tpugen.arch.files import reading
 
 _OTHER_FILES = {b"PK\x03\x04": "an .npz archive", b"\x80": "a pickle"}
 # NumPy has no name for the types of ml_dtypes, and writes one of these instead.
@@ -20,19 +19,17 @@ _UNNAMED_TYPE = re.compile(rb"'descr': '.(V\d+|f1)'")
 
 def load_array(path: Path) -> np.ndarray:
     """Maps the file rather than reading it, so that one too large is refused at no cost."""
-    try:
+    with reading(path):
         with path.open("rb") as file:
-            head = file.read(512)
-        _check_head(path, head)
+            _check_head(path, file.read(512))
         if not path.is_file():
             raise InputError(f"{path} is a pipe or a device; save the array to a file first")
-        return np.load(path, mmap_mode="r", allow_pickle=False)
-    except InputError:
-        raise
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except Exception:  # a damaged header fails in the tokeniser, the parser or NumPy
-        raise InputError(f"{path} is a damaged or truncated .npy file") from None
+        try:
+            return np.load(path, mmap_mode="r", allow_pickle=False)
+        except OSError:
+            raise
+        except Exception:  # a damaged header fails in the tokeniser, the parser or NumPy
+            raise InputError(f"{path} is a damaged or truncated .npy file") from None
 
 
 def _check_head(path: Path, head: bytes) -> None:
@@ -49,59 +46,20 @@ def _check_head(path: Path, head: bytes) -> None:
         )
 
 
-def check_writable(path: Path | None) -> None:
-    """Fails now, rather than after a long simulation."""
-    if path is None:
-        return
-    try:
-        if path.is_dir():
-            raise InputError(f"cannot write {path}: it is a folder")
-        if path.exists() and not os.access(path, os.W_OK):
-            raise InputError(f"cannot write {path}: it is read-only")
-        folder = Path(os.path.realpath(path)).parent
-        if not _is_special(path) and not (folder.is_dir() and os.access(folder, os.W_OK)):
-            raise InputError(f"cannot write {path}: {folder} is not a folder open to writing")
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
+def as_npy(array: np.ndarray) -> bytes:
+    """The format cannot name bf16, so that is widened, exactly.
 
-
-def save_array(path: Path, array: np.ndarray) -> None:
-    replace_file(path, lambda file: _write(file, array))
-
-
-def save_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
-    def write(file: IO[bytes]) -> None:  # numpy.savez would take a name such as "file" for its own
-        with zipfile.ZipFile(file, "w") as archive:
-            for name, array in arrays.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    _write(member, array)
-
-    replace_file(path, write)
-
-
-def _write(file: IO[bytes], array: np.ndarray) -> None:
-    """The format cannot name bf16, so that is widened, exactly."""
+    Given a real file, NumPy writes round Python's checks, and can miss a full disk.
+    """
+    file = io.BytesIO()
     np.save(file, array.astype(np.float32) if array.dtype == ml_dtypes.bfloat16 else array)
+    return file.getvalue()
 
 
-def _is_special(path: Path) -> bool:
-    """Whether ``path`` is a pipe or a device, such as /dev/null, which must stay what it is."""
-    return path.exists() and not path.is_file()
-
-
-def replace_file(path: Path, write: Callable[[IO[bytes]], None]) -> None:
-    target = Path(os.path.realpath(path))
-    partial = target.with_name(f".tpugen-{os.getpid()}.partial")
-    try:
-        if _is_special(path):
-            write(contents := io.BytesIO())  # both formats need a file that can seek
-            path.write_bytes(contents.getbuffer())
-            return
-        try:
-            with partial.open("wb") as file:
-                write(file)
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror or error}") from None
+def as_npz(arrays: Mapping[str, np.ndarray]) -> bytes:
+    """``numpy.savez`` would take a name such as "file" for one of its own arguments."""
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                member.write(as_npy(array))
+    return file.getvalue()

@@ -16,11 +16,11 @@ from tpugen.arch.board import check_board
 from tpugen.arch.chip import Chip
 from tpugen.arch.chip_file import ChipSpec, load_chip
 from tpugen.arch.errors import ChipFault, InputError
+from tpugen.arch.files import check_writable
 from tpugen.flow.c_kernels import open_program
 from tpugen.kernels.lang.sparse import update_rate
 from tpugen.kernels.ops.products import check_matmul_size, matmul_program
 from tpugen.kernels.program import Program
-from tpugen.runtime.array_files import check_writable
 from tpugen.runtime.backends.base import Backend, SimulatedHbm
 from tpugen.runtime.backends.kinds import (
     BACKENDS,
@@ -76,7 +76,8 @@ class Device:
         self._port = _serial_port(self.chip, self._hbm, port) if self.backend == "serial" else None
         if port is not None and not self._port:
             raise InputError(f"a port goes with the serial back end, not {self.backend}")
-        check_writable(self._waves)
+        if self._waves:
+            check_writable(self._waves)
         self._driver: Driver | None = None
         self._release = lambda: None
 

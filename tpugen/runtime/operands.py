@@ -7,6 +7,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from tpugen.arch.arrays import to_numpy
 from tpugen.arch.chip import Chip
 from tpugen.arch.errors import InputError, unknown
 from tpugen.arch.formats import DTYPES, Dtype
@@ -23,10 +24,7 @@ _ALIASES = {numpy.name: name for numpy, name in _NAMED.items()}
 
 def as_array(name: str, value: Any) -> np.ndarray:
     """``value`` as an array of real numbers."""
-    try:
-        array = np.asarray(value)
-    except (ValueError, TypeError):
-        raise InputError(f"{name} is not a rectangular array of numbers") from None
+    array = to_numpy(name, value)
     if array.dtype.kind not in "biuf" and array.dtype not in _NAMED:
         raise InputError(f"{name} holds {array.dtype}, not integers or real floats")
     return array
@@ -148,7 +146,7 @@ def input_bytes(program: Program, inputs: Mapping[str, Any]) -> dict[str, bytes]
         if name in inputs:
             contents[name] = buffer_contents(name, inputs[name], buffer)
         elif buffer.role == "raw":
-            contents[name] = bytes(buffer.nbytes)
+            contents[name] = program.constants.get(name) or bytes(buffer.nbytes)
         else:
             raise InputError(
                 f"the input {name} is missing: {buffer.dtype}, of shape {buffer.shape}"

@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
 from tpugen.arch.errors import InputError
-from tpugen.arch.text_file import read_bytes
+from tpugen.arch.files import read_bytes, reading
 
 ModelSpec = str | os.PathLike[str] | ModelProto
 _MAX_FILE_BYTES = 2 << 30  # protobuf's own limit
@@ -58,29 +58,35 @@ def _held(nodes: list[NodeProto]) -> Iterator[TensorProto]:
             yield from _tensors(attribute.g)
 
 
+def _homes(model: Path) -> Iterator[Path]:
+    """Where a model's data may lie. Through any other link, a model could read a private file."""
+    yield from (model.parent.resolve(), model.resolve().parent)
+    # In Hugging Face's cache, a snapshot links to its repository's blobs, and those to shared ones.
+    for folder in model.parent.resolve().parents:
+        if folder.match("*--*/snapshots"):
+            yield from ((home / "blobs").resolve() for home in folder.parents[:2])
+
+
 def _bring_in(tensor: TensorProto, model: Path | None) -> None:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location, what = entries.get("location", ""), f"the weights {tensor.name!r}"
     if model is None:
         raise InputError(f"{what} are in another file; give the model's file name")
-    # A cache such as Hugging Face's links the model and its data into one folder of blobs.
     path = Path(os.path.realpath(model.parent / location.replace("\0", "")))
-    homes = (model.parent.resolve(), model.resolve().parent)
-    if Path(location).is_absolute() or not any(map(path.is_relative_to, homes)):
+    if Path(location).is_absolute() or not any(map(path.is_relative_to, _homes(model))):
         raise InputError(f"{what} are in {location!r}, which is outside the model's folder")
     if not path.is_file():
         raise InputError(f"{what} are in {location!r}, and {model.parent} has no such file")
-    try:
-        offset, size = int(entries.get("offset", 0)), path.stat().st_size
-        length = int(entries.get("length", size - offset))
+    with reading(path), path.open("rb") as file:
+        size = path.stat().st_size
+        try:
+            offset = int(entries.get("offset", 0))
+            length = int(entries.get("length", size - offset))
+        except ValueError:
+            offset = length = -1
         if not 0 <= offset <= offset + length <= size:
-            raise ValueError
-        with path.open("rb") as file:
-            file.seek(offset)
-            tensor.raw_data = file.read(min(length, 16 * prod(tensor.dims)))
-    except ValueError:
-        raise InputError(f"{location!r} is truncated: {what} lie outside it") from None
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
+            raise InputError(f"{location!r} is truncated: {what} lie outside it")
+        file.seek(offset)
+        tensor.raw_data = file.read(min(length, 16 * prod(tensor.dims)))
     tensor.data_location = TensorProto.DEFAULT
     del tensor.external_data[:]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, ValueInfoProto
 
+from tpugen.arch.arrays import to_numpy
 from tpugen.arch.errors import InputError, unknown
 from tpugen.compiler.importer.registry import dtype_of
 from tpugen.compiler.ir import Unsupported
@@ -46,10 +47,7 @@ def _shape(x: ValueInfoProto) -> str:
 
 def _checked(x: ValueInfoProto, value: Any) -> np.ndarray:
     dtype, dims = np.dtype(_type(x)), x.type.tensor_type.shape.dim
-    try:
-        array = np.asarray(value)
-    except (ValueError, TypeError):
-        raise InputError(f"{x.name} is not a rectangular array of numbers") from None
+    array = to_numpy(x.name, value)
     fits = array.ndim == len(dims) and all(
         d.dim_value <= 0 or d.dim_value == n for d, n in zip(dims, array.shape, strict=True)
     )

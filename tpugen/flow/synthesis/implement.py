@@ -1,13 +1,13 @@
 """From a chip to its area, its timing or a bitstream."""
 
-import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from tpugen.arch.board import CLOCK_MHZ, check_board
 from tpugen.arch.chip import Chip
-from tpugen.arch.errors import InputError, ToolError
+from tpugen.arch.errors import ToolError
+from tpugen.arch.files import make_folder, write_files
 from tpugen.flow.export import export
 from tpugen.flow.progress import notice
 from tpugen.flow.synthesis import nextpnr, wrapper, yosys
@@ -56,7 +56,8 @@ def implement(
         nextpnr.find_nextpnr()
     if chip.size > 32 and block in ("top", "core"):
         notice(f"synthesising size {chip.size} takes hours and many GB; --size 8 takes minutes")
-    _prepare(output)
+    if output:
+        make_folder(output)  # so that one that will not do is known before the hour of work
     design = export(chip, block)
     outer = wrapper.surround(chip, block, design.top) if routed else None
     synthesis = yosys.synthesise(design, kind, wrapper=outer, liberty=liberty)
@@ -76,7 +77,7 @@ def implement_board(chip: Chip, output: Path) -> Implementation:
     check_fit(least_area(chip, hbm=True), ROUTED_PART, exact=False)
     nextpnr.find_nextpnr()
     nextpnr.find_packer()
-    _prepare(output)
+    make_folder(output)
     design, target = export(chip, "board"), TARGETS[ROUTED_PART.target]
     synthesis = yosys.synthesise(design, target, wrapper=ulx3s.top(design.top))
     check_fit(synthesis.blocks, ROUTED_PART, exact=True)
@@ -92,20 +93,10 @@ def implement_board(chip: Chip, output: Path) -> Implementation:
     return _saved(Implementation(target, ROUTED_PART, synthesis, layout, design.rtl_hash), output)
 
 
-def _prepare(output: Path | None) -> None:
-    """So that a folder that will not do is known before the hour of work."""
-    try:
-        if output:
-            output.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot write into {output}: {error.strerror}") from None
-
-
 def _saved(found: Implementation, output: Path | None) -> Implementation:
     files = [found.synthesis.folder / name for name in (yosys.LOG, yosys.NETLIST)]
     if found.routed:
         files += [found.routed.folder / name for name in (nextpnr.LOG, nextpnr.BITSTREAM)]
-    for file in files:
-        if output and file.exists():
-            shutil.copy(file, output)
+    if output:
+        write_files({output / file.name: file.read_bytes() for file in files if file.exists()})
     return found

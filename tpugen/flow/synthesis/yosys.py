@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tpugen.arch.errors import InputError
-from tpugen.arch.text_file import read_bytes
+from tpugen.arch.files import read_bytes
 from tpugen.flow.cache import Kind, cached, digest
 from tpugen.flow.export import Export
 from tpugen.flow.process import run_process

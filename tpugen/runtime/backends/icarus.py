@@ -17,6 +17,7 @@ from tpugen.flow.export import export
 from tpugen.flow.process import failure
 from tpugen.flow.tools import require
 from tpugen.runtime.backends.base import SimulatedHbm
+from tpugen.runtime.backends.waves import deliver_waves
 
 
 class IcarusBackend:
@@ -63,9 +64,12 @@ class IcarusBackend:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(timeout=10)
         self._process.end()
-        if self._waves and (self._folder / WAVES_FILE).exists():
-            shutil.move(self._folder / WAVES_FILE, self._waves)
-        if not self._crashed:  # or else the error has named the log in it
+        if self._crashed:  # the error has named the log in the folder, and the waves are beside it
+            return
+        try:
+            if self._waves:
+                deliver_waves(self._folder / WAVES_FILE, self._waves)
+        finally:
             shutil.rmtree(self._folder)
 
     def _call(self, method: str, *arguments: object) -> Any:

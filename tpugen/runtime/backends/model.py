@@ -18,4 +18,4 @@ class ModelBackend(ChipModel):
         self.tools: Mapping[str, str] = {}
 
     def close(self) -> None:
-        """There is nothing to release."""
+        self.node.cores = []  # the nodes of a pod refer to each other, and would keep them alive

@@ -1,8 +1,10 @@
 """The back end that drives a chip on an FPGA board, over its UART."""
 
+import contextlib
 import struct
 from collections.abc import Mapping
 from importlib import metadata
+from typing import Any
 
 from tpugen.arch.board import BAUD, MOST_BYTES, Request
 from tpugen.arch.errors import InputError, MismatchError, ToolError
@@ -10,6 +12,15 @@ from tpugen.arch.registers import REGISTERS
 
 _TIMEOUT_SECONDS = 10
 _CONTROL, _STATUS, _CYCLES = (REGISTERS[name] for name in ("control", "status", "cycles"))
+
+
+def _answer_at_once(port: Any) -> None:
+    """An FTDI chip holds each short reply for 16 ms, unless its driver is told not to.
+
+    Only Linux has the setting, and only for a real port.
+    """
+    with contextlib.suppress(AttributeError, NotImplementedError, OSError, ValueError):
+        port.set_low_latency_mode(True)
 
 
 class SerialBackend:
@@ -29,6 +40,7 @@ class SerialBackend:
         except (OSError, ValueError) as error:
             raise InputError(f"cannot open the serial port {port}: {error}") from None
         try:
+            _answer_at_once(self._port)
             self._port.reset_input_buffer()
             # An earlier host may have left a program running.
             self.write_register(_CONTROL.address, _CONTROL.pack(abort=1))

@@ -4,8 +4,9 @@ import ctypes
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from tpugen.flow.export import export
 from tpugen.flow.fast import with_compiled_grids
 from tpugen.flow.tools import require
 from tpugen.runtime.backends.base import SimulatedHbm
+from tpugen.runtime.backends.waves import deliver_waves
 from tpugen.runtime.events import Events, event_ports, port_bytes
 
 _STRETCH_BYTES = 1 << 20  # of events, which NumPy reads far faster in bulk
@@ -44,7 +46,7 @@ class Simulator:
     ) -> None:
         names = ("verilator", "yosys") if fast else ("verilator",)
         self.tools: Mapping[str, str] = {name: require(name).version for name in names}
-        design = export(chip)
+        design, self.writes_waves = export(chip), waves
         self.rtl_hash = design.rtl_hash
         here, ram = Path(__file__).parent, f"{design.prefix}_ram.v"
         others = [design.waivers, here / "harness.cpp", here / "axi_memory.h"]
@@ -113,7 +115,11 @@ class VerilatorBackend:
             hbm.stall,
             hbm.cycles_per_byte(chip),
         )
-        handle = self._library.harness_open(ctypes.byref(settings), waves and os.fsencode(waves))
+        self._closing, output = ExitStack(), waves
+        if waves and built.writes_waves:
+            output = Path(self._closing.enter_context(TemporaryDirectory()), "waves.fst")
+            self._closing.callback(deliver_waves, output, waves)
+        handle = self._library.harness_open(ctypes.byref(settings), output and os.fsencode(output))
         self._handle = ctypes.c_void_p(handle)
 
     def read_hbm(self, offset: int, count: int) -> bytes:
@@ -162,6 +168,7 @@ class VerilatorBackend:
     def close(self) -> None:
         self._library.harness_close(self._handle)
         self._handle = ctypes.c_void_p()
+        self._closing.close()
 
     def _pass_events_on(self, *, least: int) -> None:
         start = ctypes.c_void_p()

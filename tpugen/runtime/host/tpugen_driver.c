@@ -6,6 +6,11 @@
 
 #define PAGE 4096u
 #define FORMAT_VERSION 1u
+#define MOST_HBM (((uint64_t)1 << 40) - PAGE) /* that the limit's register holds */
+
+#ifndef TPU_AXI_ADDR_WIDTH /* which the header of release 0.1 lacks */
+#define TPU_AXI_ADDR_WIDTH 64
+#endif
 
 /* Bytes into a bundle, and into the record of a buffer. */
 enum { VERSION = 4, LENGTH = 8, CRC = 12, ISA = 16, HASH = 20, ENTRY = 24, COUNT = 28 };
@@ -66,6 +71,12 @@ static int inside(uint64_t at, uint64_t bytes, uint64_t length) {
   return at <= length && bytes <= length - at;
 }
 
+/* Whether the chip's AXI addresses reach all of the window. Past them, they would wrap round. */
+static int reachable(const tpugen_platform *platform) {
+  const uint64_t highest = UINT64_MAX >> (64 - TPU_AXI_ADDR_WIDTH);
+  return platform->hbm_base <= highest && platform->hbm_bytes - 1 <= highest - platform->hbm_base;
+}
+
 static tpugen_status check(const uint8_t *bundle, size_t bytes) {
   if (bytes < BUFFERS || memcmp(bundle, "TPUB", 4)) return TPUGEN_BAD_BUNDLE;
   if (u32(bundle + VERSION) > FORMAT_VERSION) return TPUGEN_NEWER_BUNDLE;
@@ -108,13 +119,14 @@ tpugen_status tpugen_load(tpugen_job *job, const tpugen_platform *platform, cons
   }
   const uint32_t text_bytes = u32(bundle + TEXT + 4), data_bytes = u32(bundle + DATA + 4);
   job->data_offset = job->text_offset + whole_pages(text_bytes);
-  if (platform->hbm_base % PAGE || job->data_offset + whole_pages(data_bytes) > platform->hbm_bytes)
+  if (platform->hbm_base % PAGE || !reachable(platform) ||
+      job->data_offset + whole_pages(data_bytes) > platform->hbm_bytes)
     return TPUGEN_BAD_MEMORY;
 
   put(job, platform->hbm + job->text_offset, u32(bundle + TEXT), text_bytes);
   put(job, platform->hbm + job->data_offset, u32(bundle + DATA), data_bytes);
   EACH_BUFFER(record, bundle) {
-    if (u32(record + ROLE) == INTERNAL && u32(record + BEFORE))
+    if ((u32(record + ROLE) == INTERNAL || u32(record + ROLE) == RAW) && u32(record + BEFORE))
       put(job, place_of(job, record), u32(record + BEFORE), size_of(record));
   }
   return TPUGEN_OK;
@@ -135,7 +147,7 @@ tpugen_status tpugen_run(tpugen_job *job) {
   /* The others too: a dirty line that left the cache later would spoil what the chip wrote. */
   EACH_BUFFER(record, job->bundle) flush(job, place_of(job, record), size_of(record));
   set64(job, TPU_REG_HBM_BASE, platform->hbm_base);
-  set64(job, TPU_REG_HBM_LIMIT, platform->hbm_bytes);
+  set64(job, TPU_REG_HBM_LIMIT, platform->hbm_bytes < MOST_HBM ? platform->hbm_bytes : MOST_HBM);
   set64(job, TPU_REG_TEXT_ADDRESS, TPU_HBM_BASE + job->text_offset);
   set64(job, TPU_REG_DATA_ADDRESS, TPU_HBM_BASE + job->data_offset);
   set(job, TPU_REG_TEXT_BYTES, u32(job->bundle + TEXT + 4));
