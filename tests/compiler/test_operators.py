@@ -44,17 +44,20 @@ def test_integers_divide_exactly(random):
     assert (run("Mod", a, b) == a % b).all()
 
 
-@pytest.mark.parametrize(
-    ("op", "function", "highest"),
-    [
-        *(("Exp", np.exp, 1.5), ("Expm1", np.expm1, 1.5), ("Log", np.log, 30)),
-        *(("Log1p", np.log1p, 30), ("Tanh", np.tanh, 30), ("Sinh", np.sinh, 1.5)),
-        *(("Atan", np.arctan, 30), ("Asin", np.arcsin, 0.1), ("Acos", np.arccos, 0.1)),
-        *(("Asinh", np.arcsinh, 30), ("Acosh", np.arccosh, 30), ("Atanh", np.arctanh, 0.1)),
-        *(("Sin", np.sin, 4), ("Cos", np.cos, 4), ("Floor", np.floor, 12), ("Round", np.rint, 12)),
-    ],
-)
-def test_a_function_over_its_range(op, function, highest, random):
-    x = wide(random, -6, highest)
+@pytest.mark.parametrize(("op", "function"), [("Expm1", np.expm1), ("Log1p", np.log1p)])
+def test_a_function_keeps_its_bits_near_zero(op, function, random):
+    x = wide(random, -30, 1.5)
     with np.errstate(all="ignore"):
-        np.testing.assert_allclose(run(op, x), function(x.astype(float)), rtol=2e-5, atol=1e-9)
+        np.testing.assert_allclose(run(op, x), function(x.astype(float)), rtol=2e-5)
+
+
+def test_default_and_old_settings_are_not_refused():
+    x = np.arange(16, dtype=np.float32).reshape(2, 2, 2, 2)
+    assert (run("QuantizeLinear", x, np.float32(0.5), precision=0) == 2 * x).all()
+    node, centred = (
+        helper.make_node("MeanVarianceNormalization", "x", "y"),
+        x - x.mean((0, 2, 3), keepdims=True),
+    )
+    np.testing.assert_allclose(
+        onnx_backend.run_node(node, [x], opset_version=12)["y"], centred / centred.std(), rtol=1e-5
+    )

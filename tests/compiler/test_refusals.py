@@ -104,6 +104,22 @@ def test_a_model_in_a_cache_of_links(folder):
     assert main(["run", *CHIP, "--backend", "model", "snapshot/net.onnx", "-i", "x0=x.npy"]) == 0
 
 
+def test_a_model_in_hugging_faces_shared_blobs(folder, capsys):
+    snapshot = folder / "hub/models--owner--name/snapshots/revision/onnx"
+    for name in ("net.onnx", "net.data"):
+        shared, own = folder / "hub/blobs" / name[-2:] / name, snapshot.parents[2] / "blobs" / name
+        for path in (shared.parent, own.parent, snapshot):
+            path.mkdir(parents=True, exist_ok=True)
+        shared.hardlink_to(folder / name)
+        own.symlink_to(shared)
+        (snapshot / name).symlink_to(own)
+    arguments = [str(snapshot / "net.onnx"), "-i", "x0=x.npy"]
+    assert main(["run", *CHIP, "--backend", "model", *arguments]) == 0
+    own.unlink()
+    own.symlink_to(folder / "net.data")
+    assert "outside the model's folder" in refused(capsys, *arguments)
+
+
 @pytest.mark.parametrize("rows", [40, 400])
 def test_a_model_that_is_too_big(net, rows):
     model = net.model(net.Add(net.input(net.normal(200)), net.normal(rows, 200)))

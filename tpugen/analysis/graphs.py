@@ -9,12 +9,13 @@ import numpy as np
 from tpugen.analysis.work import Attention, Item, Matmul, Phase, Stream
 from tpugen.arch.chip import Chip
 from tpugen.arch.formats import BF16, DTYPES
-from tpugen.compiler.fusion import Kernel, is_along_rows
+from tpugen.compiler.fusion import Kernel, is_along_rows, slots
 from tpugen.compiler.ir import STORED_AS, Node, numpy_type
 from tpugen.compiler.memory import stored_bytes
 from tpugen.compiler.pipeline import emit_model, schedule_model
 from tpugen.compiler.value import Value
 
+_CHAINED = 0.75  # the share of a library function's operations that follow one another
 _GATHER_CYCLES = 25  # of the scalar unit, for each index
 
 
@@ -27,6 +28,7 @@ def _steps(kernel: Kernel, size: int) -> float:
     chains: dict[Node, float] = {}
     for node in kernel.nodes:
         own = node is not kernel.product and node.op != "bitcast" and node.shape == kernel.shape
+        own *= max(slots(node) * _CHAINED, 1)
         if is_along_rows(node):
             own = 1 + size.bit_length() * min(size / kernel.shape[-1], 1)
         chains[node] = own + max(chains.get(x.node, 0) for x in node.operands)

@@ -24,7 +24,7 @@ from tpugen.cli.options import (
 from tpugen.cli.output import print_json, print_table
 from tpugen.flow.c_kernels import open_program
 from tpugen.kernels.ops.products import matmul_program
-from tpugen.runtime.host.bundles import make_bundle, write_bundle
+from tpugen.runtime.host.bundles import as_arrays, make_bundle, write_bundle
 from tpugen.runtime.operands import matmul_types, random_operands
 
 
@@ -63,7 +63,10 @@ def compile_bundle(
     else:
         raise InputError("give a program, or else --matmul MxKxN and any --dtype")
     with compiled.explaining_faults() if compiled else nullcontext():
-        files = write_bundle(output, resolved, make_bundle(resolved, built, arrays))
+        bundle = make_bundle(resolved, built, arrays)
+    if compiled:
+        compiled.results(as_arrays(built, bundle.expected))  # which reports any overflow
+    files = write_bundle(output, resolved, bundle)
     scalings = {
         name: {key: x.tolist() for key, x in scaling._asdict().items()}
         for name, scaling in (compiled.scalings if compiled else {}).items()

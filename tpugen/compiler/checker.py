@@ -2,7 +2,7 @@
 
 - ``input`` and ``constant`` have their name and their array as ``detail``.
 - The ``ELEMENTWISE`` ones take operands of one rank, and an extent of 1 broadcasts. A cast's detail
-  is its type.
+  is its type, and that of a function of the maths library its accuracy.
 - ``reduce`` has how, and over which axes. Those stay, with an extent of 1.
 - ``contract`` takes (batch, M, K) and (batch, N, K). All but N may be several axes, and its detail
   counts those of batch and of M.
@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from tpugen.arch.errors import InputError
+from tpugen.arch.functions import Function
 from tpugen.compiler.ir import Graph, kind_of
 from tpugen.compiler.strides import Shape
 
@@ -32,6 +33,7 @@ class Signature(NamedTuple):
     result: str | None = None  # if it is not the operands' type
 
 
+FUNCTIONS = frozenset(map(str, Function))
 ELEMENTWISE = {
     **dict.fromkeys(("add", "sub", "mul", "min", "max"), Signature(2, "fi")),
     **dict.fromkeys(("neg", "abs"), Signature(1, "fi")),
@@ -40,6 +42,7 @@ ELEMENTWISE = {
     **dict.fromkeys(("shl", "shr"), Signature(2, "i")),
     **dict.fromkeys(("exp2", "log2", "reciprocal", "rsqrt"), Signature(1, "f")),
     **dict.fromkeys(("copy", "cast", "bitcast"), Signature(1, "fib")),
+    **{str(x): Signature(x.operands, "f") for x in Function},
     "eq": Signature(2, "fib", "bool"),
     "round": Signature(1, "f", "int32"),
     "requantize": Signature(3, "i"),
@@ -102,7 +105,9 @@ def _elementwise(op: str, operands: Sequence["Value"], detail: str | None) -> tu
         require(operands[0].dtype == "bool", f"a condition cannot be {operands[0].dtype}")
     types = sorted({x.dtype for x in operands[op == "select" :]})
     require(len(types) == 1 and kind_of(types[0]) in kinds, f"cannot {op} {' and '.join(types)}")
-    return detail or result or types[0], broadcast_shape(*(x.shape for x in operands))
+    return (detail if op in ("cast", "bitcast") else result) or types[0], broadcast_shape(
+        *(x.shape for x in operands)
+    )
 
 
 def _contract(a: "Value", b: "Value", batch: int, rows: int) -> tuple[str, Shape]:

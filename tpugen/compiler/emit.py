@@ -94,10 +94,7 @@ class _Emitter:
             entries = root.detail.view(np.int8)
             ops.tabulated(p, lambda _: entries, x, scale=1, out_scale=1, out=out)
         else:
-            try:
-                self._formula(kernel, out, cautious=False)
-            except KernelError:
-                self._formula(kernel, out, cautious=True)
+            self._formula(kernel, out)
 
     def _gather(self, table: Tensor, ids: Tensor, *, out: Tensor) -> None:
         """On the SparseCores if it is a lookup of rows that they can read."""
@@ -112,7 +109,7 @@ class _Emitter:
         bags = p.constant(np.arange(ids.size, dtype=np.int32))
         ops.embedding_bag(p, rows, ids, bags, out[0])
 
-    def _formula(self, kernel: Kernel, out: Tensor, *, cautious: bool) -> None:
+    def _formula(self, kernel: Kernel, out: Tensor) -> None:
         leaves, rank = kernel.leaves, len(kernel.shape)
         if kernel.reductions and not kernel.product:  # the first gives the blocks their extents
             leaves.sort(key=lambda x: (not x.strides[-1], -x.compact().size))
@@ -121,7 +118,7 @@ class _Emitter:
 
         def formula(*blocks: tl.Array, **options: Any) -> tl.Array:
             known = dict(zip(names, blocks, strict=True))
-            return write_formula(kernel, known, cautious=cautious, **options)
+            return write_formula(kernel, known, **options)
 
         def whole_rows(over: Any, position: tl.Array, *blocks: tl.Array) -> tl.Array:
             def widened(how: str, x: tl.Array) -> tl.Array:

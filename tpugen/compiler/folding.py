@@ -1,5 +1,6 @@
 """What each operation gives, in NumPy, for operands that are known when a model is compiled."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ import ml_dtypes
 import numpy as np
 
 from tpugen.arch.errors import InputError
+from tpugen.arch.functions import Function
 from tpugen.compiler.ir import numpy_type
 from tpugen.compiler.strides import Shape
 from tpugen.models.numbers import to_bf16, to_fp8
@@ -42,6 +44,16 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "requantize": lambda x, multiplier, shift: _to_int32(x * 1.0 * multiplier / 2.0**shift),
     "select": np.where,
     "copy": lambda x: x,
+}
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{x: getattr(np, x) for x in Function if hasattr(np, x)},
+    Function.NEAREST: np.rint,
+    Function.ERF: np.vectorize(math.erf, otypes=[float]),
+    Function.SIGMOID: lambda x: 1 / (1 + np.exp(-x)),
+    Function.SOFTPLUS: lambda x: np.logaddexp(x, 0),
+    Function.GELU_TANH: lambda x: x / (1 + np.exp(math.sqrt(8 / math.pi) * -(x + 0.044715 * x**3))),
+    Function.LEAKY_RELU: lambda x, slope: np.where(x < 0, x * slope, x),
+    Function.ELU: lambda x, alpha: np.where(x < 0, np.expm1(x) * alpha, x),
 }
 _REDUCTIONS = {"sum": np.sum, "product": np.prod, "max": np.max, "min": np.min}
 
@@ -83,6 +95,8 @@ def _compute(op: str, arrays: Sequence[np.ndarray], detail: Any, shape: Shape) -
             return x[:, arrays[1]]
         case "lookup":
             return detail[x.astype(np.uint8)]
+    if op in _FUNCTIONS:  # in float64, so that the result is rounded once
+        return _FUNCTIONS[op](*(x.astype(np.float64) for x in arrays))
     return _ELEMENTWISE[op](*arrays)
 
 

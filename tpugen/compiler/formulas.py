@@ -5,10 +5,13 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from tpugen.arch.functions import Function
+from tpugen.compiler.checker import FUNCTIONS
 from tpugen.compiler.fusion import Kernel, is_along_rows
 from tpugen.compiler.ir import STORED_AS, Node, Unsupported, kind_of
 from tpugen.compiler.value import Value
 from tpugen.kernels import lang as tl
+from tpugen.kernels.lang import maths
 from tpugen.kernels.lang.arrays import lift
 
 _OPERATIONS: dict[str, Callable[..., tl.Array]] = {
@@ -26,7 +29,6 @@ _OPERATIONS: dict[str, Callable[..., tl.Array]] = {
     "copy": lambda x: x,
 }
 _OVERFLOWING = ("add", "sub", "mul", "neg", "abs", "shl")
-_CAUTIOUS_STRIDE = 6
 
 
 def as_stored(array: np.ndarray, dtype: str) -> np.ndarray:
@@ -52,6 +54,8 @@ def _compute(node: Node, operands: list[tl.Array]) -> tl.Array:
         if not stored.endswith("32"):
             return x.astype("int32").astype(stored)
         return x.bitcast(stored)
+    if node.op in FUNCTIONS:
+        return maths.formula(Function(node.op), node.detail, *operands)
     result = _OPERATIONS[node.op](*operands)
     return result.astype(stored) if node.op in _OVERFLOWING else result
 
@@ -61,16 +65,15 @@ def write_formula(
     blocks: Mapping[Value, tl.Array],
     *,
     over: Callable[[str, tl.Array], tl.Array] | None = None,
-    cautious: bool = False,
 ) -> tl.Array:
     """The last node, or what it folds. ``blocks`` has the leaves, and the product's sums.
 
-    ``over`` reduces along rows. A ``cautious`` formula takes more passes, and fewer registers.
+    ``over`` reduces along rows.
     """
     arrays = {x: block != 0 if x.dtype == "bool" else block for x, block in blocks.items()}
     passes: dict[Node, int] = {}  # the reductions that lie before each node
     kept: dict[Node, None] = {}
-    for number, node in enumerate(kernel.nodes):
+    for node in kernel.nodes:
         if node is kernel.product:
             continue
         operands = [arrays[x] if x in arrays else _number(x) for x in node.operands]
@@ -85,8 +88,7 @@ def write_formula(
             result = over(node.detail[0], operands[0])
         else:
             result = _compute(node, operands)
-        spill = cautious and number % _CAUTIOUS_STRIDE == 0
-        arrays[Value.of(node)] = tl.keep(result) if spill else result
+        arrays[Value.of(node)] = result
     for node in sorted(kept, key=lambda node: node.serial):
         tl.keep(arrays[Value.of(node)])
     return arrays[Value.of(kernel.root)]

@@ -3,17 +3,24 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from tpugen.compiler.checker import ELEMENTWISE
+from tpugen.arch.functions import Function
+from tpugen.compiler.checker import ELEMENTWISE, FUNCTIONS
 from tpugen.compiler.ir import Graph, Node
 from tpugen.compiler.strides import Shape
 from tpugen.compiler.value import Value
+from tpugen.kernels.lang import maths
 
-# Each tensor takes a scalar register and an address of the vector unit, and each node a slot.
-_MOST_TENSORS, _MOST_NODES = 5, 64
+# Each tensor takes a scalar register and an address of the vector unit, and each operation a slot.
+_MOST_TENSORS, _MOST_SLOTS = 5, 96
 
 
 def is_along_rows(node: Node) -> bool:
     return node.op == "reduce" and node.detail[1] == (len(node.shape) - 1,)
+
+
+def slots(node: Node) -> int:
+    """The operations of the vector unit that it takes."""
+    return maths.operations(Function(node.op), node.detail) if node.op in FUNCTIONS else 1
 
 
 @dataclass(frozen=True)
@@ -86,9 +93,9 @@ def _largest_kernel(root: Node, graph: Graph, whole_rows: Callable[[Node], bool]
     shape = root.operands[0].shape if root.op == "reduce" else root.shape
     best = kernel = Kernel([root], shape, root if root.op == "contract" else None, _reads(root))
     tried: set[Node] = set()
-    while len(kernel.nodes) < _MOST_NODES and (untried := {x.node for x in kernel.reads} - tried):
+    while untried := {x.node for x in kernel.reads} - tried:
         tried.add(node := max(untried, key=lambda x: x.serial))
-        if all(
+        if sum(map(slots, [node, *kernel.nodes])) <= _MOST_SLOTS and all(
             y and y in kernel.nodes and _is_formula(y) and x.is_whole for y, x in graph.uses[node]
         ):
             kernel = kernel.grown(node, whole_rows) or kernel

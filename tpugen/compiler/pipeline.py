@@ -21,10 +21,13 @@ from tpugen.compiler.importer.graphs import import_model
 from tpugen.compiler.importer.inputs import checked_inputs
 from tpugen.compiler.importer.registry import Options
 from tpugen.compiler.ir import Graph, Node, numpy_type
+from tpugen.compiler.limits import room_for_constants
 from tpugen.compiler.listing import Listing, list_program
 from tpugen.compiler.memory import Plan, plan_memory, stored_bytes, with_own_places
+from tpugen.compiler.passes.accuracy import choose_accuracies
 from tpugen.compiler.passes.attention import fuse_attention, store_attention_as_read
 from tpugen.compiler.passes.integers import INPUT_LIMIT, Scaling, without_floats
+from tpugen.compiler.passes.overflow import OVERFLOWS, Flag, flag_overflows, report_overflows
 from tpugen.compiler.passes.precision import narrow_products
 from tpugen.compiler.passes.rewrite import rewrite
 from tpugen.kernels.lang.program import MAX_TENSOR_BYTES
@@ -46,6 +49,7 @@ class Compiled:
     inputs: Mapping[str, np.ndarray]
     outputs: Mapping[str, tuple[str, np.dtype]]
     scalings: Mapping[str, Scaling]
+    flags: list[Flag]
 
     @contextmanager
     def explaining_faults(self) -> Iterator[None]:
@@ -60,6 +64,7 @@ class Compiled:
             ) from None
 
     def results(self, buffers: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        report_overflows(self.flags, buffers.get(OVERFLOWS, ()))
         results = {}
         for name, (buffer, dtype) in self.outputs.items():
             array = buffers[buffer]
@@ -96,6 +101,7 @@ class Schedule(NamedTuple):
     types: dict[str, np.dtype]
     given: dict[str, Scaling]
     taken: dict[str, Scaling]
+    flags: list[Flag]
 
 
 def schedule_model(
@@ -111,7 +117,8 @@ def schedule_model(
     products = _product_type(chip, dtype, precision)
     proto = load_model(model, most_elements=_room(chip))
     options = Options(chip, exact=products == "float32" and chip.has_floats)
-    graph, arrays = import_model(proto, partial(checked_inputs, proto, inputs), options)
+    with room_for_constants(_room(chip)):
+        graph, arrays = import_model(proto, partial(checked_inputs, proto, inputs), options)
     dump("imported", Listing(graph).graph())
     types = {name: numpy_type(x.dtype) for name, x in graph.outputs.items()}
 
@@ -120,6 +127,8 @@ def schedule_model(
         dump(name, Listing(new).graph())
         return new
 
+    graph = choose_accuracies(rewrite(graph), highest=options.exact, has_floats=chip.has_floats)
+    graph, flags = flag_overflows(graph)
     graph, given, taken = stage("merged", rewrite(graph)), {}, {}
     if not chip.has_floats:
         whole, given, taken = without_floats(graph, chip.name)
@@ -134,7 +143,9 @@ def schedule_model(
     plan = plan_memory(graph, kernels, chip)
     dump("memory", Listing(graph).memory(plan))
     arrays = {node.detail: arrays[node.detail] for node in graph.nodes if node.op == "input"}
-    return Schedule(graph, kernels, plan, _hbm_bytes(graph, plan), arrays, types, given, taken)
+    return Schedule(
+        graph, kernels, plan, _hbm_bytes(graph, plan), arrays, types, given, taken, flags
+    )
 
 
 def compile_model(
@@ -151,7 +162,7 @@ def compile_model(
 
 
 def emit_model(chip: Chip, schedule: Schedule, dump: Dump = lambda stage, lines: None) -> Compiled:
-    graph, kernels, plan, needed, arrays, types, given, taken = schedule
+    graph, kernels, plan, needed, arrays, types, given, taken, flags = schedule
     if needed > _room(chip):
         raise InputError(
             f"the model is too big for the chip: its weights and tensors take {needed:,} bytes of "
@@ -167,8 +178,9 @@ def emit_model(chip: Chip, schedule: Schedule, dump: Dump = lambda stage, lines:
     for name, scaling in given.items():
         steps = np.rint(np.nan_to_num(arrays[name] * np.float32(1 / scaling.scale)))
         arrays[name] = np.asarray(steps.clip(-INPUT_LIMIT, INPUT_LIMIT)).astype(np.int32)
-    outputs = {name: (buffer, types[name]) for name, buffer in buffers.items()}
-    return Compiled(program, arrays, outputs, given | {buffers[n]: x for n, x in taken.items()})
+    outputs = {name: (buffer, types[name]) for name, buffer in buffers.items() if name in types}
+    scalings = given | {buffers[n]: x for n, x in taken.items()}
+    return Compiled(program, arrays, outputs, scalings, flags)
 
 
 def _yields_whole_rows(chip: Chip, product: Node) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 from tpugen.compiler.checker import require
 from tpugen.compiler.folding import check_indices
 from tpugen.compiler.ir import kind_of, numpy_type
+from tpugen.compiler.limits import check_constant
 from tpugen.compiler.strides import inverse
 from tpugen.compiler.value import Value, constant, filled, make
 
@@ -36,6 +37,8 @@ def reduce(how: str, x: Value, axes: Iterable[int]) -> Value:
         return x
     if numpy_type(x.dtype).itemsize == 1:
         return reduce(how, x.astype("int32"), axes).astype(x.dtype)
+    if (how, x.dtype) == ("product", "int64") and not x.is_constant:
+        return _pairwise_product(x, axes)
     order = x.order
     x, kept = x.transpose(*order), [shape[axis] for axis in order]
 
@@ -53,6 +56,16 @@ def reduce(how: str, x: Value, axes: Iterable[int]) -> Value:
     if rest := tuple(axis for axis, extent in enumerate(kept) if extent != x.shape[axis]):
         x = make("reduce", [x], (how, rest))
     return x.reshape(*kept).transpose(*inverse(order))
+
+
+def _pairwise_product(x: Value, axes: Iterable[int]) -> Value:
+    """Unlike a reduction's, these products can each be checked for overflow."""
+    for axis in axes:
+        while (length := x.shape[axis]) > 1:
+            widths = [(0, length % 2 * (other == axis)) for other in range(x.rank)]
+            x = pad(x, widths, filled(1, x.dtype, ()))
+            x = x.along(axis, slice(0, None, 2)) * x.along(axis, slice(1, None, 2))
+    return x
 
 
 def mosaic(shape: Sequence[int], pieces: Sequence[tuple[Value, Sequence[int]]]) -> Value:
@@ -102,6 +115,7 @@ def take(x: Value, ids: Value | np.ndarray, axis: int) -> Value:
     if not prod(shape):
         return filled(0, x.dtype, shape)
     if ids.is_constant:
+        check_constant(ids.shape, "int32")
         check_indices(flat := ids.array.ravel(), x.shape[axis])
         if len(steps := set(np.diff(flat).tolist()) or {0}) == 1:
             axes, stride = x.axes, x.strides[axis]

@@ -12,13 +12,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from tpugen.arch.errors import InputError
 from tpugen.compiler.checker import broadcast_shape, infer
 from tpugen.compiler.folding import fold
 from tpugen.compiler.ir import STORED_AS, Node, Unsupported, numpy_type, type_name
+from tpugen.compiler.limits import check_constant, check_size
 from tpugen.compiler.strides import Strided, inverse, row_major
 
-_MOST_ELEMENTS = 1 << 31
 _IDENTITIES = {"add": 0, "sub": 0, "mul": 1}
 
 
@@ -138,6 +137,12 @@ def constant(contents: Any, dtype: str | None = None) -> Value:
     return Value.of(Node("constant", (), type_name(array.dtype), array.shape, array))
 
 
+def positions(extent: int) -> np.ndarray:
+    """0, 1, 2 and so on. The extent may be a model's, and so of any size."""
+    check_constant([extent], "int32")
+    return np.arange(extent, dtype=np.int32)
+
+
 def filled(number: Any, dtype: str, shape: Sequence[int]) -> Value:
     return constant(number, dtype).broadcast(shape)
 
@@ -147,9 +152,10 @@ def make(op: str, operands: Sequence[Value], detail: Any = None) -> Value:
     dtype, shape = infer(op, operands, detail)
     if not prod(shape):
         return filled(0, dtype, shape)
-    if prod(shape) > _MOST_ELEMENTS:
-        raise InputError(f"a tensor of {list(shape)} is too big for the chip")
+    check_size(shape)
     if op != "attention" and all(x.is_constant for x in operands):
+        for size in (shape, *(x.shape for x in operands)):
+            check_constant(size, dtype)
         return constant(fold(op, [x.array for x in operands], detail, dtype, shape))
     for name in (dtype, *(x.dtype for x in operands)):
         if name not in STORED_AS:

@@ -1,6 +1,7 @@
 """Walks a model's nodes. An operator that ONNX defines as a function of others is inlined."""
 
 import inspect
+import warnings
 from collections import ChainMap, defaultdict
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from functools import cache
@@ -15,6 +16,7 @@ from onnx import (
     NodeProto,
     TensorProto,
     TypeProto,
+    ValueInfoProto,
     defs,
     helper,
     numpy_helper,
@@ -27,22 +29,20 @@ from tpugen.compiler.importer import (  # noqa: F401, as they fill the registry
     products,
     quantised,
     reductions,
+    resize,
     shapes,
     spatial,
 )
 from tpugen.compiler.importer.registry import OPERATORS, Context, Options, Quantised, checked_type
 from tpugen.compiler.ir import STORED_AS, Graph, Node, Unsupported, in_layer, numpy_type
+from tpugen.compiler.limits import check_size
 from tpugen.compiler.passes.rewrite import rewrite
 from tpugen.compiler.value import Value, constant
 
 FIRST_OPSET = 11
 _DEEPEST = 32
 _LISTED_NODES = 8
-# A quotient or a root that one of these reads must not fall just short of a whole number.
-_ROUNDING = {"Cast", "Ceil", "Floor", "Round"}
-_ROUNDING |= {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
 _VIEWS = {"Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"}
-_PICKING = _VIEWS | {"Clip", "Concat", "Gather", "Max", "Min", "Split", "Tile", "Where"}
 
 _signature = cache(inspect.signature)
 _Names = MutableMapping[str, Value | None]  # None for what a refused node would have given
@@ -120,15 +120,10 @@ class _Importer:
         return [_find(names, x.name) for x in graph.output]
 
     def _nodes(self, nodes: Sequence[NodeProto], names: _Names, scope: _Scope) -> None:
-        rounded: set[str] = set()
-        for node in reversed(nodes):
-            if node.op_type in _ROUNDING or (node.op_type in _PICKING and rounded & {*node.output}):
-                rounded.update(node.input)
         for node in nodes:
             op, label = scope.caller or (_op(node), _label(node))
             inputs = [_find(names, name) if name else None for name in node.input]
             results: Sequence[Value | None] = [None] * len(node.output)
-            self.context.exact = self.context.options.exact or bool(rounded & set(node.output))
             try:
                 if all(x or not name for x, name in zip(inputs, node.input, strict=True)):
                     with in_layer(label):
@@ -194,6 +189,8 @@ class _Importer:
         results = [results] if isinstance(results, Value) else results
         if len(results) < c.outputs:
             raise Unsupported(f"output {len(results) + 1}")
+        for x in results:
+            check_size(x.shape)
         return results
 
     def _call(
@@ -272,6 +269,20 @@ def _body(
     return FunctionProto.FromString(raw)
 
 
+def _check_shape(declared: ValueInfoProto, x: Value) -> None:
+    """It is only a warning, as models whose inputs were made dynamic often keep stale shapes."""
+    extents = [
+        d.dim_value if d.dim_value > 0 else None for d in declared.type.tensor_type.shape.dim
+    ]
+    if len(extents) == x.rank and any(
+        n not in (None, m) for n, m in zip(extents, x.shape, strict=True)
+    ):
+        message = (
+            f"the model declares the shape {extents} for {declared.name}, and gives {list(x.shape)}"
+        )
+        warnings.warn(message, stacklevel=2)
+
+
 def import_model(
     model: ModelProto, inputs: Callable[[], dict[str, np.ndarray]], options: Options
 ) -> tuple[Graph, dict[str, np.ndarray]]:
@@ -298,6 +309,8 @@ def import_model(
 
     named = {x.name: value for x, value in zip(model.graph.output, outputs, strict=True) if value}
     graph = rewrite(Graph(named), fixed) if importer.context.deciding else Graph(named)
+    for declared in model.graph.output:
+        _check_shape(declared, graph.outputs[declared.name])
     for name, x in graph.outputs.items():
         if x.dtype not in STORED_AS:
             raise Unsupported(f"the output {name} has the type {x.dtype}, which the chip lacks")

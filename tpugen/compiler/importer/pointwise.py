@@ -3,33 +3,34 @@
 import math
 import operator as python
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
+from tpugen.arch.functions import Function
 from tpugen.compiler import functions as f
-from tpugen.compiler.importer.registry import Context, dtype_of, only_floats, operator
+from tpugen.compiler.importer.registry import Context, dtype_of, operator
 from tpugen.compiler.ir import Unsupported, kind_of, numpy_type
 from tpugen.compiler.value import Value, apply, filled
 
-_MOST_MULTIPLIED = 64  # the highest constant power that is done by multiplying
+_MOST_MULTIPLIED = 64  # the highest constant power of integers that is done by multiplying
+_LIBRARY = "Ceil Floor Sqrt Exp Expm1 Log Log1p Sigmoid Softplus Erf Sin Cos Tan Asin Acos Atan"
+_LIBRARY += " Sinh Cosh Tanh Asinh Acosh Atanh"
 
 
-def _asinh(x: Value) -> Value:
-    size = abs(x)
-    near = f.log1p(size + f.divide(size * size, f.sqrt(size * size + 1) + 1))
-    return f.where(size < 1e8, near, f.log(size) + math.log(2)) * f.sign(x)
-
-
-def _softplus(x: Value) -> Value:
-    return f.maximum(x, 0) + f.log1p(f.exp(-abs(x)))
+def _leaky(x: Value, slope: Value | float) -> Value:
+    if kind_of(x.dtype) == "f":
+        return f.call(Function.LEAKY_RELU, x, slope)
+    return f.where(x < 0, x * slope, x)
 
 
 _PLAIN: dict[str, Callable[..., Value]] = {
     **{name: getattr(python, name.lower()) for name in ("Abs", "Neg", "Add", "Sub", "Mul")},
-    **{name: getattr(f, name.lower()) for name in ("Ceil", "Floor", "Sign", "Where")},
-    **{name: getattr(f, name.lower()) for name in ("Exp", "Expm1", "Log", "Log1p")},
-    **{name: getattr(f, name.lower()) for name in ("Sigmoid", "Tanh", "Sin", "Cos", "Atan")},
+    **{name: partial(f.call, Function(name.lower())) for name in _LIBRARY.split()},
+    "Sign": f.sign,
+    "Where": f.where,
+    "Div": f.divide,
+    "Reciprocal": lambda x: f.divide(filled(1, x.dtype, ()), x),
     **dict.fromkeys(("And", "BitwiseAnd"), python.and_),
     **dict.fromkeys(("Or", "BitwiseOr"), python.or_),
     **dict.fromkeys(("Xor", "BitwiseXor"), python.xor),
@@ -39,7 +40,7 @@ _PLAIN: dict[str, Callable[..., Value]] = {
     "Greater": python.gt,
     "GreaterOrEqual": python.ge,
     "Equal": Value.equals,
-    "Round": f.rint,
+    "Round": partial(f.call, Function.NEAREST),
     "Identity": lambda x: x,
     "IsNaN": lambda x: ~x.equals(x),
     "Min": lambda *xs: reduce(f.minimum, xs),
@@ -47,18 +48,9 @@ _PLAIN: dict[str, Callable[..., Value]] = {
     "Sum": lambda *xs: reduce(python.add, xs),
     "Mean": lambda *xs: f.divide(reduce(python.add, xs), len(xs)),
     "Relu": lambda x: f.maximum(x, 0),
-    "PRelu": lambda x, slope: f.where(x < 0, x * slope, x),
-    "Softplus": _softplus,
-    "Mish": lambda x: x * f.tanh(_softplus(x)),
+    "PRelu": _leaky,
+    "Mish": lambda x: x * f.call(Function.TANH, f.call(Function.SOFTPLUS, x)),
     "Softsign": lambda x: f.divide(x, abs(x) + 1),
-    "Tan": lambda x: f.divide(f.sin(x), f.cos(x)),
-    "Asin": lambda x: f.atan(f.divide(x, f.sqrt((1 - x) * (x + 1)) + 1)) * 2,
-    "Acos": lambda x: f.atan(f.sqrt(f.divide(1 - x, x + 1))) * 2,
-    "Sinh": lambda x: (f.expm1(x) - f.expm1(-x)) * 0.5,
-    "Cosh": lambda x: (f.exp(x) + f.exp(-x)) * 0.5,
-    "Asinh": _asinh,
-    "Acosh": lambda x: f.log1p(x - 1 + f.sqrt(x - 1) * f.sqrt(x + 1)),
-    "Atanh": lambda x: (f.log1p(x) - f.log1p(-x)) * 0.5,
 }
 
 
@@ -67,50 +59,34 @@ def plain(c: Context, *inputs: Value) -> Value:
     return _PLAIN[c.op](*inputs)
 
 
-@operator("Div")
-def div(c: Context, a: Value, b: Value) -> Value:
-    return f.divide(a, b, exact=c.exact)
-
-
-@operator("Reciprocal")
-def reciprocal(c: Context, x: Value) -> Value:
-    return f.divide(filled(1, x.dtype, ()), x, exact=True) if c.exact else f.reciprocal(x)
-
-
-@operator("Sqrt")
-def sqrt(c: Context, x: Value) -> Value:
-    return f.exact_sqrt(x) if c.exact else f.sqrt(x)
-
-
-@operator("Erf")
-def erf(c: Context, x: Value) -> Value:
-    return f.erf(x, exact=c.exact)
-
-
 @operator("Mod")
 def mod(c: Context, a: Value, b: Value, fmod: int = 0) -> Value:
     if kind_of(a.dtype) == "f":
         raise Unsupported("of floats")
+    dtype = a.dtype
+    if not (a.is_constant and b.is_constant):  # a remainder fits, though a quotient may wrap
+        a, b = a.astype("int32"), b.astype("int32")
     rest = a - f.divide(a, b) * b
-    return rest if fmod else f.where(f.sign(rest) * f.sign(b) < 0, rest + b, rest)
+    return (rest if fmod else f.where(f.sign(rest) * f.sign(b) < 0, rest + b, rest)).astype(dtype)
 
 
 @operator("Pow")
 def power(c: Context, x: Value, y: Value) -> Value:
-    if y.number in range(1, _MOST_MULTIPLIED) or y.number == 0.5:
-        y_shaped = np.broadcast_shapes(x.shape, y.shape)
-        result = sqrt(c, only_floats(x)) if y.number == 0.5 else f.whole_power(x, int(y.number))
-        return result.broadcast(y_shaped)
     if kind_of(x.dtype) == "f":
-        return f.power(x, y.astype(x.dtype))
+        return f.call(Function.POWER, x, y.astype(x.dtype))
+    if y.number in range(1, _MOST_MULTIPLIED):
+        return f.whole_power(x, int(y.number)).broadcast(np.broadcast_shapes(x.shape, y.shape))
     if kind_of(y.dtype) == "f":
         raise Unsupported("of integers by floats")
-    # Past the 31st power, only the exponent's parity can matter in 32 bits.
+    # Past the 63rd power, only the exponent's parity can matter. No square is made that is not
+    # needed, as it could overflow.
     y, base, result = y.astype(x.dtype), x, filled(1, x.dtype, ())
-    bits = f.minimum(abs(y), (y & 1) + 30)
-    for bit in range(5):
-        result, base = f.where((bits & 1 << bit).equals(0), result, result * base), base * base
-    return f.where((y < 0) & (abs(x) > 1), 0, result)
+    vanishes = (y < 0) & ((x > 1) | (x < -1))
+    bits = f.where((y < 0) | (y > 63), (y & 1) | f.where(vanishes, 0, filled(62, y.dtype, ())), y)
+    for bit in range(6):
+        base = f.whole_power(f.where(bits < 1 << bit, 1, base), 2) if bit else base
+        result *= f.where((bits & 1 << bit).equals(0), 1, base)
+    return f.where(vanishes, 0, result)
 
 
 @operator("BitShift")
@@ -162,12 +138,12 @@ def dropout(
 
 @operator("LeakyRelu")
 def leaky_relu(c: Context, x: Value, alpha: float = 0.01) -> Value:
-    return f.where(x < 0, x * alpha, x)
+    return _leaky(x, alpha)
 
 
 @operator("Elu")
 def elu(c: Context, x: Value, alpha: float = 1.0) -> Value:
-    return f.where(x < 0, f.expm1(x) * alpha, x)
+    return f.call(Function.ELU, x, alpha)
 
 
 @operator("Selu")
@@ -183,6 +159,5 @@ def hard_sigmoid(c: Context, x: Value, alpha: float = 0.2, beta: float = 0.5) ->
 @operator("Gelu")
 def gelu(c: Context, x: Value, approximate: str = "none") -> Value:
     if approximate == "tanh":
-        slope = 2 * math.sqrt(2 / math.pi)
-        return x * f.sigmoid(x * (x * x * (0.044715 * slope) + slope))
-    return x * 0.5 * (f.erf(x * math.sqrt(0.5), exact=c.exact) + 1)
+        return f.call(Function.GELU_TANH, x)
+    return x * 0.5 * (f.call(Function.ERF, x * math.sqrt(0.5)) + 1)

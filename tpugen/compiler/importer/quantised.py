@@ -7,19 +7,20 @@ from typing import Any
 
 import numpy as np
 
+from tpugen.arch.functions import Accuracy, Function
 from tpugen.compiler import functions as f
 from tpugen.compiler.importer.products import gemm, matmul, matmul_arrangement, multiply_integers
 from tpugen.compiler.importer.registry import Context, Quantised, axis_of, dtype_of, operator
 from tpugen.compiler.importer.spatial import conv, conv_arrangement
 from tpugen.compiler.ir import Unsupported, numpy_type
 from tpugen.compiler.structure import concatenate, reduce, take
-from tpugen.compiler.value import Value, apply, filled
+from tpugen.compiler.value import Value, apply, filled, positions
 
 
 def _spread(parameter: Value, x: Value, axis: int, block: int = 0) -> Value:
     """A scale or a zero point for each element of ``x``."""
     if block:
-        return take(parameter, np.arange(x.shape[axis]) // block, axis)
+        return take(parameter, positions(x.shape[axis]) // block, axis)
     if parameter.size == 1:
         parameter = parameter.reshape()
     elif parameter.rank == 1:
@@ -65,14 +66,16 @@ def quantise(
     block_size: int = 0,
     output_dtype: int = 0,
     saturate: int = 1,
+    precision: int = 0,
 ) -> Value:
+    if precision and dtype_of(precision) != "float32":
+        raise Unsupported(f"in the precision of {dtype_of(precision)}")
     dtype = zero.dtype if zero else dtype_of(output_dtype) if output_dtype else "uint8"
     if dtype not in ("int8", "uint8"):
         raise Unsupported(f"to {dtype}")
     offset = _spread(zero, x, axis, block_size) if zero else filled(0, dtype, ())
-    steps = f.divide(
-        x.astype(scale.dtype), _spread(scale, x, axis, block_size), exact=c.options.exact
-    )
+    accuracy = Accuracy.EXACT if c.options.exact else Accuracy.QUICK
+    steps = f.divide(x.astype(scale.dtype), _spread(scale, x, axis, block_size), accuracy)
     offset, limits = offset.astype("int32"), np.iinfo(numpy_type(dtype))
     whole = f.minimum(f.maximum(apply("round", steps), limits.min - offset), limits.max - offset)
     return (whole + offset).astype(dtype)
@@ -82,8 +85,8 @@ def quantise(
 def quantise_dynamically(c: Context, x: Value) -> list[Value]:
     low = f.minimum(reduce("min", x, range(x.rank)), 0).reshape()
     high = f.maximum(reduce("max", x, range(x.rank)), 0).reshape()
-    scale = f.where(high.equals(low), 1, f.divide(high - low, 255, exact=True))
-    zero = apply("round", f.minimum(f.divide(-low, scale, exact=True), 255)).astype("uint8")
+    scale = f.where(high.equals(low), 1, f.divide(high - low, 255, Accuracy.EXACT))
+    zero = apply("round", f.minimum(f.divide(-low, scale, Accuracy.EXACT), 255)).astype("uint8")
     return [quantise(c, x, scale, zero), scale, zero]
 
 
@@ -144,7 +147,7 @@ def qlinear_binary(c: Context, *inputs: Value) -> Value:
 
 @operator("com.microsoft.QLinearSigmoid")
 def qlinear_sigmoid(c: Context, *inputs: Value) -> Value:
-    return quantise(c, f.sigmoid(dequantise(c, *inputs[:3])), *inputs[3:])
+    return quantise(c, f.call(Function.SIGMOID, dequantise(c, *inputs[:3])), *inputs[3:])
 
 
 @operator("com.microsoft.QLinearGlobalAveragePool")

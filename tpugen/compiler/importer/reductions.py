@@ -9,17 +9,18 @@ from tpugen.compiler import functions as f
 from tpugen.compiler.importer.registry import Context, axis_of, only_floats, operator
 from tpugen.compiler.ir import Unsupported, kind_of
 from tpugen.compiler.structure import pad, reduce
-from tpugen.compiler.value import Value, constant, filled
+from tpugen.compiler.value import Value, constant, filled, positions
 
 
 def _log_sum_exp(x: Value, axes: Iterable[int]) -> Value:
     peak = reduce("max", only_floats(x), axes)
     peak = f.where(abs(peak) < np.inf, peak, 0)
-    return f.log(reduce("sum", f.exp(x - peak), axes)) + peak
+    return f.log(reduce("sum", f.quick_exp(x - peak), axes)) + peak
 
 
 _REDUCTIONS: dict[str, Callable[[Value, Sequence[int]], Value]] = {
     "ReduceSum": lambda x, axes: reduce("sum", x, axes),
+    "ReduceMean": f.mean,
     "ReduceProd": lambda x, axes: reduce("product", x, axes),
     "ReduceMax": lambda x, axes: reduce("max", x, axes),
     "ReduceMin": lambda x, axes: reduce("min", x, axes),
@@ -35,7 +36,7 @@ def _without(x: Value, axes: Sequence[int]) -> Value:
     return x.reshape(*(extent for axis, extent in enumerate(x.shape) if axis not in axes))
 
 
-@operator("ReduceMean", *_REDUCTIONS)
+@operator(*_REDUCTIONS)
 def reduction(
     c: Context,
     x: Value,
@@ -45,17 +46,12 @@ def reduction(
 ) -> Value:
     chosen = [axis_of(x, axis) for axis in c.integers(axes)]
     chosen = chosen or list(range(0 if noop_with_empty_axes else x.rank))
-    if c.op == "ReduceMean":
-        result = f.mean(x, chosen, exact=c.exact)
-    elif c.op == "ReduceL2" and c.exact:
-        result = f.exact_sqrt(_REDUCTIONS["ReduceSumSquare"](only_floats(x), chosen))
-    else:
-        result = _REDUCTIONS[c.op](x, chosen)
+    result = _REDUCTIONS[c.op](x, chosen)
     return result if keepdims else _without(result, chosen)
 
 
 def _places(x: Value, axis: int) -> Value:
-    return constant(np.arange(x.shape[axis]), "int32").reshape(
+    return constant(positions(x.shape[axis]), "int32").reshape(
         x.shape[axis], *[1] * (x.rank - axis - 1)
     )
 
@@ -86,7 +82,7 @@ def softmax(c: Context, x: Value, axis: int | None = None) -> Value:
     if c.op == "Softmax":
         return f.softmax(x, axis).reshape(*shape)
     x -= reduce("max", x, [axis])
-    return (x - f.log(reduce("sum", f.exp(x), [axis]))).reshape(*shape)
+    return (x - f.log(reduce("sum", f.quick_exp(x), [axis]))).reshape(*shape)
 
 
 @operator("CumSum", "CumProd")
@@ -107,7 +103,7 @@ def cumulative(c: Context, x: Value, axis: Value, exclusive: int = 0, reverse: i
 def _standardised(x: Value, axes: Sequence[int], epsilon: float) -> tuple[Value, Value, Value]:
     """With the mean, and one over the deviation."""
     centred = x - (mean := f.mean(x, axes))
-    inverse = f.reciprocal(f.sqrt(f.mean(centred * centred, axes) + epsilon))
+    inverse = f.rsqrt(f.mean(centred * centred, axes) + epsilon)
     return centred * inverse, mean, inverse
 
 
@@ -149,6 +145,12 @@ def batch_norm(
     scale, bias, mean, variance = (_by_channel(each, x) for each in parameters)
     gain = f.divide(scale, f.sqrt(variance + epsilon))
     return x * gain + (bias - mean * gain)
+
+
+@operator("MeanVarianceNormalization")
+def mean_variance_norm(c: Context, x: Value, axes: Sequence[int] = (0, 2, 3)) -> Value:
+    centred = x - f.mean(x, axes := [axis_of(x, axis) for axis in axes])
+    return f.divide(centred, f.sqrt(f.mean(centred * centred, axes)) + 1e-9)
 
 
 @operator("LpNormalization")

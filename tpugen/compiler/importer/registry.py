@@ -11,10 +11,12 @@ from tpugen.arch.chip import Chip
 from tpugen.arch.errors import InputError
 from tpugen.compiler.folding import fold
 from tpugen.compiler.ir import Node, Unsupported, kind_of, needed_by, type_name
+from tpugen.compiler.limits import check_constant
 from tpugen.compiler.value import Value
 
 # An input may decide a shape only if it is this short, so that the host never computes on data.
 _MOST_DECIDING = 16
+_LONGEST_LIST = 1 << 20
 
 # Takes a Context, then a node's inputs, then its attributes by name. Gives a value for each output.
 Lowering = Callable[..., Value | Sequence[Value]]
@@ -47,7 +49,7 @@ class Quantised(NamedTuple):
 
 @dataclass
 class Context:
-    """``op``, ``opset``, the count of ``outputs`` and ``exact`` describe the current node."""
+    """``op``, ``opset`` and the count of ``outputs`` describe the current node."""
 
     options: Options
     arrays: dict[Node, np.ndarray] = field(default_factory=dict[Node, np.ndarray])
@@ -56,11 +58,11 @@ class Context:
     op: str = ""
     opset: int = 0
     outputs: int = 1
-    exact: bool = False
 
     def static(self, x: Value) -> np.ndarray:
         """What ``x`` holds. The inputs that it comes from become constants of the program."""
         known: dict[Node, np.ndarray] = {}
+        check_constant(x.shape, "int64")
         for node in needed_by([x.node]):
             if node.op == "input" and node.size > _MOST_DECIDING:
                 raise Unsupported(f"a shape or a setting depends on the data in {node.detail}")
@@ -68,6 +70,7 @@ class Context:
                 self.deciding.add(node)
             arrays = [y.of_array(known[y.node]) for y in node.operands]
             if arrays:
+                check_constant(node.shape, node.dtype)
                 known[node] = fold(node.op, arrays, node.detail, node.dtype, node.shape)
             else:
                 known[node] = self.arrays[node] if node.op == "input" else node.detail
@@ -75,6 +78,8 @@ class Context:
 
     def integers(self, x: Value | Sequence[int] | None) -> list[int]:
         """A list that newer opsets give as an input, and older ones as an attribute."""
+        if isinstance(x, Value) and x.size > _LONGEST_LIST:
+            raise InputError(f"a list of {x.size:,} settings is too long")
         return self.static(x).ravel().tolist() if isinstance(x, Value) else list(x or ())
 
 

@@ -11,11 +11,11 @@ from tpugen.compiler import functions as f
 from tpugen.compiler import structure
 from tpugen.compiler.checker import require
 from tpugen.compiler.importer.registry import Context, axis_of, dtype_of, operator
-from tpugen.compiler.ir import Unsupported
-from tpugen.compiler.value import Value, constant, filled
+from tpugen.compiler.ir import Unsupported, numpy_type
+from tpugen.compiler.limits import check_constant
+from tpugen.compiler.value import Value, constant, filled, positions
 
 _List = Value | Sequence[int] | None
-_MOST_GENERATED = 1 << 28
 
 
 @operator("Constant")
@@ -51,13 +51,14 @@ def size(c: Context, x: Value) -> Value:
 @operator("Range")
 def range_(c: Context, *bounds: Value, stash_type: int = 1) -> Value:
     start, limit, delta = (c.static(x).item() for x in bounds)
-    require((count := max(-int((start - limit) // delta), 0)) <= _MOST_GENERATED, "it is too long")
-    return constant(start + np.arange(count) * delta, bounds[0].dtype)
+    steps = positions(max(-int((start - limit) // delta), 0)).astype(np.int64)
+    return constant(start + steps * delta, bounds[0].dtype)
 
 
 @operator("EyeLike")
 def eye_like(c: Context, x: Value, dtype: int | None = None, k: int = 0) -> Value:
-    return constant(np.eye(x.shape[0], x.shape[1], k), dtype_of(dtype) if dtype else x.dtype)
+    check_constant(x.shape, name := dtype_of(dtype) if dtype else x.dtype)
+    return constant(np.eye(x.shape[0], x.shape[1], k, numpy_type(name)))
 
 
 @operator("Reshape")
@@ -151,16 +152,23 @@ def pad(
         raise Unsupported(f"the mode {mode}")
     x = structure.pad(x, [(min(before, 0), min(after, 0)) for before, after in widths], fill)
     for axis, (before, after) in enumerate(widths):
-        ids = np.pad(np.arange(x.shape[axis]), (max(before, 0), max(after, 0)), mode)
+        added = max(before, 0), max(after, 0)
+        check_constant([x.shape[axis] + sum(added)], "int32")
+        ids = np.pad(positions(x.shape[axis]), added, mode)
         x = structure.take(x, ids, axis)
     return x
 
 
 @operator("Trilu")
 def trilu(c: Context, x: Value, k: Value | None = None, upper: int = 1) -> Value:
-    rows, columns = np.indices(x.shape[-2:], sparse=True)
-    diagonal = c.static(k).item() if k else 0
-    kept = columns - rows >= diagonal if upper else columns - rows <= diagonal
+    check_constant(x.shape[-2:], "bool")
+    (rows, columns), diagonal = x.shape[-2:], c.static(k).item() if k else 0
+    diagonal = min(max(diagonal, -rows), columns)
+    kept = (
+        ~np.tri(rows, columns, diagonal - 1, bool)
+        if upper
+        else np.tri(rows, columns, diagonal, bool)
+    )
     return f.where(constant(kept), x, 0)
 
 

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from tpugen.arch.functions import Function
 from tpugen.arch.units import ceil_div
 from tpugen.compiler import functions as f
 from tpugen.compiler.checker import require
 from tpugen.compiler.importer.products import Arrangement, multiply
 from tpugen.compiler.importer.registry import Context, operator
 from tpugen.compiler.ir import Unsupported
+from tpugen.compiler.limits import check_constant
 from tpugen.compiler.structure import identity_of, pad, reduce
 from tpugen.compiler.value import Value, constant, filled
 
@@ -180,7 +182,9 @@ def max_pool(c: Context, x: Value, storage_order: int = 0, **settings: Any) -> V
 @operator("AveragePool")
 def average_pool(c: Context, x: Value, count_include_pad: int = 0, **settings: Any) -> Value:
     window, counts = _window(x.shape[2:], **settings), np.ones(())
+    check_constant(window.counts, x.dtype)
     for axis, (before, after) in enumerate(window.pads):
+        check_constant([window.counts[axis], window.taps[axis]], "int64")
         starts = np.arange(window.counts[axis])[:, None] * window.strides[axis] - before
         places = starts + np.arange(window.taps[axis]) * window.dilations[axis]
         low, high = (-before, after) if count_include_pad else (0, 0)
@@ -199,7 +203,7 @@ def average_pool(c: Context, x: Value, count_include_pad: int = 0, **settings: A
 @operator("LpPool")
 def lp_pool(c: Context, x: Value, p: int = 2, **settings: Any) -> Value:
     total = _pooled("sum", f.whole_power(abs(x), p), _window(x.shape[2:], **settings))
-    return f.power(total, constant(1 / p, x.dtype))
+    return f.call(Function.POWER, total, 1 / p)
 
 
 @operator("GlobalAveragePool")
@@ -224,4 +228,4 @@ def lrn(
     squares = (x * x).reshape(x.shape[0], 1, x.shape[1], x.size // x.shape[0] // x.shape[1])
     window = _window(squares.shape[2:], [size, 1], pads=[(size - 1) // 2, 0, size // 2, 0])
     total = _pooled("sum", squares, window).reshape(*x.shape)
-    return x * f.power(total * (alpha / size) + bias, constant(-beta, x.dtype))
+    return x * f.call(Function.POWER, total * (alpha / size) + bias, -beta)

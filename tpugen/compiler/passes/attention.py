@@ -3,13 +3,14 @@
 import numpy as np
 
 from tpugen.arch.chip import Chip
-from tpugen.compiler.functions import LOG2_E, maximum, where
+from tpugen.compiler.functions import maximum, where
 from tpugen.compiler.ir import Graph, Node, in_layer
 from tpugen.compiler.passes.precision import at_the_source
 from tpugen.compiler.passes.rewrite import rewrite
 from tpugen.compiler.strides import inverse
 from tpugen.compiler.structure import reduce
 from tpugen.compiler.value import Value, filled, make
+from tpugen.kernels.lang.maths.elementary import LOG2_E
 
 _LOWEST = float(np.finfo(np.float32).min)
 _ABSORBING = -1e30  # adding this to any score is the same as replacing it
@@ -27,15 +28,9 @@ def _reduced(x: Value, how: str) -> Value | None:
 
 def _logits(x: Value) -> Value | None:
     """The operand of what ``functions.softmax`` made."""
-    match _operands(x, "mul"):
-        case weights, inverse if totals := _operands(inverse, "reciprocal"):
-            if _reduced(totals[0], "sum") != weights or not (power := _operands(weights, "exp2")):
-                return None
-        case _:
-            return None
-    match _operands(power[0], "mul"):
-        case difference, factor if factor.number == float(np.float32(LOG2_E)):
-            match _operands(difference, "sub"):
+    match _operands(x, "divide"):
+        case weights, total if _reduced(total, "sum") == weights and _operands(weights, "exp"):
+            match _operands(weights.node.operands[0], "sub"):
                 case logits, peak if _reduced(peak, "max") == logits:
                     return logits
     return None

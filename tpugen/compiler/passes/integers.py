@@ -6,7 +6,6 @@ left of the floats is at the model's two ends, where the host converts them.
 """
 
 from dataclasses import dataclass, replace
-from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ import numpy as np
 from tpugen.compiler.checker import ELEMENTWISE
 from tpugen.compiler.folding import fold
 from tpugen.compiler.ir import Graph, Node, Unsupported, in_layer
+from tpugen.compiler.passes.overflow import magnitudes
 from tpugen.compiler.value import Value, apply, constant, filled, make
 
 INPUT_LIMIT = 1 << 16  # far past where any quantisation saturates
@@ -98,7 +98,7 @@ class _Rewriter:
     """``new`` has what stands for each node, or else the layer for which nothing can."""
 
     def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+        self._graph, self._most = graph, magnitudes(graph)
         self.new: dict[Node, Value | _Fixed | str] = {}
         self.inputs: dict[str, Scaling] = {}
         self._tables: dict[Node, tuple[Value, np.ndarray]] = {}
@@ -157,7 +157,9 @@ class _Rewriter:
             return (len(floats) == len(operands) and _of_floats(node, floats)) or node.layer
         integers = [x for x in operands if isinstance(x, Value)]
         if node.dtype == "float32" and node.op == "cast":
-            return _fixed(integers[0].astype("int32"), _most(integers[0].node))
+            return _fixed(
+                integers[0].astype("int32"), min(self._most[node.operands[0].node], 2**31)
+            )
         return node.layer if node.dtype == "float32" else make(node.op, integers, node.detail)
 
     def _input(self, node: Node) -> _Fixed | str:
@@ -177,20 +179,6 @@ class _Rewriter:
         self.inputs[node.detail] = Scaling(np.asarray(1 / factor), np.zeros(()))
         whole = Value.of(Node("input", (), "int32", node.shape, node.detail))
         return _fixed(whole, INPUT_LIMIT, 1 / factor)
-
-
-def _most(node: Node, depth: int = 6) -> float:
-    """A bound on the size of an integer."""
-    if node.op == "constant":
-        return float(np.abs(node.detail.astype(np.float64)).max())
-    if node.dtype in (*_BYTES, "bool"):
-        return 255
-    if node.op == "contract":
-        return 255 * 255 * prod(node.operands[1].shape[node.detail[0] + 1 :])
-    if depth and node.op in ("add", "sub", "mul", "cast", "copy"):
-        bounds = [_most(x.node, depth - 1) for x in node.operands if x.dtype != "float32"]
-        return min(float((np.prod if node.op == "mul" else np.sum)(bounds or 2**31)), 2**31)
-    return 2**31
 
 
 def _gathered(table: _Fixed, ids: Value) -> _Fixed | None:

@@ -7,11 +7,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tpugen.compiler.functions import divide, maximum
+from tpugen.compiler.functions import maximum
 from tpugen.compiler.ir import Graph, Node
 from tpugen.compiler.passes.rewrite import rewrite
 from tpugen.compiler.structure import reduce
-from tpugen.compiler.value import Value, make
+from tpugen.compiler.value import Value, apply, make
 
 _FP8, _FP8_LARGEST = "fp8_e4m3", 448.0
 _TINY = float(np.finfo(np.float32).tiny) * 1024
@@ -38,7 +38,7 @@ def _to_bf16(x: Value) -> Value:
 def _to_fp8(x: Value, peak: Value) -> tuple[Value, Value]:
     """Scaled so that ``peak`` fills the range, and the scale that undoes that."""
     scale = maximum(peak, _TINY) * (1 / _FP8_LARGEST)
-    return divide(x, scale).astype(_FP8), scale
+    return (x * apply("reciprocal", scale)).astype(_FP8), scale
 
 
 def _packed(weights: Value) -> Value:

@@ -20,21 +20,18 @@ from tpugen.kernels.lang.errors import KernelError
 from tpugen.kernels.lang.functions import (
     clip,
     exp,
-    exp2,
     gelu,
     log,
-    log2,
     random_bits,
-    reciprocal,
     relu,
     requantize,
     rint,
-    rsqrt,
     sigmoid,
     silu,
     sqrt,
     tanh,
 )
+from tpugen.kernels.lang.maths.elementary import exp2, log2, reciprocal, rsqrt
 from tpugen.kernels.lang.program import ProgramBuilder
 from tpugen.kernels.lang.refs import Ref
 from tpugen.kernels.lang.tensors import Tensor

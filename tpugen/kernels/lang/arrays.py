@@ -1,13 +1,13 @@
 """Values in a kernel's body. They are formulas, which are computed when they are written."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
+from tpugen.arch.functions import Accuracy, Function
 from tpugen.arch.vector import Op, Source
 from tpugen.kernels.expressions import Comparison, Expression
 from tpugen.kernels.lang.errors import KernelError
@@ -41,6 +41,15 @@ class Sums:
     drain: Callable[[Ref], None]
 
 
+@dataclass
+class Call:
+    """A function of the maths library. It becomes a formula only when it is computed, as what
+    reads it decides how closely."""
+
+    function: Function
+    accuracy: Accuracy = Accuracy.CLOSE
+
+
 @dataclass(eq=False)
 class Array:
     """Rows by columns of one type. An extent of 1 broadcasts, and numbers count as 1 by 1.
@@ -49,7 +58,7 @@ class Array:
     """
 
     # An operation on `operands`, or a leaf: a block, an index, constant bits or a scalar.
-    kind: Op | Reduce | Sums | Read | Source | int | Expression
+    kind: Op | Call | Reduce | Sums | Read | Source | int | Expression
     dtype: str
     rows: Extent = ONE
     columns: Extent = ONE
@@ -58,12 +67,19 @@ class Array:
     home: tuple[Read, object] | None = field(default=None, repr=False)
     # The reductions along its rows, which a pass that computes it can do as well.
     reductions: list["Array"] = field(default_factory=list["Array"], repr=False)
+    # Whether a comparison or a rounding reads it, however indirectly.
+    _sharp: bool = field(default=False, repr=False)
 
     __array_ufunc__ = None  # so that NumPy's scalars defer to the operators here
 
     @property
     def shape(self) -> tuple[int, int]:
         return self.rows.most, self.columns.most
+
+    @property
+    def is_bitcast(self) -> bool:
+        """Whether it is only another name for its operand, and so takes no slot."""
+        return self.kind is Op.OR and self.operands[1] is ZERO_BITS
 
     def astype(self, dtype: str, *, saturate: bool = False) -> "Array":
         """Floats round to nearest even, but truncate to integers, and wrap unless ``saturate``."""
@@ -83,7 +99,7 @@ class Array:
             if dtype in _FP8:
                 return apply(_FP8[dtype][0], dtype, x, lift(int(saturate)))
             return apply(Op.TO_BF16, dtype, x) if dtype == "bf16" else x
-        x = apply(Op.TRUNCATE, "int32", x) if x.dtype in FLOATS else x
+        x = apply(Op.TRUNCATE, "int32", *sharpened(x)) if x.dtype in FLOATS else x
         if dtype == "int32":
             return x
         limits = np.iinfo(dtype)
@@ -132,14 +148,10 @@ class Array:
         return arithmetic(Op.MUL, Op.FMUL, self, other)
 
     def __truediv__(self, other: Any) -> "Array":
-        """Multiplies by the reciprocal."""
-        if isinstance(other, Array | Expression):
-            return self * unary(Op.RECIPROCAL, other)
-        lift(other, as_float=True)  # which refuses what is no number
-        return self * (1 / float(other) if other else math.copysign(math.inf, other))
+        return call(Function.DIVIDE, self, other)
 
     def __rtruediv__(self, other: Any) -> "Array":
-        return unary(Op.RECIPROCAL, self) * other
+        return call(Function.DIVIDE, other, self)
 
     def __neg__(self) -> "Array":
         (x,), dtype = promote(self)
@@ -189,7 +201,7 @@ class Array:
 
     def __eq__(self, other: Any) -> "Array":  # pyright: ignore[reportIncompatibleMethodOverride]
         operands, dtype = promote(self, other)
-        return apply(Op.FEQ if dtype == "float32" else Op.EQ, "bool", *operands)
+        return apply(Op.FEQ if dtype == "float32" else Op.EQ, "bool", *sharpened(*operands))
 
     def __ne__(self, other: Any) -> "Array":  # pyright: ignore[reportIncompatibleMethodOverride]
         return ~(self == other)
@@ -231,9 +243,39 @@ def promote(*values: Any, as_float: bool = False) -> tuple[list[Array], str]:
     return [lift(value, as_float).astype(dtype) for value in values], dtype
 
 
-def apply(op: Op, dtype: str, *operands: Array) -> Array:
+def apply(op: Op | Call, dtype: str, *operands: Array) -> Array:
     rows = reduce(Extent.broadcast, (x.rows for x in operands))
     return Array(op, dtype, rows, reduce(Extent.broadcast, (x.columns for x in operands)), operands)
+
+
+def call(function: Function, *values: Any) -> Array:
+    return apply(Call(function), "float32", *promote(*values, as_float=True)[0])
+
+
+def post_order(
+    roots: Iterable[Array], inner: Callable[[Array], Iterable[Array]]
+) -> Iterator[Array]:
+    """Each node once, after its ``inner`` ones. A formula may be far deeper than Python's stack."""
+    seen: set[Array] = set()
+    stack: list[tuple[Array | None, Iterator[Array]]] = [(None, iter(roots))]
+    while stack:
+        node, pending = stack[-1]
+        if (new := next((x for x in pending if x not in seen), None)) is not None:
+            seen.add(new)
+            stack.append((new, iter(inner(new))))
+        elif stack.pop() and node is not None:
+            yield node
+
+
+def sharpened(*arrays: Array) -> tuple[Array, ...]:
+    """Has the functions in ``arrays`` computed exactly, as a last bit may now decide the result."""
+    for x in post_order(
+        arrays, lambda x: () if x._sharp or isinstance(x.kind, Reduce) else x.operands
+    ):
+        x._sharp = True
+        if isinstance(x.kind, Call):
+            x.kind.accuracy = Accuracy.EXACT
+    return arrays
 
 
 def arithmetic(integer: Op, floating: Op, a: Any, b: Any) -> Array:
@@ -276,7 +318,7 @@ def where(condition: Any, a: Any, b: Any) -> Array:
 def _less(a: Any, b: Any, *, or_equal: bool) -> Array:
     (a, b), dtype = _ordered(a, b)
     if dtype == "float32":
-        return apply(Op.FLE if or_equal else Op.FLT, "bool", a, b)
+        return apply(Op.FLE if or_equal else Op.FLT, "bool", *sharpened(a, b))
     return ~apply(Op.LT, "bool", b, a) if or_equal else apply(Op.LT, "bool", a, b)
 
 

@@ -36,6 +36,10 @@ class VmemError(KernelError):
     """The kernel's blocks are too large. Smaller ones may do."""
 
 
+class RegisterError(KernelError):
+    """One routine cannot hold all the values of a formula."""
+
+
 @contextmanager
 def located() -> Iterator[None]:
     """Adds the user's line to what the builder underneath refuses."""
@@ -45,3 +49,5 @@ def located() -> Iterator[None]:
         raise
     except InputError as error:
         raise KernelError(str(error), error) from None
+    except RecursionError:
+        raise KernelError("an expression of the scalar unit is nested too deeply") from None

@@ -1,58 +1,41 @@
 """Functions of blocks, element by element."""
 
-import math
 from typing import Any
 
+from tpugen.arch.functions import Function
 from tpugen.arch.vector import Op
 from tpugen.kernels.lang.arrays import (
     FLOATS,
-    SIGN,
     Array,
     apply,
+    call,
     lift,
     maximum,
     minimum,
     promote,
-    unary,
+    sharpened,
 )
 from tpugen.kernels.lang.errors import KernelError
-
-LOG2_E = 1 / math.log(2)
-
-
-def exp2(x: Any) -> Array:
-    return unary(Op.EXP2, x)
-
-
-def log2(x: Any) -> Array:
-    return unary(Op.LOG2, x)
-
-
-def reciprocal(x: Any) -> Array:
-    return unary(Op.RECIPROCAL, x)
-
-
-def rsqrt(x: Any) -> Array:
-    return unary(Op.RSQRT, x)
+from tpugen.kernels.lang.maths.elementary import to_int
 
 
 def rint(x: Any) -> Array:
     """The nearest int32. Ties go to even, it saturates, and NaN gives 0."""
     if (x := lift(x)).dtype not in FLOATS:
         return x.astype("int32")
-    return unary(Op.ROUND, x, "int32")
+    return to_int(*sharpened(x))
 
 
 def exp(x: Array) -> Array:
-    return exp2(x * LOG2_E)
+    return call(Function.EXP, x)
 
 
 def log(x: Array) -> Array:
-    return log2(x) * math.log(2)
+    return call(Function.LOG, x)
 
 
 def sqrt(x: Array) -> Array:
-    return reciprocal(rsqrt(x))
+    return call(Function.SQRT, x)
 
 
 def clip(x: Array, low: Any, high: Any) -> Array:
@@ -64,7 +47,7 @@ def relu(x: Array) -> Array:
 
 
 def sigmoid(x: Array) -> Array:
-    return reciprocal(exp2(x * -LOG2_E) + 1)
+    return call(Function.SIGMOID, x)
 
 
 def silu(x: Array) -> Array:
@@ -72,16 +55,12 @@ def silu(x: Array) -> Array:
 
 
 def tanh(x: Array) -> Array:
-    x = lift(x).astype("float32")
-    magnitude = 1 - reciprocal(exp2(abs(x) * (2 * LOG2_E)) + 1) * 2
-    signed = apply(Op.OR, "float32", magnitude, apply(Op.AND, "float32", x, lift(SIGN)))
-    return signed * 1  # which gives a NaN its one pattern
+    return call(Function.TANH, x)
 
 
 def gelu(x: Array) -> Array:
-    """The tanh form, written as x * sigmoid(2 * sqrt(2 / pi) * (x + 0.044715 * x**3))."""
-    slope = -2 * math.sqrt(2 / math.pi) * LOG2_E
-    return x * reciprocal(exp2(x * (x * x * (0.044715 * slope) + slope)) + 1)
+    """The tanh form."""
+    return call(Function.GELU_TANH, x)
 
 
 def requantize(x: Array, multiplier: Any, shift: Any) -> Array:

@@ -1,17 +1,29 @@
 """Decides where a kernel's values are computed: fused into one pass, or kept in a block."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from tpugen.arch.commands import ADDRESSES
 from tpugen.arch.formats import DTYPES
-from tpugen.arch.units import round_up
-from tpugen.arch.vector import Source
+from tpugen.arch.units import format_bytes, round_up
+from tpugen.arch.vector import ALUS, BUNDLE_BYTES, Source
 from tpugen.kernels.expressions import Value, Variable
-from tpugen.kernels.lang.arrays import FLOATS, INTEGERS, Array, Read, Reduce, Sums, lift
+from tpugen.kernels.lang import maths
+from tpugen.kernels.lang.arrays import (
+    FLOATS,
+    INTEGERS,
+    Array,
+    Call,
+    Read,
+    Reduce,
+    Sums,
+    lift,
+    post_order,
+)
 from tpugen.kernels.lang.emitter import Emitter
-from tpugen.kernels.lang.errors import KernelError
+from tpugen.kernels.lang.errors import KernelError, RegisterError
 from tpugen.kernels.lang.refs import Extent, Ref
 from tpugen.kernels.lang.vector_pass import VectorPass
 from tpugen.kernels.program import BUFFER_DTYPES
@@ -111,18 +123,10 @@ class Lowering:
 
     def _formula(self, *roots: Array) -> Iterator[Array]:
         """Each node once, operands first, stopping at whatever is in a block or needs one."""
-        seen: set[Array] = set()
+        return post_order(roots, self._inner)
 
-        def visit(x: Array) -> Iterator[Array]:
-            if x not in seen:
-                seen.add(x)
-                if not (self.stored(x) or isinstance(x.kind, Reduce)):
-                    for operand in x.operands:
-                        yield from visit(operand)
-                yield x
-
-        for root in roots:
-            yield from visit(root)
+    def _inner(self, x: Array) -> tuple[Array, ...]:
+        return () if self.stored(x) or isinstance(x.kind, Reduce) else x.operands
 
     def _blocks(self, *roots: Array) -> dict[object, Ref]:
         refs = filter(None, map(self.stored, self._formula(*roots)))
@@ -131,9 +135,23 @@ class Lowering:
     def _prepare(self, x: Array) -> None:
         """Computes the parts of ``x`` that one pass cannot: sums, and what it has no bases for."""
         for node in list(self._formula(x)):
+            if isinstance(call := node.kind, Call) and not self.stored(node):
+                same = maths.formula(call.function, call.accuracy, *node.operands).bitcast(
+                    "float32"
+                )
+                node.kind, node.operands = same.kind, same.operands
+        nodes = list(self._formula(x))
+        if (
+            sum(bool(self._inner(n)) and not n.is_bitcast for n in nodes)
+            > ALUS * self.chip.rmem // BUNDLE_BYTES
+        ):
+            raise KernelError(f"the formula is too long for {format_bytes(self.chip.rmem)} of RMEM")
+        sums = [node for node in nodes if isinstance(node.kind, Reduce | Sums)]
+        crowded = len(self._blocks(x)) + len(sums) >= len(ADDRESSES)
+        for node in nodes:
             if isinstance(node.kind, Reduce | Sums):
                 self.keep(node)
-            while len(self._blocks(node)) >= len(ADDRESSES):
+            while crowded and len(self._blocks(node)) >= len(ADDRESSES):
                 self.keep(max(node.operands, key=lambda operand: len(self._blocks(operand))))
 
     def _compute(self, x: Array, ref: Ref, *, whole: bool) -> None:
@@ -149,9 +167,30 @@ class Lowering:
             self.write(ref, self.read(self.copy(x)))
             return
         outputs = [(x, ref), *([] if reduction else self._riders(x, ref))]
-        VectorPass(self.emitter, self.stored, outputs).emit()
+        if not (fitting := self._pass(outputs)):
+            self.keep(self._longest_held(term))
+            return self._compute(x, ref, whole=whole)
+        fitting.emit()
         for rider, block in outputs[1:]:
             self._settle(rider, block)
+
+    def _pass(self, outputs: list[tuple[Array, Ref]]) -> VectorPass | None:
+        """The tightest schedule that has registers enough, if there is one."""
+        for reach in (None, 8, 2):
+            with suppress(RegisterError):
+                return VectorPass(self.emitter, self.stored, outputs, reach)
+        return None
+
+    def _longest_held(self, x: Array) -> Array:
+        """The part of ``x`` that holds a register for longest."""
+        computed = {node: n for n, node in enumerate(self._formula(x)) if self._inner(node)}
+        held = {
+            y: n - computed[y]
+            for node, n in computed.items()
+            for y in node.operands
+            if y in computed
+        }
+        return max(held, key=held.__getitem__)
 
     def copy(self, x: Array) -> Ref:
         """A fresh block with the value of ``x``."""

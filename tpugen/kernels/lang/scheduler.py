@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
 from tpugen.arch.vector import ALUS, REGISTERS_PER_ALU, Alu, Bundle, Cross, Op, Source, Transfer
-from tpugen.kernels.lang.errors import KernelError
+from tpugen.kernels.lang.errors import RegisterError
 
 
 class Part(IntEnum):
@@ -48,9 +48,14 @@ class _Slots:
 
 
 class Scheduler:
-    """Each operation goes into the first bundle after its operands that has room for it."""
+    """Each operation goes into the first bundle after its operands that has room for it.
 
-    def __init__(self) -> None:
+    The further that operations move ahead, the longer their results hold registers. ``reach`` is
+    the most bundles by which one may overtake the others.
+    """
+
+    def __init__(self, reach: int | None = None) -> None:
+        self._reach = reach
         self._parts: dict[Part, list[_Slots]] = {part: [] for part in Part}
 
     def add(
@@ -66,7 +71,7 @@ class Scheduler:
         bundles = self._parts[operation.part]
         # What either ALU can do goes to the second first, as more is left to the first alone.
         alus = alus or ((0,) if operation.cross else operation.op.alus[::-1])
-        index = earliest
+        index = earliest if self._reach is None else max(earliest, len(bundles) - self._reach)
         while True:
             bundles += [_Slots() for _ in range(index + 1 - len(bundles))]
             slots, free = bundles[index], [alu for alu in alus if alu not in bundles[index].alus]
@@ -126,7 +131,7 @@ def _allocate(flat: list[_Slots], loop: range) -> dict[Operation, int]:
             elif operation in last_use:
                 own = range(alu * REGISTERS_PER_ALU, (alu + 1) * REGISTERS_PER_ALU)
                 if not (free := [number for number in own if held_until[number] <= time]):
-                    raise KernelError(
+                    raise RegisterError(
                         "a formula needs too many vector registers; keep() a part of it"
                     )
                 registers[operation], held_until[free[0]] = free[0], last_use[operation]

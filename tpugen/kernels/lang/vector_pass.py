@@ -6,7 +6,7 @@ from functools import reduce
 from tpugen.arch.commands import Queue
 from tpugen.arch.vector import EXTENT_BITS, Cross, Op, Packing, Source, Transfer
 from tpugen.kernels.expressions import Expression, Value
-from tpugen.kernels.lang.arrays import ZERO_BITS, Array, Reduce
+from tpugen.kernels.lang.arrays import Array, Reduce, post_order
 from tpugen.kernels.lang.emitter import Emitter
 from tpugen.kernels.lang.errors import KernelError
 from tpugen.kernels.lang.refs import Extent, Ref
@@ -30,7 +30,7 @@ class VectorPass:
     """``stored`` gives the block that already holds an array, if there is one.
 
     A pass runs along the rows. One that reduces over axis 0 runs ``downward`` instead, with a
-    vector of columns in each sublane.
+    vector of columns in each sublane. ``reach`` is the :class:`Scheduler`'s.
     """
 
     def __init__(
@@ -38,9 +38,10 @@ class VectorPass:
         emitter: Emitter,
         stored: Callable[[Array], Ref | None],
         outputs: list[tuple[Array, Ref]],
+        reach: int | None,
     ) -> None:
         self._emitter, self._stored, self._size = emitter, stored, emitter.chip.size
-        self._scheduler = Scheduler()
+        self._scheduler = Scheduler(reach)
         self._operands: dict[Array, Operand] = {}
         self._bases: dict[object, Ref] = {}
         self._scalars: list[Expression] = []
@@ -59,6 +60,7 @@ class VectorPass:
             self._scheduler.store(
                 result, self._transfer(ref), Part.AFTER if x in reductions else Part.LOOP
             )
+        self._bundles = self._scheduler.bundles()
 
     def emit(self) -> None:
         emitter, size, rows, columns = self._emitter, self._size, self._rows.now, self._columns.now
@@ -80,7 +82,7 @@ class VectorPass:
             skip = skipped_columns * ref.itemsize if ref.columns.most > 1 else 0
             operands[f"address{base}"] = ref.address + skip
         operands |= {f"scalar{n}": scalar for n, scalar in enumerate(self._scalars)}
-        routine = self._emitter.routine(self._scheduler.bundles())
+        routine = self._emitter.routine(self._bundles)
         self._emitter.command("vector", self._uses, ordered=True, routine=routine, **operands)
 
     def _transfer(self, ref: Ref) -> Transfer:
@@ -88,8 +90,11 @@ class VectorPass:
         return transfer(ref, self._size, list(self._bases).index(key), downward=self._downward)
 
     def _operand(self, x: Array) -> Operand:
-        if x not in self._operands:
-            self._operands[x] = self._lower(x)
+        def unlowered(node: Array) -> list[Array]:
+            return [y for y in node.operands if y not in self._operands and not self._stored(node)]
+
+        for node in () if x in self._operands else post_order([x], unlowered):
+            self._operands[node] = self._lower(node)
         return self._operands[x]
 
     def _lower(self, x: Array) -> Operand:
@@ -97,8 +102,8 @@ class VectorPass:
             self._uses.append(Use(Queue.VECTOR, ref.storage, writes=False))
             return self._transfer(ref)
         match x.kind:
-            case Op() if x.kind is Op.OR and x.operands[1] is ZERO_BITS:
-                return self._operand(x.operands[0])  # a bitcast, which takes no slot
+            case Op() if x.is_bitcast:
+                return self._operand(x.operands[0])
             case Op() as op:
                 if op.is_float and not self._emitter.chip.has_floats:
                     raise KernelError(f"chip {self._emitter.chip.name} has no float arithmetic")

@@ -174,7 +174,7 @@ def softmax(p: ProgramBuilder, x: Tensor, out: Tensor | None = None) -> Tensor:
 
     def formula(over: Any, position: Array, x: Array) -> Array:
         weights = tl.exp(x - over("max", x))
-        return weights / over("sum", weights)
+        return weights * tl.reciprocal(over("sum", weights))
 
     along(p, formula, [_rows(x)], _rows(out), [_wide(x), "float32"])
     return out

@@ -5,7 +5,7 @@ from itertools import product
 
 from tpugen.kernels import lang as tl
 from tpugen.kernels.lang import Array, Block, KernelError, ProgramBuilder, Ref, Tensor
-from tpugen.kernels.lang.functions import LOG2_E
+from tpugen.kernels.lang.maths.elementary import LOG2_E
 from tpugen.kernels.ops.pointwise import apart
 from tpugen.kernels.ops.tiling import first_that_fits, following, halving, result, share, steps
 
@@ -94,7 +94,7 @@ def attend(
             if grid[-1] == 1:
                 weights = [_weigh(s, peak(s), gain) for s in map(scores, parts)]
                 for rows, (w, total) in zip(parts, weights, strict=True):
-                    o[rows] = tl.dot(w, v[...]) / total
+                    o[rows] = tl.dot(w, v[...]) * tl.reciprocal(total)
                 return
 
             running = [_Running(q[rows], width) for rows in parts]
@@ -110,7 +110,7 @@ def attend(
                     state.values[...] = state.values[...] * fade + tl.dot(w, v[...])
             with tl.when(step == grid[-1] - 1):
                 for state, rows in zip(running, parts, strict=True):
-                    o[rows] = state.values[...] / state.total[...]
+                    o[rows] = state.values[...] * tl.reciprocal(state.total[...])
 
         def by(tensor: Tensor, rows: int, follows: int) -> Block:
             return Block(

@@ -1,0 +1,104 @@
+"""Has the chip say whether an int64, which it holds in 32 bits, has left them."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import reduce as combine
+from math import prod
+from operator import or_
+from typing import NamedTuple
+
+import numpy as np
+
+from tpugen.arch.errors import InputError
+from tpugen.compiler.functions import wide_sum
+from tpugen.compiler.ir import Graph, Node, in_layer, kind_of
+from tpugen.compiler.structure import concatenate, reduce
+from tpugen.compiler.value import Value, apply
+
+OVERFLOWS = ".overflows"  # the output that has the flags
+_LIMIT = 2.0**31
+
+
+def magnitudes(graph: Graph) -> dict[Node, float]:
+    """A bound on the size of each integer, before it wraps."""
+    bounds: dict[Node, float] = {}
+    for node in graph.nodes:
+        inner = [min(bounds.get(x.node, np.inf), _LIMIT) for x in node.operands]
+        if kind_of(node.dtype) != "f":
+            most = {"bool": 1, "int8": 128, "uint8": 255}.get(node.dtype, np.inf)
+            bounds[node] = min(_magnitude(node, inner), most)
+    return bounds
+
+
+def _magnitude(node: Node, inner: list[float]) -> float:
+    match node.op:
+        case "constant":
+            return max(-float(node.detail.min(initial=0)), float(node.detail.max(initial=0)))
+        case "add" | "sub":
+            return sum(inner)
+        case "mul":
+            return prod(inner)
+        case "contract":
+            return prod(inner) * prod(node.operands[1].shape[node.detail[0] + 1 :])
+        case "reduce" if node.detail[0] != "product":
+            return inner[0] * (node.operands[0].size / node.size if node.detail[0] == "sum" else 1)
+        case "cast" | "copy" | "neg" | "abs" | "min" | "max" | "select" | "mosaic":
+            return max(inner)
+        case "gather":
+            return inner[0]
+    return _LIMIT
+
+
+def _overflowed(node: Node) -> Value | None:
+    """Where it has, if it is an operation that can."""
+    x, result = node.operands[0], Value.of(node).astype("int32")
+    if node.op == "cast":
+        return (x >= _LIMIT) | (x < -_LIMIT) if kind_of(x.dtype) == "f" else None
+    a, b = (y.astype("int32") for y in (x, node.operands[-1]))
+    match node.op:
+        case "add":
+            return (a ^ result) & (b ^ result) < 0
+        case "sub":
+            return (a ^ b) & (a ^ result) < 0
+        case "neg" | "abs":
+            return a.equals(-(1 << 31))
+        case "mul":  # which saturates here. A quarter of it tells a limit from a wrap onto one
+            whole, quarter = (apply("requantize", a, b, shift) for shift in (0, 2))
+            return ~whole.equals(result) | (quarter > 1 << 29) | (quarter < -(1 << 29))
+        case "reduce" if node.detail[0] == "sum":
+            (*digits, top), bits = wide_sum(a, node.detail[1])
+            return ~top.equals(apply("shr", result, bits * len(digits)))
+    return None
+
+
+class Flag(NamedTuple):
+    layer: str
+    is_output: bool  # if not, later layers may yet mask or undo the overflow
+
+
+def flag_overflows(graph: Graph) -> tuple[Graph, list[Flag]]:
+    """With the output ``OVERFLOWS``, if any int64 could overflow, and what its items mean."""
+    outputs = {x.node for x in graph.outputs.values() if x.size >= x.node.size}
+    flags: dict[Flag, list[Value]] = defaultdict(list)
+    for node, most in magnitudes(graph).items():
+        if node.dtype == "int64" and node.operands and most >= _LIMIT:
+            with in_layer(node.layer):
+                if found := _overflowed(node):
+                    anywhere = reduce("max", found, range(found.rank)).reshape(1)
+                    flags[Flag(node.layer, node in outputs)].append(anywhere)
+    if not flags:
+        return graph, []
+    with in_layer(list(flags)[-1].layer):
+        joined = concatenate([combine(or_, each) for each in flags.values()], 0)
+    return Graph({**graph.outputs, OVERFLOWS: joined}), list(flags)
+
+
+def report_overflows(flags: Sequence[Flag], values: Iterable[int]) -> None:
+    """An error if an output is certainly wrong, and a warning if one may be."""
+    if raised := [flag for flag, value in zip(flags, values, strict=True) if value]:
+        layers = ", ".join(dict.fromkeys(repr(flag.layer) for flag in raised))
+        reason = f"the chip holds int64 in 32 bits, too few for {layers}"
+        if any(flag.is_output for flag in raised):
+            raise InputError(reason)
+        warnings.warn(f"the results may be wrong: {reason}", RuntimeWarning, stacklevel=5)
