@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 from bench_estimates import estimates
+from bench_layers import layers, true_size_layers
 from bench_models import accuracy, models
 from bench_pods import planner, pods
 from bench_result import Result
@@ -170,6 +171,7 @@ def sparsecores() -> Iterator[Result]:
 
 GROUPS = {"kernels": kernels, "sparse": sparsecores, "pods": pods, "planner": planner}
 GROUPS |= {"speed": speed, "models": models, "accuracy": accuracy, "estimates": estimates}
+GROUPS |= {"layers": layers, "true-size": true_size_layers}
 GROUPS |= {name: partial(whole_chip, name) for name in PRESETS}
 
 

@@ -193,7 +193,7 @@ def _read(config: dict[str, Any]) -> tuple[Transformer, list[str]]:
         if config.get(key):
             raise InputError(f"sets {key}, and the estimator does not model {what}")
     doubts = [f"sets {key}, but {what}" for key, what in _LEFT_OUT.items() if config.get(key)]
-    family = families().get(kind := str(config.get("model_type") or ""))
+    family = families().get(kind := str(config.get("model_type") or "").strip().lower())
     # Most models that have `max_position_embeddings` have no table of that many rows.
     names = list(family or _Settings.model_fields.keys() - {"positions"})
     settings = _settings(config, names, family or {})

@@ -1,0 +1,111 @@
+"""Single layers of real models, with random weights, in the operators that PyTorch exports.
+
+Each is at batch 1, with fp32 inputs and outputs and constant weights.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+from networks import Writer
+
+
+class Yardstick(NamedTuple):
+    """``macs`` is the useful work. Of causal attention, that is the half that is not masked."""
+
+    model: onnx.ModelProto
+    inputs: dict[str, np.ndarray]
+    macs: int
+
+
+class _Layer(Writer):
+    def __init__(self) -> None:
+        super().__init__({})
+        self._random = np.random.default_rng(0)
+
+    def normal(self, *shape: int, scale: float = 1) -> np.ndarray:
+        return self._random.standard_normal(shape, np.float32) * np.float32(scale)
+
+    def dense(self, name: str, x: str, rows: int, columns: int, *, bias: bool) -> str:
+        y = self.add("MatMul", name, x, self.normal(rows, columns, scale=rows**-0.5))
+        return self.add("Add", f"{name}.bias", y, self.normal(columns, scale=0.1)) if bias else y
+
+    def by_head(self, x: str, heads: int) -> str:
+        split = self.add("Reshape", f"{x}.split", x, [0, 0, heads, -1])
+        return self.add("Transpose", f"{x}.heads", split, perm=[0, 2, 1, 3])
+
+    def attention(self, q: str, k: str, v: str, depth: int, mask: Any = None) -> str:
+        y = self.add("MatMul", "scores", q, self.add("Transpose", "keys", k, perm=[0, 1, 3, 2]))
+        y = self.add("Mul", "scaled", y, np.float32(depth**-0.5))
+        y = y if mask is None else self.add("Add", "masked", y, mask)
+        y = self.add("MatMul", "attention", self.add("Softmax", "softmax", y), v)
+        y = self.add("Transpose", "by_token", y, perm=[0, 2, 1, 3])
+        return self.add("Reshape", "merged", y, [0, 0, -1])
+
+    def finish(self, y: str, shape: tuple[int, ...], macs: int) -> Yardstick:
+        model = self.model({"x": (onnx.TensorProto.FLOAT, list(shape))}, [y])
+        return Yardstick(model, {"x": self.normal(*shape)}, macs)
+
+
+def bert_layer(tokens: int, width: int = 768, heads: int = 12, hidden: int = 3072) -> Yardstick:
+    g = _Layer()
+
+    def add_and_norm(name: str, x: str, y: str) -> str:
+        gain, bias = 1 + g.normal(width, scale=0.1), g.normal(width, scale=0.1)
+        return g.add("LayerNormalization", name, g.add("Add", f"{name}.add", x, y), gain, bias)
+
+    q, k, v = (g.by_head(g.dense(name, "x", width, width, bias=True), heads) for name in "qkv")
+    y = g.dense("out", g.attention(q, k, v, width // heads), width, width, bias=True)
+    x = add_and_norm("norm1", "x", y)
+    y = g.add("Gelu", "gelu", g.dense("up", x, width, hidden, bias=True))
+    y = add_and_norm("norm2", x, g.dense("down", y, hidden, width, bias=True))
+    return g.finish(y, (1, tokens, width), tokens * width * (4 * width + 2 * hidden + 2 * tokens))
+
+
+def minilm_layer(tokens: int) -> Yardstick:
+    return bert_layer(tokens, width=384, hidden=1536)
+
+
+def llama_layer(tokens: int, width: int = 1024, heads: int = 8, hidden: int = 4096) -> Yardstick:
+    g, depth = _Layer(), width // heads
+    angles = np.arange(tokens)[:, None] * np.tile(1e4 ** -(np.arange(0, depth, 2) / depth), 2)
+
+    def norm(name: str, x: str) -> str:
+        y = g.add("ReduceMean", f"{name}.mean", g.add("Pow", f"{name}.pow", x, np.float32(2)), [-1])
+        y = g.add("Sqrt", f"{name}.sqrt", g.add("Add", f"{name}.add", y, np.float32(1e-6)))
+        y = g.add("Mul", f"{name}.unit", x, g.add("Reciprocal", f"{name}.inverse", y))
+        return g.add("Mul", name, 1 + g.normal(width, scale=0.1), y)
+
+    def rotated(x: str) -> str:
+        low = g.add("Slice", f"{x}.low", x, [0], [depth // 2], [3])
+        high = g.add("Slice", f"{x}.high", x, [depth // 2], [depth], [3])
+        turned = g.add("Concat", f"{x}.turned", g.add("Neg", f"{x}.neg", high), low, axis=3)
+        cosines = g.add("Mul", f"{x}.cos", x, np.cos(angles).astype(np.float32))
+        sines = g.add("Mul", f"{x}.sin", turned, np.sin(angles).astype(np.float32))
+        return g.add("Add", f"{x}.rotary", cosines, sines)
+
+    x = norm("norm1", "x")
+    q, k, v = (g.by_head(g.dense(name, x, width, width, bias=False), heads) for name in "qkv")
+    mask = np.where(np.tri(tokens, dtype=bool), np.float32(0), np.finfo(np.float32).min)
+    y = g.dense(
+        "out", g.attention(rotated(q), rotated(k), v, depth, mask), width, width, bias=False
+    )
+    x = norm("norm2", half := g.add("Add", "add1", "x", y))
+    gate, up = (g.dense(name, x, width, hidden, bias=False) for name in ("gate", "up"))
+    y = g.add("Mul", "gated", g.add("Mul", "silu", gate, g.add("Sigmoid", "sigmoid", gate)), up)
+    y = g.add("Add", "add2", half, g.dense("down", y, hidden, width, bias=False))
+    return g.finish(y, (1, tokens, width), tokens * width * (4 * width + 3 * hidden + tokens))
+
+
+def bottleneck(side: int = 28, wide: int = 256, narrow: int = 64) -> Yardstick:
+    """ResNet-50's block with its residual, with NCHW in and out."""
+    g = _Layer()
+
+    def conv(name: str, x: str, channels: int, features: int, taps: int) -> str:
+        weights = g.normal(features, channels, taps, taps, scale=channels**-0.5 / taps)
+        return g.add("Conv", name, x, weights, g.normal(features, scale=0.1), pads=[taps // 2] * 4)
+
+    y = g.add("Relu", "relu1", conv("conv1", "x", wide, narrow, 1))
+    y = g.add("Relu", "relu2", conv("conv2", y, narrow, narrow, 3))
+    y = g.add("Relu", "relu3", g.add("Add", "add", conv("conv3", y, narrow, wide, 1), "x"))
+    return g.finish(y, (1, wide, side, side), side**2 * narrow * (2 * wide + 9 * narrow))
