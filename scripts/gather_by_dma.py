@@ -8,9 +8,10 @@ The kernel language has no gather, so the body reaches for the machinery underne
 from tpugen import Queue, ops
 from tpugen import lang as tl
 from tpugen.arch.address_map import Space
+from tpugen.kernels.ir.expressions import Word
+from tpugen.kernels.ir.statements import Use
 from tpugen.kernels.lang.body import CURRENT
-from tpugen.kernels.lang.refs import Extent
-from tpugen.kernels.lang.waits import Use
+from tpugen.kernels.lang.extents import Extent
 
 _CHUNK = 2048  # addresses in SMEM
 _STEP_WORDS = 512  # of results
@@ -39,8 +40,8 @@ def sum_bags(p: tl.ProgramBuilder, table: tl.Tensor, ids: tl.Tensor, out: tl.Ten
         with k.loop(0, at_once) as bag:
             target = k.variable(rows.address + bag * row_bytes)
             for index in range(0, size, 2):
-                k._emit(f"lw {first.register}, {4 * index}({pointer.register})")
-                k._emit(f"lw {second.register}, {4 * index + 4}({pointer.register})")
+                k.assign(first, Word(pointer + 4 * index))
+                k.assign(second, Word(pointer + 4 * index + 4))
                 source = {"src": first, "src_stride0": second - first, "length": row_bytes}
                 k.command(
                     "load", uses, ordered=True, count0=2, dst=target, dst_stride0=pitch, **source

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import onnx
 
-from tpugen.compiler.importer.graphs import OPERATORS
+from tpugen.compiler.frontends.onnx.graphs import OPERATORS
 from tpugen.testbench.onnx_nodes import node_tests, refusal
 
 _PAGE = Path(__file__).parents[1] / "docs" / "operators.md"

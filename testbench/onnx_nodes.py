@@ -9,7 +9,7 @@ from onnx import TensorProto, numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
 from tpugen import onnx_backend
-from tpugen.compiler.ir import Unsupported
+from tpugen.compiler.ir.types import Unsupported
 
 
 @cache

@@ -19,10 +19,10 @@ from tpugen.arch.errors import (
 )
 from tpugen.arch.planner import Plan, plan_slice
 from tpugen.kernels import lang, ops
-from tpugen.kernels.assembler import assemble
-from tpugen.kernels.builder import KernelBuilder
-from tpugen.kernels.disassembler import disassemble
-from tpugen.kernels.elf import load_program, to_elf
+from tpugen.kernels.formats.assembler import assemble
+from tpugen.kernels.formats.disassembler import disassemble
+from tpugen.kernels.formats.elf import load_program, to_elf
+from tpugen.kernels.lang.builder import KernelBuilder
 from tpugen.kernels.program import Program
 from tpugen.runtime.backends.base import SimulatedHbm
 from tpugen.runtime.device import Device

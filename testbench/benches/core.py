@@ -9,7 +9,7 @@ from tpugen.arch.address_map import Space
 from tpugen.arch.chip_file import load_chip
 from tpugen.arch.commands import Queue
 from tpugen.arch.faults import Cause, Unit
-from tpugen.kernels.assembler import assemble
+from tpugen.kernels.formats.assembler import assemble
 from tpugen.runtime.compare import compare
 from tpugen.runtime.device import Device
 from tpugen.testbench.bench import Bench, scenario

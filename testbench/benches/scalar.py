@@ -7,7 +7,7 @@ from tpugen.arch.address_map import Space
 from tpugen.arch.commands import COMMANDS, Queue
 from tpugen.arch.faults import Cause, Unit
 from tpugen.arch.isa import FIELDS, INSTRUCTIONS
-from tpugen.kernels.assembler import assemble
+from tpugen.kernels.formats.assembler import assemble
 from tpugen.models.scalar import Scalar
 from tpugen.models.trap import Trap
 from tpugen.rtl.scalar.requests import REQUEST_FIELDS, Action

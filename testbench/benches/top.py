@@ -12,7 +12,7 @@ from cocotbext.axi import AxiBus, AxiRam
 from tpugen.arch.errors import ChipFault
 from tpugen.arch.faults import Cause
 from tpugen.arch.registers import REGISTERS
-from tpugen.kernels.assembler import assemble
+from tpugen.kernels.formats.assembler import assemble
 from tpugen.kernels.ops.products import matmul_program
 from tpugen.kernels.program import Program
 from tpugen.runtime.compare import compare

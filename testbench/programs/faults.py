@@ -6,7 +6,7 @@ import numpy as np
 
 from tpugen.arch.chip import Chip
 from tpugen.arch.faults import Cause, Unit
-from tpugen.kernels.assembler import assemble
+from tpugen.kernels.formats.assembler import assemble
 from tpugen.kernels.program import Program
 
 # Every program's input: zeros, but for a word that is neither a valid id nor an offset.

@@ -16,8 +16,7 @@ from tpugen.arch.address_map import Space
 from tpugen.arch.chip import Chip
 from tpugen.arch.commands import COMMANDS, Operand, Queue
 from tpugen.arch.ici import INBOXES, NEIGHBOUR, REMOTE_FIELDS
-from tpugen.kernels.assembler import assemble
-from tpugen.kernels.builder import waiter
+from tpugen.kernels.formats.assembler import assemble
 from tpugen.kernels.program import Buffer, Program
 from tpugen.models.memory import Region
 from tpugen.testbench.programs.commands import CONSTANT_BYTES, Draft, Drafter, Use, copy
@@ -51,6 +50,13 @@ class RandomProgram:
     @property
     def inputs(self) -> dict[str, np.ndarray]:
         return self.chip_inputs[0]
+
+
+def _waiter(queue: Queue | None) -> str:
+    """How a wait for ``queue``, or for the scalar unit, starts in assembly."""
+    if queue is None:
+        return "sync"
+    return "wait.send" if queue is Queue.SEND else f"wait {queue.name},"
 
 
 def random_program(chip: Chip, seed: int, commands: int = 50, ring: int = 0) -> RandomProgram:
@@ -158,7 +164,7 @@ class _Generator:
     def _order(self, use: Use) -> bool:
         """Waits for the last command of each semaphore that ``use`` conflicts with, if any."""
         latest = {name: ticket for old, name, ticket in self._history if use.conflicts(old)}
-        self._lines += [f"{waiter(use.queue)} {name}, {n}" for name, n in latest.items()]
+        self._lines += [f"{_waiter(use.queue)} {name}, {n}" for name, n in latest.items()]
         return bool(latest)
 
     def _emit(self, draft: Draft, path: _Path | None = None) -> None:

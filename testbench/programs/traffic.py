@@ -8,7 +8,7 @@ from tpugen.arch.address_map import Space
 from tpugen.arch.chip import Chip
 from tpugen.arch.ici import INBOXES, NEIGHBOUR, REMOTE_FIELDS
 from tpugen.arch.topology import UNPLUGGED, Topology
-from tpugen.kernels.assembler import assemble
+from tpugen.kernels.formats.assembler import assemble
 from tpugen.kernels.program import Program
 
 _SOURCE_BYTES = 4096

@@ -7,7 +7,7 @@ import pytest
 
 from tpugen import Device, InputError, load_program, to_elf
 from tpugen.flow import c_kernels
-from tpugen.kernels.bundle import load_bundle
+from tpugen.kernels.formats.bundle import load_bundle
 from tpugen.runtime.host.bundles import make_bundle, write_bundle
 
 KERNEL = """

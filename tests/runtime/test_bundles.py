@@ -13,7 +13,7 @@ from tpugen import InputError, SimulatedHbm, assemble, load_chip, ops
 from tpugen import lang as tl
 from tpugen.arch.faults import Cause
 from tpugen.flow.tools import child_environment, require
-from tpugen.kernels.bundle import load_bundle
+from tpugen.kernels.formats.bundle import load_bundle
 from tpugen.runtime.backends.fast import FastBackend
 from tpugen.runtime.host.bundles import make_bundle, write_bundle
 

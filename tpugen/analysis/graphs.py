@@ -9,11 +9,13 @@ import numpy as np
 from tpugen.analysis.work import Attention, Item, Matmul, Phase, Stream
 from tpugen.arch.chip import Chip
 from tpugen.arch.formats import BF16, DTYPES
-from tpugen.compiler.fusion import Kernel, is_along_rows, slots
-from tpugen.compiler.ir import STORED_AS, Node, numpy_type
-from tpugen.compiler.memory import stored_bytes
+from tpugen.compiler.backend.fusion import Kernel, is_along_rows, slots
+from tpugen.compiler.backend.memory import stored_bytes
+from tpugen.compiler.ir import operations
+from tpugen.compiler.ir.operations import Bitcast, Contract, Gather
+from tpugen.compiler.ir.types import STORED_AS, numpy_type
+from tpugen.compiler.ir.value import Node, Value
 from tpugen.compiler.pipeline import emit_model, schedule_model
-from tpugen.compiler.value import Value
 
 _CHAINED = 0.75  # the share of a library function's operations that follow one another
 _GATHER_CYCLES = 25  # of the scalar unit, for each index
@@ -27,7 +29,11 @@ def _steps(kernel: Kernel, size: int) -> float:
     """The longest chain of operations. The lanes' totals of a row meet in a few steps more."""
     chains: dict[Node, float] = {}
     for node in kernel.nodes:
-        own = node is not kernel.product and node.op != "bitcast" and node.shape == kernel.shape
+        own = (
+            node is not kernel.product
+            and not isinstance(node.op, Bitcast)
+            and node.shape == kernel.shape
+        )
         own *= max(slots(node) * _CHAINED, 1)
         if is_along_rows(node):
             own = 1 + size.bit_length() * min(size / kernel.shape[-1], 1)
@@ -38,7 +44,8 @@ def _steps(kernel: Kernel, size: int) -> float:
 def _items(kernel: Kernel, size: int) -> Iterator[Item]:
     root, written = kernel.root, stored_bytes(kernel.root)
     if product := kernel.product:
-        (a, b), (batch, rows) = product.operands, product.detail
+        assert isinstance(product.op, Contract)
+        (a, b), batch, rows = product.operands, product.op.batch, product.op.rows
         count, m, k = (prod(part) for part in np.split(a.shape, [batch, batch + rows]))
         passes = 6 if a.dtype == "float32" else 1
         format, steps = DTYPES[a.dtype].format if passes == 1 else BF16, _steps(kernel, size)
@@ -46,10 +53,10 @@ def _items(kernel: Kernel, size: int) -> Iterator[Item]:
         yield Matmul(*shape, format, int(count), b.strides[-1] == 1, steps)
         if kernel.reductions:  # the last block's overlap nothing
             yield Stream(min(shape[0], 2 * size), shape[2], steps, 0, 0)
-    elif root.op == "attention":
+    elif isinstance(root.op, operations.Attention):
         q, k = root.operands[:2]
         yield Attention(prod(q.shape[:-2]), q.shape[-2], k.shape[-2], q.shape[-1], BF16)
-    elif root.op == "gather":  # which loads, and only then stores
+    elif isinstance(root.op, Gather):  # which loads, and only then stores
         yield Stream(
             root.shape[1],
             1,

@@ -36,7 +36,7 @@ from tpugen.cli.options import (
 )
 from tpugen.cli.output import print_json, print_layers, print_table
 from tpugen.flow.c_kernels import open_program
-from tpugen.kernels.bundle import is_bundle, load_bundle
+from tpugen.kernels.formats.bundle import is_bundle, load_bundle
 from tpugen.runtime.array_files import as_npy, as_npz, load_array
 from tpugen.runtime.backends.base import SimulatedHbm
 from tpugen.runtime.backends.kinds import backend_name

@@ -13,23 +13,26 @@ from tpugen.arch.chip import Chip
 from tpugen.arch.errors import ChipFault, InputError, unknown
 from tpugen.arch.faults import Cause
 from tpugen.arch.units import format_bytes, round_up
-from tpugen.compiler.checker import check
-from tpugen.compiler.emit import emit
-from tpugen.compiler.fusion import Kernel, fuse
-from tpugen.compiler.importer.files import ModelSpec, load_model
-from tpugen.compiler.importer.graphs import import_model
-from tpugen.compiler.importer.inputs import checked_inputs
-from tpugen.compiler.importer.registry import Options
-from tpugen.compiler.ir import Graph, Node, numpy_type
-from tpugen.compiler.limits import room_for_constants
-from tpugen.compiler.listing import Listing, list_program
-from tpugen.compiler.memory import Plan, plan_memory, stored_bytes, with_own_places
+from tpugen.compiler.backend.emit import emit
+from tpugen.compiler.backend.fusion import Kernel, fuse
+from tpugen.compiler.backend.listing import list_kernels, list_memory, list_program
+from tpugen.compiler.backend.memory import MemoryPlan, plan_memory, stored_bytes, with_own_places
+from tpugen.compiler.frontends.onnx.files import ModelSpec, load_model
+from tpugen.compiler.frontends.onnx.graphs import import_model
+from tpugen.compiler.frontends.onnx.inputs import checked_inputs
+from tpugen.compiler.frontends.onnx.registry import Options
+from tpugen.compiler.ir.graph import Graph, check
+from tpugen.compiler.ir.limits import room_for_constants
+from tpugen.compiler.ir.operations import Contract
+from tpugen.compiler.ir.printer import Printer
+from tpugen.compiler.ir.rewrite import rewrite
+from tpugen.compiler.ir.types import numpy_type
+from tpugen.compiler.ir.value import Node
 from tpugen.compiler.passes.accuracy import choose_accuracies
 from tpugen.compiler.passes.attention import fuse_attention, store_attention_as_read
 from tpugen.compiler.passes.integers import INPUT_LIMIT, Scaling, without_floats
 from tpugen.compiler.passes.overflow import OVERFLOWS, Flag, flag_overflows, report_overflows
 from tpugen.compiler.passes.precision import narrow_products
-from tpugen.compiler.passes.rewrite import rewrite
 from tpugen.kernels.lang.program import MAX_TENSOR_BYTES
 from tpugen.kernels.ops.row_products import holds_whole_rows
 from tpugen.kernels.program import Program
@@ -95,7 +98,7 @@ class Schedule(NamedTuple):
 
     graph: Graph
     kernels: list[Kernel]
-    plan: Plan
+    plan: MemoryPlan
     hbm_bytes: int
     inputs: dict[str, np.ndarray]
     types: dict[str, np.dtype]
@@ -119,12 +122,12 @@ def schedule_model(
     options = Options(chip, exact=products == "float32" and chip.has_floats)
     with room_for_constants(_room(chip)):
         graph, arrays = import_model(proto, partial(checked_inputs, proto, inputs), options)
-    dump("imported", Listing(graph).graph())
+    dump("imported", Printer(graph).graph())
     types = {name: numpy_type(x.dtype) for name, x in graph.outputs.items()}
 
     def stage(name: str, new: Graph) -> Graph:
         check(new, graph)
-        dump(name, Listing(new).graph())
+        dump(name, Printer(new).graph())
         return new
 
     graph = choose_accuracies(rewrite(graph), highest=options.exact, has_floats=chip.has_floats)
@@ -139,10 +142,10 @@ def schedule_model(
     graph = stage("stores", with_own_places(store_attention_as_read(graph)))
 
     kernels = fuse(graph, partial(_yields_whole_rows, chip))
-    dump("kernels", Listing(graph).kernels(kernels))
+    dump("kernels", list_kernels(graph, kernels))
     plan = plan_memory(graph, kernels, chip)
-    dump("memory", Listing(graph).memory(plan))
-    arrays = {node.detail: arrays[node.detail] for node in graph.nodes if node.op == "input"}
+    dump("memory", list_memory(graph, plan))
+    arrays = {name: arrays[name] for name in graph.inputs}
     return Schedule(
         graph, kernels, plan, _hbm_bytes(graph, plan), arrays, types, given, taken, flags
     )
@@ -184,7 +187,8 @@ def emit_model(chip: Chip, schedule: Schedule, dump: Dump = lambda stage, lines:
 
 
 def _yields_whole_rows(chip: Chip, product: Node) -> bool:
-    (a, b), (batch, _) = product.operands, product.detail
+    assert isinstance(product.op, Contract)
+    (a, b), batch = product.operands, product.op.batch
     plain = not batch and b.rank == 2 and a.is_dense and b.is_dense and a.dtype != "float32"
     return plain and holds_whole_rows(chip, a.dtype, a.size // b.shape[1], *b.shape[::-1])
 
@@ -193,7 +197,7 @@ def _room(chip: Chip) -> int:
     return min(chip.hbm, MAX_TENSOR_BYTES)
 
 
-def _hbm_bytes(graph: Graph, plan: Plan) -> int:
+def _hbm_bytes(graph: Graph, plan: MemoryPlan) -> int:
     outputs = {x.node for x in graph.outputs.values()}
     lasting = (x for x in graph.nodes if x.size > 1 and (not x.operands or x in outputs))
     return plan.sizes["hbm"] + sum(round_up(stored_bytes(x), PAGE_BYTES) for x in lasting)

@@ -13,7 +13,7 @@ from tpugen.arch.text_file import decode_text
 from tpugen.flow.header import c_header
 from tpugen.flow.process import run_process
 from tpugen.flow.tools import child_environment, require
-from tpugen.kernels.elf import MAX_FILE_BYTES, from_elf, load_program
+from tpugen.kernels.formats.elf import MAX_FILE_BYTES, from_elf, load_program
 from tpugen.kernels.program import Program
 
 _FLAGS = ("--target=riscv32-unknown-elf", "-march=rv32im", "-mabi=ilp32", "-O2", "-Wall")

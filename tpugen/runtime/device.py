@@ -37,7 +37,7 @@ from tpugen.runtime.stats import Stats, measure
 from tpugen.runtime.timeline import Recorder, Timeline
 
 if TYPE_CHECKING:
-    from tpugen.compiler.importer.files import ModelSpec
+    from tpugen.compiler.frontends.onnx.files import ModelSpec
     from tpugen.compiler.pipeline import Compiled
 
 

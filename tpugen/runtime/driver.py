@@ -25,7 +25,7 @@ from tpugen.arch.routing import SECOND_CHANNEL
 from tpugen.arch.topology import LONE_CHIP, Topology
 from tpugen.arch.units import format_bytes, round_up, to_signed
 from tpugen.flow.progress import working
-from tpugen.kernels.disassembler import disassemble_word
+from tpugen.kernels.formats.disassembler import disassemble_word
 from tpugen.kernels.program import Program
 from tpugen.runtime.backends.base import Backend
 

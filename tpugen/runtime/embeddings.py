@@ -8,8 +8,8 @@ import numpy as np
 from tpugen.arch.chip import Chip
 from tpugen.arch.errors import InputError
 from tpugen.arch.units import format_bytes, round_up
-from tpugen.kernels.builder import KernelBuilder
 from tpugen.kernels.lang import sparse
+from tpugen.kernels.lang.builder import KernelBuilder
 from tpugen.kernels.lang.tensors import Tensor, dense_strides
 from tpugen.kernels.program import BUFFER_DTYPES, Program, Role
 from tpugen.runtime.operands import as_array, convert

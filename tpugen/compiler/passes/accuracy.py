@@ -5,11 +5,22 @@ import math
 import numpy as np
 
 from tpugen.arch.functions import Accuracy, Function
-from tpugen.compiler.checker import ELEMENTWISE, FUNCTIONS
-from tpugen.compiler.functions import call, where, whole_power
-from tpugen.compiler.ir import Graph, Node, kind_of
-from tpugen.compiler.passes.rewrite import rewrite
-from tpugen.compiler.value import Value, apply, make
+from tpugen.compiler.ir.functions import call, is_call, where, whole_power
+from tpugen.compiler.ir.graph import Graph
+from tpugen.compiler.ir.operations import (
+    Call,
+    Cast,
+    Combine,
+    Concatenate,
+    Elementwise,
+    Gather,
+    Op,
+    Operation,
+    Reduce,
+)
+from tpugen.compiler.ir.rewrite import rewrite
+from tpugen.compiler.ir.types import kind_of
+from tpugen.compiler.ir.value import Node, Value, apply, make
 
 _ROUNDINGS = (Function.FLOOR, Function.CEIL, Function.NEAREST)
 _EXACT_IF_ASKED = (Function.DIVIDE, Function.SQRT, Function.POWER)
@@ -25,65 +36,70 @@ def _decides(node: Node) -> bool:
     """
     if not node.operands or kind_of(node.operands[0].dtype) != "f":
         return False
-    if node.op in ("lt", "le", "eq"):  # but for the tests for NaN and infinity
+    if node.op in (Op.LT, Op.LE, Op.EQ):  # but for the tests for NaN and infinity
         a, b = node.operands
         return a != b and all(math.isfinite(x.number or 0) for x in (a, b))
-    return node.op in _ROUNDINGS or (node.op == "cast" and kind_of(node.dtype) != "f")
+    rounds = isinstance(node.op, Call) and node.op.function in _ROUNDINGS
+    return rounds or (isinstance(node.op, Cast) and kind_of(node.dtype) != "f")
 
 
-def _accuracies(graph: Graph, *, highest: bool) -> dict[Node, Accuracy]:
-    sharp, chosen = set[Node](), dict[Node, Accuracy]()
+def _chosen(graph: Graph, *, highest: bool) -> dict[Node, Operation]:
+    sharp, chosen = set[Node](), dict[Node, Operation]()
     for node in reversed(graph.nodes):
-        passes_on = node.op in ELEMENTWISE or node.op in ("mosaic", "gather")
+        passes_on = isinstance(op := node.op, Elementwise | Concatenate | Gather)
         if _decides(node) or (node in sharp and passes_on):
             sharp.update(x.node for x in node.operands)
-        if node.op not in FUNCTIONS or node.detail is not Accuracy.CLOSE:
+        if not (isinstance(op, Call) and op.accuracy is Accuracy.CLOSE):
             continue
-        if node in sharp or (highest and node.op in _EXACT_IF_ASKED):
-            chosen[node] = Accuracy.EXACT
-        elif node.op in _ODD and not highest and all(_adds_one(x) for x, _ in graph.uses[node]):
-            chosen[node] = Accuracy.QUICK
+        if node in sharp or (highest and op.function in _EXACT_IF_ASKED):
+            chosen[node] = Call(op.function, Accuracy.EXACT)
+        elif op.function in _ODD and not highest and all(_adds_one(x) for x, _ in graph.uses[node]):
+            chosen[node] = Call(op.function, Accuracy.QUICK)
     return chosen
 
 
 def _adds_one(node: Node | None) -> bool:
-    return bool(node and node.op == "add" and any(x.number == 1 for x in node.operands))
+    return bool(node and node.op is Op.ADD and any(x.number == 1 for x in node.operands))
 
 
 def _simplified(node: Node) -> Value | None:
     """The same with less work, where that is as close as it has to be."""
-    if node.op == Function.LOG and node.detail is not Accuracy.EXACT:
-        return _log_of_sum(node.operands[0])
-    if node.op == Function.POWER:
-        return _power(node)
-    if node.op != Function.DIVIDE or node.detail is Accuracy.EXACT:
-        return None
-    a, b = node.operands
-    if b.node.op == Function.SQRT:
-        return b.onto(apply("rsqrt", b.node.operands[0])) * a
-    if a.number == 1 or (b.is_constant and not (np.abs(b.array) > _LARGEST_DIVISOR).any()):
-        return apply("mul", *(apply("reciprocal", b), a)[:: 1 if a.number == 1 else -1])
+    match node.op:
+        case Call(Function.LOG, Accuracy.CLOSE):
+            return _log_of_sum(*node.operands)
+        case Call(Function.POWER, accuracy):
+            return _power(accuracy, *node.operands)
+        case Call(Function.DIVIDE, Accuracy.CLOSE | Accuracy.QUICK):
+            return _quotient(*node.operands)
     return None
 
 
-def _power(node: Node) -> Value | None:
-    x, y = node.operands
+def _quotient(a: Value, b: Value) -> Value | None:
+    if is_call(b.node, Function.SQRT):
+        return b.onto(apply(Op.RSQRT, b.node.operands[0])) * a
+    if a.number == 1:
+        return apply(Op.RECIPROCAL, b)
+    if b.is_constant and not (np.abs(b.array) > _LARGEST_DIVISOR).any():
+        return a * apply(Op.RECIPROCAL, b)
+    return None
+
+
+def _power(accuracy: Accuracy, x: Value, y: Value) -> Value | None:
     if y.number == 0.5:
-        return call(Function.SQRT, x, accuracy=node.detail)
+        return call(Function.SQRT, x, accuracy=accuracy)
     # Past a square, each product would round again.
-    most = 2 if node.detail is Accuracy.EXACT else _MOST_MULTIPLIED
+    most = 2 if accuracy is Accuracy.EXACT else _MOST_MULTIPLIED
     return whole_power(x, int(y.number)) if y.number in range(1, most + 1) else None
 
 
 def _log_of_sum(x: Value) -> Value | None:
     """A sum of powers that is mostly one term of 1, as in a log-softmax, keeps its other terms."""
-    node = x.node
-    if not (node.op == "reduce" and node.detail[0] == "sum" and node.operands[0].node.op == "exp"):
+    node, sums = x.node, isinstance(x.node.op, Reduce) and x.node.op.how is Combine.SUM
+    if not (sums and is_call(node.operands[0].node, Function.EXP)):
         return None
     ones = (terms := node.operands[0]).equals(1)
     rest, count = (
-        x.onto(make("reduce", [y], node.detail))
-        for y in (where(ones, 0, terms), ones.astype(x.dtype))
+        x.onto(make(node.op, [y])) for y in (where(ones, 0, terms), ones.astype(x.dtype))
     )
     return where(count > 0, call(Function.LOG1P, rest + (count - 1)), call(Function.LOG, rest))
 
@@ -94,5 +110,5 @@ def choose_accuracies(graph: Graph, *, highest: bool, has_floats: bool) -> Graph
     At the ``highest`` precision, so is every quotient, root and power. A chip without floats has
     only fixed point and tables.
     """
-    chosen = _accuracies(graph, highest=highest) if has_floats else {}
-    return rewrite(graph, _simplified, details=chosen)
+    chosen = _chosen(graph, highest=highest) if has_floats else {}
+    return rewrite(graph, _simplified, chosen)

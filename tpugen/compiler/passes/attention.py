@@ -3,13 +3,15 @@
 import numpy as np
 
 from tpugen.arch.chip import Chip
-from tpugen.compiler.functions import maximum, where
-from tpugen.compiler.ir import Graph, Node, in_layer
+from tpugen.arch.functions import Function
+from tpugen.compiler.ir.functions import is_call, maximum, where
+from tpugen.compiler.ir.graph import Graph
+from tpugen.compiler.ir.operations import Attention, Cast, Combine, Contract, Op, Operation, Reduce
+from tpugen.compiler.ir.rewrite import rewrite
+from tpugen.compiler.ir.strides import inverse
+from tpugen.compiler.ir.structure import reduce
+from tpugen.compiler.ir.value import Node, Value, filled, in_layer, make
 from tpugen.compiler.passes.precision import at_the_source
-from tpugen.compiler.passes.rewrite import rewrite
-from tpugen.compiler.strides import inverse
-from tpugen.compiler.structure import reduce
-from tpugen.compiler.value import Value, filled, make
 from tpugen.kernels.lang.maths.elementary import LOG2_E
 
 _LOWEST = float(np.finfo(np.float32).min)
@@ -17,49 +19,48 @@ _ABSORBING = -1e30  # adding this to any score is the same as replacing it
 _LEAST_IMEM = 16 << 10
 
 
-def _operands(x: Value, op: str) -> tuple[Value, ...]:
-    return x.node.operands if x.is_whole and x.node.op == op else ()
-
-
-def _reduced(x: Value, how: str) -> Value | None:
-    found = _operands(x, "reduce") and x.node.detail == (how, (x.rank - 1,))
-    return x.node.operands[0] if found else None
+def _operands(x: Value, op: Operation | Function) -> tuple[Value, ...]:
+    found = is_call(x.node, op) if isinstance(op, Function) else x.node.op == op
+    return x.node.operands if found and x.is_whole else ()
 
 
 def _logits(x: Value) -> Value | None:
-    """The operand of what ``functions.softmax`` made."""
-    match _operands(x, "divide"):
-        case weights, total if _reduced(total, "sum") == weights and _operands(weights, "exp"):
-            match _operands(weights.node.operands[0], "sub"):
-                case logits, peak if _reduced(peak, "max") == logits:
+    """The operand of a softmax along the last axis."""
+    total, peak = (Reduce(how, (x.rank - 1,)) for how in (Combine.SUM, Combine.MAX))
+    match _operands(x, Function.DIVIDE):
+        case weights, sums if _operands(sums, total) == (weights,) and _operands(
+            weights, Function.EXP
+        ):
+            match _operands(weights.node.operands[0], Op.SUB):
+                case logits, highest if _operands(highest, peak) == (logits,):
                     return logits
     return None
 
 
 def _unguarded(x: Value) -> Value | None:
     """What is inside ``where(isnan(x), 0, x)``, as PyTorch writes for rows that see no key."""
-    match _operands(x, "select"):
-        case test, zero, weights if zero.number == 0 and (inverted := _operands(test, "xor")):
-            if inverted[1].number and _operands(inverted[0], "eq") == (weights, weights):
+    match _operands(x, Op.SELECT):
+        case test, zero, weights if zero.number == 0 and (inverted := _operands(test, Op.XOR)):
+            if inverted[1].number and _operands(inverted[0], Op.EQ) == (weights, weights):
                 return weights
     return None
 
 
 def _split(x: Value, depth: int = 6) -> tuple[Node, float, Value] | None:
     """``x`` as a product, times a scale, plus a bias."""
-    if _operands(x, "contract"):
+    if x.is_whole and isinstance(x.node.op, Contract):
         return x.node, 1.0, filled(0, "float32", x.shape)
-    if not (depth and x.is_whole and x.node.op in ("add", "mul", "select")):
+    if not (depth and x.is_whole and x.node.op in (Op.ADD, Op.MUL, Op.SELECT)):
         return None
     *_, first, second = operands = x.node.operands
     for scores, other in ((first, second), (second, first)):
         if scores.shape == x.shape and (found := _split(scores, depth - 1)):
             product, scale, bias = found
-            if x.node.op == "add":
+            if x.node.op is Op.ADD:
                 return product, scale, other + bias
-            if x.node.op == "mul" and (other.number or 0) > 0:
+            if x.node.op is Op.MUL and (other.number or 0) > 0:
                 return product, scale * other.number, bias * other
-            if x.node.op == "select" and (other.number or 0) <= _ABSORBING:
+            if x.node.op is Op.SELECT and (other.number or 0) <= _ABSORBING:
                 choices = (bias, other) if scores is first else (other, bias)
                 return product, scale, where(operands[0], *choices)
     return None
@@ -67,12 +68,12 @@ def _split(x: Value, depth: int = 6) -> tuple[Node, float, Value] | None:
 
 def fuse_attention(graph: Graph, chip: Chip) -> Graph:
     def rule(node: Node) -> Value | None:
-        if node.op != "contract" or node.detail != (len(node.shape) - 2, 1):
+        if node.op != Contract(len(node.shape) - 2, 1):
             return None
         weights, v = node.operands
         guarded = _unguarded(weights)
         found = (logits := _logits(guarded or weights)) and _split(logits)
-        if not found or found[0].detail != node.detail or found[0].dtype != "float32":
+        if not found or found[0].op != node.op or found[0].dtype != "float32":
             return None
         (q, k), (scale, bias) = found[0].operands, found[1:]
         heads = 4 * (q.shape[-1] + node.shape[-1] + 2 * chip.size)
@@ -80,12 +81,14 @@ def fuse_attention(graph: Graph, chip: Chip) -> Graph:
             return None
         # The kernel raises 2 to the scores, so the scale joins the layer that makes q.
         q = at_the_source(q, lambda x: x * (scale * LOG2_E), waste=2)
-        detail = "float32", tuple(range(q.rank))
+        op = Attention("float32", tuple(range(q.rank)))
         if bias.number == 0:
-            return make("attention", [q, k, v.move(-1, -2)], detail)
+            return make(op, [q, k, v.move(-1, -2)])
         bias = where(bias.equals(-np.inf), bias, maximum(bias * LOG2_E, _LOWEST))
-        y = make("attention", [q, k, v.move(-1, -2), bias.broadcast(weights.shape)], detail)
-        return where(reduce("max", bias.compact(), [-1]).equals(-np.inf), 0, y) if guarded else y
+        y = make(op, [q, k, v.move(-1, -2), bias.broadcast(weights.shape)])
+        return (
+            where(reduce(Combine.MAX, bias.compact(), [-1]).equals(-np.inf), 0, y) if guarded else y
+        )
 
     return rewrite(rewrite(graph, rule))
 
@@ -94,16 +97,19 @@ def store_attention_as_read(graph: Graph) -> Graph:
     """Lets attention merge its heads and round its result as it stores it."""
 
     def rule(node: Node) -> Value | None:
-        if node.op not in ("copy", "cast") or node.dtype not in ("float32", "bf16"):
+        if not (node.op is Op.COPY or isinstance(node.op, Cast)) or node.dtype not in (
+            "float32",
+            "bf16",
+        ):
             return None
         (x,), last = node.operands, len(node.shape) - 1
         source, order = x.node, x.order
-        if source.op != "attention" or source.dtype != "float32":
+        if not isinstance(source.op, Attention) or source.dtype != "float32":
             return None
         if not x.transpose(*order).is_whole or order[last] != last:
             return None
-        order = tuple(source.detail[1][axis] for axis in inverse(order))
+        order = tuple(source.op.order[axis] for axis in inverse(order))
         with in_layer(source.layer):
-            return make("attention", source.operands, (node.dtype, order))
+            return make(Attention(node.dtype, order), source.operands)
 
     return rewrite(graph, rule)

@@ -10,11 +10,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tpugen.compiler.checker import ELEMENTWISE
-from tpugen.compiler.folding import fold
-from tpugen.compiler.ir import Graph, Node, Unsupported, in_layer
+from tpugen.compiler.ir.folding import fold
+from tpugen.compiler.ir.graph import Graph
+from tpugen.compiler.ir.operations import (
+    Cast,
+    Combine,
+    Concatenate,
+    Elementwise,
+    Gather,
+    Input,
+    Lookup,
+    Op,
+    Reduce,
+)
+from tpugen.compiler.ir.types import Unsupported
+from tpugen.compiler.ir.value import Node, Value, apply, constant, filled, in_layer, make
 from tpugen.compiler.passes.overflow import magnitudes
-from tpugen.compiler.value import Value, apply, constant, filled, make
 
 INPUT_LIMIT = 1 << 16  # far past where any quantisation saturates
 _RANGE = 1 << 30
@@ -74,7 +85,7 @@ class _Fixed:
         ratio = _compact(self.scale / unit)
         shift = np.clip(30 - np.frexp(ratio)[1], 0, 62)
         factors = (constant(x, "int32") for x in (np.rint(np.ldexp(ratio, shift)), shift))
-        return apply("requantize", self.whole, *factors) + offset
+        return apply(Op.REQUANTIZE, self.whole, *factors) + offset
 
 
 def _compact(x: np.ndarray) -> np.ndarray:
@@ -121,14 +132,14 @@ class _Rewriter:
     def _tabulate(self, node: Node) -> None:
         """Notes what ``node`` is for each byte, if it depends only on one 8-bit tensor."""
         varying = [x for x in node.operands if x.number is None]
-        for further in (False, True) if node.op in ELEMENTWISE else ():
+        for further in (False, True) if isinstance(node.op, Elementwise) else ():
             found = {x: table for x in varying if (table := self._table(x, further=further))}
             sources = {source for source, _ in found.values()}
             if len(found) == len(set(varying)) and len(sources) == 1:
                 columns = [
                     found[x][1] if x in found else x.compact().array.ravel() for x in node.operands
                 ]
-                table = fold(node.op, columns, node.detail, node.dtype, (256,))
+                table = fold(node.op, columns, node.dtype, (256,))
                 self._tables[node] = sources.pop(), table
                 return
 
@@ -140,8 +151,8 @@ class _Rewriter:
         return (x, np.arange(256, dtype=np.uint8).view(x.dtype)) if x.dtype in _BYTES else None
 
     def _rewrite(self, node: Node) -> Value | _Fixed | str:
-        if node.op == "input" and node.dtype == "float32":
-            return self._input(node)
+        if isinstance(node.op, Input) and node.dtype == "float32":
+            return self._input(node, node.op.name)
         if not node.operands:
             return Value.of(node)
         operands = [self.seen(x) for x in node.operands]
@@ -149,43 +160,43 @@ class _Rewriter:
             if node.dtype in _BYTES and node in self._tables:
                 source, table = self._tables[node]
                 if isinstance(bytes_in := self.seen(source), Value):
-                    return make("lookup", [bytes_in], table)
+                    return make(Lookup(table), [bytes_in])
             return failed
         if floats := [x for x in operands if isinstance(x, _Fixed)]:
-            if node.op == "gather" and isinstance(ids := operands[1], Value):
+            if isinstance(node.op, Gather) and isinstance(ids := operands[1], Value):
                 return _gathered(floats[0], ids) or node.layer
             return (len(floats) == len(operands) and _of_floats(node, floats)) or node.layer
         integers = [x for x in operands if isinstance(x, Value)]
-        if node.dtype == "float32" and node.op == "cast":
+        if node.dtype == "float32" and isinstance(node.op, Cast):
             return _fixed(
                 integers[0].astype("int32"), min(self._most[node.operands[0].node], 2**31)
             )
-        return node.layer if node.dtype == "float32" else make(node.op, integers, node.detail)
+        return node.layer if node.dtype == "float32" else make(node.op, integers)
 
-    def _input(self, node: Node) -> _Fixed | str:
+    def _input(self, node: Node, name: str) -> _Fixed | str:
         """The host rounds it to its quantisation's step, so it may have no other use."""
         reached, factors = [node], set[float | None]()
         for here in reached:
             for reader, _ in self._graph.uses[here]:
                 readers = {x and x.op for x, _ in self._graph.uses[reader]} if reader else set()
-                if reader and reader.op in ("copy", "mosaic"):
+                if reader and (reader.op is Op.COPY or isinstance(reader.op, Concatenate)):
                     reached.append(reader)
-                elif reader and reader.op == "mul" and readers == {"round"}:
+                elif reader and reader.op is Op.MUL and readers == {Op.ROUND}:
                     factors.add(reader.operands[1].number)
                 else:
-                    factors.add(1.0 if reader and reader.op == "round" else None)
+                    factors.add(1.0 if reader and reader.op is Op.ROUND else None)
         if len(factors) > 1 or not (factor := factors.pop()):
-            return f"the input {node.detail}"
-        self.inputs[node.detail] = Scaling(np.asarray(1 / factor), np.zeros(()))
-        whole = Value.of(Node("input", (), "int32", node.shape, node.detail))
+            return f"the input {name}"
+        self.inputs[name] = Scaling(np.asarray(1 / factor), np.zeros(()))
+        whole = make(Input(name, "int32", node.shape), [])
         return _fixed(whole, INPUT_LIMIT, 1 / factor)
 
 
 def _gathered(table: _Fixed, ids: Value) -> _Fixed | None:
     if table.most and table.scale.size == table.offset.size == 1:
-        return replace(table, whole=make("gather", [table.whole.dense(), ids]))
+        return replace(table, whole=make(Gather(), [table.whole.dense(), ids]))
     unit = _unit(table.bound)
-    whole = make("gather", [table.in_units(unit).dense(), ids])
+    whole = make(Gather(), [table.in_units(unit).dense(), ids])
     return _from(whole, table.bound, unit, [table]) if np.isfinite(table.offset).all() else None
 
 
@@ -199,47 +210,47 @@ def _from(
 
 def _of_floats(node: Node, operands: list[_Fixed]) -> Value | _Fixed | None:
     a, b = operands[0], operands[-1]
-    if node.op in ("add", "mul", "min", "max") and not a.most:
+    if node.op in (Op.ADD, Op.MUL, Op.MIN, Op.MAX) and not a.most:
         a, b = b, a
-    if node.op in ("min", "max") and not b.most:  # a limit that is never reached costs no range
+    if node.op in (Op.MIN, Op.MAX) and not b.most:  # a limit that is never reached costs no range
         limited = (
-            np.minimum(b.offset, a.bound) if node.op == "min" else np.maximum(b.offset, -a.bound)
+            np.minimum(b.offset, a.bound) if node.op is Op.MIN else np.maximum(b.offset, -a.bound)
         )
         operands = [a, b := replace(b, offset=limited)]
-    pooling = node.op == "reduce" and node.detail[0] == "max"
-    padding = node.op == "mosaic" and all((x.offset < np.inf).all() for x in operands)
+    pooling = isinstance(node.op, Reduce) and node.op.how is Combine.MAX
+    padding = isinstance(node.op, Concatenate) and all((x.offset < np.inf).all() for x in operands)
     padded = any(x.padded or not np.isfinite(x.offset).all() for x in operands)
     if padded and not (pooling or padding):
         return None
     bounds = [x.bound for x in operands]
     match node.op:
-        case "copy":
+        case Op.COPY:
             return replace(a, whole=a.whole.dense())
-        case "mul" if not b.most:
+        case Op.MUL if not b.most:
             most, whole = np.abs(b.offset).max(), a.whole.broadcast(node.shape)
             scale, offset = a.scale * b.offset, a.offset * b.offset
             return _Fixed(whole, a.most, scale, offset, a.error * most, a.step * most)
-        case "mul" if (first := a.own_step) and (second := b.own_step):
+        case Op.MUL if (first := a.own_step) and (second := b.own_step):
             whole = a.in_units(first) * b.in_units(second)
             return _fixed(whole, a.bound / first * b.bound / second, first * second)
-        case "add" | "sub" if not b.most:
-            offset = a.offset + (b.offset if node.op == "add" else -b.offset)
+        case Op.ADD | Op.SUB if not b.most:
+            offset = a.offset + (b.offset if node.op is Op.ADD else -b.offset)
             return replace(a, whole=a.whole.broadcast(node.shape), offset=offset)
-        case "add" | "sub" | "min" | "max":
-            unit = _unit(bound := sum(bounds) if node.op in ("add", "sub") else max(bounds))
+        case Op.ADD | Op.SUB | Op.MIN | Op.MAX:
+            unit = _unit(bound := sum(bounds) if node.op in (Op.ADD, Op.SUB) else max(bounds))
             whole = apply(node.op, *(x.in_units(unit) for x in operands))
             return _from(whole, bound, unit, operands)
-        case "mosaic" if not any(x.padded for x in operands):
+        case Concatenate() if not any(x.padded for x in operands):
             unit = _unit(max(bounds))
-            whole = make("mosaic", [x.in_units(unit) for x in operands], node.detail)
+            whole = make(node.op, [x.in_units(unit) for x in operands])
             return replace(_from(whole, max(bounds), unit, operands), padded=padded)
-        case "reduce" if node.detail[0] != "product":
-            terms = a.whole.size / node.size if node.detail[0] == "sum" else 1
+        case Reduce(how) if how is not Combine.PRODUCT:
+            terms = a.whole.size / node.size if how is Combine.SUM else 1
             unit = _unit(a.bound * terms)
-            whole = make("reduce", [a.in_units(unit)], node.detail)
+            whole = make(node.op, [a.in_units(unit)])
             return _from(whole, a.bound * terms, unit, operands, terms)
-        case "round" if a.error + (unit := _unit(a.bound)) <= _MOST_ERROR:
-            return apply("requantize", a.in_units(unit), 1, min(-int(np.log2(unit)), 62))
+        case Op.ROUND if a.error + (unit := _unit(a.bound)) <= _MOST_ERROR:
+            return apply(Op.REQUANTIZE, a.in_units(unit), 1, min(-int(np.log2(unit)), 62))
     return None
 
 

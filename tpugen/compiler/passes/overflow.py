@@ -11,10 +11,21 @@ from typing import NamedTuple
 import numpy as np
 
 from tpugen.arch.errors import InputError
-from tpugen.compiler.functions import wide_sum
-from tpugen.compiler.ir import Graph, Node, in_layer, kind_of
-from tpugen.compiler.structure import concatenate, reduce
-from tpugen.compiler.value import Value, apply
+from tpugen.compiler.ir.functions import wide_sum
+from tpugen.compiler.ir.graph import Graph
+from tpugen.compiler.ir.operations import (
+    Cast,
+    Combine,
+    Concatenate,
+    Constant,
+    Contract,
+    Gather,
+    Op,
+    Reduce,
+)
+from tpugen.compiler.ir.structure import concatenate, reduce
+from tpugen.compiler.ir.types import kind_of
+from tpugen.compiler.ir.value import Node, Value, apply, in_layer
 
 OVERFLOWS = ".overflows"  # the output that has the flags
 _LIMIT = 2.0**31
@@ -33,19 +44,21 @@ def magnitudes(graph: Graph) -> dict[Node, float]:
 
 def _magnitude(node: Node, inner: list[float]) -> float:
     match node.op:
-        case "constant":
-            return max(-float(node.detail.min(initial=0)), float(node.detail.max(initial=0)))
-        case "add" | "sub":
+        case Constant(array):
+            return max(-float(array.min(initial=0)), float(array.max(initial=0)))
+        case Op.ADD | Op.SUB:
             return sum(inner)
-        case "mul":
+        case Op.MUL:
             return prod(inner)
-        case "contract":
-            return prod(inner) * prod(node.operands[1].shape[node.detail[0] + 1 :])
-        case "reduce" if node.detail[0] != "product":
-            return inner[0] * (node.operands[0].size / node.size if node.detail[0] == "sum" else 1)
-        case "cast" | "copy" | "neg" | "abs" | "min" | "max" | "select" | "mosaic":
+        case Contract(batch):
+            return prod(inner) * prod(node.operands[1].shape[batch + 1 :])
+        case Reduce(Combine.SUM):
+            return inner[0] * node.operands[0].size / node.size
+        case Reduce(Combine.MAX | Combine.MIN) | Cast() | Concatenate():
             return max(inner)
-        case "gather":
+        case Op.COPY | Op.NEG | Op.ABS | Op.MIN | Op.MAX | Op.SELECT:
+            return max(inner)
+        case Gather():
             return inner[0]
     return _LIMIT
 
@@ -53,22 +66,22 @@ def _magnitude(node: Node, inner: list[float]) -> float:
 def _overflowed(node: Node) -> Value | None:
     """Where it has, if it is an operation that can."""
     x, result = node.operands[0], Value.of(node).astype("int32")
-    if node.op == "cast":
+    if isinstance(node.op, Cast):
         return (x >= _LIMIT) | (x < -_LIMIT) if kind_of(x.dtype) == "f" else None
     a, b = (y.astype("int32") for y in (x, node.operands[-1]))
     match node.op:
-        case "add":
+        case Op.ADD:
             return (a ^ result) & (b ^ result) < 0
-        case "sub":
+        case Op.SUB:
             return (a ^ b) & (a ^ result) < 0
-        case "neg" | "abs":
+        case Op.NEG | Op.ABS:
             return a.equals(-(1 << 31))
-        case "mul":  # which saturates here. A quarter of it tells a limit from a wrap onto one
-            whole, quarter = (apply("requantize", a, b, shift) for shift in (0, 2))
+        case Op.MUL:  # which saturates here. A quarter of it tells a limit from a wrap onto one
+            whole, quarter = (apply(Op.REQUANTIZE, a, b, shift) for shift in (0, 2))
             return ~whole.equals(result) | (quarter > 1 << 29) | (quarter < -(1 << 29))
-        case "reduce" if node.detail[0] == "sum":
-            (*digits, top), bits = wide_sum(a, node.detail[1])
-            return ~top.equals(apply("shr", result, bits * len(digits)))
+        case Reduce(Combine.SUM, axes):
+            (*digits, top), bits = wide_sum(a, axes)
+            return ~top.equals(apply(Op.SHR, result, bits * len(digits)))
     return None
 
 
@@ -85,7 +98,7 @@ def flag_overflows(graph: Graph) -> tuple[Graph, list[Flag]]:
         if node.dtype == "int64" and node.operands and most >= _LIMIT:
             with in_layer(node.layer):
                 if found := _overflowed(node):
-                    anywhere = reduce("max", found, range(found.rank)).reshape(1)
+                    anywhere = reduce(Combine.MAX, found, range(found.rank)).reshape(1)
                     flags[Flag(node.layer, node in outputs)].append(anywhere)
     if not flags:
         return graph, []

@@ -7,11 +7,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tpugen.compiler.functions import maximum
-from tpugen.compiler.ir import Graph, Node
-from tpugen.compiler.passes.rewrite import rewrite
-from tpugen.compiler.structure import reduce
-from tpugen.compiler.value import Value, apply, make
+from tpugen.compiler.ir.functions import maximum
+from tpugen.compiler.ir.graph import Graph
+from tpugen.compiler.ir.operations import Attention, Combine, Concatenate, Contract, Op
+from tpugen.compiler.ir.rewrite import rewrite
+from tpugen.compiler.ir.structure import reduce
+from tpugen.compiler.ir.value import Node, Value, apply, make
 
 _FP8, _FP8_LARGEST = "fp8_e4m3", 448.0
 _TINY = float(np.finfo(np.float32).tiny) * 1024
@@ -25,9 +26,12 @@ def at_the_source(x: Value, change: Callable[[Value], Value], *, waste: int = 4)
     node = x.node
     if x.is_constant or node.size >= waste * x.compact().size:
         return change(x)
-    if node.op == "mosaic" and sum(not piece.is_constant for piece in node.operands) == 1:
+    if (
+        isinstance(node.op, Concatenate)
+        and sum(not piece.is_constant for piece in node.operands) == 1
+    ):
         pieces = [at_the_source(piece, change, waste=waste) for piece in node.operands]
-        return x.onto(make("mosaic", pieces, node.detail))
+        return x.onto(make(node.op, pieces))
     return x.onto(change(Value.of(node)))
 
 
@@ -38,7 +42,7 @@ def _to_bf16(x: Value) -> Value:
 def _to_fp8(x: Value, peak: Value) -> tuple[Value, Value]:
     """Scaled so that ``peak`` fills the range, and the scale that undoes that."""
     scale = maximum(peak, _TINY) * (1 / _FP8_LARGEST)
-    return (x * apply("reciprocal", scale)).astype(_FP8), scale
+    return (x * apply(Op.RECIPROCAL, scale)).astype(_FP8), scale
 
 
 def _packed(weights: Value) -> Value:
@@ -54,23 +58,21 @@ def narrow_products(graph: Graph, dtype: str) -> Graph:
     """
 
     def rule(node: Node) -> Value | None:
-        if node.op == "attention":
-            return make(
-                node.op, [*map(_to_bf16, node.operands[:3]), *node.operands[3:]], node.detail
-            )
-        if node.op != "contract":
+        if isinstance(node.op, Attention):
+            return make(node.op, [*map(_to_bf16, node.operands[:3]), *node.operands[3:]])
+        if not isinstance(node.op, Contract):
             return None
-        (a, b), (batch, rows) = node.operands, node.detail
+        (a, b), batch, rows = node.operands, node.op.batch, node.op.rows
         if a.dtype != "float32" or dtype == "float32":
-            return make(node.op, [a, _packed(b)], node.detail)
+            return make(node.op, [a, _packed(b)])
         if dtype == "bf16" or not b.is_constant:
-            return make(node.op, [_to_bf16(a), _packed(_to_bf16(b))], node.detail)
+            return make(node.op, [_to_bf16(a), _packed(_to_bf16(b))])
         overlapping = a.size > a.node.size  # as patches are, which then read all of their image
         whole = Value.of(a.node) if overlapping else a
-        whole, a_scale = _to_fp8(whole, reduce("max", abs(whole), range(whole.rank)))
-        b, b_scale = _to_fp8(b, reduce("max", abs(b), range(batch + 1, b.rank)))
+        whole, a_scale = _to_fp8(whole, reduce(Combine.MAX, abs(whole), range(whole.rank)))
+        b, b_scale = _to_fp8(b, reduce(Combine.MAX, abs(b), range(batch + 1, b.rank)))
         b_scale = b_scale.reshape(*b.shape[:batch], *[1] * rows, b.shape[batch])
-        sums = make(node.op, [a.onto(whole) if overlapping else whole, _packed(b)], node.detail)
+        sums = make(node.op, [a.onto(whole) if overlapping else whole, _packed(b)])
         return sums * b_scale * a_scale.reshape()
 
     return rewrite(rewrite(graph, rule))

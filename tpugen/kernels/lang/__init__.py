@@ -3,6 +3,7 @@
 ``docs/kernels.md`` is its manual.
 """
 
+from tpugen.kernels.errors import KernelError
 from tpugen.kernels.lang.arrays import Array, maximum, minimum, where
 from tpugen.kernels.lang.blocks import Block
 from tpugen.kernels.lang.body import (
@@ -16,7 +17,6 @@ from tpugen.kernels.lang.body import (
     transpose,
     when,
 )
-from tpugen.kernels.lang.errors import KernelError
 from tpugen.kernels.lang.functions import (
     clip,
     exp,

@@ -9,9 +9,9 @@ import numpy as np
 
 from tpugen.arch.functions import Accuracy, Function
 from tpugen.arch.vector import Op, Source
-from tpugen.kernels.expressions import Comparison, Expression
-from tpugen.kernels.lang.errors import KernelError
-from tpugen.kernels.lang.refs import ONE, Extent, Ref
+from tpugen.kernels.errors import KernelError
+from tpugen.kernels.ir.expressions import Comparison, Expression, Relation
+from tpugen.kernels.lang.extents import ONE, Extent
 
 FLOATS = ("float32", "bf16", "fp8_e4m3", "fp8_e5m2")
 INTEGERS = ("int32", "int8", "uint8")
@@ -19,12 +19,8 @@ _FP8 = {"fp8_e4m3": (Op.TO_E4M3, Op.FROM_E4M3), "fp8_e5m2": (Op.TO_E5M2, Op.FROM
 SIGN = 0x8000_0000
 
 
-@dataclass(frozen=True, eq=False)
-class Read:
-    """A block as it was after ``version`` writes."""
-
-    ref: Ref
-    version: int
+class Stored:
+    """The source of an array that is no formula: a block in VMEM, or the MXUs' sums."""
 
 
 @dataclass(frozen=True)
@@ -32,13 +28,6 @@ class Reduce:
     op: Op
     axis: int
     identity: int
-
-
-@dataclass(frozen=True)
-class Sums:
-    """What the MXUs compute, and ``drain`` into a block."""
-
-    drain: Callable[[Ref], None]
 
 
 @dataclass
@@ -58,13 +47,13 @@ class Array:
     """
 
     # An operation on `operands`, or a leaf: a block, an index, constant bits or a scalar.
-    kind: Op | Call | Reduce | Sums | Read | Source | int | Expression
+    kind: Op | Call | Reduce | Stored | Source | int | Expression
     dtype: str
     rows: Extent = ONE
     columns: Extent = ONE
     operands: tuple["Array", ...] = ()
-    # Where it has been computed already, and the section in which that happened.
-    home: tuple[Read, object] | None = field(default=None, repr=False)
+    # Where it has been computed already, and the block of code in which that happened.
+    home: tuple[Stored, object] | None = field(default=None, repr=False)
     # The reductions along its rows, which a pass that computes it can do as well.
     reductions: list["Array"] = field(default_factory=list["Array"], repr=False)
     # Whether a comparison or a rounding reads it, however indirectly.
@@ -222,9 +211,9 @@ def lift(value: Any, as_float: bool = False) -> Array:
     if isinstance(value, Expression):
         return Array(value, "int32")
     if isinstance(value, Comparison):
-        holds = _less(value.left, value.right, or_equal=False)
-        holds = holds if value.unless in ("bge", "blt") else lift(value.left) == value.right
-        return holds if value.unless in ("bge", "bne") else ~holds
+        ordered = value.relation in (Relation.LT, Relation.GE)
+        holds = lift(value.left) < value.right if ordered else lift(value.left) == value.right
+        return holds if value.relation in (Relation.LT, Relation.EQ) else ~holds
     if isinstance(value, bool | np.bool_):
         return Array(0xFFFF_FFFF if value else 0, "bool")
     if isinstance(value, float | np.floating) or (as_float and isinstance(value, int | np.integer)):
@@ -232,7 +221,7 @@ def lift(value: Any, as_float: bool = False) -> Array:
             return Array(int(np.float32(value).view(np.uint32)), "float32")
     if isinstance(value, int | np.integer) and -(1 << 31) <= value < 1 << 32:
         return Array(int(value) % (1 << 32), "int32")
-    hint = "; read a block with ref[...]" if isinstance(value, Ref) else ""
+    hint = "; read a block with ref[...]" if hasattr(value, "storage") else ""
     raise KernelError(f"a kernel cannot compute with this {type(value).__name__}{hint}")
 
 

@@ -8,12 +8,13 @@ from math import prod
 from typing import Any
 
 from tpugen.arch.commands import COMMANDS
-from tpugen.kernels.expressions import Expression, Operation, Value, Variable
-from tpugen.kernels.lang.errors import KernelError
+from tpugen.kernels.errors import KernelError
+from tpugen.kernels.ir.expressions import Expression, Operation, Value, Variable, variables_of
+from tpugen.kernels.ir.statements import Use
+from tpugen.kernels.lang.extents import Extent
 from tpugen.kernels.lang.lowering import Lowering
-from tpugen.kernels.lang.refs import Extent, Ref
+from tpugen.kernels.lang.refs import Ref
 from tpugen.kernels.lang.tensors import Tensor
-from tpugen.kernels.lang.waits import Use
 
 _CHECKED_STEPS = 1 << 16
 
@@ -32,12 +33,6 @@ class Block:
     column_axes: int = 1
 
 
-def _depends(value: Value, on: Variable) -> bool:
-    return value is on or (
-        isinstance(value, Operation) and (_depends(value.left, on) or _depends(value.right, on))
-    )
-
-
 class Window:
     """A block within one kernel. It moves only when an axis of the grid that it uses does."""
 
@@ -48,13 +43,14 @@ class Window:
         self._index = block.index or (lambda *ids: (0,) * len(self._shape) if whole else ids)
         self._split, self._lowering = max(len(self._shape) - block.column_axes, 0), lowering
         self._check_shape()
-        ids = [Variable("") for _ in grid]
+        ids = [Variable() for _ in grid]
         index = self._index(*(i if count > 1 else 0 for i, count in zip(ids, grid, strict=True)))
         if not isinstance(index, Sequence):
             raise KernelError(
                 "a block's index function returns a tuple, with an item for each axis"
             )
-        self.axes = [axis for axis, i in enumerate(ids) if any(_depends(x, i) for x in index)]
+        used = {variable for x in index for variable in variables_of(x)}
+        self.axes = [axis for axis, i in enumerate(ids) if i in used]
         # The corners of the grid stand for all of it, unless the index is computed.
         self._steps = list(product(*({0, count - 1} for count in grid)))
         self._computed = any(isinstance(x, Operation) for x in index)

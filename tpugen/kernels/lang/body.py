@@ -8,15 +8,16 @@ from dataclasses import replace
 from tpugen.arch.commands import Queue
 from tpugen.arch.units import ceil_div
 from tpugen.arch.vector import TABLE_ENTRIES, Alu, Bundle, Cross, Op, Source
-from tpugen.kernels.expressions import Comparison, Expression, Value
-from tpugen.kernels.lang.arrays import INTEGERS, Array, Sums, lift
-from tpugen.kernels.lang.errors import KernelError, VmemError
+from tpugen.kernels.errors import KernelError, VmemError
+from tpugen.kernels.ir.expressions import Comparison, Expression, Value
+from tpugen.kernels.ir.statements import Use
+from tpugen.kernels.lang.arrays import INTEGERS, Array, lift
+from tpugen.kernels.lang.extents import ONE, Extent
 from tpugen.kernels.lang.lowering import Lowering
 from tpugen.kernels.lang.matrix import Piece, Product
-from tpugen.kernels.lang.refs import ONE, Extent, Ref
+from tpugen.kernels.lang.refs import Ref, Sums
 from tpugen.kernels.lang.tensors import Tensor
 from tpugen.kernels.lang.vector_pass import transfer
-from tpugen.kernels.lang.waits import Use
 
 CURRENT: ContextVar[Lowering] = ContextVar("the kernel that is being built")
 

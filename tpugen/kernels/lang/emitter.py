@@ -1,22 +1,25 @@
-"""Emits kernels' commands, and keeps the record from which their waits are placed."""
+"""Traces kernels: each command says which buffers it uses, so that a pass can place its waits."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import Literal
 
 from tpugen.arch.address_map import Space
 from tpugen.arch.chip import Chip
-from tpugen.arch.commands import COMMANDS, TAG_BITS, Queue
+from tpugen.arch.commands import TAG_BITS, Queue
 from tpugen.arch.units import format_bytes, round_up
 from tpugen.arch.vector import Bundle, encode_bundle
-from tpugen.kernels.assembler import assemble
-from tpugen.kernels.builder import KernelBuilder
-from tpugen.kernels.expressions import Comparison, Expression, Operation, Value, Variable
-from tpugen.kernels.lang.errors import KernelError, VmemError
-from tpugen.kernels.lang.overlays import link_overlays
-from tpugen.kernels.lang.waits import Advance, Issue, Order, Section, Use, place_waits
+from tpugen.kernels.codegen.linker import Overlays, link
+from tpugen.kernels.codegen.scalar import Generator
+from tpugen.kernels.errors import KernelError, VmemError
+from tpugen.kernels.ir import statements as ir
+from tpugen.kernels.ir.checker import check
+from tpugen.kernels.ir.expressions import Comparison, Operation, Value, Variable, Word
+from tpugen.kernels.ir.printer import listing
+from tpugen.kernels.ir.statements import Use
+from tpugen.kernels.lang.builder import KernelBuilder
+from tpugen.kernels.passes.waits import place_waits
 from tpugen.kernels.program import Label, Program
 
 _ENGINES = [queue for queue in Queue if queue not in (Queue.SIGNAL, Queue.SPARSE, Queue.SEND)]
@@ -46,57 +49,45 @@ class Emitter(KernelBuilder):
         self.tickets = {q: self.variable() for q in _ENGINES if q is not Queue.WEIGHTS}
         self.tickets[Queue.WEIGHTS] = self.tickets[Queue.MATMUL]
         self.bank = self.variable()
-        self.sections = [Section()]
         self._routines = bytearray()
-        self._orders: dict[str, Order] = {}
         self._words = 0
         self.layer = ""
         self._tagged: list[Label] = []
-        self._cuts = [0]  # the lines at which an overlay can start
+
+    @property
+    def blocks(self) -> Sequence[ir.Scope]:
+        """Those that are open. What any of them has done so far is done on every path to here."""
+        return self._blocks
+
+    def listing(self) -> Iterator[str]:
+        return listing(self._blocks[0].body)
 
     def build(self) -> Program:
-        program = super().build()
-        if len(program.text) > self.chip.imem:
-            program = self._in_overlays() or program
+        overlays = Overlays(self.chip.imem, self.constant, self.tickets[Queue.LOAD])
+        program = self._program(link(self._blocks[0].body, overlays))
         return replace(program, data=bytes(4 * self._words), labels=tuple(self._tagged))
-
-    def _in_overlays(self) -> Program | None:
-        lines = [*self._lines, "ecall"]
-        spans = pairwise([*self._cuts, len(lines)])
-        linked = link_overlays(
-            [assemble("\n".join(lines[start:stop])).text for start, stop in spans],
-            imem=self.chip.imem,
-            store=self.constant,
-            ticket=self.tickets[Queue.LOAD].register,
-            spare=self._free[0],
-        )
-        return linked and self._with_buffers(Program(linked[0], entry=linked[1]))
 
     def announce(self, kernel: str, vmem_bytes: int = 0) -> None:
         """Tags the commands from here on. Once the tags run out, the last goes on."""
         if len(self._tagged) >> TAG_BITS:
             return
-        if self._tagged or len(self.sections) > 1:  # a program starts with tag 0
-            self._emit_with_value("set tag", len(self._tagged))
+        if self._tagged or not all(isinstance(x, ir.Kernel) for x in self._blocks[1:]):
+            self._add(ir.Tag(len(self._tagged)))  # a program starts with tag 0
         self._tagged.append(Label(kernel, self.layer, vmem_bytes))
 
     def read_word(self, address: Value) -> Variable:
-        self._emit_with_value(f"lw {(variable := self.variable()).register}", address)
-        return variable
+        return self.variable(Word(address))
 
     def require(self, condition: Comparison | bool) -> None:
         """Stops the chip at a breakpoint unless ``condition`` holds."""
-        passed = next(self._labels)
-        with self.when(condition):
-            self._emit(f"j {passed}")
-        self._lines += ["ebreak", f"{passed}:"]
+        self._add(ir.Require(condition))
 
     def recall(self, word: int) -> Variable:
         """A word of SMEM. It is zero until the program remembers something else there."""
         return self.read_word(self._address_of(word))
 
     def remember(self, word: int, variable: Variable) -> None:
-        self._emit_with_value(f"sw {self._register(variable)}", self._address_of(word))
+        self._add(ir.Remember(self._address_of(word), variable))
 
     def _address_of(self, word: int) -> int:
         self._words = max(self._words, word + 1)
@@ -104,40 +95,41 @@ class Emitter(KernelBuilder):
 
     def hold(self, value: Value) -> Value:
         """``value`` as it is now, computed once however often it is used."""
-        return self.variable(value) if isinstance(value, Operation) else value
+        return self.variable(value) if isinstance(value, Operation | Word) else value
 
     @contextmanager
     def kernel(self, name: str, *, after: Barrier | None) -> Iterator[None]:
         """Collects one kernel. If it is refused, the program stays as it was."""
-        before, outer = self._lines, self.sections
-        self._lines, self.sections, self._orders = [], [Section()], {}
-        self._vmem_used, self._routines = 0, bytearray()
+        siblings, known = self._blocks[-1].body, self._variables()
+        self._vmem_used, self._routines, count = 0, bytearray(), len(siblings)
         try:
-            with self._scope():
+            with self._block(kernel := ir.Kernel(name)):
                 yield
-            body, events = self._lines, self.sections[0].events
-            self._lines, self.sections = [], outer
-            if after:
-                self.barrier(after)
-            self.announce(name, self._vmem_used)
-            self.sections = [Section()]
-            if self._routines:
-                source = self.constant(bytes(self._routines))
-                uses, length = [Use(Queue.LOAD, _ROUTINES, writes=True)], len(self._routines)
-                self.command("load", uses, src=source, dst=Space.RMEM.base, length=length)
-            place_waits(Section(events=self.sections[0].events + events))
-            before += [text for line in self._lines + body for text in self._with_waits(line)]
-            if len(outer) == 1:
-                self._cuts.append(len(before))
-        finally:
-            self._lines, self.sections = before, outer
+                traced, kernel.body = kernel.body, []
+                self._start(name, after)
+                kernel.body = place_waits(kernel.body + traced, self.tickets)
+            check(self.chip, [kernel], known)
+            Generator(known).add(kernel)  # so that a lack of registers is this kernel's error
+        except BaseException:
+            del siblings[count:]
+            raise
+
+    def _start(self, name: str, after: Barrier | None) -> None:
+        """What comes before a kernel's own statements, and is known only after them."""
+        if after:
+            self.barrier(after)
+        self.announce(name, self._vmem_used)
+        if self._routines:
+            source = self.constant(bytes(self._routines))
+            uses, length = [Use(Queue.LOAD, _ROUTINES, writes=True)], len(self._routines)
+            self.command("load", uses, src=source, dst=Space.RMEM.base, length=length)
 
     def barrier(self, reach: Barrier) -> None:
         """Holds the scalar unit. Every core must come to the same barriers of the chip."""
         for queue in _ENGINES:
             self.sync(queue, self.tickets[queue])
         if reach == "chip" and self.chip.cores > 1:
-            with self._scope():
+            with self._block(ir.Scope()):
                 self.issue("signal", ticket=(count := self.variable()))
                 for core in range(self.chip.cores):
                     self.wait_for_core(None, core, count)
@@ -146,14 +138,8 @@ class Emitter(KernelBuilder):
     def without_mxus(self) -> Iterator[None]:
         """Frees the registers that keep track of the MXUs, which must be idle."""
         lent = [self.tickets[Queue.MATMUL], self.tickets[Queue.DRAIN], self.bank]
-        self._free[:0] = [variable.register for variable in lent]
-        try:
-            with self._scope():
-                yield
-        finally:
-            for variable in lent:
-                self._free.remove(variable.register)
-                self.assign(variable, 0)
+        with self._block(ir.Borrow(lent)):
+            yield
 
     def storage(self, size: int, slots: int = 1) -> Storage:
         size = round_up(size, self.chip.row_bytes)
@@ -170,7 +156,7 @@ class Emitter(KernelBuilder):
             self.assign(address, address + storage.size)
             with self.when(address == storage.base + storage.slots * storage.size):
                 self.assign(address, storage.base)
-            self.sections[-1].events.append(Advance(storage, storage.slots))
+            self._add(ir.Advance(storage, storage.slots))
 
     def routine(self, bundles: Sequence[Bundle]) -> int:
         """The address of a routine, which the kernel will load as it starts."""
@@ -187,11 +173,7 @@ class Emitter(KernelBuilder):
     def order(self, uses: Sequence[Use]) -> None:
         """Waits here for whatever ``uses`` would race with."""
         reads_routines = [Use(u.queue, _ROUTINES, False) for u in uses if u.queue is Queue.VECTOR]
-        self._orders[marker := f"# waits {len(self._orders)}"] = event = Order(
-            [*uses, *reads_routines]
-        )
-        self.sections[-1].events.append(event)
-        self._emit(marker)
+        self._add(ir.Order([*uses, *reads_routines]))
 
     def command(
         self, name: str, uses: Sequence[Use], *dtypes: str, ordered: bool = False, **operands: Value
@@ -199,27 +181,18 @@ class Emitter(KernelBuilder):
         """Issues a command. Pieces of one job that share no bytes are ``ordered`` once, before."""
         if not ordered:
             self.order(uses)
-        command = COMMANDS[name]
-        self.issue(name, *dtypes, ticket=self.tickets[command.queue], **operands)
-        self.sections[-1].events.append(Issue(command.queues, uses))
+        issue = self._issue(name, dtypes, None, operands)
+        self._add(replace(issue, ticket=self.tickets[issue.command.queue], uses=uses))
         for use in uses:
             if use.writes and isinstance(use.buffer, Storage):
                 use.buffer.version += 1
-
-    @contextmanager
-    def when(self, condition: Comparison | bool) -> Iterator[None]:
-        with super().when(condition), self._section(Section(least=int(condition is True))):
-            yield
 
     @contextmanager
     def loop(
         self, start: Value, stop: Value, step: Value = 1, *, least: int = 0
     ) -> Iterator[Value]:
         """Knowing the ``least`` passes of a loop with computed bounds lets it wait for less."""
-        fixed = [x for x in (start, stop, step) if not isinstance(x, Expression)]
-        passes = len(range(*fixed)) if len(fixed) == 3 else None
-        section = Section(least if passes is None else passes, repeats=passes != 1)
-        with super().loop(start, stop, step) as index, self._section(section):
+        with self._loop(start, stop, step, least) as index:
             yield index
 
     def extent(self, start: Value, stop: Value, block: int) -> Value:
@@ -236,21 +209,3 @@ class Emitter(KernelBuilder):
             return
         with self.loop(0, now, block) as start:
             yield start, self.extent(start, now, block)
-
-    @contextmanager
-    def _section(self, section: Section) -> Iterator[None]:
-        self.sections[-1].events.append(section)
-        self.sections.append(section)
-        try:
-            yield
-        finally:
-            self.sections.pop()
-
-    def _with_waits(self, line: str) -> list[str]:
-        if line not in self._orders:
-            return [line]
-        tickets = {queue: variable.register for queue, variable in self.tickets.items()}
-        return [
-            f"wait {queue.name}, {semaphore.name}, {-min(back, 2048)}({tickets[semaphore]})"
-            for (queue, semaphore), back in self._orders[line].waits.items()
-        ]

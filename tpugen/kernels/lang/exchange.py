@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from tpugen.arch.commands import Queue
 from tpugen.arch.ici import NEIGHBOUR, PAYLOAD_FLITS, QUEUE_FLITS
 from tpugen.arch.topology import Topology
-from tpugen.kernels.expressions import Value, Variable, divide, remainder
+from tpugen.kernels.ir.expressions import Value, Variable, divide, remainder
 from tpugen.kernels.lang.emitter import Emitter
 
 # Inboxes 0 to 5 count what travels in the direction of that link, and so has one sender each.

@@ -4,6 +4,7 @@ from typing import Any
 
 from tpugen.arch.functions import Function
 from tpugen.arch.vector import Op
+from tpugen.kernels.errors import KernelError
 from tpugen.kernels.lang.arrays import (
     FLOATS,
     Array,
@@ -15,7 +16,6 @@ from tpugen.kernels.lang.arrays import (
     promote,
     sharpened,
 )
-from tpugen.kernels.lang.errors import KernelError
 from tpugen.kernels.lang.maths.elementary import to_int
 
 

@@ -9,22 +9,13 @@ from tpugen.arch.commands import ADDRESSES
 from tpugen.arch.formats import DTYPES
 from tpugen.arch.units import format_bytes, round_up
 from tpugen.arch.vector import ALUS, BUNDLE_BYTES, Source
-from tpugen.kernels.expressions import Value, Variable
+from tpugen.kernels.errors import KernelError, RegisterError
+from tpugen.kernels.ir.expressions import Value, Variable
 from tpugen.kernels.lang import maths
-from tpugen.kernels.lang.arrays import (
-    FLOATS,
-    INTEGERS,
-    Array,
-    Call,
-    Read,
-    Reduce,
-    Sums,
-    lift,
-    post_order,
-)
+from tpugen.kernels.lang.arrays import FLOATS, INTEGERS, Array, Call, Reduce, lift, post_order
 from tpugen.kernels.lang.emitter import Emitter
-from tpugen.kernels.lang.errors import KernelError, RegisterError
-from tpugen.kernels.lang.refs import Extent, Ref
+from tpugen.kernels.lang.extents import Extent
+from tpugen.kernels.lang.refs import Read, Ref, Sums
 from tpugen.kernels.lang.vector_pass import VectorPass
 from tpugen.kernels.program import BUFFER_DTYPES
 
@@ -101,10 +92,10 @@ class Lowering:
 
     def stored(self, x: Array) -> Ref | None:
         """The block that holds ``x`` now, on every path that leads here."""
-        if x.home:
-            read, section = x.home
-            if section in self.emitter.sections and read.version == read.ref.storage.version:
-                return read.ref
+        match x.home:
+            case Read(ref, version), block if block in self.emitter.blocks:
+                if version == ref.storage.version and ref.lowering is self:
+                    return ref
         if not isinstance(x.kind, Read):
             return None
         if x.kind.ref.lowering is not self:
@@ -119,7 +110,7 @@ class Lowering:
         return self.block("int32" if x.dtype == "bool" else x.dtype, x.rows, x.columns)
 
     def _settle(self, x: Array, ref: Ref) -> None:
-        x.home = Read(ref, ref.storage.version), self.emitter.sections[-1]
+        x.home = Read(ref, ref.storage.version), self.emitter.blocks[-1]
 
     def _formula(self, *roots: Array) -> Iterator[Array]:
         """Each node once, operands first, stopping at whatever is in a block or needs one."""
@@ -166,13 +157,13 @@ class Lowering:
         if shared and (reduction or shared != [(ref.storage, ref.offset, ref.shape)]):
             self.write(ref, self.read(self.copy(x)))
             return
-        outputs = [(x, ref), *([] if reduction else self._riders(x, ref))]
+        outputs = [(x, ref), *([] if reduction else self._free_reductions(x, ref))]
         if not (fitting := self._pass(outputs)):
             self.keep(self._longest_held(term))
             return self._compute(x, ref, whole=whole)
         fitting.emit()
-        for rider, block in outputs[1:]:
-            self._settle(rider, block)
+        for total, block in outputs[1:]:
+            self._settle(total, block)
 
     def _pass(self, outputs: list[tuple[Array, Ref]]) -> VectorPass | None:
         """The tightest schedule that has registers enough, if there is one."""
@@ -197,11 +188,11 @@ class Lowering:
         self.write(ref := self._temporary(x), x)
         return ref
 
-    def _riders(self, x: Array, ref: Ref) -> list[tuple[Array, Ref]]:
+    def _free_reductions(self, x: Array, ref: Ref) -> list[tuple[Array, Ref]]:
         """Sums along the rows of what this pass computes anyway, which come free with it."""
         computed = [n for n in self._formula(x) if n.shape == ref.shape and not self.stored(n)]
         # The pass stops at the nearest edge, which may be short of an operand's.
         computed = [n for n in computed if _covers(x, n) and _covers(ref, n)]
-        riders = [r for node in computed for r in node.reductions if not self.stored(r)]
+        totals = [r for node in computed for r in node.reductions if not self.stored(r)]
         room = len(ADDRESSES) - 1 - len(self._blocks(x))
-        return [(rider, self._temporary(rider)) for rider in riders[:room]]
+        return [(total, self._temporary(total)) for total in totals[:room]]

@@ -7,13 +7,13 @@ from tpugen.arch.chip import Chip
 from tpugen.arch.commands import Queue
 from tpugen.arch.formats import DTYPES
 from tpugen.arch.units import ceil_div
-from tpugen.kernels.expressions import Value
+from tpugen.kernels.errors import KernelError
+from tpugen.kernels.ir.expressions import Value
+from tpugen.kernels.ir.statements import Use
 from tpugen.kernels.lang.arrays import FLOATS, Array, lift
 from tpugen.kernels.lang.emitter import Emitter
-from tpugen.kernels.lang.errors import KernelError
 from tpugen.kernels.lang.lowering import Lowering
 from tpugen.kernels.lang.refs import Ref
-from tpugen.kernels.lang.waits import Use
 
 
 def operand_types(chip: Chip, a: str, b: str) -> list[str]:

@@ -15,13 +15,13 @@ from tpugen.arch.address_map import Space
 from tpugen.arch.chip import Chip
 from tpugen.arch.topology import LONE_CHIP, Topology
 from tpugen.arch.units import format_bytes, round_up
-from tpugen.kernels.builder import KernelBuilder
-from tpugen.kernels.expressions import Value
+from tpugen.kernels.errors import KernelError, located
+from tpugen.kernels.ir.expressions import Value
 from tpugen.kernels.lang.background import Background
 from tpugen.kernels.lang.blocks import Block, Window
 from tpugen.kernels.lang.body import CURRENT
+from tpugen.kernels.lang.builder import KernelBuilder
 from tpugen.kernels.lang.emitter import Barrier, Emitter
-from tpugen.kernels.lang.errors import KernelError, located
 from tpugen.kernels.lang.exchange import Exchange
 from tpugen.kernels.lang.lowering import Lowering
 from tpugen.kernels.lang.sparse import issue_fence, issue_pin
@@ -320,7 +320,8 @@ class ProgramBuilder:
         self._refresh_pins(targets)
 
     def build(self) -> Program:
-        program = self._emitter.build()
+        with located():
+            program = self._emitter.build()
         pod = {"pod": str(self._topology)} if self._knows_its_pod else {}
         return replace(program, target={**program.target, **pod})
 

@@ -1,52 +1,26 @@
 """Blocks in VMEM."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
-from tpugen.kernels.expressions import Expression, Value
+from tpugen.arch.chip import Chip
+from tpugen.kernels.errors import KernelError
+from tpugen.kernels.ir.expressions import Expression, Value
+from tpugen.kernels.lang.arrays import Array, Stored
 from tpugen.kernels.lang.emitter import Storage
-from tpugen.kernels.lang.errors import KernelError
+from tpugen.kernels.lang.extents import Extent
 from tpugen.kernels.lang.tensors import checked_range
 from tpugen.kernels.program import BUFFER_DTYPES
 
-if TYPE_CHECKING:
-    from tpugen.kernels.lang.arrays import Array
-    from tpugen.kernels.lang.lowering import Lowering
 
+class Owner(Protocol):
+    """The kernel that a block belongs to."""
 
-@dataclass(frozen=True, eq=False)
-class Extent:
-    """A block's rows or columns: ``most`` of them, and ``now`` in this step, fewer at an edge."""
+    chip: Chip
 
-    most: int
-    now: Value
-
-    @classmethod
-    def of(cls, extent: "Extent | int") -> "Extent":
-        if isinstance(extent, Extent):
-            return extent
-        if not isinstance(extent, Integral) or extent < 1:
-            raise KernelError("an extent is a positive integer, or a block's rows or columns")
-        return cls(int(extent), int(extent))
-
-    def broadcast(self, other: "Extent") -> "Extent":
-        if 1 in (self.most, other.most):
-            return other if self.most == 1 else self
-        if self.most != other.most:
-            raise KernelError(f"extents of {self.most} and {other.most} do not match")
-        if isinstance(self.now, int) and isinstance(other.now, int):
-            return self if self.now < other.now else other
-        return self if isinstance(self.now, Expression) else other
-
-    def covers(self, other: "Extent") -> bool:
-        """Whether an edge leaves as much of this as of ``other``. Ragged ones count as equal."""
-        if isinstance(other.now, Expression):
-            return True
-        return not isinstance(self.now, Expression) and self.now >= other.now
-
-
-ONE = Extent(1, 1)
+    def read(self, ref: "Ref") -> Array: ...
+    def write(self, ref: "Ref", value: Any) -> None: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +32,7 @@ class Ref:
     columns: Extent
     pitch: int
     storage: Storage
-    lowering: "Lowering"
+    lowering: Owner
     offset: int = 0
 
     @property
@@ -73,7 +47,7 @@ class Ref:
     def address(self) -> Value:
         return self.storage.address + self.offset
 
-    def __getitem__(self, key: Any) -> "Array":
+    def __getitem__(self, key: Any) -> Array:
         return self.lowering.read(self._window(key))
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -91,6 +65,21 @@ class Ref:
             )
         offset = self.offset + row * self.pitch + column * self.itemsize
         return replace(self, rows=rows, columns=columns, offset=offset)
+
+
+@dataclass(frozen=True, eq=False)
+class Read(Stored):
+    """A block as it was after ``version`` writes."""
+
+    ref: Ref
+    version: int
+
+
+@dataclass(frozen=True)
+class Sums(Stored):
+    """What the MXUs compute, and ``drain`` into a block."""
+
+    drain: Callable[[Ref], None]
 
 
 def _part(item: int | slice, extent: Extent) -> tuple[int, Extent]:

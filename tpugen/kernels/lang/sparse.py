@@ -20,8 +20,8 @@ from tpugen.arch.sparse import (
     Combiner,
 )
 from tpugen.arch.units import ceil_div
-from tpugen.kernels.builder import KernelBuilder
-from tpugen.kernels.expressions import Expression, Value, known_remainder
+from tpugen.kernels.ir.expressions import Expression, Value, known_remainder
+from tpugen.kernels.lang.builder import KernelBuilder
 from tpugen.kernels.lang.tensors import Tensor
 
 OPTIMIZERS = ("sgd", "adagrad", "add")

@@ -6,8 +6,8 @@ from math import prod
 from numbers import Integral
 from typing import Any
 
-from tpugen.kernels.expressions import Expression, Value
-from tpugen.kernels.lang.errors import KernelError
+from tpugen.kernels.errors import KernelError
+from tpugen.kernels.ir.expressions import Expression, Value
 from tpugen.kernels.program import BUFFER_DTYPES
 
 

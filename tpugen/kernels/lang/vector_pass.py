@@ -5,13 +5,14 @@ from functools import reduce
 
 from tpugen.arch.commands import Queue
 from tpugen.arch.vector import EXTENT_BITS, Cross, Op, Packing, Source, Transfer
-from tpugen.kernels.expressions import Expression, Value
+from tpugen.kernels.codegen.routines import Immediate, Operand, Operation, Part, Scheduler
+from tpugen.kernels.errors import KernelError
+from tpugen.kernels.ir.expressions import Expression, Value
+from tpugen.kernels.ir.statements import Use
 from tpugen.kernels.lang.arrays import Array, Reduce, post_order
 from tpugen.kernels.lang.emitter import Emitter
-from tpugen.kernels.lang.errors import KernelError
-from tpugen.kernels.lang.refs import Extent, Ref
-from tpugen.kernels.lang.scheduler import Immediate, Operand, Operation, Part, Scheduler
-from tpugen.kernels.lang.waits import Use
+from tpugen.kernels.lang.extents import Extent
+from tpugen.kernels.lang.refs import Ref
 
 _PACKINGS = {"int8": Packing.SIGNED_BYTE, "bf16": Packing.HIGH_HALF}
 

@@ -7,7 +7,7 @@ from numbers import Integral
 from tpugen.arch.address_map import Space
 from tpugen.arch.commands import Queue
 from tpugen.arch.units import ceil_div, round_up
-from tpugen.kernels.expressions import Value
+from tpugen.kernels.ir.expressions import Value
 from tpugen.kernels.lang import KernelError, ProgramBuilder, Tensor
 from tpugen.kernels.lang.exchange import Exchange
 from tpugen.kernels.ops.pointwise import apart, elementwise

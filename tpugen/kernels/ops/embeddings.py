@@ -2,9 +2,9 @@
 
 from tpugen.arch.sparse import GROUP
 from tpugen.arch.units import round_up
-from tpugen.kernels.expressions import Expression, known_remainder
+from tpugen.kernels.errors import located
+from tpugen.kernels.ir.expressions import Expression, known_remainder
 from tpugen.kernels.lang import KernelError, ProgramBuilder, Tensor, sparse
-from tpugen.kernels.lang.errors import located
 from tpugen.kernels.ops.pointwise import elementwise
 
 

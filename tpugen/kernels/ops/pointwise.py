@@ -8,7 +8,7 @@ import numpy as np
 
 from tpugen.arch.units import ceil_div, round_up
 from tpugen.kernels import lang as tl
-from tpugen.kernels.expressions import Value
+from tpugen.kernels.ir.expressions import Value
 from tpugen.kernels.lang import Block, KernelError, ProgramBuilder, Ref, Tensor
 from tpugen.kernels.ops.tiling import (
     as_matrix,

@@ -15,9 +15,9 @@ from tpugen.arch.errors import InputError
 from tpugen.arch.formats import DTYPES, Dtype, Format
 from tpugen.arch.units import ceil_div, format_bytes, round_up
 from tpugen.kernels import lang as tl
-from tpugen.kernels.builder import KernelBuilder
 from tpugen.kernels.lang import Array, Block, KernelError, ProgramBuilder, Ref, Tensor
 from tpugen.kernels.lang.arrays import FLOATS
+from tpugen.kernels.lang.builder import KernelBuilder
 from tpugen.kernels.lang.matrix import operand_types
 from tpugen.kernels.lang.program import MAX_TENSOR_BYTES
 from tpugen.kernels.ops.pointwise import apart

@@ -7,10 +7,10 @@ from typing import Any
 
 from tpugen.arch.units import ceil_div
 from tpugen.kernels import lang as tl
-from tpugen.kernels.expressions import Value
+from tpugen.kernels.errors import VmemError
+from tpugen.kernels.ir.expressions import Value
 from tpugen.kernels.lang import Array, Block, KernelError, ProgramBuilder, Ref, Tensor
 from tpugen.kernels.lang.arrays import FLOATS
-from tpugen.kernels.lang.errors import VmemError
 from tpugen.kernels.ops.folding import COMBINE
 from tpugen.kernels.ops.pointwise import apart, elementwise
 from tpugen.kernels.ops.tiling import cut, first_that_fits, following, halving, result, share, steps

@@ -18,12 +18,12 @@ from typing import NamedTuple
 from tpugen.arch.commands import Queue
 from tpugen.arch.units import ceil_div, format_bytes, round_up
 from tpugen.arch.vector import Op, Packing, Transfer
-from tpugen.kernels.expressions import Value, divide, remainder
+from tpugen.kernels.codegen.routines import Operand, Operation, Part, Scheduler
+from tpugen.kernels.errors import VmemError
+from tpugen.kernels.ir.expressions import Value, divide, remainder
+from tpugen.kernels.ir.statements import Use
 from tpugen.kernels.lang import Tensor
-from tpugen.kernels.lang.errors import VmemError
 from tpugen.kernels.lang.exchange import Exchange, Heading
-from tpugen.kernels.lang.scheduler import Operand, Operation, Part, Scheduler
-from tpugen.kernels.lang.waits import Use
 
 
 class Cut(NamedTuple):

@@ -5,9 +5,9 @@ from math import prod
 from typing import TypeVar
 
 from tpugen.arch.units import ceil_div
-from tpugen.kernels.expressions import Value
+from tpugen.kernels.errors import VmemError
+from tpugen.kernels.ir.expressions import Value
 from tpugen.kernels.lang import Block, KernelError, ProgramBuilder, Tensor
-from tpugen.kernels.lang.errors import VmemError
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ from tpugen.arch.chip import Chip
 from tpugen.arch.files import head
 from tpugen.flow.generated import BANNER, chip_file, has_banner, write_generated
 from tpugen.flow.header import c_header
-from tpugen.kernels.bundle import BUNDLE_FILE, MAGIC, Bundle
+from tpugen.kernels.formats.bundle import BUNDLE_FILE, MAGIC, Bundle
 from tpugen.kernels.program import Program
 from tpugen.runtime.device import Device
 from tpugen.runtime.operands import input_bytes

@@ -1,0 +1,215 @@
+"""Turns planned kernels into calls of the kernel library."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tpugen.arch.chip import Chip
+from tpugen.arch.errors import InputError
+from tpugen.compiler.backend.formulas import as_stored, write_formula
+from tpugen.compiler.backend.fusion import Kernel
+from tpugen.compiler.backend.memory import MemoryPlan
+from tpugen.compiler.ir.graph import Graph
+from tpugen.compiler.ir.operations import Attention, Contract, Gather, Lookup, Op, Reduce
+from tpugen.compiler.ir.strides import Strided, inverse
+from tpugen.compiler.ir.types import STORED_AS, Unsupported, numpy_type
+from tpugen.compiler.ir.value import Node, Value
+from tpugen.kernels import lang as tl
+from tpugen.kernels import ops
+from tpugen.kernels.lang import KernelError, Tensor, sparse
+from tpugen.kernels.ops.folding import fold
+from tpugen.kernels.ops.gathering import take
+from tpugen.kernels.ops.products import contract
+from tpugen.kernels.ops.reductions import along
+from tpugen.kernels.ops.row_products import contract_rows
+from tpugen.kernels.ops.tiled_attention import attend
+from tpugen.kernels.program import Program
+
+_HIGHEST_PASSES = 6
+
+
+def merged(tensors: Sequence[Tensor], starts: Sequence[int], count: int) -> list[Tensor]:
+    """Each tensor's ``count`` axes from its start on, as the fewest that all allow, from 1 up."""
+    groups: list[tuple[int, list[int]]] = []
+    for axis in range(count):
+        extent = max(x.shape[start + axis] for x, start in zip(tensors, starts, strict=True))
+        strides = [x.strides[start + axis] for x, start in zip(tensors, starts, strict=True)]
+        if groups and groups[-1][1] == [stride * extent for stride in strides]:
+            groups[-1] = groups[-1][0] * extent, strides
+        elif extent > 1:
+            groups.append((extent, strides))
+    groups = groups or [(1, [0] * len(tensors))]
+    return [
+        replace(
+            x,
+            shape=(*x.shape[:at], *(extent for extent, _ in groups), *x.shape[at + count :]),
+            strides=(*x.strides[:at], *(s[n] for _, s in groups), *x.strides[at + count :]),
+        )
+        for n, (x, at) in enumerate(zip(tensors, starts, strict=True))
+    ]
+
+
+class _Emitter:
+    def __init__(
+        self, chip: Chip, graph: Graph, plan: MemoryPlan, buffers: Mapping[str, str]
+    ) -> None:
+        self.p, self._plan = tl.ProgramBuilder(chip), plan
+        self._rooms: dict[Node, Tensor] = {}
+        for name, node in graph.inputs.items():
+            self._rooms[node] = self.p.input(name, STORED_AS[node.dtype], node.shape)
+        for name, x in graph.outputs.items():
+            self._rooms[x.node] = self.p.output(buffers[name], STORED_AS[x.dtype], x.shape)
+        arenas = {
+            memory: self.p.temporary("uint8", [size], hbm=memory == "hbm")
+            for memory, size in plan.sizes.items()
+            if size
+        }
+        for node, room in plan.allotments.items():
+            self._rooms[node] = arenas[room.memory][room.offset :]
+
+    def _tensor(self, owner: Node, view: Strided) -> Tensor:
+        if owner not in self._rooms:
+            self._rooms[owner] = self.p.constant(as_stored(owner.array, owner.dtype))
+        room, dtype = self._rooms[owner], STORED_AS[owner.dtype]
+        each = numpy_type(dtype).itemsize
+        strides = tuple(stride * each for stride in view.strides)
+        return Tensor(room.address + view.offset * each, dtype, view.shape, strides, room.origin)
+
+    def _read(self, x: Value) -> Tensor:
+        if x.is_constant and x.size < x.node.size and x.node not in self._rooms:
+            part = self.p.constant(as_stored(x.compact().array, x.dtype))
+            return part.broadcast_to(x.shape)
+        return self._tensor(x.node, x)
+
+    def add(self, kernel: Kernel) -> None:
+        root, p = kernel.root, self.p
+        p.label(kernel.layer)
+        out = self._tensor(*self._plan.places[root])
+        if isinstance(root.op, Gather):
+            self._gather(*map(self._read, root.operands), out=out)
+        elif isinstance(root.op, Attention):
+            q, k, v, *bias = map(self._read, root.operands)
+            attend(p, q, k, v, out.permute(*inverse(root.op.order)), bias=next(iter(bias), None))
+        elif isinstance(root.op, Lookup):
+            x, out = self._read(root.operands[0]), replace(out, dtype="int8")
+            entries = root.op.table.view(np.int8)
+            ops.tabulated(p, lambda _: entries, x, scale=1, out_scale=1, out=out)
+        else:
+            self._formula(kernel, out)
+
+    def _gather(self, table: Tensor, ids: Tensor, *, out: Tensor) -> None:
+        """On the SparseCores if it is a lookup of rows that they can read."""
+        p, rows = self.p, table[0]
+        if not (
+            p.chip.sparsecores
+            and (table.shape[0], table.dtype) == (1, "float32")
+            and sparse.in_hbm(rows)
+            and sparse.is_aligned(p.chip, rows)
+        ):
+            return take(p, table, ids, out)
+        bags = p.constant(np.arange(ids.size, dtype=np.int32))
+        ops.embedding_bag(p, rows, ids, bags, out[0])
+
+    def _formula(self, kernel: Kernel, out: Tensor) -> None:
+        leaves, rank = kernel.leaves, len(kernel.shape)
+        if kernel.reductions and not kernel.product:  # the first gives the blocks their extents
+            leaves.sort(key=lambda x: (not x.strides[-1], -x.compact().size))
+        inputs = [self._read(x).broadcast_to(kernel.shape) for x in leaves]
+        names = [*([Value.of(kernel.product)] if kernel.product else []), *leaves]
+
+        def formula(*blocks: tl.Array, **options: Any) -> tl.Array:
+            known = dict(zip(names, blocks, strict=True))
+            return write_formula(kernel, known, **options)
+
+        def whole_rows(over: Any, position: tl.Array, *blocks: tl.Array) -> tl.Array:
+            def widened(how: str, x: tl.Array) -> tl.Array:
+                return over(how, x if x.shape[1] > 1 else tl.where(position >= 0, x, x))
+
+            return formula(*blocks, over=widened)
+
+        if kernel.product:
+            self._product(kernel, whole_rows if kernel.reductions else formula, inputs, out)
+        elif kernel.folds:
+            self._fold(kernel.root, formula, inputs, out)
+        elif kernel.reductions:
+            *inputs, out = merged([*inputs, out], [0] * (len(inputs) + 1), rank - 1)
+            kinds = [STORED_AS[node.dtype] for node in kernel.reductions]
+            along(self.p, whole_rows, inputs, out, kinds)
+        else:
+            *inputs, out = merged([*inputs, out], [0] * (len(inputs) + 1), rank)
+            if not (
+                len(kernel.nodes) == 1 and kernel.root.op is Op.COPY and self._swap(inputs, out)
+            ):
+                ops.elementwise(self.p, formula, *inputs, out=out)
+
+    def _swap(self, inputs: list[Tensor], out: Tensor) -> bool:
+        """Copies through the cross-lane unit, if DMA would take an element at a time."""
+        for x in inputs:
+            runs = [axis for axis, stride in enumerate(x.strides[:-1]) if stride == x.itemsize]
+            if runs and min(x.shape[runs[0]], x.shape[-1]) >= 8 and x.strides[-1] > x.itemsize:
+                *others, last = (axis for axis in range(len(x.shape)) if axis != runs[0])
+                source = x.permute(*others, last, runs[0])
+                ops.transpose(self.p, source, out.permute(*others, runs[0], last))
+                return True
+        return False
+
+    def _fold(
+        self, root: Node, formula: Callable[..., tl.Array], inputs: list[Tensor], out: Tensor
+    ) -> None:
+        assert isinstance(root.op, Reduce)
+        how, taps = root.op.how, root.op.axes
+        *rows, last = (axis for axis in range(len(root.shape)) if axis not in taps)
+        inputs = [x.permute(*rows, *taps, last) for x in inputs]
+        inputs = merged(inputs, [len(rows)] * len(inputs), len(taps))
+        out = out.permute(*taps, *rows, last)[(0,) * len(taps)]
+        *inputs, out = merged([*inputs, out], [0] * (len(inputs) + 1), len(rows))
+        fold(self.p, how, formula, inputs, out)
+
+    def _product(
+        self, kernel: Kernel, formula: Callable[..., tl.Array], extras: list[Tensor], out: Tensor
+    ) -> None:
+        assert kernel.product and isinstance(kernel.product.op, Contract)
+        op = kernel.product.op
+        (a, b), batch, rows = map(self._read, kernel.product.operands), op.batch, op.rows
+        a, b = merged([a, b], [batch + rows, batch + 1], len(a.shape) - batch - rows)
+        copies = [self._tensor(*self._plan.places[node]) for node in kernel.stored[1:]]
+        a, *others = merged([a, out, *copies, *extras], [batch] * (len(copies + extras) + 2), rows)
+        rows = len(others[0].shape) - batch - 1
+        a, b, *others = merged([a, b, *others], [0] * (len(others) + 2), batch)
+        if kernel.reductions:
+            others, count = [x[0] for x in others], len(kernel.stored)
+            return contract_rows(self.p, a[0], b[0], others[:count], formula, others[count:])
+        out, *extras = others
+        batch = len(out.shape) - rows - 1
+        by_columns = b.strides[-1] == b.itemsize or b.strides[batch] != b.itemsize
+        if not by_columns:
+            b = b.permute(*range(batch), *range(batch + 1, len(b.shape)), batch)
+        contract(
+            self.p,
+            *(a, b, out),
+            row_axes=rows,
+            epilogue=formula if len(kernel.nodes) > 1 else None,
+            extras=extras,
+            transpose_b=by_columns,
+            passes=_HIGHEST_PASSES if a.dtype == "float32" else 1,
+        )
+
+
+def emit(
+    chip: Chip,
+    graph: Graph,
+    kernels: Sequence[Kernel],
+    plan: MemoryPlan,
+    buffers: Mapping[str, str],
+) -> Program:
+    """``buffers`` has the name of each output's."""
+    emitter = _Emitter(chip, graph, plan, buffers)
+    for kernel in kernels:
+        try:
+            emitter.add(kernel)
+        except InputError as error:
+            reason = error.reason if isinstance(error, KernelError) else error
+            raise Unsupported(f"cannot compile {kernel.layer} for {chip.name}: {reason}") from None
+    return emitter.p.build()

@@ -1,0 +1,135 @@
+"""Gathers nodes into kernels. What a kernel computes on the way to its result stays in VMEM."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from tpugen.compiler.ir.graph import Graph
+from tpugen.compiler.ir.operations import Call, Cast, Concatenate, Contract, Elementwise, Reduce
+from tpugen.compiler.ir.strides import Shape
+from tpugen.compiler.ir.value import Node, Value
+from tpugen.kernels.lang import maths
+
+# Each tensor takes a scalar register and an address of the vector unit, and each operation a slot.
+_MOST_TENSORS, _MOST_SLOTS = 5, 96
+
+
+def is_along_rows(node: Node) -> bool:
+    return isinstance(node.op, Reduce) and node.op.axes == (len(node.shape) - 1,)
+
+
+def slots(node: Node) -> int:
+    """The operations of the vector unit that it takes."""
+    return maths.operations(op.function, op.accuracy) if isinstance(op := node.op, Call) else 1
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """``nodes`` has operands first. Their formula runs over ``shape``.
+
+    It may start with a ``product``, and have reductions along rows, or else end in a fold. One with
+    both a product and reductions may store a ``bf16_copy`` of its result too.
+    """
+
+    nodes: list[Node]
+    shape: Shape
+    product: Node | None
+    reads: set[Value]
+    bf16_copy: Node | None = None
+
+    @property
+    def root(self) -> Node:
+        return self.nodes[-1]
+
+    @property
+    def stored(self) -> list[Node]:
+        return [self.root, *filter(None, [self.bf16_copy])]
+
+    @property
+    def reductions(self) -> list[Node]:
+        return [node for node in self.nodes if is_along_rows(node)]
+
+    @property
+    def folds(self) -> bool:
+        return isinstance(self.root.op, Reduce) and not is_along_rows(self.root)
+
+    @property
+    def layer(self) -> str:
+        return (self.product or next(iter(self.reductions), self.root)).layer
+
+    @property
+    def leaves(self) -> list[Value]:
+        """The tensors that its formula reads, in order."""
+        operands = (x for node in self.nodes if node is not self.product for x in node.operands)
+        return [x for x in dict.fromkeys(operands) if x in self.reads]
+
+    def grown(self, node: Node, whole_rows: Callable[[Node], bool]) -> "Kernel | None":
+        """With a node that only it reads, if one kernel can compute both."""
+        shape, product, per_row = self.shape, self.product, node.shape == (*self.shape[:-1], 1)
+        if isinstance(node.op, Elementwise):
+            fits = node.shape == shape or per_row
+        elif is_along_rows(node):
+            shape = node.operands[0].shape
+            fits = per_row and not self.folds and self.shape[-1] in (1, shape[-1])
+            fits = fits and (not product or (shape == self.shape and whole_rows(product)))
+        else:
+            fits = (
+                isinstance(node.op, Contract)
+                and node.shape == shape
+                and not (product or self.folds)
+            )
+            fits, product = fits and (not self.reductions or whole_rows(node)), node
+        reads = self.reads - {Value.of(node)} | _reads(node)
+        return Kernel([node, *self.nodes], shape, product, reads) if fits else None
+
+
+def _reads(node: Node) -> set[Value]:
+    """What the node's formula loads. A number is part of the routine."""
+    return {x for x in node.operands if x.number is None and _is_formula(node)}
+
+
+def _is_formula(node: Node) -> bool:
+    return isinstance(node.op, Elementwise | Reduce)
+
+
+def _largest_kernel(root: Node, graph: Graph, whole_rows: Callable[[Node], bool]) -> Kernel:
+    """It takes in the latest node first. On the way it may read more tensors than it can keep."""
+    shape = root.operands[0].shape if isinstance(root.op, Reduce) else root.shape
+    best = kernel = Kernel(
+        [root], shape, root if isinstance(root.op, Contract) else None, _reads(root)
+    )
+    tried: set[Node] = set()
+    while untried := {x.node for x in kernel.reads} - tried:
+        tried.add(node := max(untried, key=lambda x: x.serial))
+        if sum(map(slots, [node, *kernel.nodes])) <= _MOST_SLOTS and all(
+            y and y in kernel.nodes and _is_formula(y) and x.is_whole for y, x in graph.uses[node]
+        ):
+            kernel = kernel.grown(node, whole_rows) or kernel
+            best = kernel if len(kernel.reads) + bool(kernel.product) <= _MOST_TENSORS else best
+    return best
+
+
+def fuse(graph: Graph, whole_rows: Callable[[Node], bool]) -> list[Kernel]:
+    """In the order in which they run. ``whole_rows`` says if a product can give whole rows."""
+    kernels, taken = list[Kernel](), set[Node]()
+    for node in reversed(graph.nodes):
+        if node.operands and not isinstance(node.op, Concatenate) and node not in taken:
+            kernels.append(_largest_kernel(node, graph, whole_rows))
+            taken.update(kernels[-1].nodes)
+    return _with_bf16_copies(kernels[::-1])
+
+
+def _with_bf16_copies(kernels: list[Kernel]) -> list[Kernel]:
+    """Such a kernel has the time, as its MXUs take longer than its vector unit."""
+    result = {kernel.root: kernel for kernel in kernels}
+    for kernel in kernels:
+        if kernel.nodes == [kernel.root] and kernel.root.op == Cast("bf16"):
+            source = result.get((x := kernel.root.operands[0]).node)
+            if (
+                source
+                and x.is_whole
+                and source.product
+                and source.reductions
+                and not source.bf16_copy
+            ):
+                result[x.node] = replace(source, bf16_copy=result.pop(kernel.root).root)
+    return list(result.values())

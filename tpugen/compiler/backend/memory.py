@@ -1,0 +1,122 @@
+"""Gives each stored tensor its place. Two that are never alive together may share it."""
+
+from bisect import insort
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from tpugen.arch.chip import Chip
+from tpugen.arch.units import round_up
+from tpugen.compiler.backend.fusion import Kernel
+from tpugen.compiler.ir.graph import Graph
+from tpugen.compiler.ir.operations import Concatenate, Gather, Op
+from tpugen.compiler.ir.strides import Strided, row_major
+from tpugen.compiler.ir.types import STORED_AS, numpy_type
+from tpugen.compiler.ir.value import Node, Value, filled, in_layer
+
+
+def stored_bytes(node: Node) -> int:
+    return node.size * numpy_type(STORED_AS[node.dtype]).itemsize
+
+
+def with_own_places(graph: Graph) -> Graph:
+    """Lets each output and each piece to be joined be computed in its place, or else copies it."""
+    new: dict[Node, Node] = {}
+    claimed: set[Node] = set()
+
+    def moved(x: Value) -> Value:
+        return replace(x, node=new[x.node])
+
+    def own(x: Value, *, may_stay: bool) -> Value:
+        if may_stay and x.node.operands and x.node not in claimed:
+            claimed.add(x.node)
+            return moved(x)
+        return (
+            Value.of(Node(Op.COPY, (moved(x),), x.dtype, x.shape))
+            if x.size
+            else filled(0, x.dtype, x.shape)
+        )
+
+    def piece(x: Value) -> Value:
+        shapes = [[extent for extent in y.shape if extent > 1] for y in (x, x.node)]
+        alone = len(graph.uses[x.node]) == 1 and not isinstance(
+            x.node.op, Gather
+        )  # which writes only densely
+        return own(x, may_stay=alone and x.covers_node and shapes[0] == shapes[1])
+
+    for node in graph.nodes:
+        with in_layer(node.layer):
+            operands = tuple(
+                map(piece if isinstance(node.op, Concatenate) else moved, node.operands)
+            )
+            new[node] = Node(node.op, operands, node.dtype, node.shape)
+    outputs = {}
+    for name, x in graph.outputs.items():
+        with in_layer(x.node.layer or name):
+            outputs[name] = own(x, may_stay=x.covers_node)
+    return Graph(outputs)
+
+
+@dataclass
+class Allotment:
+    """Room for ``owner``, from the kernel ``first`` to the kernel ``last``."""
+
+    owner: Node
+    first: int
+    last: int
+    memory: str = "hbm"
+    offset: int = 0
+
+
+@dataclass(frozen=True)
+class MemoryPlan:
+    """``places`` has the node whose room each computed one lies in, and where in that room.
+
+    Inputs, outputs and constants have buffers of their own, and so no allotment.
+    """
+
+    places: dict[Node, tuple[Node, Strided]]
+    allotments: dict[Node, Allotment]
+    sizes: dict[str, int]
+
+
+def plan_memory(graph: Graph, kernels: Sequence[Kernel], chip: Chip) -> MemoryPlan:
+    places: dict[Node, tuple[Node, Strided]] = {}
+    for node in reversed(graph.nodes):
+        owner, view = places.setdefault(node, (node, Strided(node.shape, row_major(node.shape), 0)))
+        corners = node.op.corners if isinstance(node.op, Concatenate) else ()
+        for x, corner in zip(node.operands, corners, strict=False):
+            spans = (slice(start, start + n) for start, n in zip(corner, x.shape, strict=True))
+            part = view[tuple(spans)].restride(x.node.shape)
+            assert part
+            places[x.node] = owner, part
+
+    outputs, allotments = {x.node for x in graph.outputs.values()}, dict[Node, Allotment]()
+    for now, kernel in enumerate(kernels):
+        owners = [places[node][0] for node in kernel.stored]
+        for owner in (owner for owner in owners if owner not in outputs):
+            allotments.setdefault(owner, Allotment(owner, now, now))
+        for node in (*owners, *(x.node for member in kernel.nodes for x in member.operands)):
+            if node in allotments:
+                allotments[node].last = now
+
+    sizes = {"cmem": 0, "hbm": 0}
+    alive: dict[str, list[tuple[int, int, int]]] = {memory: [] for memory in sizes}
+    for room in allotments.values():
+        size = round_up(stored_bytes(room.owner), chip.row_bytes)
+        for memory in sizes:  # CMEM, while it has room
+            alive[memory] = [span for span in alive[memory] if span[2] >= room.first]
+            room.memory, room.offset = memory, _first_gap(alive[memory], size)
+            if room.offset + size <= chip.cmem:
+                break
+        insort(alive[room.memory], (room.offset, room.offset + size, room.last))
+        sizes[room.memory] = max(sizes[room.memory], room.offset + size)
+    return MemoryPlan(places, allotments, sizes)
+
+
+def _first_gap(spans: Sequence[tuple[int, int, int]], size: int) -> int:
+    free = 0
+    for start, stop, _ in spans:
+        if start - free >= size:
+            break
+        free = stop
+    return free

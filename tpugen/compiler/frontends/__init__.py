@@ -1,0 +1,1 @@
+"""Each front end turns one format of model into a graph, and knows only the graph."""

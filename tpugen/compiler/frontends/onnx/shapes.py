@@ -1,0 +1,189 @@
+"""Operators that make constants, or arrange elements in a way that is known beforehand."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from math import prod
+
+import numpy as np
+
+from tpugen.arch.units import ceil_div
+from tpugen.compiler.frontends.onnx.registry import Context, axis_of, dtype_of, operator
+from tpugen.compiler.ir import functions as f
+from tpugen.compiler.ir import structure
+from tpugen.compiler.ir.limits import check_constant
+from tpugen.compiler.ir.types import Unsupported, numpy_type, require
+from tpugen.compiler.ir.value import Value, constant, filled, positions
+
+_List = Value | Sequence[int] | None
+
+
+@operator("Constant")
+def constant_(
+    c: Context,
+    value: Value | None = None,
+    value_float: float | None = None,
+    value_floats: list[float] | None = None,
+    value_int: int | None = None,
+    value_ints: list[int] | None = None,
+) -> Value:
+    plain = {"float32": (value_float, value_floats), "int64": (value_int, value_ints)}
+    given = [constant(x, dtype) for dtype, pair in plain.items() for x in pair if x is not None]
+    return value or given[0]
+
+
+@operator("ConstantOfShape")
+def constant_of_shape(c: Context, shape: Value, value: Value | None = None) -> Value:
+    require(min(extents := c.integers(shape), default=0) >= 0, f"{extents} is no shape")
+    return (value or constant(0, "float32")).reshape().broadcast(extents)
+
+
+@operator("Shape")
+def shape_(c: Context, x: Value, start: int = 0, end: int | None = None) -> Value:
+    return constant(x.shape[start:end], "int64")
+
+
+@operator("Size")
+def size(c: Context, x: Value) -> Value:
+    return constant(x.size, "int64")
+
+
+@operator("Range")
+def range_(c: Context, *bounds: Value, stash_type: int = 1) -> Value:
+    start, limit, delta = (c.static(x).item() for x in bounds)
+    steps = positions(max(-int((start - limit) // delta), 0)).astype(np.int64)
+    return constant(start + steps * delta, bounds[0].dtype)
+
+
+@operator("EyeLike")
+def eye_like(c: Context, x: Value, dtype: int | None = None, k: int = 0) -> Value:
+    check_constant(x.shape, name := dtype_of(dtype) if dtype else x.dtype)
+    return constant(np.eye(x.shape[0], x.shape[1], k, numpy_type(name)))
+
+
+@operator("Reshape")
+def reshape(c: Context, x: Value, shape: Value, allowzero: int = 0) -> Value:
+    extents = [n if n or allowzero else x.shape[i] for i, n in enumerate(c.integers(shape))]
+    known = prod(n for n in extents if n != -1)
+    return x.reshape(*(x.size // max(known, 1) if n == -1 else n for n in extents))
+
+
+@operator("Flatten")
+def flatten(c: Context, x: Value, axis: int = 1) -> Value:
+    return x.reshape(prod(x.shape[:axis]), prod(x.shape[axis:]))
+
+
+@operator("Squeeze")
+def squeeze(c: Context, x: Value, axes: _List = None) -> Value:
+    gone = {axis_of(x, axis) for axis in c.integers(axes)}
+    return x.reshape(*(n for i, n in enumerate(x.shape) if (i not in gone if gone else n != 1)))
+
+
+@operator("Unsqueeze")
+def unsqueeze(c: Context, x: Value, axes: _List) -> Value:
+    new, shape = c.integers(axes), list(x.shape)
+    for axis in sorted(axis_of(x, axis, len(new)) for axis in new):
+        shape.insert(axis, 1)
+    return x.reshape(*shape)
+
+
+@operator("Transpose")
+def transpose(c: Context, x: Value, perm: list[int] | None = None) -> Value:
+    return x.transpose(*(perm or range(x.rank)[::-1]))
+
+
+@operator("Expand")
+def expand(c: Context, x: Value, shape: Value) -> Value:
+    return x.broadcast(np.broadcast_shapes(x.shape, tuple(c.integers(shape))))
+
+
+@operator("Tile")
+def tile(c: Context, x: Value, repeats: Value) -> Value:
+    pairs = list(zip(c.integers(repeats), x.axes, strict=True))
+    copies = x.with_axes([each for count, axis in pairs for each in ((count, 0), axis)])
+    return copies.reshape(*(count * extent for count, (extent, _) in pairs))
+
+
+@operator("Slice")
+def slice_(
+    c: Context, x: Value, starts: Value, ends: Value, axes: _List = None, steps: _List = None
+) -> Value:
+    first, last = c.integers(starts), c.integers(ends)
+    each = (c.integers(axes) or range(len(first)), c.integers(steps) or [1] * len(first))
+    for start, end, axis, step in zip(first, last, *each, strict=True):
+        start = max(start, -x.shape[axis])  # going down, Python would make it empty
+        x = x.along(axis_of(x, axis), slice(start, end, step))
+    return x
+
+
+@operator("Split")
+def split_(
+    c: Context, x: Value, split: _List = None, axis: int = 0, num_outputs: int | None = None
+) -> list[Value]:
+    count, extent = num_outputs or c.outputs, x.shape[axis_of(x, axis)]
+    sizes = c.integers(split)
+    require(not sizes or sum(sizes) == extent, f"{sizes} do not add up to {extent}")
+    sizes = sizes or [ceil_div(extent, count)] * count
+    starts = accumulate(sizes, initial=0)
+    return [x.along(axis, slice(start, start + n)) for start, n in zip(starts, sizes, strict=False)]
+
+
+@operator("Concat")
+def concat(c: Context, *pieces: Value, axis: int) -> Value:
+    return structure.concatenate(pieces, axis_of(pieces[0], axis))
+
+
+@operator("Pad")
+def pad(
+    c: Context,
+    x: Value,
+    pads: Value,
+    fill: Value | None = None,
+    axes: _List = None,
+    mode: str = "constant",
+) -> Value:
+    amounts, widths = c.integers(pads), [(0, 0)] * x.rank
+    for number, axis in enumerate(c.integers(axes) or range(x.rank)):
+        widths[axis] = amounts[number], amounts[number + len(amounts) // 2]
+    fill = fill if fill and fill.size else filled(0, x.dtype, ())
+    if mode == "constant":
+        return structure.pad(x, widths, fill)
+    if mode not in ("edge", "reflect", "wrap"):
+        raise Unsupported(f"the mode {mode}")
+    x = structure.pad(x, [(min(before, 0), min(after, 0)) for before, after in widths], fill)
+    for axis, (before, after) in enumerate(widths):
+        added = max(before, 0), max(after, 0)
+        check_constant([x.shape[axis] + sum(added)], "int32")
+        ids = np.pad(positions(x.shape[axis]), added, mode)
+        x = structure.take(x, ids, axis)
+    return x
+
+
+@operator("Trilu")
+def trilu(c: Context, x: Value, k: Value | None = None, upper: int = 1) -> Value:
+    check_constant(x.shape[-2:], "bool")
+    (rows, columns), diagonal = x.shape[-2:], c.static(k).item() if k else 0
+    diagonal = min(max(diagonal, -rows), columns)
+    kept = (
+        ~np.tri(rows, columns, diagonal - 1, bool)
+        if upper
+        else np.tri(rows, columns, diagonal, bool)
+    )
+    return f.where(constant(kept), x, 0)
+
+
+@operator("DepthToSpace")
+def depth_to_space(c: Context, x: Value, blocksize: int, mode: str = "DCR") -> Value:
+    (n, channels, h, w), b = x.shape, blocksize
+    if mode == "DCR":
+        x = x.reshape(n, b, b, channels // b**2, h, w).transpose(0, 3, 4, 1, 5, 2)
+    else:
+        x = x.reshape(n, channels // b**2, b, b, h, w).transpose(0, 1, 4, 2, 5, 3)
+    return x.reshape(n, channels // b**2, h * b, w * b)
+
+
+@operator("SpaceToDepth")
+def space_to_depth(c: Context, x: Value, blocksize: int, mode: str = "DCR") -> Value:
+    (n, channels, h, w), b = x.shape, blocksize
+    order = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
+    x = x.reshape(n, channels, h // b, b, w // b, b).transpose(*order)
+    return x.reshape(n, channels * b**2, h // b, w // b)

@@ -1,0 +1,51 @@
+"""A whole graph, and the check that runs after each pass."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from tpugen.compiler.ir.operations import Input
+from tpugen.compiler.ir.value import Node, Value, checked_type
+
+
+def needed_by(roots: list[Node]) -> list[Node]:
+    """In the order in which they were made, which has operands first."""
+    found, pending = set(roots), list(roots)
+    while pending:
+        new = {x.node for x in pending.pop().operands} - found
+        found |= new
+        pending += new
+    return sorted(found, key=lambda node: node.serial)
+
+
+@dataclass(frozen=True)
+class Graph:
+    """It is its outputs and what they need, so it never holds dead code."""
+
+    outputs: Mapping[str, Value]
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        return needed_by([x.node for x in self.outputs.values()])
+
+    @cached_property
+    def inputs(self) -> Mapping[str, Node]:
+        return {node.op.name: node for node in self.nodes if isinstance(node.op, Input)}
+
+    @cached_property
+    def uses(self) -> Mapping[Node, list[tuple[Node | None, Value]]]:
+        """Who reads each node, and through what view. An output is read by None."""
+        uses: dict[Node, list[tuple[Node | None, Value]]] = defaultdict(list)
+        readers = [(node, x) for node in self.nodes for x in node.operands]
+        for reader, x in (*readers, *((None, x) for x in self.outputs.values())):
+            uses[x.node].append((reader, x))
+        return dict(uses)
+
+
+def check(graph: Graph, before: Graph) -> None:
+    """After a pass, each node must still have its type, and each output its shape."""
+    for node in graph.nodes:
+        assert checked_type(node.op, node.operands) == (node.dtype, node.shape), node.op
+    shapes = ({name: x.shape for name, x in g.outputs.items()} for g in (graph, before))
+    assert next(shapes) == next(shapes)

@@ -1,0 +1,1 @@
+"""The code generator: instructions from the kernel IR, and routines from formulas."""

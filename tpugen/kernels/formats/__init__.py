@@ -1,0 +1,1 @@
+"""Programs as text and as files: assembly, ELF and bundles."""

@@ -1,0 +1,1 @@
+"""The kernel IR: what the scalar unit does, as nested statements."""
