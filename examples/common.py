@@ -27,7 +27,7 @@ def run_checked(
 ) -> dict[str, np.ndarray]:
     """Runs a program, prints what it took, and fails unless the model gives the same bits."""
     outputs = device.execute(program, inputs, max_cycles=10**8)
-    _report(device, outputs, lambda model: model.execute(program, inputs))
+    report(device, outputs, lambda: golden_model(device).execute(program, inputs))
     return outputs
 
 
@@ -36,21 +36,26 @@ def run_model_checked(
 ) -> dict[str, np.ndarray]:
     """The same for an ONNX model."""
     outputs = device.run(model, inputs)
-    _report(device, outputs, lambda golden: golden.run(model, inputs))
+    report(device, outputs, lambda: golden_model(device).run(model, inputs))
     return outputs
 
 
-def _report(
+def golden_model(device: tpugen.Device) -> tpugen.Device:
+    return tpugen.Device(device.chip, backend="model")
+
+
+def report(
     device: tpugen.Device,
     outputs: Mapping[str, np.ndarray],
-    again: Callable[[tpugen.Device], Mapping[str, np.ndarray]],
+    golden: Callable[[], Mapping[str, np.ndarray]],
 ) -> None:
+    """Prints what the last run took. On the RTL, it fails unless ``golden`` gives the same bits."""
     chip, stats = device.chip, device.stats
     print(f"chip         {chip.name} at size {chip.size}, on {device.backend}")
     if stats.cycles is not None:
         print(f"cycles       {stats.cycles:,}")
         print(f"utilisation  {stats.mxu_utilization:.1%} of {chip.cores * chip.mxus} MXU(s)")
-        _compare(outputs, again(tpugen.Device(chip, backend="model")))
+        _compare(outputs, golden())
         print("check        bit-exact against the golden model")
 
 

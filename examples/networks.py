@@ -23,6 +23,12 @@ from tokenizers import CompiledTokenizer, Tokenizer
 
 MINILM, RESNET, GPT2 = "Xenova/all-MiniLM-L6-v2", "timm/resnet18.a1_in1k", "distilbert/distilgpt2"
 GPT2_LAYERS, GPT2_HEADS, GPT2_HEAD_SIZE = 6, 12, 64
+# Each input of its KV cache, and the output that follows it.
+GPT2_CACHE = {
+    f"past.{n}.{part}": f"present.{n}.{part}"
+    for n in range(GPT2_LAYERS)
+    for part in ("key", "value")
+}
 
 
 def download(model: str, file: str) -> Path:
@@ -48,7 +54,7 @@ class Writer:
         return name
 
     def model(
-        self, inputs: Mapping[str, tuple[int, list[Any]]], outputs: list[str]
+        self, inputs: Mapping[str, tuple[int, list[Any]]], outputs: list[str], opset: int = 20
     ) -> onnx.ModelProto:
         graph = helper.make_graph(
             self._nodes,
@@ -57,7 +63,9 @@ class Writer:
             [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs],
             [numpy_helper.from_array(x, name) for name, x in self._used.items()],
         )
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
+        return helper.make_model(
+            graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=9
+        )
 
 
 def minilm() -> Path:
@@ -134,10 +142,11 @@ def in_int8(model: onnx.ModelProto, samples: list[dict[str, np.ndarray]]) -> onn
         return onnx.load(target)
 
 
-def distilgpt2(*, every_position: bool = False) -> onnx.ModelProto:
+def distilgpt2(*, every_position: bool = False, room: int | None = None) -> onnx.ModelProto:
     """From ``ids`` and the cache ``past.N.key`` and ``.value``, to ``logits`` and ``present``.
 
-    The logits are those after the last token, or after ``every_position``.
+    The logits are those after the last token, or after ``every_position``. The cache grows by the
+    new tokens, unless it has ``room`` for so many: then they go in at the input ``position``.
     """
     weights = load_file(download(GPT2, "model.safetensors"))
     g = Writer({name.removeprefix("transformer."): x for name, x in weights.items()})
@@ -149,14 +158,24 @@ def distilgpt2(*, every_position: bool = False) -> onnx.ModelProto:
     def dense(name: str, x: str) -> str:
         return g.add("Gemm", name, x, f"{name}.weight", f"{name}.bias")
 
-    past = g.add("Shape", "past", "past.0.key", start=1, end=2)
-    total = g.add("Add", "total", past, g.add("Shape", "tokens", "ids"))
-    x = g.add("Gather", "wte", "wte.weight", "ids")
-    x = g.add("Add", "embedded", x, g.add("Slice", "wpe", "wpe.weight", past, total))
-    corners = [
-        g.add("Concat", n, *xs, axis=0) for n, xs in (("a", (past, [0])), ("z", [total] * 2))
-    ]
-    seen = g.add("Slice", "seen", np.tri(1024, dtype=bool), *corners)
+    x, tokens = g.add("Gather", "wte", "wte.weight", "ids"), g.add("Shape", "tokens", "ids")
+    if room:
+        inputs["position"] = TensorProto.INT64, []
+        steps = g.add("Slice", "steps", np.arange(room), [0], tokens)
+        places = g.add("Add", "places", steps, "position")
+        x = g.add("Add", "embedded", x, g.add("Gather", "wpe", "wpe.weight", places))
+        seen = g.add(
+            "LessOrEqual", "seen", np.arange(room), g.add("Unsqueeze", "rows", places, [1])
+        )
+        starts = g.add("Expand", "starts", "position", [GPT2_HEADS])
+    else:
+        past = g.add("Shape", "past", "past.0.key", start=1, end=2)
+        total, starts = g.add("Add", "total", past, tokens), None
+        x = g.add("Add", "embedded", x, g.add("Slice", "wpe", "wpe.weight", past, total))
+        corners = [
+            g.add("Concat", n, *xs, axis=0) for n, xs in (("a", (past, [0])), ("z", [total] * 2))
+        ]
+        seen = g.add("Slice", "seen", np.tri(1024, dtype=bool), *corners)
     for n in range(GPT2_LAYERS):
         name = f"h.{n}.attn"
         qkv = dense(f"{name}.c_attn", norm(f"h.{n}.ln_1", x))
@@ -165,7 +184,8 @@ def distilgpt2(*, every_position: bool = False) -> onnx.ModelProto:
         q, k, v = (g.add("Gather", f"{name}.{part}", qkv, i) for i, part in enumerate("qkv"))
         for part, new in (("key", k), ("value", v)):
             inputs[f"past.{n}.{part}"] = TensorProto.FLOAT, [GPT2_HEADS, "past", GPT2_HEAD_SIZE]
-            g.add("Concat", f"present.{n}.{part}", f"past.{n}.{part}", new, axis=1)
+            op, where = ("TensorScatter", [starts]) if room else ("Concat", [])
+            g.add(op, f"present.{n}.{part}", f"past.{n}.{part}", new, *where, axis=1)
         k = g.add("Transpose", f"{name}.keys", f"present.{n}.key", perm=[0, 2, 1])
         y = g.add("MatMul", f"{name}.scores", q, k)
         y = g.add("Mul", f"{name}.scaled", y, np.float32(GPT2_HEAD_SIZE**-0.5))
@@ -179,12 +199,11 @@ def distilgpt2(*, every_position: bool = False) -> onnx.ModelProto:
         x = g.add("Add", f"h.{n}.mlp.add", x, dense(f"h.{n}.mlp.c_proj", y))
     x = x if every_position else g.add("Gather", "last", x, [-1])
     g.add("Gemm", "logits", norm("ln_f", x), "wte.weight", transB=1)
-    return g.model(inputs, ["logits", *(name.replace("past", "present") for name in [*inputs][1:])])
+    return g.model(inputs, ["logits", *GPT2_CACHE.values()], opset=24 if room else 20)
 
 
 def gpt2_inputs(ids: list[int], last: dict[str, np.ndarray] | None = None) -> dict[str, np.ndarray]:
     """New tokens, with the cache from the ``last`` outputs, or else an empty one."""
-    names = [f"{n}.{part}" for n in range(GPT2_LAYERS) for part in ("key", "value")]
     empty = np.zeros((GPT2_HEADS, 0, GPT2_HEAD_SIZE), np.float32)
-    cache = {f"past.{name}": last[f"present.{name}"] if last else empty for name in names}
+    cache = {past: last[present] if last else empty for past, present in GPT2_CACHE.items()}
     return {"ids": np.array(ids)} | cache

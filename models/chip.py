@@ -30,11 +30,11 @@ class ChipModel:
 
     A race, or a read of memory that nothing wrote, raises :class:`HazardError` from :meth:`run`
     and ends the program. A wait for another core holds the whole core. The watchdog catches only a
-    jump to itself, and cores that all wait for each other.
+    jump to itself, and cores that all wait for each other. ``base`` is HBM's address on the bus.
     """
 
-    def __init__(self, chip: Chip) -> None:
-        self._chip = chip
+    def __init__(self, chip: Chip, base: int = 0) -> None:
+        self._chip, self._base = chip, base
         self.hbm = Memory(Space.HBM, chip.hbm)
         self.cores: list[Core] = []
         self._sparse: SparseCores | None = None
@@ -170,9 +170,9 @@ class ChipModel:
         """The model's links hold nothing, so there is nothing to ``unlink``."""
         self._done &= not acknowledge
         if start and not self._busy:
-            self.hbm.settle()
+            window = self.hbm.window(self._registers["hbm_base"] - self._base)
             limit, entry = self._registers["hbm_limit"], self._registers["entry"]
-            shared = Shared(self._chip, self.hbm, limit, self.node)
+            shared = Shared(self._chip, window, limit, self.node)
             self._sparse = shared.sparse
             self.cores = [
                 Core(self._chip, index, shared, entry=entry) for index in range(self._chip.cores)

@@ -3,6 +3,7 @@
 import mmap
 import sys
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
@@ -120,10 +121,14 @@ class Memory:
         self.written = _sparse(capacity, np.bool_)
         self._tickets: dict[str, dict[Agent, np.ndarray]] = {"read": {}, "write": {}}
 
-    def settle(self) -> None:
-        """Between programs, everything has retired."""
-        for tickets in self._tickets.values():
-            tickets.clear()
+    def window(self, offset: int) -> "Memory":
+        """The same bytes from ``offset`` on, for a new program: all earlier work has retired."""
+        if not 0 <= offset < self.capacity:
+            raise InputError(f"the window on {self.space.name} starts outside it")
+        window = copy(self)
+        window.bytes, window.written = self.bytes[offset:], self.written[offset:]
+        window.capacity, window._tickets = self.capacity - offset, {"read": {}, "write": {}}
+        return window
 
     def read(self, region: Region, access: Access) -> np.ndarray:
         self._check("reads", region, access, against="write")

@@ -42,7 +42,7 @@ def _timed(work: str, model: Any, inputs: _Arrays, *, most_cycles: int = 0) -> I
     seconds = time.monotonic() - began
     with tpugen.Device(_CHIP) as device:
         golden = tpugen.Device(_CHIP, backend="model")
-        compare(device._run_model(compiled), golden._run_model(compiled))
+        compare(device._launch(compiled, inputs), golden._launch(compiled, inputs))
     stats = device.stats
     cycles, busy = stats.cycles or 0, stats.mxu_utilization or 0
     target, met = (

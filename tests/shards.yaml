@@ -3,7 +3,8 @@
 # is found in its id, so the last shard takes whatever is new.
 quick: ''
 campaign-presets: 'test_the_campaign\[v'
-campaign-random: 'test_the_campaign'
+campaign-random-1: 'test_the_campaign\[random[0-4]\]'
+campaign-random-2: 'test_the_campaign'
 mutants: 'test_mutants'
 coverage: 'test_coverage|test_proofs'
 benches-8: 'test_bench_at_size_8'

@@ -24,8 +24,10 @@ from tpugen.kernels.formats.disassembler import disassemble
 from tpugen.kernels.formats.elf import load_program, to_elf
 from tpugen.kernels.lang.builder import KernelBuilder
 from tpugen.kernels.program import Program
+from tpugen.runtime.arrays import DeviceArray
 from tpugen.runtime.backends.base import SimulatedHbm
 from tpugen.runtime.device import Device
+from tpugen.runtime.executable import Executable
 from tpugen.runtime.pod.pod import Pod
 from tpugen.runtime.pod.wires import SimulatedWires
 from tpugen.runtime.stats import PodStats, Stats
@@ -34,6 +36,8 @@ __all__ = [
     "Chip",
     "ChipFault",
     "Device",
+    "DeviceArray",
+    "Executable",
     "HazardError",
     "InputError",
     "KernelBuilder",

@@ -20,7 +20,7 @@ __all__ = ["Backend", "is_compatible", "prepare", "run_model", "run_node", "supp
 
 
 class _Prepared(base.BackendRep):
-    """A program is for the shapes of its inputs, so each run compiles one."""
+    """A program is for the shapes of its inputs, so a run with new ones compiles another."""
 
     def __init__(self, model: ModelProto, device: Device, options: Mapping[str, Any]) -> None:
         self._model, self._options, self.device = model, options, device

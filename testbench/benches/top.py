@@ -15,9 +15,10 @@ from tpugen.arch.registers import REGISTERS
 from tpugen.kernels.formats.assembler import assemble
 from tpugen.kernels.ops.products import matmul_program
 from tpugen.kernels.program import Program
+from tpugen.runtime.backends.base import Limits
 from tpugen.runtime.compare import compare
 from tpugen.runtime.device import Device
-from tpugen.runtime.driver import Driver, Limits
+from tpugen.runtime.driver import Driver
 from tpugen.testbench.axi_host import add_pauses, register_master
 from tpugen.testbench.bench import Bench
 from tpugen.testbench.programs.generator import random_program

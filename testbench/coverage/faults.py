@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from tpugen.arch.chip import Chip
 from tpugen.arch.errors import ChipFault, MismatchError
 from tpugen.arch.faults import Cause, Unit
-from tpugen.runtime.driver import Driver, Limits
+from tpugen.runtime.backends.base import Limits
+from tpugen.runtime.driver import Driver
 from tpugen.runtime.pod.machine import Machine
 from tpugen.runtime.pod.wires import SimulatedWires
 from tpugen.testbench.programs.faults import INPUTS, Faulty, faulty_programs, past_hbm

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from tpugen import Device, InputError, load_program, to_elf
+from tpugen.compiler.interface import Compiled
 from tpugen.flow import c_kernels
 from tpugen.kernels.formats.bundle import load_bundle
-from tpugen.runtime.host.bundles import make_bundle, write_bundle
+from tpugen.runtime.host.bundles import bundle_of, write_bundle
 
 KERNEL = """
 #include "tpu.h"
@@ -63,7 +64,7 @@ def test_initial_values_in_hbm_last_through_every_format(build, tmp_path):
     given = {"table": np.int32([4, 5, 6])}
     assert run(program, **given)["table"] == [4, 5, 6]
     (tmp_path / "kernel.elf").write_bytes(to_elf(program))
-    write_bundle(tmp_path / "job", DEVICE.chip, make_bundle(DEVICE.chip, program, given))
+    write_bundle(tmp_path / "job", DEVICE.chip, bundle_of(DEVICE.chip, Compiled.of(program, given)))
     bundle = load_bundle(tmp_path / "job")
     assert bundle.inputs["table"] == given["table"].tobytes()
     for each in (program, load_program(tmp_path / "kernel.elf"), bundle.program):

@@ -29,7 +29,7 @@ def history(device, seed):
         # The arrays then hold whatever was in flight, and the next program starts from that.
         with pytest.raises(ChipFault) as caught:
             device.execute(case.program, case.inputs, max_cycles=device.stats.cycles * 2 // 3)
-        driver = device._open()
+        driver = device._open().session.driver
         yield str(caught.value), driver.read("cycles"), *map(driver.counters, range(chip.cores))
 
 
@@ -43,4 +43,7 @@ def test_nothing_tells_them_apart(chip, rough_hbm, seed):
         with fast, slow:
             for ours, theirs in zip(history(fast, seed), history(slow, seed), strict=True):
                 assert ours == theirs
-            assert ["yosys" in x._open().backend.tools for x in (fast, slow)] == [True, False]
+            assert ["yosys" in x._open().session.driver.backend.tools for x in (fast, slow)] == [
+                True,
+                False,
+            ]

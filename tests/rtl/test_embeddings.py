@@ -163,7 +163,7 @@ def test_a_bad_id_is_named_and_changes_no_table(chip, backend, last_id, offsets,
     program = work.update(table, np.ones((len(offsets), 80)), 1, table)
     with pytest.raises(ChipFault, match=message):
         device.execute(program, work.inputs)
-    assert all((x == table).all() for x in device._open().collect(program).values())
+    assert all((x == table).all() for x in device._open().session.driver.collect(program).values())
     assert (device.embedding_bag(table, [3, 49], [0]) == table[3] + table[49]).all()
 
 

@@ -59,7 +59,7 @@ def test_an_endless_program_is_aborted(chip, backend, rough_hbm):
 @pytest.mark.parametrize("backend", ["model", "fast"])
 def test_an_axi_error(chip, backend):
     device = Device(chip, backend=backend)
-    device._open().write("hbm_limit", 250 << 32)  # past the simulated memory
+    device._open().session.driver.write("hbm_limit", 250 << 32)  # past the simulated memory
     check(device, past_hbm(Cause.AXI_ERROR))
 
 

@@ -12,10 +12,11 @@ import pytest
 from tpugen import InputError, SimulatedHbm, assemble, load_chip, ops
 from tpugen import lang as tl
 from tpugen.arch.faults import Cause
+from tpugen.compiler.interface import Compiled
 from tpugen.flow.tools import child_environment, require
 from tpugen.kernels.formats.bundle import load_bundle
 from tpugen.runtime.backends.fast import FastBackend
-from tpugen.runtime.host.bundles import make_bundle, write_bundle
+from tpugen.runtime.host.bundles import bundle_of, write_bundle
 
 BASE, WINDOW = 0x7_1234_5000, 1 << 18
 ROOT = Path(__file__).parents[2]
@@ -56,7 +57,7 @@ def layer(chip, random):
     ops.elementwise(p, lambda a, b: a + b, product, total, out=total)
     ops.relu(p, product, p.output("y", "int32", (5, 6)))
     inputs = {"x": random.integers(-128, 128, (5, 9)), "total": np.ones((5, 6), int)}
-    return make_bundle(chip, p.build(), inputs), weights
+    return bundle_of(chip, Compiled.of(p.build(), inputs)), weights
 
 
 class Host:

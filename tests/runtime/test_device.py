@@ -173,7 +173,7 @@ def test_a_closed_device_gives_its_memories_back_at_once():
             memories = []
             for _ in range(2):
                 device.matmul(np.ones((9, 9)), np.ones((9, 9)))
-                cores = device._driver.backend.cores
+                cores = device._session.driver.backend.cores
                 memories += [weakref.ref(x) for core in cores for x in core.memories.values()]
             del cores
         assert memories and not any(memory() for memory in memories)

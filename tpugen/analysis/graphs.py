@@ -12,7 +12,7 @@ from tpugen.arch.formats import BF16, DTYPES
 from tpugen.compiler.backend.fusion import Kernel, is_along_rows, slots
 from tpugen.compiler.backend.memory import stored_bytes
 from tpugen.compiler.ir import operations
-from tpugen.compiler.ir.operations import Bitcast, Contract, Gather
+from tpugen.compiler.ir.operations import Bitcast, Contract, Gather, Scatter
 from tpugen.compiler.ir.types import STORED_AS, numpy_type
 from tpugen.compiler.ir.value import Node, Value
 from tpugen.compiler.pipeline import emit_model, schedule_model
@@ -56,14 +56,10 @@ def _items(kernel: Kernel, size: int) -> Iterator[Item]:
     elif isinstance(root.op, operations.Attention):
         q, k = root.operands[:2]
         yield Attention(prod(q.shape[:-2]), q.shape[-2], k.shape[-2], q.shape[-1], BF16)
-    elif isinstance(root.op, Gather):  # which loads, and only then stores
-        yield Stream(
-            root.shape[1],
-            1,
-            _GATHER_CYCLES + 2 * written / root.shape[1] / (4 * size),
-            written,
-            written,
-        )
+    elif isinstance(root.op, Gather | Scatter):  # which load, and only then store
+        count, moved = root.operands[1].size, stored_bytes(root)
+        moved = moved * count // root.shape[1]
+        yield Stream(count, 1, _GATHER_CYCLES + 2 * moved / count / (4 * size), moved, moved)
     else:
         read = sum(map(_bytes, kernel.leaves or root.operands))
         length = kernel.shape[-1] if kernel.reductions or kernel.folds else prod(kernel.shape)

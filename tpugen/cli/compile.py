@@ -1,6 +1,5 @@
 """``tpugen compile``."""
 
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -22,9 +21,10 @@ from tpugen.cli.options import (
     resolve,
 )
 from tpugen.cli.output import print_json, print_table
+from tpugen.compiler.interface import Compiled
 from tpugen.flow.c_kernels import open_program
 from tpugen.kernels.ops.products import matmul_program
-from tpugen.runtime.host.bundles import as_arrays, make_bundle, write_bundle
+from tpugen.runtime.host.bundles import bundle_of, write_bundle
 from tpugen.runtime.operands import matmul_types, random_operands
 
 
@@ -50,7 +50,7 @@ def compile_bundle(
     compiled = None
     if program is not None and matmul is None and program.suffix.lower() == ".onnx":
         compiled = compile_onnx(resolved, program, arrays, dtype, precision, dump)
-        built, arrays = compiled.program, dict(compiled.inputs)
+        built = compiled.program
     elif precision is not None or dump is not None:
         raise InputError("--precision and --dump go with a model, whose name ends in .onnx")
     elif matmul is not None and program is None:
@@ -62,14 +62,13 @@ def compile_bundle(
         built = open_program(resolved, program)
     else:
         raise InputError("give a program, or else --matmul MxKxN and any --dtype")
-    with compiled.explaining_faults() if compiled else nullcontext():
-        bundle = make_bundle(resolved, built, arrays)
-    if compiled:
-        compiled.results(as_arrays(built, bundle.expected))  # which reports any overflow
-    files = write_bundle(output, resolved, bundle)
+    compiled = compiled or Compiled.of(built, arrays)
+    files = write_bundle(output, resolved, bundle_of(resolved, compiled))
+    ports = (*compiled.interface.inputs.values(), *compiled.interface.outputs.values())
     scalings = {
-        name: {key: x.tolist() for key, x in scaling._asdict().items()}
-        for name, scaling in (compiled.scalings if compiled else {}).items()
+        port.buffer: {key: x.tolist() for key, x in port.scaling._asdict().items()}
+        for port in ports
+        if port.scaling
     }
     buffers = {name: x for name, x in built.buffers.items() if x.role != "internal"}
     if json:

@@ -3,16 +3,13 @@
 from collections.abc import Iterable, Mapping
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tpugen.arch.chip import Chip
 from tpugen.arch.files import head, write_folder
+from tpugen.compiler.interface import Compiled
 from tpugen.flow.progress import working
-
-if TYPE_CHECKING:
-    from tpugen.compiler.pipeline import Compiled
 
 _HEADING = b"# A stage of compiling, written by tpugen.\n"
 
@@ -24,7 +21,7 @@ def compile_onnx(
     dtype: str | None,
     precision: str | None,
     folder: Path | None,
-) -> "Compiled":
+) -> Compiled:
     from tpugen.compiler.pipeline import compile_model  # ONNX is slow to import
 
     numbers = count(1)

@@ -120,10 +120,11 @@ def run(
     resolved = resolve(chip, size, settings)
     claim_outputs(output, waves, trace, report)
     backend_name(backend)
-    compiled = compile_onnx(resolved, model, load_inputs(inputs), dtype, precision, dump)
+    arrays = load_inputs(inputs)
+    compiled = compile_onnx(resolved, model, arrays, dtype, precision, dump)
 
     def work(device: Device) -> _Arrays:
-        return device._run_model(compiled)
+        return device._launch(compiled, arrays)
 
     device, results = _simulate(
         work, resolved, backend, port, throttle, _Records(waves, trace, report), check

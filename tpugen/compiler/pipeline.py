@@ -1,17 +1,15 @@
 """From a model and its inputs to one program."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from onnx import ModelProto
 
 from tpugen.arch.address_map import PAGE_BYTES
 from tpugen.arch.chip import Chip
-from tpugen.arch.errors import ChipFault, InputError, unknown
-from tpugen.arch.faults import Cause
+from tpugen.arch.errors import InputError, unknown
 from tpugen.arch.units import format_bytes, round_up
 from tpugen.compiler.backend.emit import emit
 from tpugen.compiler.backend.fusion import Kernel, fuse
@@ -21,60 +19,24 @@ from tpugen.compiler.frontends.onnx.files import ModelSpec, load_model
 from tpugen.compiler.frontends.onnx.graphs import import_model
 from tpugen.compiler.frontends.onnx.inputs import checked_inputs
 from tpugen.compiler.frontends.onnx.registry import Options
+from tpugen.compiler.interface import Compiled, Interface, Port
 from tpugen.compiler.ir.graph import Graph, check
 from tpugen.compiler.ir.limits import room_for_constants
 from tpugen.compiler.ir.operations import Contract
 from tpugen.compiler.ir.printer import Printer
 from tpugen.compiler.ir.rewrite import rewrite
-from tpugen.compiler.ir.types import numpy_type
+from tpugen.compiler.ir.types import type_name
 from tpugen.compiler.ir.value import Node
 from tpugen.compiler.passes.accuracy import choose_accuracies
 from tpugen.compiler.passes.attention import fuse_attention, store_attention_as_read
-from tpugen.compiler.passes.integers import INPUT_LIMIT, Scaling, without_floats
-from tpugen.compiler.passes.overflow import OVERFLOWS, Flag, flag_overflows, report_overflows
+from tpugen.compiler.passes.integers import without_floats
+from tpugen.compiler.passes.overflow import flag_overflows
 from tpugen.compiler.passes.precision import narrow_products
 from tpugen.kernels.lang.program import MAX_TENSOR_BYTES
 from tpugen.kernels.ops.row_products import holds_whole_rows
-from tpugen.kernels.program import Program
 
 PRECISIONS = ("default", "highest")
 Dump = Callable[[str, Iterable[str]], None]  # takes a stage's name and its lines
-
-
-@dataclass(frozen=True)
-class Compiled:
-    """``inputs`` fill the program's buffers. ``outputs`` has each one's buffer, and its true type.
-
-    On a chip without floats, the buffers in ``scalings`` hold integers that stand for floats.
-    """
-
-    program: Program
-    inputs: Mapping[str, np.ndarray]
-    outputs: Mapping[str, tuple[str, np.dtype]]
-    scalings: Mapping[str, Scaling]
-    flags: list[Flag]
-
-    @contextmanager
-    def explaining_faults(self) -> Iterator[None]:
-        """A compiled model stops the chip only for an index that is out of range."""
-        try:
-            yield
-        except ChipFault as fault:
-            if fault.cause not in (Cause.BREAKPOINT, Cause.BAD_ID):
-                raise
-            raise InputError(
-                "an index that the inputs lead to, such as a token's id, is out of range"
-            ) from None
-
-    def results(self, buffers: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        report_overflows(self.flags, buffers.get(OVERFLOWS, ()))
-        results = {}
-        for name, (buffer, dtype) in self.outputs.items():
-            array = buffers[buffer]
-            if scaling := self.scalings.get(buffer):
-                array = np.asarray(array * scaling.scale + scaling.offset)
-            results[name] = array.astype(dtype, copy=False)
-        return results
 
 
 def _product_type(chip: Chip, dtype: Any, precision: Any) -> str:
@@ -94,17 +56,19 @@ def _product_type(chip: Chip, dtype: Any, precision: Any) -> str:
 
 
 class Schedule(NamedTuple):
-    """A model as kernels. ``given`` and ``taken`` have the scalings of its inputs and outputs."""
+    """A model as kernels. ``buffers`` has the name of each output's."""
 
     graph: Graph
     kernels: list[Kernel]
     plan: MemoryPlan
     hbm_bytes: int
-    inputs: dict[str, np.ndarray]
-    types: dict[str, np.dtype]
-    given: dict[str, Scaling]
-    taken: dict[str, Scaling]
-    flags: list[Flag]
+    buffers: dict[str, str]
+    interface: Interface
+    example: dict[str, np.ndarray]
+
+
+def open_model(chip: Chip, model: ModelSpec) -> ModelProto:
+    return load_model(model, most_elements=_room(chip))
 
 
 def schedule_model(
@@ -118,12 +82,13 @@ def schedule_model(
 ) -> Schedule:
     """It is for these inputs' shapes, and for the values of those that decide a shape."""
     products = _product_type(chip, dtype, precision)
-    proto = load_model(model, most_elements=_room(chip))
+    proto = open_model(chip, model)
     options = Options(chip, exact=products == "float32" and chip.has_floats)
     with room_for_constants(_room(chip)):
-        graph, arrays = import_model(proto, partial(checked_inputs, proto, inputs), options)
+        checked = partial(checked_inputs, proto, inputs)
+        graph, arrays, deciding = import_model(proto, checked, options)
     dump("imported", Printer(graph).graph())
-    types = {name: numpy_type(x.dtype) for name, x in graph.outputs.items()}
+    results = graph.outputs
 
     def stage(name: str, new: Graph) -> Graph:
         check(new, graph)
@@ -145,10 +110,31 @@ def schedule_model(
     dump("kernels", list_kernels(graph, kernels))
     plan = plan_memory(graph, kernels, chip)
     dump("memory", list_memory(graph, plan))
-    arrays = {name: arrays[name] for name in graph.inputs}
-    return Schedule(
-        graph, kernels, plan, _hbm_bytes(graph, plan), arrays, types, given, taken, flags
-    )
+
+    buffers, takes = _output_buffers(graph, plan), {}
+    for name, x in arrays.items():
+        buffer, value = (
+            name if name in graph.inputs else None,
+            x.copy() if name in deciding else None,
+        )
+        takes[name] = Port(buffer, type_name(x.dtype), x.shape, given.get(name), value)
+    gives = {n: Port(buffers[n], x.dtype, x.shape, taken.get(n)) for n, x in results.items()}
+    example = {name: takes[name].encode(arrays[name]) for name in graph.inputs}
+    interface = Interface(takes, gives, flags)
+    return Schedule(graph, kernels, plan, _hbm_bytes(graph, plan), buffers, interface, example)
+
+
+def _output_buffers(graph: Graph, plan: MemoryPlan) -> dict[str, str]:
+    """An output that updates an input has that input's. Any other has its own name if it can."""
+    names = {node: name for name, node in graph.inputs.items()}
+    buffers = {name: name for name in graph.outputs}
+    for name, x in graph.outputs.items():
+        if x.node in plan.states:
+            buffers[name] = names[plan.states[x.node]]
+        elif name in graph.inputs:
+            while buffers[name] in {*graph.inputs, *graph.outputs}:
+                buffers[name] += ".out"
+    return buffers
 
 
 def compile_model(
@@ -165,25 +151,15 @@ def compile_model(
 
 
 def emit_model(chip: Chip, schedule: Schedule, dump: Dump = lambda stage, lines: None) -> Compiled:
-    graph, kernels, plan, needed, arrays, types, given, taken, flags = schedule
+    graph, kernels, plan, needed, buffers, interface, example = schedule
     if needed > _room(chip):
         raise InputError(
             f"the model is too big for the chip: its weights and tensors take {needed:,} bytes of "
             f"HBM, and the limit is {format_bytes(_room(chip))}"
         )
-    buffers = {name: name for name in graph.outputs}
-    for name in graph.outputs.keys() & arrays.keys():  # an input that is an output too
-        while buffers[name] in {*arrays, *graph.outputs}:
-            buffers[name] += ".out"
     program = emit(chip, graph, kernels, plan, buffers)
     dump("program", list_program(program))
-
-    for name, scaling in given.items():
-        steps = np.rint(np.nan_to_num(arrays[name] * np.float32(1 / scaling.scale)))
-        arrays[name] = np.asarray(steps.clip(-INPUT_LIMIT, INPUT_LIMIT)).astype(np.int32)
-    outputs = {name: (buffer, types[name]) for name, buffer in buffers.items() if name in types}
-    scalings = given | {buffers[n]: x for n, x in taken.items()}
-    return Compiled(program, arrays, outputs, scalings, flags)
+    return Compiled(program, interface, example)
 
 
 def _yields_whole_rows(chip: Chip, product: Node) -> bool:
@@ -198,6 +174,6 @@ def _room(chip: Chip) -> int:
 
 
 def _hbm_bytes(graph: Graph, plan: MemoryPlan) -> int:
-    outputs = {x.node for x in graph.outputs.values()}
+    outputs = {x.node for x in graph.outputs.values()} - plan.states.keys()
     lasting = (x for x in graph.nodes if x.size > 1 and (not x.operands or x in outputs))
     return plan.sizes["hbm"] + sum(round_up(stored_bytes(x), PAGE_BYTES) for x in lasting)

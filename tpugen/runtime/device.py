@@ -1,11 +1,8 @@
 """A simulated chip that runs one program after another."""
 
-import importlib
 import os
-import time
-import weakref
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -15,30 +12,30 @@ import numpy as np
 from tpugen.arch.board import check_board
 from tpugen.arch.chip import Chip
 from tpugen.arch.chip_file import ChipSpec, load_chip
-from tpugen.arch.errors import ChipFault, InputError
+from tpugen.arch.errors import InputError
 from tpugen.arch.files import check_writable
+from tpugen.compiler.interface import Compiled
 from tpugen.flow.c_kernels import open_program
 from tpugen.kernels.lang.sparse import update_rate
 from tpugen.kernels.ops.products import check_matmul_size, matmul_program
 from tpugen.kernels.program import Program
-from tpugen.runtime.backends.base import Backend, SimulatedHbm
-from tpugen.runtime.backends.kinds import (
-    BACKENDS,
-    NO_LIMIT,
-    backend_name,
-    check_traceable,
-    limits_for,
-    warn_of_cost,
-)
-from tpugen.runtime.driver import Driver, Limits, check_program
+from tpugen.runtime.arrays import DeviceArray, as_held
+from tpugen.runtime.backends.base import SimulatedHbm
+from tpugen.runtime.backends.kinds import NO_LIMIT, backend_name, check_traceable
+from tpugen.runtime.driver import check_program, footprint
 from tpugen.runtime.embeddings import Embedding, as_table
+from tpugen.runtime.executable import Executable
+from tpugen.runtime.host.bundles import open_bundle
+from tpugen.runtime.launch import Launch
 from tpugen.runtime.operands import DtypeSpec, as_array, input_bytes, matmul_types
-from tpugen.runtime.stats import Stats, measure
-from tpugen.runtime.timeline import Recorder, Timeline
+from tpugen.runtime.residents import Residents
+from tpugen.runtime.session import Session, Setup
+from tpugen.runtime.stats import Stats
+from tpugen.runtime.timeline import Timeline
 
 if TYPE_CHECKING:
     from tpugen.compiler.frontends.onnx.files import ModelSpec
-    from tpugen.compiler.pipeline import Compiled
+    from tpugen.runtime.models import Models
 
 
 class Device:
@@ -66,20 +63,22 @@ class Device:
         self.chip = load_chip(chip, size, overrides)
         self.backend = backend_name(backend)
         self.stats = Stats()
-        self._traced, self._timelines = check_traceable(self.backend, trace), list[Timeline]()
-        self._hbm = hbm or SimulatedHbm()
-        self._hbm.check(self.chip)
-        self._waves = None if waves is None else Path(waves).absolute()
-        if self._waves and self.backend in ("model", "serial"):
+        traced, self._timelines = check_traceable(self.backend, trace), list[Timeline]()
+        self._hbm = hbm = hbm or SimulatedHbm()
+        hbm.check(self.chip)
+        waves = None if waves is None else Path(waves).absolute()
+        if waves and self.backend in ("model", "serial"):
             what = "the model has" if self.backend == "model" else "a board shows"
             raise InputError(f"{what} no signals; take waves from fast, verilator or icarus")
-        self._port = _serial_port(self.chip, self._hbm, port) if self.backend == "serial" else None
-        if port is not None and not self._port:
+        if self.backend == "serial":
+            port = _serial_port(self.chip, hbm, port)
+        elif port is not None:
             raise InputError(f"a port goes with the serial back end, not {self.backend}")
-        if self._waves:
-            check_writable(self._waves)
-        self._driver: Driver | None = None
-        self._release = lambda: None
+        if waves:
+            check_writable(waves)
+        self._setup = Setup(self.chip, self.backend, hbm, waves, port, traced)
+        self._residents: Residents | None = None
+        self._models: Models | None = None
 
     def matmul(self, a: Any, b: Any, dtype: DtypeSpec = None) -> np.ndarray:
         """``a @ b`` on the chip: int32 for integers and float32 for floats, through bf16 or FP8.
@@ -149,23 +148,47 @@ class Device:
         *,
         dtype: str | None = None,
         precision: str | None = None,
-    ) -> dict[str, np.ndarray]:
-        """Compiles an ONNX model for these inputs, runs it, and returns its outputs by name.
+        keep: Collection[str] = (),
+        donate: Collection[str] = (),
+    ) -> dict[str, Any]:
+        """:meth:`compile` and :meth:`Executable.run` in one. It reuses what it compiled lately."""
+        from tpugen.runtime.models import Models  # ONNX is slow to import
+
+        self._models = self._models or Models(self.chip)
+        compiled = self._models.compiled(model, {} if inputs is None else inputs, dtype, precision)
+        return self._launch(compiled, inputs, keep, donate)
+
+    def compile(
+        self,
+        model: "ModelSpec",
+        inputs: Mapping[str, Any] | None = None,
+        *,
+        dtype: str | None = None,
+        precision: str | None = None,
+    ) -> Executable:
+        """Compiles an ONNX model for inputs of these shapes.
 
         Floats are multiplied in bf16, or with ``dtype="fp8_e4m3"`` in FP8. With
         ``precision="highest"``, each product takes six passes and keeps all of fp32.
         """
-        from tpugen.compiler.pipeline import compile_model  # ONNX is slow to import
+        from tpugen.runtime.models import compile_model, examples  # ONNX is slow to import
 
-        inputs = {} if inputs is None else inputs
-        return self._run_model(
-            compile_model(self.chip, model, inputs, dtype=dtype, precision=precision)
-        )
+        arrays = examples({} if inputs is None else inputs)
+        compiled = compile_model(self.chip, model, arrays, dtype=dtype, precision=precision)
+        example = {name: x.copy() for name, x in compiled.example.items()}
+        return self._executable(replace(compiled, example=example))
 
-    def _run_model(self, compiled: "Compiled") -> dict[str, np.ndarray]:
-        with compiled.explaining_faults():
-            buffers = self.execute(compiled.program, compiled.inputs, max_cycles=NO_LIMIT)
-        return compiled.results(buffers)
+    def load(self, bundle: str | os.PathLike[str]) -> Executable:
+        """Opens a bundle, or its folder, from :meth:`Executable.save` or ``tpugen compile``."""
+        return self._executable(open_bundle(Path(bundle)))
+
+    def put(self, array: Any) -> DeviceArray:
+        """Copies an array to HBM. As in a model, float64 becomes float32, and int64 has 32 bits."""
+        stored, port = as_held(array)
+        with self._call() as residents:
+            block = residents.allocate(stored.nbytes)
+            residents.session.driver.write_hbm(block.offset, stored.tobytes())
+        return DeviceArray(residents.session, block, stored.dtype, port)
 
     def execute(
         self,
@@ -184,21 +207,20 @@ class Device:
         )
         check_program(self.chip, program)
         contents = input_bytes(program, inputs or {})
-        limits = limits_for(self.chip, self.backend, self._hbm, max_cycles)
-        self.stats, self._timelines = Stats(), []
-        try:
-            build_seconds = 0.0 if self._driver else self._open().backend.build_seconds
-            return self._run(self._open(), program, contents, limits, build_seconds)
-        except ChipFault:
-            raise
-        except BaseException:
-            self.close()  # the chip may be in mid-run, so the next call starts a fresh one
-            raise
+        limits = self._setup.limits(max_cycles)
+        with self._call() as residents:
+            residents.evict(self._models or ())  # it may use all HBM that the user does not hold
+            driver = residents.session.driver
+            driver.open_window(0, residents.bottom(footprint(program)))
+            driver.place(program, contents)
+            residents.session.run(program, limits)
+            return driver.collect(program)
 
     def close(self) -> None:
         """Ends the simulator, and with it the contents of HBM. A later call starts another."""
-        self._driver = None
-        self._release()
+        session, self._residents, self._models = self._session, None, None
+        if session:
+            session.close()
 
     def __enter__(self) -> Self:
         return self
@@ -206,42 +228,41 @@ class Device:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _open(self) -> Driver:
-        if self._driver is None:
-            warn_of_cost(self.chip, self.backend)
-            # Imported late: the model needs neither Amaranth nor cocotb.
-            module = importlib.import_module(f"tpugen.runtime.backends.{self.backend}")
-            factory = getattr(module, BACKENDS[self.backend].factory)
-            arguments = (self._port,) if self._port else (self.chip, self._hbm, self._waves)
-            backend: Backend = factory(*arguments)
-            self._release = weakref.finalize(self, backend.close)
-            self._driver = Driver(backend, self.chip, hbm_base=self._hbm.base)
-        return self._driver
+    @property
+    def _session(self) -> Session | None:
+        return self._residents and self._residents.session
 
-    def _run(
+    def _open(self) -> Residents:
+        if not (self._residents and self._residents.session.is_open):
+            self._residents = Residents(Session(self._setup))
+        return self._residents
+
+    @contextmanager
+    def _call(self) -> Iterator[Residents]:
+        self.stats, self._timelines = Stats(), []
+        session = (residents := self._open()).session
+        with session.call():
+            yield residents
+        self.stats, self._timelines = session.stats, session.timelines
+
+    def _executable(self, compiled: Compiled) -> Executable:
+        check_program(self.chip, compiled.program)
+        return Executable(self.chip, compiled, self._launch)
+
+    def _launch(
         self,
-        driver: Driver,
-        program: Program,
-        contents: Mapping[str, bytes],
-        limits: Limits,
-        build_seconds: float,
-    ) -> dict[str, np.ndarray]:
-        timed = self.backend != "model"
-        driver.place(program, contents)
-        layered = any(label.layer for label in program.labels)
-        telling = getattr(driver.backend, "telling", None) if layered or self._traced else None
-        recorder, began = (
-            Recorder(self.chip, program.labels, detailed=self._traced),
-            time.monotonic(),
-        )
-        with telling(recorder) if telling else nullcontext():
-            driver.run(program, limits, unit="cycles" if timed else "instructions")
-        self.stats = measure(driver, timed=timed, build=build_seconds, sim=time.monotonic() - began)
-        if telling:
-            timeline = recorder.finish(self.stats.cycles or 0)
-            self.stats = replace(self.stats, layers=timeline.layers() if layered else ())
-            self._timelines = [timeline] * self._traced
-        return driver.collect(program)
+        compiled: Compiled,
+        inputs: Mapping[str, Any] | None,
+        keep: Collection[str] = (),
+        donate: Collection[str] = (),
+    ) -> dict[str, Any]:
+        check_program(self.chip, compiled.program)
+        launch = Launch(compiled, self._session, {} if inputs is None else inputs, keep, donate)
+        limits = self._setup.limits(NO_LIMIT if compiled.interface.is_model else None)
+        with compiled.interface.explaining_faults(), self._call() as residents:
+            outputs, buffers = launch.run(residents, limits)
+        compiled.interface.report_overflows(buffers)
+        return outputs
 
 
 def _serial_port(chip: Chip, hbm: SimulatedHbm, port: str | None) -> str:

@@ -1,8 +1,8 @@
 """Runs a program through a back end's registers, as any host's driver would."""
 
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,24 +27,27 @@ from tpugen.arch.units import format_bytes, round_up, to_signed
 from tpugen.flow.progress import working
 from tpugen.kernels.formats.disassembler import disassemble_word
 from tpugen.kernels.program import Program
-from tpugen.runtime.backends.base import Backend
+from tpugen.runtime.backends.base import Backend, Limits
 
 # Simulation comes back to Python this often, to show progress and to notice Ctrl-C.
 _SLICE_SECONDS = 0.1
 
 
-@dataclass(frozen=True)
-class Limits:
-    """When to give up on a program: after ``cycles`` in all, or ``watchdog`` with no progress."""
+class Images(NamedTuple):
+    """Where in the window a program's text and data lie."""
 
-    cycles: int
-    watchdog: int
+    text: int
+    data: int
 
 
-def image_offsets(chip: Chip, program: Program) -> tuple[int, int]:
-    """Where the text and the data go: at the top of HBM, clear of the programs' buffers."""
-    text = chip.hbm - round_up(len(program.text), PAGE_BYTES)
-    return text, text - round_up(len(program.data), PAGE_BYTES)
+def footprint(program: Program) -> int:
+    """The HBM that it takes: its buffers, and above them its data and its text."""
+    parts = _buffer_bytes(program), len(program.data), len(program.text)
+    return sum(round_up(part, PAGE_BYTES) for part in parts)
+
+
+def _buffer_bytes(program: Program) -> int:
+    return max((buffer.offset + buffer.nbytes for buffer in program.buffers.values()), default=0)
 
 
 def check_program(chip: Chip, program: Program, topology: Topology = LONE_CHIP) -> None:
@@ -68,16 +71,18 @@ def check_program(chip: Chip, program: Program, topology: Topology = LONE_CHIP) 
                 f"the program needs {format_bytes(len(image))} of {space.name}, and the chip has "
                 f"{format_bytes(chip.capacity(space))}"
             )
-    needed = max((buffer.offset + buffer.nbytes for buffer in program.buffers.values()), default=0)
-    if needed > min(image_offsets(chip, program)):
+    if footprint(program) > chip.hbm:
         raise InputError(
-            f"the program and its buffers of {format_bytes(needed)} do not fit the chip's "
-            f"{format_bytes(chip.hbm)} of HBM"
+            f"the program and its buffers of {format_bytes(_buffer_bytes(program))} do not fit "
+            f"the chip's {format_bytes(chip.hbm)} of HBM"
         )
 
 
 class Driver:
-    """Checks that ``backend`` is ``chip``, and opens its window on HBM at ``hbm_base``."""
+    """Checks that ``backend`` is ``chip``, whose HBM is at ``hbm_base``.
+
+    Programs see a window on HBM, at first all of it. ``host_bytes`` counts the host's own traffic.
+    """
 
     def __init__(self, backend: Backend, chip: Chip, *, hbm_base: int) -> None:
         self.backend, self.chip = backend, chip
@@ -86,8 +91,23 @@ class Driver:
         for name, value in expected.items():
             if (found := self.read(name)) != value:
                 raise MismatchError(f"the chip's {name} register is {found:#x}, not {value:#x}")
-        self.write("hbm_base", hbm_base)
-        self.write("hbm_limit", chip.hbm)
+        self._hbm_base, self._start, self._size, self.host_bytes = hbm_base, 0, 0, 0
+        self.open_window(0, chip.hbm)
+
+    def open_window(self, offset: int, size: int) -> None:
+        if (offset, size) != (self._start, self._size):
+            self._start, self._size = offset, size
+            self.write("hbm_base", self._hbm_base + offset)
+            self.write("hbm_limit", size)
+
+    def read_hbm(self, offset: int, count: int) -> bytes:
+        """As for :meth:`write_hbm`, the offset is from HBM's start, wherever the window is."""
+        self.host_bytes += count
+        return self.backend.read_hbm(offset, count)
+
+    def write_hbm(self, offset: int, data: bytes) -> None:
+        self.host_bytes += len(data)
+        self.backend.write_hbm(offset, data)
 
     def read(self, name: str) -> int:
         return self._read_words(self._registers[name].address, self._registers[name].words)
@@ -123,33 +143,50 @@ class Driver:
         self.write("control", REGISTERS["control"].pack(**{bit: 1}))
 
     def place(self, program: Program, contents: Mapping[str, bytes]) -> None:
-        """Fills the program's buffers, by name."""
-        for name, data in {**program.constants, **contents}.items():
-            self.backend.write_hbm(program.buffers[name].offset, data)
+        """Fills the program's buffers: its constants, and ``contents`` by name."""
+        self.fill(program, {**program.constants, **contents})
 
-    def collect(self, program: Program) -> dict[str, np.ndarray]:
+    def fill(self, program: Program, contents: Mapping[str, bytes]) -> None:
+        for name, data in contents.items():
+            self.write_hbm(self._start + program.buffers[name].offset, data)
+
+    def load(self, program: Program, top: int) -> Images:
+        """Puts the text and the data just below ``top`` in the window."""
+        text = top - round_up(len(program.text), PAGE_BYTES)
+        images = Images(text, text - round_up(len(program.data), PAGE_BYTES))
+        for name, offset in images._asdict().items():
+            self.write_hbm(self._start + offset, getattr(program, name))
+        return images
+
+    def collect(self, program: Program, leaving: Container[Any] = ()) -> dict[str, np.ndarray]:
         """Reads back the buffers that the host is meant to see."""
         outputs = {}
         for name, buffer in program.buffers.items():
-            if buffer.role not in ("input", "internal"):
+            if buffer.role not in ("input", "internal") and name not in leaving:
                 try:
-                    data = bytearray(self.backend.read_hbm(buffer.offset, buffer.nbytes))
+                    data = bytearray(self.read_hbm(self._start + buffer.offset, buffer.nbytes))
                 except HazardError as error:
                     raise HazardError(f"{error}, for the output {name}") from None
                 outputs[name] = np.frombuffer(data, buffer.numpy).reshape(buffer.shape)
         return outputs
 
-    def run(self, program: Program, limits: Limits, *, unit: str = "cycles") -> None:
+    def run(
+        self,
+        program: Program,
+        limits: Limits,
+        *,
+        unit: str = "cycles",
+        images: Images | None = None,
+    ) -> None:
         """Runs ``program`` to its end, or raises :class:`ChipFault` with the chip ready again."""
-        self.start(program, limits.watchdog)
+        self.start(program, limits.watchdog, images)
         wait(self.backend.run, limits.cycles, unit)
         if fault := self.finish(program, limits, unit):
             raise fault
 
-    def start(self, program: Program, watchdog: int) -> None:
-        offsets = image_offsets(self.chip, program)
-        for name, offset in zip(("text", "data"), offsets, strict=True):
-            self.backend.write_hbm(offset, getattr(program, name))
+    def start(self, program: Program, watchdog: int, images: Images | None = None) -> None:
+        """Unless the ``images`` are already in place, they go to the top of the window."""
+        for name, offset in (images or self.load(program, self._size))._asdict().items():
             self.write(f"{name}_address", Space.HBM.base + offset)
             self.write(f"{name}_bytes", len(getattr(program, name)))
         self.write("entry", program.entry)

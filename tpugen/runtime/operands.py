@@ -1,7 +1,7 @@
 """Turns users' arrays into the types that the chip takes, never changing a value silently."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 import ml_dtypes
@@ -131,12 +131,14 @@ def buffer_contents(name: str, value: Any, buffer: Buffer) -> bytes:
     return convert(name, array, buffer.numpy).tobytes()
 
 
-def input_bytes(program: Program, inputs: Mapping[str, Any]) -> dict[str, bytes]:
-    """What the host puts in each of a program's buffers."""
+def input_bytes(
+    program: Program, inputs: Mapping[str, Any], others: Container[str] = ()
+) -> dict[str, bytes]:
+    """What the host puts in each of a program's buffers, but for ``others``."""
     takes = {
         name: buffer
         for name, buffer in program.buffers.items()
-        if buffer.role not in ("output", "internal")
+        if buffer.role not in ("output", "internal") and name not in others
     }
     for name in inputs:
         if name not in takes:

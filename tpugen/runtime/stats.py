@@ -28,6 +28,8 @@ class Stats:
     In a pod, ``link_counters`` has an entry for each link, which the model leaves at zero.
     ``rtl_hash`` and the versions in ``tools`` say what was simulated, and by what.
     ``layers`` shares the run among the program's labels, on ``fast`` and ``verilator``.
+    ``host_bytes`` is what the host wrote to HBM and read from it. ``copy_cycles`` come before
+    ``cycles``: in them the chip copied DeviceArrays, which the other figures leave out.
     """
 
     cycles: int | None = None
@@ -43,6 +45,8 @@ class Stats:
     tools: Mapping[str, str] = field(default_factory=dict[str, str])
     link_counters: Sequence[Mapping[str, int]] = ()
     layers: Sequence[Layer] = field(default=(), kw_only=True)
+    host_bytes: int = field(default=0, kw_only=True)
+    copy_cycles: int | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -73,11 +77,12 @@ def combine(chips: Sequence[Stats], *, build: float, sim: float) -> PodStats:
         link_counters=tuple(link for chip in chips for link in chip.link_counters),
         rtl_hash=first.rtl_hash,
         tools=first.tools,
+        host_bytes=sum(chip.host_bytes for chip in chips),
         chips=tuple(chips),
     )
 
 
-def measure(driver: Driver, *, timed: bool, build: float, sim: float, links: int = 0) -> Stats:
+def measure(driver: Driver, *, timed: bool, sim: float, links: int = 0) -> Stats:
     """Reads the figures of the run that has just ended."""
     chip = driver.chip
     cores = tuple(driver.counters(core) for core in range(chip.cores))
@@ -94,7 +99,6 @@ def measure(driver: Driver, *, timed: bool, build: float, sim: float, links: int
         macs=sum(macs.values()),
         mxu_utilization=busy / cycles if cycles else None,
         hbm_bytes=sum(counters[name] for name in moved),
-        build_seconds=build,
         sim_seconds=sim,
         counters=counters,
         core_counters=cores,

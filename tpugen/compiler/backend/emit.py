@@ -12,7 +12,7 @@ from tpugen.compiler.backend.formulas import as_stored, write_formula
 from tpugen.compiler.backend.fusion import Kernel
 from tpugen.compiler.backend.memory import MemoryPlan
 from tpugen.compiler.ir.graph import Graph
-from tpugen.compiler.ir.operations import Attention, Contract, Gather, Lookup, Op, Reduce
+from tpugen.compiler.ir.operations import Attention, Contract, Gather, Lookup, Op, Reduce, Scatter
 from tpugen.compiler.ir.strides import Strided, inverse
 from tpugen.compiler.ir.types import STORED_AS, Unsupported, numpy_type
 from tpugen.compiler.ir.value import Node, Value
@@ -20,7 +20,7 @@ from tpugen.kernels import lang as tl
 from tpugen.kernels import ops
 from tpugen.kernels.lang import KernelError, Tensor, sparse
 from tpugen.kernels.ops.folding import fold
-from tpugen.kernels.ops.gathering import take
+from tpugen.kernels.ops.gathering import put, take
 from tpugen.kernels.ops.products import contract
 from tpugen.kernels.ops.reductions import along
 from tpugen.kernels.ops.row_products import contract_rows
@@ -58,9 +58,13 @@ class _Emitter:
         self.p, self._plan = tl.ProgramBuilder(chip), plan
         self._rooms: dict[Node, Tensor] = {}
         for name, node in graph.inputs.items():
-            self._rooms[node] = self.p.input(name, STORED_AS[node.dtype], node.shape)
+            declare = self.p.state if node in plan.states.values() else self.p.input
+            self._rooms[node] = declare(name, STORED_AS[node.dtype], node.shape)
         for name, x in graph.outputs.items():
-            self._rooms[x.node] = self.p.output(buffers[name], STORED_AS[x.dtype], x.shape)
+            if x.node in plan.states:
+                self._rooms[x.node] = self._rooms[plan.states[x.node]]
+            else:
+                self._rooms[x.node] = self.p.output(buffers[name], STORED_AS[x.dtype], x.shape)
         arenas = {
             memory: self.p.temporary("uint8", [size], hbm=memory == "hbm")
             for memory, size in plan.sizes.items()
@@ -89,6 +93,8 @@ class _Emitter:
         out = self._tensor(*self._plan.places[root])
         if isinstance(root.op, Gather):
             self._gather(*map(self._read, root.operands), out=out)
+        elif isinstance(root.op, Scatter):
+            put(p, out, *map(self._read, root.operands[1:]))
         elif isinstance(root.op, Attention):
             q, k, v, *bias = map(self._read, root.operands)
             attend(p, q, k, v, out.permute(*inverse(root.op.order)), bias=next(iter(bias), None))

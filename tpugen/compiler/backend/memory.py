@@ -8,7 +8,7 @@ from tpugen.arch.chip import Chip
 from tpugen.arch.units import round_up
 from tpugen.compiler.backend.fusion import Kernel
 from tpugen.compiler.ir.graph import Graph
-from tpugen.compiler.ir.operations import Concatenate, Gather, Op
+from tpugen.compiler.ir.operations import Concatenate, Gather, Input, Op, Scatter
 from tpugen.compiler.ir.strides import Strided, row_major
 from tpugen.compiler.ir.types import STORED_AS, numpy_type
 from tpugen.compiler.ir.value import Node, Value, filled, in_layer
@@ -19,7 +19,10 @@ def stored_bytes(node: Node) -> int:
 
 
 def with_own_places(graph: Graph) -> Graph:
-    """Lets each output and each piece to be joined be computed in its place, or else copies it."""
+    """Lets each output and each piece to be joined be computed in its place, or else copies it.
+
+    A scatter works in its table's place, so that too is copied if anything else needs it.
+    """
     new: dict[Node, Node] = {}
     claimed: set[Node] = set()
 
@@ -38,16 +41,35 @@ def with_own_places(graph: Graph) -> Graph:
 
     def piece(x: Value) -> Value:
         shapes = [[extent for extent in y.shape if extent > 1] for y in (x, x.node)]
-        alone = len(graph.uses[x.node]) == 1 and not isinstance(
-            x.node.op, Gather
-        )  # which writes only densely
-        return own(x, may_stay=alone and x.covers_node and shapes[0] == shapes[1])
+        only_dense = isinstance(x.node.op, Gather | Scatter)
+        return own(x, may_stay=alone(x) and not only_dense and shapes[0] == shapes[1])
+
+    def alone(x: Value) -> bool:
+        return len(graph.uses[x.node]) == 1 and x.covers_node
+
+    def is_state(scatter: Node) -> bool:
+        """Whether it is an output, or only goes on to be updated into one."""
+        while True:
+            (reader, x), *others = uses = graph.uses[scatter]
+            if others or not (reader and isinstance(reader.op, Scatter)):
+                return any(y is None and view.covers_node for y, view in uses)
+            if x is not reader.operands[0] or not x.covers_node:
+                return False
+            scatter = reader
+
+    def table(scatter: Node) -> Value:
+        x = scatter.operands[0]
+        if isinstance(x.node.op, Input) and alone(x) and is_state(scatter):
+            return moved(x)
+        return own(x, may_stay=alone(x))
 
     for node in graph.nodes:
         with in_layer(node.layer):
-            operands = tuple(
-                map(piece if isinstance(node.op, Concatenate) else moved, node.operands)
-            )
+            if isinstance(node.op, Scatter):
+                operands = (table(node), *map(moved, node.operands[1:]))
+            else:
+                placed = piece if isinstance(node.op, Concatenate) else moved
+                operands = tuple(map(placed, node.operands))
             new[node] = Node(node.op, operands, node.dtype, node.shape)
     outputs = {}
     for name, x in graph.outputs.items():
@@ -71,18 +93,25 @@ class Allotment:
 class MemoryPlan:
     """``places`` has the node whose room each computed one lies in, and where in that room.
 
-    Inputs, outputs and constants have buffers of their own, and so no allotment.
+    Inputs, outputs and constants have buffers of their own, and so no allotment. ``states`` has
+    the outputs that share an input's buffer instead, and those inputs.
     """
 
     places: dict[Node, tuple[Node, Strided]]
     allotments: dict[Node, Allotment]
     sizes: dict[str, int]
+    states: dict[Node, Node]
 
 
 def plan_memory(graph: Graph, kernels: Sequence[Kernel], chip: Chip) -> MemoryPlan:
     places: dict[Node, tuple[Node, Strided]] = {}
+    states: dict[Node, Node] = {}
     for node in reversed(graph.nodes):
         owner, view = places.setdefault(node, (node, Strided(node.shape, row_major(node.shape), 0)))
+        if isinstance(node.op, Scatter):
+            table = node.operands[0].node
+            places[table] = owner, Strided(table.shape, row_major(table.shape), 0)
+            states |= {owner: table} if isinstance(table.op, Input) else {}
         corners = node.op.corners if isinstance(node.op, Concatenate) else ()
         for x, corner in zip(node.operands, corners, strict=False):
             spans = (slice(start, start + n) for start, n in zip(corner, x.shape, strict=True))
@@ -110,7 +139,7 @@ def plan_memory(graph: Graph, kernels: Sequence[Kernel], chip: Chip) -> MemoryPl
                 break
         insort(alive[room.memory], (room.offset, room.offset + size, room.last))
         sizes[room.memory] = max(sizes[room.memory], room.offset + size)
-    return MemoryPlan(places, allotments, sizes)
+    return MemoryPlan(places, allotments, sizes, states)
 
 
 def _first_gap(spans: Sequence[tuple[int, int, int]], size: int) -> int:

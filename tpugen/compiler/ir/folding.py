@@ -21,6 +21,7 @@ from tpugen.compiler.ir.operations import (
     Op,
     Operation,
     Reduce,
+    Scatter,
     name_of,
 )
 from tpugen.compiler.ir.strides import Shape
@@ -111,6 +112,10 @@ def _compute(op: Operation, arrays: Sequence[np.ndarray], shape: Shape) -> Any:
         case Gather():
             check_indices(arrays[1], x.shape[1])
             return x[:, arrays[1]]
+        case Scatter():
+            check_indices(arrays[1], x.shape[1])
+            (whole := x.copy())[:, arrays[1]] = arrays[2]
+            return whole
         case Lookup(table):
             return table[x.astype(np.uint8)]
     raise Unsupported(f"{name_of(op)} of constants")

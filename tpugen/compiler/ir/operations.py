@@ -113,6 +113,11 @@ class Gather:
     """Takes a dense (outer, n, inner), and a dense list of indices below n."""
 
 
+@dataclass(frozen=True)
+class Scatter:
+    """Takes a gather's operands and a dense (outer, indices, inner), to replace the slices."""
+
+
 @dataclass(frozen=True, eq=False)
 class Lookup:
     """Takes 8-bit integers. ``table`` has the entry for each byte."""
@@ -134,7 +139,16 @@ class Attention:
 # The operands of these have one rank, and an extent of 1 broadcasts.
 Elementwise = Op | Call | Cast | Bitcast
 Operation = (
-    Elementwise | Input | Constant | Reduce | Contract | Concatenate | Gather | Lookup | Attention
+    Elementwise
+    | Input
+    | Constant
+    | Reduce
+    | Contract
+    | Concatenate
+    | Gather
+    | Scatter
+    | Lookup
+    | Attention
 )
 
 
@@ -192,6 +206,11 @@ def infer(op: Operation, operands: Sequence[Typed]) -> tuple[str, Shape]:
             table, ids = operands
             require(ids.dtype in ("int32", "int64"), f"indices cannot be {ids.dtype}")
             return table.dtype, (table.shape[0], *ids.shape, table.shape[2])
+        case Scatter():
+            table, _, slices = operands
+            fits = infer(Gather(), operands[:2]) == (slices.dtype, slices.shape)
+            require(fits, f"cannot put {slices.dtype} slices into {table.dtype}{list(table.shape)}")
+            return table.dtype, table.shape
         case Lookup(table):
             (x,) = operands
             require(x.dtype in ("int8", "uint8"), f"a table cannot take {x.dtype}")

@@ -1,4 +1,4 @@
-"""The operations that are not element-wise: reductions, joins, gathers and products."""
+"""The operations that are not element-wise: reductions, joins, indexing and products."""
 
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
@@ -9,7 +9,7 @@ import numpy as np
 
 from tpugen.compiler.ir.folding import check_indices
 from tpugen.compiler.ir.limits import check_constant
-from tpugen.compiler.ir.operations import Combine, Concatenate, Contract, Gather, Reduce
+from tpugen.compiler.ir.operations import Combine, Concatenate, Contract, Gather, Reduce, Scatter
 from tpugen.compiler.ir.strides import inverse
 from tpugen.compiler.ir.types import kind_of, numpy_type, require
 from tpugen.compiler.ir.value import Value, constant, filled, make
@@ -127,6 +127,18 @@ def take(x: Value, ids: Value | np.ndarray, axis: int) -> Value:
     taken = make(Gather(), [table, ids.dense().reshape(ids.size)])
     taken = taken.reshape(*x.shape[:at], ids.size, *x.shape[at + 1 :])
     return taken.transpose(*inverse(order)).reshape(*shape)
+
+
+def replaced(x: Value, ids: Value, slices: Value, axis: int) -> Value:
+    """``x``, with ``slices`` where ``take(x, ids, axis)`` would read. The last of two wins."""
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    shape = [*before, *ids.shape, *after]
+    require(list(slices.shape) == shape, f"the updates are {list(slices.shape)}, and not {shape}")
+    if not slices.size:
+        return x
+    table = x.dense().reshape(prod(before), x.shape[axis], prod(after))
+    slices = slices.dense().reshape(prod(before), ids.size, prod(after))
+    return make(Scatter(), [table, ids.dense().reshape(ids.size), slices]).reshape(*x.shape)
 
 
 def contract(a: Value, b: Value, batch: int, rows: int) -> Value:

@@ -26,6 +26,7 @@ from tpugen.compiler.ir.operations import (
     Gather,
     Op,
     Operation,
+    Scatter,
     infer,
 )
 from tpugen.compiler.ir.strides import Shape, Strided, inverse, row_major
@@ -203,7 +204,7 @@ def checked_type(op: Operation, operands: Sequence[Value]) -> tuple[str, Shape]:
         reach = [(extent - 1) * stride for extent, stride in x.axes]
         low, high = (x.offset + sum(end(r, 0) for r in reach) for end in (min, max))
         require(not x.size or 0 <= low <= high < x.node.size, "a view leaves its array")
-        require(x.is_dense or not isinstance(op, Gather), "a gather takes dense operands")
+        require(x.is_dense or not isinstance(op, Gather | Scatter), "an operand is not dense")
     return infer(op, operands)
 
 

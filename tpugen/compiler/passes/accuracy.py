@@ -17,6 +17,7 @@ from tpugen.compiler.ir.operations import (
     Op,
     Operation,
     Reduce,
+    Scatter,
 )
 from tpugen.compiler.ir.rewrite import rewrite
 from tpugen.compiler.ir.types import kind_of
@@ -46,7 +47,7 @@ def _decides(node: Node) -> bool:
 def _chosen(graph: Graph, *, highest: bool) -> dict[Node, Operation]:
     sharp, chosen = set[Node](), dict[Node, Operation]()
     for node in reversed(graph.nodes):
-        passes_on = isinstance(op := node.op, Elementwise | Concatenate | Gather)
+        passes_on = isinstance(op := node.op, Elementwise | Concatenate | Gather | Scatter)
         if _decides(node) or (node in sharp and passes_on):
             sharp.update(x.node for x in node.operands)
         if not (isinstance(op, Call) and op.accuracy is Accuracy.CLOSE):

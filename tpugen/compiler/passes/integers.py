@@ -6,10 +6,10 @@ left of the floats is at the model's two ends, where the host converts them.
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
+from tpugen.compiler.interface import INPUT_LIMIT, Scaling
 from tpugen.compiler.ir.folding import fold
 from tpugen.compiler.ir.graph import Graph
 from tpugen.compiler.ir.operations import (
@@ -27,17 +27,9 @@ from tpugen.compiler.ir.types import Unsupported
 from tpugen.compiler.ir.value import Node, Value, apply, constant, filled, in_layer, make
 from tpugen.compiler.passes.overflow import magnitudes
 
-INPUT_LIMIT = 1 << 16  # far past where any quantisation saturates
 _RANGE = 1 << 30
 _MOST_ERROR = 1 / 32  # of a quantisation's step
 _BYTES = ("int8", "uint8")
-
-
-class Scaling(NamedTuple):
-    """A float that the chip holds as an integer: that, times ``scale``, plus ``offset``."""
-
-    scale: np.ndarray
-    offset: np.ndarray
 
 
 @dataclass(frozen=True)

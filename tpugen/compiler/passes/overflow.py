@@ -1,16 +1,13 @@
 """Has the chip say whether an int64, which it holds in 32 bits, has left them."""
 
-import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
 from functools import reduce as combine
 from math import prod
 from operator import or_
-from typing import NamedTuple
 
 import numpy as np
 
-from tpugen.arch.errors import InputError
+from tpugen.compiler.interface import OVERFLOWS, Flag
 from tpugen.compiler.ir.functions import wide_sum
 from tpugen.compiler.ir.graph import Graph
 from tpugen.compiler.ir.operations import (
@@ -22,12 +19,12 @@ from tpugen.compiler.ir.operations import (
     Gather,
     Op,
     Reduce,
+    Scatter,
 )
 from tpugen.compiler.ir.structure import concatenate, reduce
 from tpugen.compiler.ir.types import kind_of
 from tpugen.compiler.ir.value import Node, Value, apply, in_layer
 
-OVERFLOWS = ".overflows"  # the output that has the flags
 _LIMIT = 2.0**31
 
 
@@ -60,6 +57,8 @@ def _magnitude(node: Node, inner: list[float]) -> float:
             return max(inner)
         case Gather():
             return inner[0]
+        case Scatter():
+            return max(inner[0], inner[2])
     return _LIMIT
 
 
@@ -85,11 +84,6 @@ def _overflowed(node: Node) -> Value | None:
     return None
 
 
-class Flag(NamedTuple):
-    layer: str
-    is_output: bool  # if not, later layers may yet mask or undo the overflow
-
-
 def flag_overflows(graph: Graph) -> tuple[Graph, list[Flag]]:
     """With the output ``OVERFLOWS``, if any int64 could overflow, and what its items mean."""
     outputs = {x.node for x in graph.outputs.values() if x.size >= x.node.size}
@@ -105,13 +99,3 @@ def flag_overflows(graph: Graph) -> tuple[Graph, list[Flag]]:
     with in_layer(list(flags)[-1].layer):
         joined = concatenate([combine(or_, each) for each in flags.values()], 0)
     return Graph({**graph.outputs, OVERFLOWS: joined}), list(flags)
-
-
-def report_overflows(flags: Sequence[Flag], values: Iterable[int]) -> None:
-    """An error if an output is certainly wrong, and a warning if one may be."""
-    if raised := [flag for flag, value in zip(flags, values, strict=True) if value]:
-        layers = ", ".join(dict.fromkeys(repr(flag.layer) for flag in raised))
-        reason = f"the chip holds int64 in 32 bits, too few for {layers}"
-        if any(flag.is_output for flag in raised):
-            raise InputError(reason)
-        warnings.warn(f"the results may be wrong: {reason}", RuntimeWarning, stacklevel=5)

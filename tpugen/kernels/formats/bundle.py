@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from tpugen.arch.address_map import Space
 from tpugen.arch.errors import InputError
@@ -35,12 +36,16 @@ _ROLES: tuple[Role, ...] = ("input", "output", "state", "internal", "raw")
 
 @dataclass(frozen=True)
 class Bundle:
-    """``inputs`` give ``expected`` on the chip whose hash is ``config_hash``."""
+    """``inputs`` give ``expected`` on the chip whose hash is ``config_hash``.
+
+    A model's ``interface`` is JSON, which says how its inputs and outputs lie in the buffers.
+    """
 
     program: Program
     config_hash: int
     inputs: Mapping[str, bytes]
     expected: Mapping[str, bytes]
+    interface: Mapping[str, Any] | None = None
 
     def to_bytes(self) -> bytes:
         program, blobs = self.program, bytearray()
@@ -60,6 +65,7 @@ class Bundle:
             "target": dict(program.target),
             "labels": program.labels,
         }
+        described |= {"interface": self.interface} if self.interface else {}
         # A test vector may replace a raw buffer's initial values, so those are kept apart.
         raw = (name for name in program.constants if program.buffers[name].role == "raw")
         described["initial"] = {name: add(program.constants[name]) for name in raw}
@@ -118,4 +124,4 @@ def _unpack(raw: bytes) -> tuple[int, Bundle]:
         constants[name] = raw[at : at + buffers[name].nbytes]
     labels = labels_from(notes.get("labels", ()))
     program = Program(text, data, entry, buffers, notes["target"], constants, labels)
-    return isa_version, Bundle(program, config_hash, inputs, expected)
+    return isa_version, Bundle(program, config_hash, inputs, expected, notes.get("interface"))

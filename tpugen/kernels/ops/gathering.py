@@ -1,57 +1,76 @@
-"""Copies the slices of a tensor that indices pick, by DMA. It needs no SparseCore."""
+"""Copies the slices of a tensor that indices pick, out or in, by DMA. It needs no SparseCore.
+
+All tensors are dense and lie apart, and the ids are int32. An id outside the table stops the chip
+at a breakpoint.
+"""
 
 from tpugen.arch.address_map import Space
 from tpugen.arch.commands import Queue
+from tpugen.kernels.ir.expressions import Value
 from tpugen.kernels.lang import ProgramBuilder, Tensor
 
 
 def take(p: ProgramBuilder, table: Tensor, ids: Tensor, out: Tensor) -> None:
-    """``out = table[:, ids, :]``, for dense tensors that lie apart and ``ids`` of int32.
+    """``out = table[:, ids, :]``."""
+    _move(p, table, ids, out, taking=True)
 
-    An id outside the table stops the chip at a breakpoint.
-    """
+
+def put(p: ProgramBuilder, table: Tensor, ids: Tensor, slices: Tensor) -> None:
+    """``table[:, ids, :] = slices``, in order."""
+    _move(p, table, ids, slices, taking=False)
+
+
+def _move(p: ProgramBuilder, table: Tensor, ids: Tensor, slices: Tensor, *, taking: bool) -> None:
+    """Through VMEM: a command for each slice on the table's side, and one for many on the other."""
     (outer, entries, inner), (count,), chip = table.shape, ids.shape, p.chip
     run = inner * table.itemsize
     width = min(run, chip.vmem)
     height = min(outer, chip.vmem // width)
     batch = min(count, chip.smem // 8, chip.vmem // (height * width))
     listed = Space.SMEM.base + chip.smem // 2  # the words that programs remember lie below
+    name, source, target = ("gather", table, slices) if taking else ("scatter", slices, table)
 
-    with p._by_hand("gather", [table, ids], [out]) as k:
+    with p._by_hand(name, [source, ids], [target]) as k:
         loaded, stored = k.tickets[Queue.LOAD], k.tickets[Queue.STORE]
         staging = k.vmem(height * batch * width)
+
+        def copy(
+            far: Value, near: Value, length: Value, *loops: tuple[Value, int, int], load: bool
+        ) -> None:
+            """Each loop has its count, its stride in HBM and its stride in VMEM."""
+            operands = {"src": far, "dst": near} if load else {"src": near, "dst": far}
+            operands["length"] = length
+            for n, (passes, *strides) in enumerate(loops):
+                src, dst = strides if load else reversed(strides)
+                operands |= {f"count{n}": passes, f"src_stride{n}": src, f"dst_stride{n}": dst}
+            k.issue("load" if load else "store", ticket=loaded if load else stored, **operands)
+
         with k.spans(count, count, batch) as (first, taken):
-            k.issue(
-                "load", ticket=loaded, src=ids.address + first * 4, dst=listed, length=taken * 4
-            )
+            copy(ids.address + first * 4, listed, taken * 4, load=True)
             k.sync(Queue.LOAD, loaded)
             with k.spans(outer, outer, height) as (top, rows), k.spans(run, run, width) as (at, n):
-                with k.loop(0, taken) as slot:
-                    entry = k.read_word(slot * 4 + listed)
-                    k.require(entry >= 0)
-                    k.require(entry < entries)
-                    k.issue(
-                        "load",
-                        ticket=loaded,
-                        src=(top * entries + entry) * run + at + table.address,
-                        dst=slot * width + staging,
-                        length=n,
-                        count0=rows,
-                        src_stride0=entries * run,
-                        dst_stride0=batch * width,
-                    )
+
+                def each() -> None:
+                    previous = None if taking or count == 1 else k.variable(-1)
+                    with k.loop(0, taken) as slot:
+                        entry = k.read_word(slot * 4 + listed)
+                        k.require(entry >= 0)
+                        k.require(entry < entries)
+                        if previous is not None:  # only ids that rise are sure to differ
+                            with k.when(entry <= previous):
+                                k.wait(Queue.STORE, Queue.STORE, stored)
+                            k.assign(previous, entry)
+                        far = (top * entries + entry) * run + at + table.address
+                        loop = rows, entries * run, batch * width
+                        copy(far, slot * width + staging, n, loop, load=taking)
+
+                def together() -> None:
+                    far = (top * count + first) * run + at + slices.address
+                    loops = (taken, run, width), (rows, count * run, batch * width)
+                    copy(far, staging, n, *loops, load=not taking)
+
+                loads, stores = (each, together) if taking else (together, each)
+                loads()
                 k.wait(Queue.STORE, Queue.LOAD, loaded)
-                k.issue(
-                    "store",
-                    ticket=stored,
-                    src=staging,
-                    dst=(top * count + first) * run + at + out.address,
-                    length=n,
-                    count0=taken,
-                    src_stride0=width,
-                    dst_stride0=run,
-                    count1=rows,
-                    src_stride1=batch * width,
-                    dst_stride1=count * run,
-                )
+                stores()
                 k.wait(Queue.LOAD, Queue.STORE, stored)

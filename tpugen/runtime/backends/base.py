@@ -57,6 +57,14 @@ class SimulatedHbm:
         return chip.clock_ghz / chip.hbm_gbps if self.throttle else 0.0
 
 
+@dataclass(frozen=True)
+class Limits:
+    """When to give up on a program: after ``cycles`` in all, or ``watchdog`` with no progress."""
+
+    cycles: int
+    watchdog: int
+
+
 class Backend(Protocol):
     """A chip and its HBM. HBM keeps its contents from one program to the next."""
 

@@ -6,8 +6,7 @@ from typing import NamedTuple
 from tpugen.arch.chip import Chip
 from tpugen.arch.errors import InputError, unknown
 from tpugen.flow.progress import notice
-from tpugen.runtime.backends.base import SimulatedHbm
-from tpugen.runtime.driver import Limits
+from tpugen.runtime.backends.base import Limits, SimulatedHbm
 
 
 class _Kind(NamedTuple):

@@ -9,10 +9,10 @@ from tpugen.runtime.backends.base import SimulatedHbm
 
 
 class ModelBackend(ChipModel):
-    """It has no timing and no signals, so it ignores ``hbm`` and ``waves``."""
+    """It has no timing and no signals, so it ignores ``waves``, and all of ``hbm`` but its base."""
 
     def __init__(self, chip: Chip, hbm: SimulatedHbm, waves: Path | None) -> None:
-        super().__init__(chip)
+        super().__init__(chip, hbm.base)
         self.build_seconds = 0.0
         self.rtl_hash: str | None = None
         self.tools: Mapping[str, str] = {}

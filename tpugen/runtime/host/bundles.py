@@ -1,28 +1,50 @@
-"""Makes bundles, and writes them beside the C driver."""
+"""Makes bundles, writes them beside the C driver, and opens them again."""
 
 from collections.abc import Mapping
+from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from tpugen.arch.chip import Chip
+from tpugen.arch.errors import InputError
 from tpugen.arch.files import head
+from tpugen.compiler.interface import Compiled, Interface
 from tpugen.flow.generated import BANNER, chip_file, has_banner, write_generated
 from tpugen.flow.header import c_header
-from tpugen.kernels.formats.bundle import BUNDLE_FILE, MAGIC, Bundle
+from tpugen.kernels.formats.bundle import BUNDLE_FILE, MAGIC, Bundle, load_bundle
 from tpugen.kernels.program import Program
-from tpugen.runtime.device import Device
+from tpugen.runtime.backends.base import SimulatedHbm
+from tpugen.runtime.backends.kinds import NO_LIMIT
+from tpugen.runtime.driver import check_program
 from tpugen.runtime.operands import input_bytes
+from tpugen.runtime.session import Session, Setup
 
 _DRIVER = ("tpugen_driver.c", "tpugen_driver.h")
 
 
-def make_bundle(chip: Chip, program: Program, inputs: Mapping[str, Any]) -> Bundle:
-    """Its test vector is ``inputs``, and what the golden model makes of them."""
-    with Device(chip, backend="model") as model:
-        expected = {name: x.tobytes() for name, x in model.execute(program, inputs).items()}
-    return Bundle(program, chip.config_hash, input_bytes(program, inputs), expected)
+def bundle_of(chip: Chip, compiled: Compiled) -> Bundle:
+    """Its test vector is the example, and what the golden model makes of it."""
+    program, interface = compiled.program, compiled.interface
+    check_program(chip, program)
+    contents, setup = input_bytes(program, compiled.example), Setup(chip, "model", SimulatedHbm())
+    with closing(Session(setup)) as model, interface.explaining_faults():
+        model.driver.place(program, contents)
+        model.run(program, setup.limits(NO_LIMIT if interface.is_model else None))
+        buffers = model.driver.collect(program)
+    interface.report_overflows(buffers)
+    expected = {name: x.tobytes() for name, x in buffers.items()}
+    return Bundle(program, chip.config_hash, contents, expected, interface.to_json())
+
+
+def open_bundle(path: Path) -> Compiled:
+    bundle = load_bundle(path)
+    program, stored = bundle.program, bundle.interface
+    try:
+        interface = Interface.from_json(stored) if stored else Interface.of(program)
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise InputError(f"{path} is a damaged bundle") from None
+    return Compiled(program, interface, as_arrays(program, bundle.inputs))
 
 
 def as_arrays(program: Program, contents: Mapping[str, bytes]) -> dict[str, np.ndarray]:

@@ -16,12 +16,12 @@ from tpugen.arch.planner import Plan
 from tpugen.arch.topology import UNPLUGGED
 from tpugen.kernels.program import Program
 from tpugen.models.pod import PodModel
-from tpugen.runtime.backends.base import SimulatedHbm
+from tpugen.runtime.backends.base import Limits, SimulatedHbm
 from tpugen.runtime.backends.model import ModelBackend
-from tpugen.runtime.driver import Driver, Limits, wait
+from tpugen.runtime.driver import Driver, wait
 from tpugen.runtime.pod.ranks import Ranks
 from tpugen.runtime.pod.wires import SimulatedWires
-from tpugen.runtime.stats import PodStats, combine, measure
+from tpugen.runtime.stats import PodStats, Stats, combine, measure
 from tpugen.runtime.timeline import Recorder, Timeline
 
 if TYPE_CHECKING:
@@ -75,6 +75,7 @@ class Machine:
         watchdog: int,
     ) -> tuple[list[dict[str, np.ndarray]], PodStats]:
         unit, run = "cycles" if self._timed else "instructions", self._joined(wires)
+        before = self._each(lambda _, driver: driver.host_bytes)
         self._each(lambda number, driver: driver.place(program, contents[number]))
         began = time.monotonic()
         recorders, self.timelines = dict[int, Recorder](), []
@@ -91,13 +92,17 @@ class Machine:
             fault, chip = min(found, key=lambda pair: pair[0].cause is Cause.HOST_ABORT)
             raise ChipFault(fault.cause, fault.unit, fault.pc, fault.core, fault.note, chip)
 
-        options = {"timed": self._timed, "build": 0.0, "sim": seconds, "links": self._chip.links}
-        chips = self._each(lambda _, driver: measure(driver, **options))
+        def measured(number: int, driver: Driver) -> Stats:
+            stats = measure(driver, timed=self._timed, sim=seconds, links=self._chip.links)
+            return replace(stats, host_bytes=driver.host_bytes - before[number])
+
+        outputs = self._each(lambda number, driver: _collect(number, driver, program))
+        chips = self._each(measured)
         stats = combine(chips, build=self._build_seconds, sim=seconds)
         self._build_seconds = 0.0
         if self._traced:
             self.timelines = self._each(lambda n, _: recorders[n].finish(chips[n].cycles))
-        return self._each(lambda number, driver: _collect(number, driver, program)), stats
+        return outputs, stats
 
     def cut_short(
         self,

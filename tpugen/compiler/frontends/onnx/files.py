@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from hashlib import sha256
 from math import prod
 from pathlib import Path
 
@@ -33,6 +34,17 @@ def load_model(model: ModelSpec, *, most_elements: int) -> ModelProto:
         if tensor.data_location == TensorProto.EXTERNAL:
             _bring_in(tensor, path)
     return proto
+
+
+def digest(model: ModelProto) -> bytes:
+    """Of all that it computes. It goes piece by piece, as protobuf writes no more than 2 GiB."""
+    whole, graph = sha256(), model.graph
+    lists = (graph.input, graph.output, graph.node, graph.initializer, graph.sparse_initializer)
+    for messages in (*lists, model.opset_import, model.functions):
+        whole.update(len(messages).to_bytes(8))
+        for message in messages:
+            whole.update(sha256(message.SerializeToString()).digest())
+    return whole.digest()
 
 
 def _parse(path: Path) -> ModelProto:

@@ -293,8 +293,11 @@ def _check_shape(declared: ValueInfoProto, x: Value) -> None:
 
 def import_model(
     model: ModelProto, inputs: Callable[[], dict[str, np.ndarray]], options: Options
-) -> tuple[Graph, dict[str, np.ndarray]]:
-    """Raises one error for all that is unsupported, and does so even if ``inputs`` fails."""
+) -> tuple[Graph, dict[str, np.ndarray], set[str]]:
+    """The graph, the inputs, and the names of those whose values it depends on.
+
+    Raises one error for all that is unsupported, and does so even if ``inputs`` fails.
+    """
     importer, scope = _Importer(model, options), _Scope({"": 0} | _opsets(model))
     if scope.opsets[""] > defs.onnx_opset_version():
         raise InputError(f"the model has opset {scope.opsets['']}; upgrade the onnx package")
@@ -325,4 +328,4 @@ def import_model(
     for name, x in graph.outputs.items():
         if x.dtype not in STORED_AS:
             raise Unsupported(f"the output {name} has the type {x.dtype}, which the chip lacks")
-    return graph, arrays
+    return graph, arrays, {x.op.name for x in importer.context.deciding if isinstance(x.op, Input)}

@@ -9,6 +9,7 @@ from onnx import ModelProto, ValueInfoProto
 from tpugen.arch.arrays import to_numpy
 from tpugen.arch.errors import InputError, unknown
 from tpugen.compiler.frontends.onnx.registry import dtype_of
+from tpugen.compiler.interface import as_declared
 from tpugen.compiler.ir.types import Unsupported
 
 
@@ -53,10 +54,4 @@ def _checked(x: ValueInfoProto, value: Any) -> np.ndarray:
     )
     if x.type.tensor_type.HasField("shape") and not fits:
         raise InputError(f"{x.name} has the shape {list(array.shape)}; the model takes {_shape(x)}")
-    if array.dtype.kind not in ("biuf" if dtype.kind == "f" or not array.size else "biu"):
-        raise InputError(f"{x.name} holds {array.dtype}; the model takes {dtype}")
-    with np.errstate(over="ignore"):
-        converted = array.astype(dtype, copy=False)
-    if dtype.kind != "f" and (outside := array[converted != array]).size:
-        raise InputError(f"{x.name} holds {outside[0]}, and the model takes {dtype}")
-    return converted
+    return as_declared(x.name, array, dtype)

@@ -17,7 +17,7 @@ from tpugen.compiler.ir.types import Unsupported, kind_of, type_name
 from tpugen.compiler.ir.value import Node, Value
 
 # An input may decide a shape only if it is this short, so that the host never computes on data.
-_MOST_DECIDING = 16
+MOST_DECIDING = 16
 _LONGEST_LIST = 1 << 20
 
 # Takes a Context, then a node's inputs, then its attributes by name. Gives a value for each output.
@@ -66,7 +66,7 @@ class Context:
         known: dict[Node, np.ndarray] = {}
         check_constant(x.shape, "int64")
         for node in needed_by([x.node]):
-            if isinstance(node.op, Input) and node.size > _MOST_DECIDING:
+            if isinstance(node.op, Input) and node.size > MOST_DECIDING:
                 raise Unsupported(f"a shape or a setting depends on the data in {node.op.name}")
             if isinstance(node.op, Input):
                 self.deciding.add(node)

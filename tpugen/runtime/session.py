@@ -1,0 +1,122 @@
+"""A back end from its start until it is closed, and the programs that run on it meanwhile."""
+
+import importlib
+import time
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tpugen.arch.address_map import PAGE_BYTES
+from tpugen.arch.chip import Chip
+from tpugen.arch.errors import ChipFault, InputError
+from tpugen.kernels.ops.copying import copy_program, last_stretch
+from tpugen.kernels.program import Program
+from tpugen.runtime.backends.base import Backend, Limits, SimulatedHbm
+from tpugen.runtime.backends.kinds import BACKENDS, NO_LIMIT, limits_for, warn_of_cost
+from tpugen.runtime.driver import Driver, Images
+from tpugen.runtime.stats import Stats, measure
+from tpugen.runtime.timeline import Recorder, Timeline
+
+
+@dataclass(frozen=True)
+class Setup:
+    """``port`` is a board's."""
+
+    chip: Chip
+    backend: str
+    hbm: SimulatedHbm
+    waves: Path | None = None
+    port: str | None = None
+    traced: bool = False
+
+    def limits(self, max_cycles: int | None) -> Limits:
+        return limits_for(self.chip, self.backend, self.hbm, max_cycles)
+
+
+class Session:
+    """``stats`` and ``timelines`` describe the last call. The back end ends with the session."""
+
+    def __init__(self, setup: Setup) -> None:
+        chip, self._setup, self._timed = setup.chip, setup, setup.backend != "model"
+        warn_of_cost(chip, setup.backend)
+        # Imported late: the model needs neither Amaranth nor cocotb.
+        module = importlib.import_module(f"tpugen.runtime.backends.{setup.backend}")
+        factory = getattr(module, BACKENDS[setup.backend].factory)
+        backend: Backend = factory(
+            *((setup.port,) if setup.port else (chip, setup.hbm, setup.waves))
+        )
+        self._release = weakref.finalize(self, backend.close)
+        self._driver: Driver | None = Driver(backend, chip, hbm_base=setup.hbm.base)
+        self._build_seconds, self._copy_cycles = backend.build_seconds, 0
+        self.stats, self.timelines = Stats(), list[Timeline]()
+
+    @property
+    def is_open(self) -> bool:
+        return self._driver is not None
+
+    @property
+    def driver(self) -> Driver:
+        if self._driver is None:
+            raise InputError("the device has been closed, and the contents of its HBM are gone")
+        return self._driver
+
+    def close(self) -> None:
+        self._driver = None
+        self._release()
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        """A fault or a refusal leaves the chip ready. Anything else may leave it in mid-run."""
+        try:
+            yield
+        except (ChipFault, InputError):
+            raise
+        except BaseException:
+            self.close()
+            raise
+
+    @contextmanager
+    def call(self) -> Iterator[None]:
+        """All that the host and the chip do meanwhile goes into ``stats``."""
+        before, self._copy_cycles = self.driver.host_bytes, 0
+        self.stats, self.timelines = Stats(), []
+        with self.guarded():
+            yield
+        self.stats = replace(
+            self.stats,
+            build_seconds=self._build_seconds,
+            host_bytes=self.driver.host_bytes - before,
+            copy_cycles=self._copy_cycles if self._timed else None,
+        )
+        self._build_seconds = 0.0
+
+    def run(self, program: Program, limits: Limits, images: Images | None = None) -> None:
+        """In the driver's window, whose buffers are filled."""
+        driver, traced = self.driver, self._setup.traced
+        layered = any(label.layer for label in program.labels)
+        telling = getattr(driver.backend, "telling", None) if layered or traced else None
+        recorder = Recorder(driver.chip, program.labels, detailed=traced)
+        began = time.monotonic()
+        with telling(recorder) if telling else nullcontext():
+            self._run(program, limits, images)
+        self.stats = measure(driver, timed=self._timed, sim=time.monotonic() - began)
+        if telling:
+            timeline = recorder.finish(self.stats.cycles or 0)
+            self.stats = replace(self.stats, layers=timeline.layers() if layered else ())
+            self.timelines = [timeline] * traced
+
+    def copy(self, source: int, target: int, count: int) -> None:
+        """Has the chip copy within HBM, by a program in HBM's first page."""
+        driver = self.driver
+        driver.open_window(0, driver.chip.hbm)
+        while length := last_stretch(source, target, count):
+            count -= length
+            program = copy_program(driver.chip, source + count, target + count, length)
+            self._run(program, self._setup.limits(NO_LIMIT), driver.load(program, PAGE_BYTES))
+            self._copy_cycles += driver.read("cycles") if self._timed else 0
+
+    def _run(self, program: Program, limits: Limits, images: Images | None) -> None:
+        unit = "cycles" if self._timed else "instructions"
+        self.driver.run(program, limits, unit=unit, images=images)
