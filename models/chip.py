@@ -19,7 +19,7 @@ from tpugen.arch.registers import (
 )
 from tpugen.models.core import Core, Shared
 from tpugen.models.ici import Node
-from tpugen.models.memory import Memory
+from tpugen.models.memory import Hbm
 from tpugen.models.ordering import Blocked
 from tpugen.models.sparsecore import SparseCores
 from tpugen.models.trap import Trap
@@ -35,7 +35,7 @@ class ChipModel:
 
     def __init__(self, chip: Chip, base: int = 0) -> None:
         self._chip, self._base = chip, base
-        self.hbm = Memory(Space.HBM, chip.hbm)
+        self.hbm = Hbm(chip.hbm)
         self.cores: list[Core] = []
         self._sparse: SparseCores | None = None
         registers = register_map(sparse=bool(chip.sparsecores), ici=bool(chip.links)).values()

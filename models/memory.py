@@ -2,12 +2,13 @@
 
 import mmap
 import sys
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from tpugen.arch.commands import INBOX_SEMAPHORES, Queue
 from tpugen.arch.errors import HazardError, InputError
 
 _MAP_NORESERVE = 0x40 if sys.platform == "darwin" else 0x4000
+_ZONE_BYTES = 16 << 20
+_LEAST_LISTED = 1024  # the tickets of a smaller read take little more room than a list would
 
 
 class Agent(NamedTuple):
@@ -121,21 +124,12 @@ class Memory:
         self.written = _sparse(capacity, np.bool_)
         self._tickets: dict[str, dict[Agent, np.ndarray]] = {"read": {}, "write": {}}
 
-    def window(self, offset: int) -> "Memory":
-        """The same bytes from ``offset`` on, for a new program: all earlier work has retired."""
-        if not 0 <= offset < self.capacity:
-            raise InputError(f"the window on {self.space.name} starts outside it")
-        window = copy(self)
-        window.bytes, window.written = self.bytes[offset:], self.written[offset:]
-        window.capacity, window._tickets = self.capacity - offset, {"read": {}, "write": {}}
-        return window
-
     def read(self, region: Region, access: Access) -> np.ndarray:
         self._check("reads", region, access, against="write")
         written = region.view(self.written)
         if not written.all():
             raise HazardError(f"reads {self._first(region, ~written)}, which nothing has written")
-        self._record("read", region, access)
+        self._record_read(region, access)
         return region.view(self.bytes).copy()
 
     def check_writable(self, region: Region) -> None:
@@ -149,12 +143,17 @@ class Memory:
         region.view(self.bytes)[...] = values
         region.view(self.written)[...] = True
 
+    def _record_read(self, region: Region, access: Access) -> None:
+        self._record("read", region, access)
+
     def _record(self, kind: str, region: Region, access: Access) -> None:
         if access.agent is not None:
-            tickets = self._tickets[kind]
-            if access.agent not in tickets:
-                tickets[access.agent] = _sparse(self.capacity, np.uint32)
-            region.view(tickets[access.agent])[...] = access.ticket
+            self._tickets_of(kind, region, access.agent)[...] = access.ticket
+
+    def _tickets_of(self, kind: str, region: Region, agent: Agent) -> np.ndarray:
+        if agent not in self._tickets[kind]:
+            self._tickets[kind][agent] = _sparse(self.capacity, np.uint32)
+        return region.view(self._tickets[kind][agent])
 
     def _check(self, verb: str, region: Region, access: Access, *, against: str) -> None:
         for agent, tickets in self._tickets[against].items():
@@ -169,3 +168,56 @@ class Memory:
     def _first(self, region: Region, where: np.ndarray) -> str:
         index = [int(i) for i in np.unravel_index(np.argmax(where), region.shape)]
         return f"{self.space.name} at {self.space.base + region.offset_of(index):#x}"
+
+
+class Hbm(Memory):
+    """Most of it holds weights, which programs only read, and tickets take four times their room.
+
+    So in a zone that the program has not written, large reads are merely listed until it does.
+    """
+
+    def __init__(self, capacity: int) -> None:
+        super().__init__(Space.HBM, capacity)
+        self._forget()
+
+    def window(self, offset: int) -> Self:
+        """The same bytes from ``offset`` on, for a new program: all earlier work has retired."""
+        if not 0 <= offset < self.capacity:
+            raise InputError("hbm_base lies outside HBM")
+        window = copy(self)
+        window.bytes, window.written = self.bytes[offset:], self.written[offset:]
+        window.capacity = self.capacity - offset
+        window._forget()
+        return window
+
+    def write(self, region: Region, values: np.ndarray | int, access: Access) -> None:
+        for zone in _zones(region):
+            self._changed.add(zone)
+            for read, agent, ticket in self._listed.pop(zone, ()):
+                tickets = self._tickets_of("read", read, agent)
+                np.maximum(tickets, ticket, out=tickets)
+        super().write(region, values, access)
+
+    def _forget(self) -> None:
+        self._tickets = {"read": {}, "write": {}}
+        self._changed: set[int] = set()
+        self._listed: dict[int, list[tuple[Region, Agent, int]]] = defaultdict(list)
+
+    def _is_unchanged(self, region: Region) -> bool:
+        return self._changed.isdisjoint(_zones(region))
+
+    def _record_read(self, region: Region, access: Access) -> None:
+        if access.agent and prod(region.shape) >= _LEAST_LISTED and self._is_unchanged(region):
+            for zone in _zones(region):
+                self._listed[zone].append((region, access.agent, access.ticket))
+        else:
+            super()._record_read(region, access)
+
+    def _check(self, verb: str, region: Region, access: Access, *, against: str) -> None:
+        if not self._is_unchanged(region):
+            super()._check(verb, region, access, against=against)
+
+
+def _zones(region: Region) -> range:
+    low, high = region.bounds
+    return range(low // _ZONE_BYTES, (high - 1) // _ZONE_BYTES + 1)

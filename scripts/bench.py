@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
+from bench_compiler import compiler
 from bench_estimates import estimates
 from bench_layers import layers, true_size_layers
 from bench_models import accuracy, models
@@ -171,7 +172,7 @@ def sparsecores() -> Iterator[Result]:
 
 GROUPS = {"kernels": kernels, "sparse": sparsecores, "pods": pods, "planner": planner}
 GROUPS |= {"speed": speed, "models": models, "accuracy": accuracy, "estimates": estimates}
-GROUPS |= {"layers": layers, "true-size": true_size_layers}
+GROUPS |= {"layers": layers, "true-size": true_size_layers, "compiler": compiler}
 GROUPS |= {name: partial(whole_chip, name) for name in PRESETS}
 
 

@@ -67,7 +67,7 @@ def test_a_language_model_is_found_inside_another(saved):
 
 
 @pytest.mark.parametrize(
-    ("config", "message"),
+    ("keys", "message"),
     [
         (SMALL, "has no model_type"),
         (SMALL | {"model_type": "new"}, "unknown model_type 'new'"),
@@ -75,13 +75,13 @@ def test_a_language_model_is_found_inside_another(saved):
         ({"model_type": "llama", "quantization_config": {"bits": 4}}, "--dtype"),
     ],
 )
-def test_a_doubt_is_a_warning(config, message, saved):
+def test_a_doubt_is_a_warning(keys, message, saved):
     with pytest.warns(UserWarning, match=message):
-        read_transformer(saved(config))
+        read_transformer(saved(keys))
 
 
 @pytest.mark.parametrize(
-    ("config", "message"),
+    ("keys", "message"),
     [
         (SMALL | {"model_type": "jamba", "attn_layer_period": 8}, "these do: attn_layer_period"),
         (SMALL | {"layer_types": ["linear_attention"] * 4}, "layers of linear_attention"),
@@ -90,6 +90,6 @@ def test_a_doubt_is_a_warning(config, message, saved):
         ({"model_type": "gpt2", "n_embd": -1}, "n_embd: input should be greater"),
     ],
 )
-def test_what_cannot_be_counted_is_refused(config, message, saved):
+def test_what_cannot_be_counted_is_refused(keys, message, saved):
     with pytest.raises(InputError, match=message):
-        read_transformer(saved(config))
+        read_transformer(saved(keys))

@@ -1,6 +1,7 @@
 """Bad models and bad inputs, through the command line."""
 
 import json
+import re
 
 import numpy as np
 import onnx
@@ -36,6 +37,8 @@ def test_run_and_compile(config, folder, capsys):
     assert "%  " in capsys.readouterr().out.partition("matmul1")[0]
     assert np.allclose(np.load("out.npz")["relu2"], np.load("expected.npz")["relu2"], atol=0.3)
     assert "contract" in next(folder.glob("stages/*-kernels.txt")).read_text()
+    commands = next(folder.glob("stages/*-commands.txt")).read_text()
+    assert re.search(r'kernel "gather":.*require.*matmul.*store waits for', commands, re.DOTALL)
 
     assert main(["compile", *CHIP, *model, "-o", "bundle"]) == 0
     capsys.readouterr()

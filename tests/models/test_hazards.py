@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 from tpugen import Device, HazardError, assemble, load_chip
+from tpugen.arch.address_map import Space
+from tpugen.models import memory
 from tpugen.testbench.programs.generator import random_program
 
 GRAM = (Path(__file__).parents[2] / "examples" / "gram.s").read_text()
@@ -91,3 +93,32 @@ def test_a_random_program_races_without_its_waits(seed):
     text = assemble(re.sub(r"wait .*", "nop", case.source)).text
     with pytest.raises(HazardError, match="race"):
         Device(chip, backend="model").execute(replace(case.program, text=text), case.inputs)
+
+
+def test_hbm_finds_the_races_that_a_plain_memory_does(random, monkeypatch):
+    """Though it only lists the reads of zones that have not been written."""
+    monkeypatch.setattr(memory, "_ZONE_BYTES", 64)
+    monkeypatch.setattr(memory, "_LEAST_LISTED", 12)
+    agents, found = [memory.Agent(None, 0, queue) for queue in range(2)], set()
+
+    def outcome(hbm, region, access, writes):
+        try:
+            hbm.write(region, 1, access) if writes else hbm.read(region, access)
+        except HazardError as error:
+            return str(error).split()[0]
+
+    for _ in range(200):
+        both, tickets = (memory.Hbm(512), memory.Memory(Space.HBM, 512)), dict.fromkeys(agents, 0)
+        for hbm in both:
+            hbm.written[:] = True
+        for _ in range(20):
+            offset, length, count, stride = random.integers([0, 1, 1, 8], [300, 9, 5, 60]).tolist()
+            region, agent = memory.Region(offset, length, [(count, stride)]), agents[offset % 2]
+            clock = {x: n - int(random.integers(4)) for x, n in tickets.items()}
+            tickets[agent] += 1
+            access = memory.Access({x: max(n, 0) for x, n in clock.items()}, agent, tickets[agent])
+            writes = random.random() < 0.2
+            ours, plain = (outcome(hbm, region, access, writes) for hbm in both)
+            assert ours == plain
+            found.add(ours)
+    assert found == {None, "reads", "writes"}

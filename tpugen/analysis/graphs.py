@@ -16,6 +16,7 @@ from tpugen.compiler.ir.operations import Bitcast, Contract, Gather, Scatter
 from tpugen.compiler.ir.types import STORED_AS, numpy_type
 from tpugen.compiler.ir.value import Node, Value
 from tpugen.compiler.pipeline import emit_model, schedule_model
+from tpugen.kernels.lang.program import MAX_TENSOR_BYTES
 
 _CHAINED = 0.75  # the share of a library function's operations that follow one another
 _GATHER_CYCLES = 25  # of the scalar unit, for each index
@@ -72,6 +73,7 @@ def read_graph(
     schedule = schedule_model(chip, path, inputs, dtype=dtype)
     items = [(item, 1.0) for kernel in schedule.kernels for item in _items(kernel, chip.size)]
     items = items or [(Stream(1, 1, 1, 1, 1), 1.0)]
-    return Phase(
-        "the model", items, schedule.hbm_bytes, None, lambda: emit_model(chip, schedule).program
-    )
+    # To replay a larger one, the host would have to hold all of its weights twice.
+    small = schedule.hbm_bytes <= MAX_TENSOR_BYTES
+    program = (lambda: emit_model(chip, schedule).program) if small else None
+    return Phase("the model", items, schedule.hbm_bytes, None, program)

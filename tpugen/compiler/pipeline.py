@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from onnx import ModelProto
 
 from tpugen.arch.address_map import PAGE_BYTES
 from tpugen.arch.chip import Chip
@@ -15,7 +14,7 @@ from tpugen.compiler.backend.emit import emit
 from tpugen.compiler.backend.fusion import Kernel, fuse
 from tpugen.compiler.backend.listing import list_kernels, list_memory, list_program
 from tpugen.compiler.backend.memory import MemoryPlan, plan_memory, stored_bytes, with_own_places
-from tpugen.compiler.frontends.onnx.files import ModelSpec, load_model
+from tpugen.compiler.frontends.onnx.files import ModelSpec, Source
 from tpugen.compiler.frontends.onnx.graphs import import_model
 from tpugen.compiler.frontends.onnx.inputs import checked_inputs
 from tpugen.compiler.frontends.onnx.registry import Options
@@ -67,13 +66,9 @@ class Schedule(NamedTuple):
     example: dict[str, np.ndarray]
 
 
-def open_model(chip: Chip, model: ModelSpec) -> ModelProto:
-    return load_model(model, most_elements=_room(chip))
-
-
 def schedule_model(
     chip: Chip,
-    model: ModelSpec,
+    model: ModelSpec | Source,
     inputs: Mapping[str, Any],
     *,
     dtype: str | None = None,
@@ -82,13 +77,13 @@ def schedule_model(
 ) -> Schedule:
     """It is for these inputs' shapes, and for the values of those that decide a shape."""
     products = _product_type(chip, dtype, precision)
-    proto = open_model(chip, model)
+    source = model if isinstance(model, Source) else Source(model, most_elements=chip.hbm)
     options = Options(chip, exact=products == "float32" and chip.has_floats)
-    with room_for_constants(_room(chip)):
-        checked = partial(checked_inputs, proto, inputs)
-        graph, arrays, deciding = import_model(proto, checked, options)
+    with room_for_constants(min(chip.hbm, MAX_TENSOR_BYTES)):
+        checked = partial(checked_inputs, source.proto, inputs)
+        graph, arrays, deciding = import_model(source, checked, options)
     dump("imported", Printer(graph).graph())
-    results = graph.outputs
+    results = {name: (x.dtype, x.shape) for name, x in graph.outputs.items()}
 
     def stage(name: str, new: Graph) -> Graph:
         check(new, graph)
@@ -118,7 +113,7 @@ def schedule_model(
             x.copy() if name in deciding else None,
         )
         takes[name] = Port(buffer, type_name(x.dtype), x.shape, given.get(name), value)
-    gives = {n: Port(buffers[n], x.dtype, x.shape, taken.get(n)) for n, x in results.items()}
+    gives = {n: Port(buffers[n], *x, taken.get(n)) for n, x in results.items()}
     example = {name: takes[name].encode(arrays[name]) for name in graph.inputs}
     interface = Interface(takes, gives, flags)
     return Schedule(graph, kernels, plan, _hbm_bytes(graph, plan), buffers, interface, example)
@@ -139,7 +134,7 @@ def _output_buffers(graph: Graph, plan: MemoryPlan) -> dict[str, str]:
 
 def compile_model(
     chip: Chip,
-    model: ModelSpec,
+    model: ModelSpec | Source,
     inputs: Mapping[str, Any],
     *,
     dtype: str | None = None,
@@ -152,13 +147,14 @@ def compile_model(
 
 def emit_model(chip: Chip, schedule: Schedule, dump: Dump = lambda stage, lines: None) -> Compiled:
     graph, kernels, plan, needed, buffers, interface, example = schedule
-    if needed > _room(chip):
+    if needed > chip.hbm:
         raise InputError(
             f"the model is too big for the chip: its weights and tensors take {needed:,} bytes of "
-            f"HBM, and the limit is {format_bytes(_room(chip))}"
+            f"HBM, and the limit is {format_bytes(chip.hbm)}"
         )
-    program = emit(chip, graph, kernels, plan, buffers)
-    dump("program", list_program(program))
+    builder = emit(chip, graph, kernels, plan, buffers)
+    dump("commands", builder._listing())
+    dump("program", list_program(program := builder.build()))
     return Compiled(program, interface, example)
 
 
@@ -169,11 +165,8 @@ def _yields_whole_rows(chip: Chip, product: Node) -> bool:
     return plain and holds_whole_rows(chip, a.dtype, a.size // b.shape[1], *b.shape[::-1])
 
 
-def _room(chip: Chip) -> int:
-    return min(chip.hbm, MAX_TENSOR_BYTES)
-
-
 def _hbm_bytes(graph: Graph, plan: MemoryPlan) -> int:
     outputs = {x.node for x in graph.outputs.values()} - plan.states.keys()
     lasting = (x for x in graph.nodes if x.size > 1 and (not x.operands or x in outputs))
-    return plan.sizes["hbm"] + sum(round_up(stored_bytes(x), PAGE_BYTES) for x in lasting)
+    arenas = sum(plan.sizes.values()) - plan.sizes["cmem"]
+    return arenas + sum(round_up(stored_bytes(x), PAGE_BYTES) for x in lasting)

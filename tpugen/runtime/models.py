@@ -8,10 +8,10 @@ import numpy as np
 
 from tpugen.arch.arrays import to_numpy
 from tpugen.arch.chip import Chip
-from tpugen.compiler.frontends.onnx.files import ModelSpec, digest
+from tpugen.compiler.frontends.onnx.files import ModelSpec, Source
 from tpugen.compiler.frontends.onnx.registry import MOST_DECIDING
 from tpugen.compiler.interface import Compiled
-from tpugen.compiler.pipeline import compile_model, open_model
+from tpugen.compiler.pipeline import compile_model
 from tpugen.runtime.arrays import DeviceArray
 from tpugen.runtime.driver import footprint
 
@@ -44,11 +44,11 @@ class Models:
     def compiled(
         self, model: ModelSpec, inputs: Any, dtype: str | None, precision: str | None
     ) -> Compiled:
-        proto, arrays = open_model(self._chip, model), examples(inputs)
-        key = digest(proto), str(dtype), str(precision)
+        source, arrays = Source(model, most_elements=self._chip.hbm), examples(inputs)
+        key = source.digest(), str(dtype), str(precision)
         found = next((x for known, x in self._recent if known == key and _suits(x, arrays)), None)
         if found is None:
-            found = compile_model(self._chip, proto, arrays, dtype=dtype, precision=precision)
+            found = compile_model(self._chip, source, arrays, dtype=dtype, precision=precision)
             found = replace(found, example={})
         others = [entry for entry in self._recent if entry[1] is not found][: _MOST_MODELS - 1]
         while sum(footprint(x.program) for _, x in others) > _MOST_BYTES:

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from tpugen.arch.address_map import PAGE_BYTES
 from tpugen.arch.chip import Chip
 from tpugen.arch.errors import InputError
+from tpugen.arch.units import round_up
 from tpugen.compiler.backend.formulas import as_stored, write_formula
 from tpugen.compiler.backend.fusion import Kernel
 from tpugen.compiler.backend.memory import MemoryPlan
@@ -25,7 +27,6 @@ from tpugen.kernels.ops.products import contract
 from tpugen.kernels.ops.reductions import along
 from tpugen.kernels.ops.row_products import contract_rows
 from tpugen.kernels.ops.tiled_attention import attend
-from tpugen.kernels.program import Program
 
 _HIGHEST_PASSES = 6
 
@@ -66,7 +67,7 @@ class _Emitter:
             else:
                 self._rooms[x.node] = self.p.output(buffers[name], STORED_AS[x.dtype], x.shape)
         arenas = {
-            memory: self.p.temporary("uint8", [size], hbm=memory == "hbm")
+            memory: self.p.temporary("uint8", [size], hbm=memory != "cmem")
             for memory, size in plan.sizes.items()
             if size
         }
@@ -106,17 +107,19 @@ class _Emitter:
             self._formula(kernel, out)
 
     def _gather(self, table: Tensor, ids: Tensor, *, out: Tensor) -> None:
-        """On the SparseCores if it is a lookup of rows that they can read."""
+        """On the SparseCores if they can read the rows, the offsets and any copy of the ids."""
         p, rows = self.p, table[0]
-        if not (
+        if (
             p.chip.sparsecores
             and (table.shape[0], table.dtype) == (1, "float32")
             and sparse.in_hbm(rows)
             and sparse.is_aligned(p.chip, rows)
+            and p._emitter.free + 2 * round_up(4 * ids.size, PAGE_BYTES) <= sparse.LISTS_END
         ):
-            return take(p, table, ids, out)
-        bags = p.constant(np.arange(ids.size, dtype=np.int32))
-        ops.embedding_bag(p, rows, ids, bags, out[0])
+            bags = p.constant(np.arange(ids.size, dtype=np.int32))
+            ops.embedding_bag(p, rows, ids, bags, out[0])
+        else:
+            take(p, table, ids, out)
 
     def _formula(self, kernel: Kernel, out: Tensor) -> None:
         leaves, rank = kernel.leaves, len(kernel.shape)
@@ -209,7 +212,7 @@ def emit(
     kernels: Sequence[Kernel],
     plan: MemoryPlan,
     buffers: Mapping[str, str],
-) -> Program:
+) -> tl.ProgramBuilder:
     """``buffers`` has the name of each output's."""
     emitter = _Emitter(chip, graph, plan, buffers)
     for kernel in kernels:
@@ -218,4 +221,4 @@ def emit(
         except InputError as error:
             reason = error.reason if isinstance(error, KernelError) else error
             raise Unsupported(f"cannot compile {kernel.layer} for {chip.name}: {reason}") from None
-    return emitter.p.build()
+    return emitter.p

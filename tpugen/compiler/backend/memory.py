@@ -1,10 +1,13 @@
 """Gives each stored tensor its place. Two that are never alive together may share it."""
 
 from bisect import insort
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import count
 
 from tpugen.arch.chip import Chip
+from tpugen.arch.errors import InputError
 from tpugen.arch.units import round_up
 from tpugen.compiler.backend.fusion import Kernel
 from tpugen.compiler.ir.graph import Graph
@@ -12,6 +15,7 @@ from tpugen.compiler.ir.operations import Concatenate, Gather, Input, Op, Scatte
 from tpugen.compiler.ir.strides import Strided, row_major
 from tpugen.compiler.ir.types import STORED_AS, numpy_type
 from tpugen.compiler.ir.value import Node, Value, filled, in_layer
+from tpugen.kernels.lang.program import MAX_TENSOR_BYTES
 
 
 def stored_bytes(node: Node) -> int:
@@ -129,17 +133,24 @@ def plan_memory(graph: Graph, kernels: Sequence[Kernel], chip: Chip) -> MemoryPl
                 allotments[node].last = now
 
     sizes = {"cmem": 0, "hbm": 0}
-    alive: dict[str, list[tuple[int, int, int]]] = {memory: [] for memory in sizes}
+    alive: dict[str, list[tuple[int, int, int]]] = defaultdict(list)
     for room in allotments.values():
-        size = round_up(stored_bytes(room.owner), chip.row_bytes)
-        for memory in sizes:  # CMEM, while it has room
+        if (size := round_up(stored_bytes(room.owner), chip.row_bytes)) > MAX_TENSOR_BYTES:
+            raise InputError(f"a tensor of {list(room.owner.shape)} is too big for the chip")
+        for memory, limit in _arenas(chip):
             alive[memory] = [span for span in alive[memory] if span[2] >= room.first]
             room.memory, room.offset = memory, _first_gap(alive[memory], size)
-            if room.offset + size <= chip.cmem:
+            if room.offset + size <= limit:
                 break
         insort(alive[room.memory], (room.offset, room.offset + size, room.last))
-        sizes[room.memory] = max(sizes[room.memory], room.offset + size)
+        sizes[room.memory] = max(sizes.get(room.memory, 0), room.offset + size)
     return MemoryPlan(places, allotments, sizes, states)
+
+
+def _arenas(chip: Chip) -> Iterator[tuple[str, int]]:
+    """CMEM while it has room, and then as many stretches of HBM as it takes."""
+    yield from (("cmem", chip.cmem), ("hbm", MAX_TENSOR_BYTES))
+    yield from ((f"hbm{number}", MAX_TENSOR_BYTES) for number in count(2))
 
 
 def _first_gap(spans: Sequence[tuple[int, int, int]], size: int) -> int:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from tpugen.arch.address_map import PAGE_BYTES
 from tpugen.arch.commands import Operand, Queue
 from tpugen.arch.units import to_signed
 from tpugen.kernels.codegen.instructions import lay_out, word
@@ -18,10 +19,14 @@ class Text(NamedTuple):
 
 
 class Overlays(NamedTuple):
-    """``store`` puts an overlay in HBM, and gives its address. ``ticket`` is the load queue's."""
+    """``store`` puts an overlay in HBM, from ``free`` on, and gives its address.
+
+    ``ticket`` is the load queue's.
+    """
 
     imem: int
     store: Callable[[bytes], int]
+    free: int
     ticket: Variable
 
 
@@ -50,8 +55,11 @@ def _in_overlays(
         [word("load", rd=ticket), word("sync", semaphore=Queue.LOAD, rs1=ticket, imm=0)]
     )
 
+    far = overlays.free + sum(len(part) + 2 * PAGE_BYTES for part in parts) > 1 << 32
+
     def leave_for(address: int, length: int) -> bytes:
-        words = []
+        high, address = divmod(address, 1 << 32)
+        words = [word("set", operand=Operand.SRC_HI, rs1=0, imm=high)] * far
         for operand, value in ((Operand.SRC, address), (Operand.LENGTH, length)):
             upper, low = split_constant(to_signed(value))
             words += [

@@ -216,12 +216,25 @@ def variables_of(value: Value) -> Iterator[Variable]:
             yield from variables_of(address)
 
 
+def reads_memory(value: Value) -> bool:
+    if isinstance(value, Operation):
+        return reads_memory(value.left) or reads_memory(value.right)
+    return isinstance(value, Word)
+
+
 def split_offset(value: Expression) -> tuple[Expression, int]:
     """``value`` as an expression plus a constant."""
     match value:
         case Operation(Operator.ADD, Expression() as base, int() as constant):
             return base, constant
     return value, 0
+
+
+def address_words(address: Value) -> tuple[Value, int]:
+    """The low word and the high one. What is computed must not carry from one into the other."""
+    constant = split_offset(address)[1] if isinstance(address, Expression) else address
+    high = max(constant >> 32, 0)
+    return address - (high << 32) if high else address, high
 
 
 def known_remainder(value: Value, modulus: int) -> int | None:

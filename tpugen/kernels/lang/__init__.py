@@ -5,18 +5,20 @@
 
 from tpugen.kernels.errors import KernelError
 from tpugen.kernels.lang.arrays import Array, maximum, minimum, where
-from tpugen.kernels.lang.blocks import Block
+from tpugen.kernels.lang.blocks import Block, Unmoved
 from tpugen.kernels.lang.body import (
     Accumulator,
     dot,
     iota,
     keep,
     lookup,
+    loop,
     program_id,
     scratch,
     transpose,
     when,
 )
+from tpugen.kernels.lang.copies import Copy, semaphores
 from tpugen.kernels.lang.functions import (
     clip,
     exp,
@@ -34,16 +36,19 @@ from tpugen.kernels.lang.functions import (
 from tpugen.kernels.lang.maths.elementary import exp2, log2, reciprocal, rsqrt
 from tpugen.kernels.lang.program import ProgramBuilder
 from tpugen.kernels.lang.refs import Ref
-from tpugen.kernels.lang.tensors import Tensor
+from tpugen.kernels.lang.tensors import Span, Tensor
 
 __all__ = [
     "Accumulator",
     "Array",
     "Block",
+    "Copy",
     "KernelError",
     "ProgramBuilder",
     "Ref",
+    "Span",
     "Tensor",
+    "Unmoved",
     "clip",
     "dot",
     "exp",
@@ -54,6 +59,7 @@ __all__ = [
     "log",
     "log2",
     "lookup",
+    "loop",
     "maximum",
     "minimum",
     "program_id",
@@ -64,6 +70,7 @@ __all__ = [
     "rint",
     "rsqrt",
     "scratch",
+    "semaphores",
     "sigmoid",
     "silu",
     "sqrt",

@@ -1,20 +1,26 @@
-"""Which part of a tensor each step of a grid works on, and the DMA that moves it."""
+"""Which part of a tensor each step of a grid works on."""
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from itertools import islice, product
 from math import prod
 from typing import Any
 
-from tpugen.arch.commands import COMMANDS
+from tpugen.arch.units import ceil_div
 from tpugen.kernels.errors import KernelError
-from tpugen.kernels.ir.expressions import Expression, Operation, Value, Variable, variables_of
-from tpugen.kernels.ir.statements import Use
+from tpugen.kernels.ir.expressions import (
+    Expression,
+    Operation,
+    Value,
+    Variable,
+    reads_memory,
+    variables_of,
+)
 from tpugen.kernels.lang.extents import Extent
 from tpugen.kernels.lang.lowering import Lowering
-from tpugen.kernels.lang.refs import Ref
+from tpugen.kernels.lang.scalars import Scalars
 from tpugen.kernels.lang.tensors import Tensor
+from tpugen.kernels.lang.transfers import Part, move
 
 _CHECKED_STEPS = 1 << 16
 
@@ -33,14 +39,27 @@ class Block:
     column_axes: int = 1
 
 
+@dataclass(frozen=True)
+class Unmoved:
+    """The body gets the tensor itself, and moves parts of it by :class:`Copy`."""
+
+    tensor: Tensor
+
+
 class Window:
     """A block within one kernel. It moves only when an axis of the grid that it uses does."""
 
-    def __init__(self, block: Block, grid: Sequence[int], lowering: Lowering, buffers: int) -> None:
+    def __init__(
+        self,
+        block: Block,
+        grid: Sequence[int],
+        lowering: Lowering,
+        buffers: int,
+        scalars: Sequence[Scalars],
+    ) -> None:
         self._tensor = tensor = block.tensor
         self._shape = tuple(tensor.shape if block.shape is None else block.shape)
-        whole = block.shape is None
-        self._index = block.index or (lambda *ids: (0,) * len(self._shape) if whole else ids)
+        self._block, self._scalars = block, scalars
         self._split, self._lowering = max(len(self._shape) - block.column_axes, 0), lowering
         self._check_shape()
         ids = [Variable() for _ in grid]
@@ -64,8 +83,14 @@ class Window:
         self.ref = lowering.block(
             tensor.dtype, rows, columns, min(buffers, prod(grid[: self.level]))
         )
+        self.ref = replace(self.ref, _axes=self._shape[: self._split])
         self._address: Value = 0
         self._counts: list[Value] = []
+
+    def _index(self, *ids: Value, traced: bool = False) -> Sequence[Value]:
+        if self._block.index is None:
+            return (0,) * len(self._shape) if self._block.shape is None else ids
+        return self._block.index(*ids, *(x if traced else x._unchecked() for x in self._scalars))
 
     def _parts(self, values: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:
         return values[: self._split], values[self._split :]
@@ -112,8 +137,11 @@ class Window:
         tensor = self._tensor
         self._address, self._counts = tensor.address, []
         for i, block, extent, stride in zip(
-            self._index(*ids), self._shape, tensor.shape, tensor.strides, strict=True
+            self._index(*ids, traced=True), self._shape, tensor.shape, tensor.strides, strict=True
         ):
+            if reads_memory(i):
+                i = self._lowering.emitter.hold(i)
+                self._lowering.emitter.require_within([(i, ceil_div(extent, block))])
             self._address = i * (block * stride) + self._address if stride else self._address
             self._counts.append(self._lowering.extent(i, extent, block))
         rows, columns = (
@@ -126,37 +154,5 @@ class Window:
 
     def move(self, command: str) -> None:
         """Issues the ``load`` or the ``store`` of the current block."""
-        emitter, ref = self._lowering.emitter, self.ref
-        uses = [Use(COMMANDS[command].queue, ref.storage, writes=command == "load")]
-        hbm, vmem = ("src", "dst") if command == "load" else ("dst", "src")
-        length, loops = self._loops(ref)
-        operands = {hbm: self._address, vmem: ref.address, "length": length}
-        for n, (count, outer, inner) in enumerate(loops[:3]):
-            operands |= {f"count{n}": count, f"{hbm}_stride{n}": outer, f"{vmem}_stride{n}": inner}
-        emitter.order(uses)
-        with ExitStack() as stack:
-            for count, outer, inner in loops[3:]:  # more than the engine has
-                i = stack.enter_context(emitter.loop(0, count))
-                operands |= {hbm: operands[hbm] + i * outer, vmem: operands[vmem] + i * inner}
-            emitter.command(command, uses, ordered=True, **operands)
-
-    def _loops(self, ref: Ref) -> tuple[Value, list[tuple[Value, int, int]]]:
-        """The bytes in a run, and loops of (count, HBM stride, VMEM stride), inner first."""
-        packed = [
-            unit * prod(part[axis + 1 :])
-            for unit, part in zip((ref.pitch, ref.itemsize), self._parts(self._shape), strict=True)
-            for axis in range(len(part))
-        ]
-        loops: list[tuple[Value, int, int]] = [(ref.itemsize, 1, 1)]
-        for count, outer, inner in reversed(
-            list(zip(self._counts, self._tensor.strides, packed, strict=True))
-        ):
-            below, below_outer, below_inner = loops[-1]
-            if isinstance(below, int) and (outer, inner) == (
-                below * below_outer,
-                below * below_inner,
-            ):
-                loops[-1] = count * below, below_outer, below_inner
-            elif isinstance(count, Expression) or count > 1:
-                loops.append((count, outer, inner))
-        return loops[0][0], loops[1:]
+        part = Part(self._address, self._tensor.strides, self._counts, self._shape, self._split)
+        move(self._lowering.emitter, command, part, self.ref)

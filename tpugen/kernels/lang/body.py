@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
+from math import prod
 
 from tpugen.arch.commands import Queue
 from tpugen.arch.units import ceil_div
@@ -22,7 +23,7 @@ from tpugen.kernels.lang.vector_pass import transfer
 CURRENT: ContextVar[Lowering] = ContextVar("the kernel that is being built")
 
 
-def _current() -> Lowering:
+def current() -> Lowering:
     if (lowering := CURRENT.get(None)) is None:
         raise KernelError("this works only in the body of a kernel")
     return lowering
@@ -30,7 +31,7 @@ def _current() -> Lowering:
 
 def program_id(axis: int) -> Value:
     """The current step along an axis of the grid."""
-    ids = _current().program_ids
+    ids = current().program_ids
     if not 0 <= axis < len(ids):
         raise KernelError(f"the grid has {len(ids)} axes, and no axis {axis}")
     return ids[axis]
@@ -38,16 +39,31 @@ def program_id(axis: int) -> Value:
 
 @contextmanager
 def when(condition: Comparison | bool) -> Iterator[None]:
-    """Runs the block only in the steps in which a comparison of program ids holds."""
+    """Runs the block only in the steps in which a comparison of scalars holds."""
     if not isinstance(condition, Comparison | bool):
         raise KernelError("when() takes a comparison of program ids; for elements, use where()")
-    with _current().emitter.when(condition):
+    with current().emitter.when(condition):
         yield
 
 
-def scratch(dtype: str, rows: Extent | int, columns: Extent | int) -> Ref:
-    """A block that keeps its contents from step to step. An extent may be another block's."""
-    return _current().block(dtype, Extent.of(rows), Extent.of(columns))
+@contextmanager
+def loop(start: Value, stop: Value, step: int = 1) -> Iterator[Value]:
+    """Runs the block for each value of ``range(start, stop, step)``. Scalars may be its bounds."""
+    if not all(isinstance(x, Expression | int) for x in (start, stop)) or not isinstance(step, int):
+        raise KernelError("loop() takes integers or scalars as its bounds, and a constant step")
+    with current().loop(start, stop, step) as index:
+        yield index
+
+
+def scratch(dtype: str, rows: Extent | int | tuple[int, ...], columns: Extent | int) -> Ref:
+    """A block that keeps its contents from step to step. An extent may be another block's.
+
+    Several axes may make its ``rows``, for ``ref.at``.
+    """
+    if not isinstance(rows, tuple):
+        return current().block(dtype, Extent.of(rows), Extent.of(columns))
+    axes = tuple(Extent.of(extent).most for extent in rows)
+    return replace(scratch(dtype, prod(axes), columns), _axes=axes)
 
 
 def resident_weights(x: Tensor) -> Ref:
@@ -56,7 +72,7 @@ def resident_weights(x: Tensor) -> Ref:
     An input of the kernel would be loaded before the first step, and hold all of it up. This load
     has a ticket of its own, as the waits for other blocks count loads that every step makes.
     """
-    lowering, (rows, columns) = _current(), x.shape
+    lowering, (rows, columns) = current(), x.shape
     emitter, ref = lowering.emitter, scratch(x.dtype, rows, columns)
     with emitter.when(lowering.steps_taken == 0):
         emitter.issue(
@@ -75,7 +91,7 @@ def resident_weights(x: Tensor) -> Ref:
 
 def keep(x: Array) -> Array:
     """Computes ``x`` now, into a block of its own."""
-    lowering, x = _current(), lift(x)
+    lowering, x = current(), lift(x)
     if x.dtype == "bool":
         lowering.keep(x)
         return x
@@ -93,7 +109,7 @@ def iota(extent: Extent | int, axis: int) -> Array:
 
 def dot(a: Array, b: Array, *, transpose_b: bool = False) -> Array:
     """``a @ b`` on the MXUs, as int32 or float32."""
-    lowering = _current()
+    lowering = current()
     if lowering.accumulating:
         raise KernelError("a kernel with an Accumulator has no bank left for dot()")
     lowering.multiplying = True
@@ -105,7 +121,7 @@ class Accumulator:
     """A sum of products that stays in the MXUs' accumulators, across steps of the grid too."""
 
     def __init__(self) -> None:
-        self._lowering = lowering = _current()
+        self._lowering = lowering = current()
         if lowering.accumulating or lowering.multiplying:
             raise KernelError("a kernel has either one Accumulator, or dot()")
         lowering.accumulating = True
@@ -156,7 +172,7 @@ def _through_cross_lane(
     mode: Cross, source: Ref | None, out: Ref | None, *, skip: Value = 0, **extents: Value
 ) -> None:
     """One bundle, from a block or to one, or both. ``skip`` is bytes into the only one."""
-    emitter, size = _current().emitter, _current().chip.size
+    emitter, size = current().emitter, current().chip.size
     slots = {
         n: transfer(ref, size, base)
         for base, (n, ref) in enumerate((("load0", source), ("store", out)))
@@ -179,7 +195,7 @@ def _uses(source: Ref | None, out: Ref | None) -> list[Use]:
 
 def transpose(x: Array) -> Array:
     """Goes through the cross-lane unit, a tile at a time, and keeps every bit."""
-    lowering, x = _current(), lift(x)
+    lowering, x = current(), lift(x)
     emitter, size, source = lowering.emitter, lowering.chip.size, lowering.keep(x)
     out = lowering.block(source.dtype, source.columns, source.rows)
     emitter.order(_uses(source, out))
@@ -201,7 +217,7 @@ def lookup(table: Array, x: Array) -> Array:
         raise KernelError(
             f"lookup() takes a table of (256, 1) and integers, not {table.shape} and {x.dtype}"
         )
-    lowering = _current()
+    lowering = current()
     entries, indices = lowering.keep(table), lowering.keep(x)
     out = lowering.block(entries.dtype, indices.rows, indices.columns)
     lowering.emitter.order(_uses(entries, None) + _uses(indices, out))

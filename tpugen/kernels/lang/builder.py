@@ -21,6 +21,7 @@ from tpugen.kernels.ir.expressions import (
     Identity,
     Value,
     Variable,
+    address_words,
     variables_of,
 )
 from tpugen.kernels.program import Buffer, Program, Role, next_address
@@ -125,7 +126,7 @@ class KernelBuilder:
     ) -> None:
         """Queues ``command`` with the named operands, and puts its ticket in ``ticket``.
 
-        An address of 4 GiB or more may be given as a plain integer; its high word is set too.
+        An address of 4 GiB or more sets its high word too, from its constant part alone.
         """
         self._add(self._issue(command, dtypes, ticket, operands))
 
@@ -154,10 +155,13 @@ class KernelBuilder:
         fields = {"core": core, "inbox": inbox, "chip": chip}
         high = sum(fields[name] << at for name, (at, _) in REMOTE_FIELDS.items())
         address = operands.get("dst", 0)
-        if not isinstance(address, Expression) and (address := _whole("dst", address)) >> 32 > 0:
-            if address >> ADDRESS_BITS:
-                raise InputError(f"the address {address:#x} is outside the address map")
-            high, operands["dst"] = high + (address >> 32), address % (1 << 32)
+        low, far = address_words(
+            address if isinstance(address, Expression) else _whole("dst", address)
+        )
+        if far >> ADDRESS_BITS - 32:
+            raise InputError(f"dst is outside the address map, which has {ADDRESS_BITS} bits")
+        if far:
+            high, operands["dst"] = high + far, low
         command = "send" if operands.keys() - {"tag"} else "notify"
         self.issue(command, ticket=ticket, dst_hi=high, **operands)
 
@@ -202,9 +206,12 @@ class KernelBuilder:
         """The address of an array in HBM, in any role. A "state" is an input and an output."""
         if name in self._buffers:
             raise InputError(f"the kernel already has a buffer called {name}")
-        address = next_address(self._buffers)
-        self._buffers[name] = Buffer(address, dtype, tuple(map(operator.index, shape)), role)
-        return address
+        buffer = Buffer(next_address(self._buffers), dtype, tuple(map(operator.index, shape)), role)
+        self._buffers[name] = self._placed(buffer)
+        return self._buffers[name].address
+
+    def _placed(self, buffer: Buffer) -> Buffer:
+        return buffer
 
     def _issue(
         self,
@@ -223,12 +230,12 @@ class KernelBuilder:
         for key, value in operands.items():
             if key not in known:
                 raise unknown(f"operand of {name}", key, known)
-            if not isinstance(value, Expression):
-                value = operator.index(value)
-                if f"{key}_hi" in known and value >> 32 > 0:
-                    given[known[f"{key}_hi"]], value = divmod(value, 1 << 32)
-                if value == known[key].default and key != "tag":
-                    continue
+            value = value if isinstance(value, Expression) else operator.index(value)
+            if f"{key}_hi" in known:
+                value, high = address_words(value)
+                given |= {known[f"{key}_hi"]: high} if high else {}
+            if isinstance(value, int) and value == known[key].default and key != "tag":
+                continue
             given[known[key]] = value
         types = [self.chip.dtype(dtype) for dtype in dtypes]
         if len(types) != (count := 2 * (command.queue is Queue.MATMUL)):

@@ -1,6 +1,6 @@
 """Traces kernels: each command says which buffers it uses, so that a pass can place its waits."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -20,7 +20,7 @@ from tpugen.kernels.ir.printer import listing
 from tpugen.kernels.ir.statements import Use
 from tpugen.kernels.lang.builder import KernelBuilder
 from tpugen.kernels.passes.waits import place_waits
-from tpugen.kernels.program import Label, Program
+from tpugen.kernels.program import Buffer, Label, Program, next_address
 
 _ENGINES = [queue for queue in Queue if queue not in (Queue.SIGNAL, Queue.SPARSE, Queue.SEND)]
 _ROUTINES = object()  # RMEM, as a buffer
@@ -50,7 +50,8 @@ class Emitter(KernelBuilder):
         self.tickets[Queue.WEIGHTS] = self.tickets[Queue.MATMUL]
         self.bank = self.variable()
         self._routines = bytearray()
-        self._words = 0
+        self._words = self._smem_used = 0
+        self._zeroed: list[int] = []
         self.layer = ""
         self._tagged: list[Label] = []
 
@@ -59,13 +60,23 @@ class Emitter(KernelBuilder):
         """Those that are open. What any of them has done so far is done on every path to here."""
         return self._blocks
 
+    @property
+    def free(self) -> int:
+        """The address past all tensors so far."""
+        return next_address(self._buffers)
+
     def listing(self) -> Iterator[str]:
         return listing(self._blocks[0].body)
 
     def build(self) -> Program:
-        overlays = Overlays(self.chip.imem, self.constant, self.tickets[Queue.LOAD])
+        overlays = Overlays(self.chip.imem, self.constant, self.free, self.tickets[Queue.LOAD])
         program = self._program(link(self._blocks[0].body, overlays))
         return replace(program, data=bytes(4 * self._words), labels=tuple(self._tagged))
+
+    def _placed(self, buffer: Buffer) -> Buffer:
+        """Pointers have 32 bits, so no buffer lies across a multiple of 4 GiB."""
+        edge = round_up(buffer.address, 1 << 32)
+        return replace(buffer, address=edge) if buffer.address + buffer.nbytes > edge else buffer
 
     def announce(self, kernel: str, vmem_bytes: int = 0) -> None:
         """Tags the commands from here on. Once the tags run out, the last goes on."""
@@ -78,6 +89,28 @@ class Emitter(KernelBuilder):
     def read_word(self, address: Value) -> Variable:
         return self.variable(Word(address))
 
+    def write_word(self, address: Value, value: Value) -> None:
+        self._add(ir.Remember(address, value))
+
+    def smem(self, size: int, *, zeroed: bool = False) -> int:
+        """Room for this kernel alone. The words that programs remember lie in the lower half."""
+        half = self.chip.smem // 2
+        address, self._smem_used = Space.SMEM.base + half + self._smem_used, self._smem_used + size
+        if self._smem_used > half:
+            raise KernelError(
+                f"the kernel's scalars take {format_bytes(self._smem_used)}, and there is room for "
+                f"{format_bytes(half)}, which is half of SMEM"
+            )
+        self._zeroed += range(address, address + size * zeroed, 4)
+        return address
+
+    def require_within(self, bounds: Iterable[tuple[Value, Value]]) -> None:
+        """Stops the chip at a breakpoint unless each index is from 0 up to below its limit."""
+        for index, limit in bounds:
+            for condition in (index >= 0, index < limit):
+                if condition is not True:
+                    self.require(condition)
+
     def require(self, condition: Comparison | bool) -> None:
         """Stops the chip at a breakpoint unless ``condition`` holds."""
         self._add(ir.Require(condition))
@@ -87,7 +120,7 @@ class Emitter(KernelBuilder):
         return self.read_word(self._address_of(word))
 
     def remember(self, word: int, variable: Variable) -> None:
-        self._add(ir.Remember(self._address_of(word), variable))
+        self.write_word(self._address_of(word), variable)
 
     def _address_of(self, word: int) -> int:
         self._words = max(self._words, word + 1)
@@ -102,6 +135,7 @@ class Emitter(KernelBuilder):
         """Collects one kernel. If it is refused, the program stays as it was."""
         siblings, known = self._blocks[-1].body, self._variables()
         self._vmem_used, self._routines, count = 0, bytearray(), len(siblings)
+        self._smem_used, self._zeroed = 0, []
         try:
             with self._block(kernel := ir.Kernel(name)):
                 yield
@@ -119,6 +153,8 @@ class Emitter(KernelBuilder):
         if after:
             self.barrier(after)
         self.announce(name, self._vmem_used)
+        for address in self._zeroed:
+            self.write_word(address, 0)
         if self._routines:
             source = self.constant(bytes(self._routines))
             uses, length = [Use(Queue.LOAD, _ROUTINES, writes=True)], len(self._routines)

@@ -1,8 +1,8 @@
 """Decides where a kernel's values are computed: fused into one pass, or kept in a block."""
 
 from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import replace
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tpugen.arch.commands import ADDRESSES
@@ -13,15 +13,23 @@ from tpugen.kernels.errors import KernelError, RegisterError
 from tpugen.kernels.ir.expressions import Value, Variable
 from tpugen.kernels.lang import maths
 from tpugen.kernels.lang.arrays import FLOATS, INTEGERS, Array, Call, Reduce, lift, post_order
-from tpugen.kernels.lang.emitter import Emitter
+from tpugen.kernels.lang.emitter import Emitter, Storage
 from tpugen.kernels.lang.extents import Extent
 from tpugen.kernels.lang.refs import Read, Ref, Sums
+from tpugen.kernels.lang.tensors import Tensor
 from tpugen.kernels.lang.vector_pass import VectorPass
 from tpugen.kernels.program import BUFFER_DTYPES
 
 
 def _covers(a: Array | Ref, b: Array) -> bool:
     return a.rows.covers(b.rows) and a.columns.covers(b.columns)
+
+
+@dataclass(eq=False)
+class _Loop:
+    """``carried`` has the blocks that values from before it are read from, and their versions."""
+
+    carried: dict[Storage, int] = field(default_factory=dict[Storage, int])
 
 
 class Lowering:
@@ -32,7 +40,34 @@ class Lowering:
         self.program_ids: list[Value] = []
         self.steps_taken: Value = 0  # which is zero only in a core's first step
         self.accumulating = self.multiplying = False
+        self.unmoved: list[Tensor] = []  # the inputs that the body may copy from,
+        self.writable: list[Tensor] = []  # and the outputs
+        self.loops: tuple[_Loop, ...] = ()
         self._extents: list[tuple[Value, int, int, Variable]] = []
+
+    @contextmanager
+    def loop(self, start: Value, stop: Value, step: int) -> Iterator[Value]:
+        """A formula is computed late, so its second pass could read what the first overwrote."""
+        outer = self.loops
+        self.loops = (*outer, loop := _Loop())
+        with self.emitter.loop(start, stop, step) as index:
+            yield index
+        self.loops = outer
+        if any(storage.version != version for storage, version in loop.carried.items()):
+            raise KernelError(
+                "a value from before a loop reads a block that the loop overwrites; keep() it first"
+            )
+
+    def now(self, ref: Ref) -> Read:
+        return Read(ref, ref.storage.version, self.loops)
+
+    def is_current(self, read: Read) -> bool:
+        """Whether the block still holds that. If so, no loop that has begun since may change it."""
+        if current := read.version == read.ref.storage.version:
+            for loop in self.loops:
+                if loop not in read.loops:
+                    loop.carried.setdefault(read.ref.storage, read.version)
+        return current
 
     def extent(self, index: Value, whole: int, block: int) -> Value:
         """The size of the block at ``index``. Windows that are cut alike share its register."""
@@ -62,7 +97,7 @@ class Lowering:
         )
 
     def read(self, ref: Ref) -> Array:
-        return Array(Read(ref, ref.storage.version), ref.dtype, ref.rows, ref.columns)
+        return Array(self.now(ref), ref.dtype, ref.rows, ref.columns)
 
     def write(self, ref: Ref, value: Any) -> None:
         x = lift(value, ref.dtype in FLOATS)
@@ -93,14 +128,14 @@ class Lowering:
     def stored(self, x: Array) -> Ref | None:
         """The block that holds ``x`` now, on every path that leads here."""
         match x.home:
-            case Read(ref, version), block if block in self.emitter.blocks:
-                if version == ref.storage.version and ref.lowering is self:
-                    return ref
+            case Read() as home, block if block in self.emitter.blocks:
+                if home.ref.lowering is self and self.is_current(home):
+                    return home.ref
         if not isinstance(x.kind, Read):
             return None
         if x.kind.ref.lowering is not self:
             raise KernelError("a block of another kernel is gone; pass it on in a tensor")
-        if x.kind.version != x.kind.ref.storage.version:
+        if not self.is_current(x.kind):
             raise KernelError(
                 "a block was overwritten before a value that reads it was computed; keep() it first"
             )
@@ -110,7 +145,7 @@ class Lowering:
         return self.block("int32" if x.dtype == "bool" else x.dtype, x.rows, x.columns)
 
     def _settle(self, x: Array, ref: Ref) -> None:
-        x.home = Read(ref, ref.storage.version), self.emitter.blocks[-1]
+        x.home = self.now(ref), self.emitter.blocks[-1]
 
     def _formula(self, *roots: Array) -> Iterator[Array]:
         """Each node once, operands first, stopping at whatever is in a block or needs one."""
@@ -121,7 +156,7 @@ class Lowering:
 
     def _blocks(self, *roots: Array) -> dict[object, Ref]:
         refs = filter(None, map(self.stored, self._formula(*roots)))
-        return {(ref.storage, ref.offset, ref.shape): ref for ref in refs}
+        return {ref._key: ref for ref in refs}
 
     def _prepare(self, x: Array) -> None:
         """Computes the parts of ``x`` that one pass cannot: sums, and what it has no bases for."""
@@ -154,7 +189,7 @@ class Lowering:
             self.keep(term)
         # In place is safe only element for element.
         shared = [key for key, read in self._blocks(term).items() if read.storage is ref.storage]
-        if shared and (reduction or shared != [(ref.storage, ref.offset, ref.shape)]):
+        if shared and (reduction or shared != [ref._key]):
             self.write(ref, self.read(self.copy(x)))
             return
         outputs = [(x, ref), *([] if reduction else self._free_reductions(x, ref))]

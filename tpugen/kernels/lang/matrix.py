@@ -8,7 +8,7 @@ from tpugen.arch.commands import Queue
 from tpugen.arch.formats import DTYPES
 from tpugen.arch.units import ceil_div
 from tpugen.kernels.errors import KernelError
-from tpugen.kernels.ir.expressions import Value
+from tpugen.kernels.ir.expressions import Value, known_remainder
 from tpugen.kernels.ir.statements import Use
 from tpugen.kernels.lang.arrays import FLOATS, Array, lift
 from tpugen.kernels.lang.emitter import Emitter
@@ -51,12 +51,13 @@ class Product:
             raise KernelError(
                 f"cannot multiply blocks of {a.shape} and {b.shape}{'.T' * transposed}"
             )
-        if any(ref.offset % chip.vector_bytes(types[0].format) for ref in (self._a, self._b)):
+        alignment = chip.vector_bytes(types[0].format)
+        if any(known_remainder(ref.offset, alignment) != 0 for ref in (self._a, self._b)):
             raise KernelError(
                 f"an operand must start at a multiple of {chip.tile_depth(types[0].format)} columns"
             )
         self.rows, self._depth = self._a.rows, self._a.columns.broadcast(depth)
-        self._versions = [ref.storage.version for ref in (self._a, self._b)]
+        self._lowering, self._reads = lowering, [lowering.now(ref) for ref in (self._a, self._b)]
         self.uses = [
             Use(Queue.WEIGHTS, self._b.storage, False),
             Use(Queue.MATMUL, self._a.storage, False),
@@ -64,7 +65,7 @@ class Product:
 
     def multiply(self, piece: "Piece", accumulate: Value = 0) -> None:
         a, b, emitter = self._a, self._b, self._emitter
-        if self._versions != [ref.storage.version for ref in (a, b)]:
+        if not all(map(self._lowering.is_current, self._reads)):
             raise KernelError(
                 "an operand was overwritten before its product was computed; keep() it first"
             )

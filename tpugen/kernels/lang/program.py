@@ -3,10 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
-from functools import reduce
 from math import prod
 from numbers import Integral
-from operator import or_
 from typing import TypeVar
 
 import numpy as np
@@ -18,19 +16,17 @@ from tpugen.arch.units import format_bytes, round_up
 from tpugen.kernels.errors import KernelError, located
 from tpugen.kernels.ir.expressions import Value
 from tpugen.kernels.lang.background import Background
-from tpugen.kernels.lang.blocks import Block, Window
-from tpugen.kernels.lang.body import CURRENT
 from tpugen.kernels.lang.builder import KernelBuilder
 from tpugen.kernels.lang.emitter import Barrier, Emitter
 from tpugen.kernels.lang.exchange import Exchange
-from tpugen.kernels.lang.lowering import Lowering
+from tpugen.kernels.lang.grid import Call, Grid, Operand
 from tpugen.kernels.lang.sparse import issue_fence, issue_pin
 from tpugen.kernels.lang.tensors import Tensor, dense_strides
 from tpugen.kernels.program import BUFFER_DTYPES, Buffer, Program, Role
 
 T = TypeVar("T")
 
-# Kernels keep their pointers in 32-bit registers, and HBM starts half way up their range.
+# Kernels keep their offsets in 32-bit registers, which they compare as signed.
 MAX_TENSOR_BYTES = (2 << 30) - (1 << 20)
 
 
@@ -244,80 +240,35 @@ class ProgramBuilder:
         body: Callable[..., None],
         *,
         grid: Sequence[int] = (),
-        inputs: Sequence[Block | Tensor] = (),
-        outputs: Sequence[Block | Tensor],
+        inputs: Sequence[Operand] = (),
+        outputs: Sequence[Operand],
         parallel: Sequence[int] = (),
         buffers: int = 2,
         name: str | None = None,
+        scalars: Sequence[Tensor] = (),
+        steps: Callable[..., Sequence[Value]] | None = None,
     ) -> None:
         """Runs ``body`` for each step of ``grid``, on the step's blocks: inputs, then outputs.
 
         The last axis moves fastest. Steps along a ``parallel`` axis must be independent. Each block
         has ``buffers`` copies in VMEM, so that DMA overlaps the work. Traces call it ``name``, or
         else by the body's.
+
+        The body gets any ``scalars`` first, and index functions get them last. From them ``steps``
+        may give the steps to take along each axis, of which ``grid`` is then the most.
         """
-        if min((*grid, buffers)) < 1 or not all(0 <= axis < len(grid) for axis in parallel):
-            raise KernelError(
-                f"a grid of {tuple(grid)} cannot have {buffers} buffers and the "
-                f"parallel axes {parallel}"
-            )
-        sources, targets = (
-            [b.tensor if isinstance(b, Block) else b for b in x] for x in (inputs, outputs)
-        )
-        self._check_writable(targets)
-        if self.background.conflicts(sources, targets):
+        call = Call(body, grid, inputs, outputs, parallel, buffers, scalars, steps)
+        self._check_writable(call.targets)
+        if self.background.conflicts(call.sources, call.targets):
             self._join()
-        emitter, lowering = self._emitter, Lowering(self._emitter)
         name = str(name or getattr(body, "__name__", "kernel"))
-        # The cores take turns along the axis that leaves them idle least, or else the outermost.
-        shared = max(
-            parallel,
-            key=lambda axis: (grid[axis] / round_up(grid[axis], self.cores), -axis),
-            default=None,
-        )
-        with located(), emitter.kernel(name, after=self._before_next):
-            reads, writes = (
-                [
-                    Window(b if isinstance(b, Block) else Block(b), grid, lowering, buffers)
-                    for b in blocks
-                ]
-                for blocks in (inputs, outputs)
-            )
-            for window in writes:
-                window.check_output()
-                due = {axis for axis in (*range(window.level), *parallel) if grid[axis] > 1}
-                if due - set(window.axes):
-                    raise KernelError(
-                        f"an output ignores axis {min(due - set(window.axes))} of the grid, so "
-                        "that axis must not be parallel, and must follow those that it uses"
-                    )
-
-            def run(level: int) -> None:
-                here = [window for window in (*reads, *writes) if window.level == level]
-                ids = lowering.program_ids + [0] * (len(grid) - level)
-                for window in here:
-                    window.enter(ids)
-                    if window in reads:
-                        window.move("load")
-                if level == len(grid):
-                    moved = [i - self._core if n == shared else i for n, i in enumerate(ids)]
-                    lowering.steps_taken = reduce(or_, moved or [0])
-                    self._run_body(body, lowering, reads, writes)
-                else:
-                    start, step = (self._core, self.cores) if level == shared else (0, 1)
-                    with emitter.loop(start, grid[level], step, least=grid[level] // step) as index:
-                        lowering.program_ids = [*ids[:level], index if grid[level] > 1 else 0]
-                        run(level + 1)
-                for window in here:
-                    if window in writes:
-                        window.move("store")
-                for window in here:
-                    emitter.advance(window.ref.storage)
-
-            with emitter.when(self._core == 0 if shared is None or grid[shared] == 1 else True):
-                run(0)
+        with located(), self._emitter.kernel(name, after=self._before_next):
+            Grid(call, self._emitter, self._core, self.cores).trace()
         self._before_next = self._barrier
-        self._refresh_pins(targets)
+        self._refresh_pins(call.targets)
+
+    def _listing(self) -> Iterator[str]:
+        return self._emitter.listing()
 
     def build(self) -> Program:
         with located():
@@ -325,32 +276,19 @@ class ProgramBuilder:
         pod = {"pod": str(self._topology)} if self._knows_its_pod else {}
         return replace(program, target={**program.target, **pod})
 
-    def _run_body(
-        self,
-        body: Callable[..., None],
-        lowering: Lowering,
-        reads: list[Window],
-        writes: list[Window],
-    ) -> None:
-        token = CURRENT.set(lowering)
-        try:
-            body(*(window.ref for window in (*reads, *writes)))
-        finally:
-            CURRENT.reset(token)
-        if not all(window.ref.storage.version for window in writes):
-            raise KernelError(
-                "the body does not write one of its outputs; write `out[...] = value`"
-            )
-
     def _tensor(self, name: str, dtype: str, shape: Sequence[int], role: Role) -> Tensor:
         shape = _extents(shape)
         with located():
             address = self._emitter.buffer(name, dtype, shape, role)
-        end = address - Space.HBM.base + prod(shape) * BUFFER_DTYPES[dtype].itemsize
-        if end > (limit := min(MAX_TENSOR_BYTES, self.chip.hbm)):
-            raise KernelError(
-                f"the tensors take {end:,} bytes, and the limit is {format_bytes(limit)}"
-            )
+        size = prod(shape) * BUFFER_DTYPES[dtype].itemsize
+        for what, needed, limit in (
+            ("one tensor takes", size, MAX_TENSOR_BYTES),
+            ("the tensors take", address - Space.HBM.base + size, self.chip.hbm),
+        ):
+            if needed > limit:
+                raise KernelError(
+                    f"{what} {needed:,} bytes, and the limit is {format_bytes(limit)}"
+                )
         return Tensor(address, dtype, tuple(shape), dense_strides(shape, dtype), address)
 
 

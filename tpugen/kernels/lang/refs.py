@@ -1,16 +1,16 @@
 """Blocks in VMEM."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from tpugen.arch.chip import Chip
 from tpugen.kernels.errors import KernelError
-from tpugen.kernels.ir.expressions import Expression, Value
+from tpugen.kernels.ir.expressions import Expression, Value, known_remainder
 from tpugen.kernels.lang.arrays import Array, Stored
-from tpugen.kernels.lang.emitter import Storage
+from tpugen.kernels.lang.emitter import Emitter, Storage
 from tpugen.kernels.lang.extents import Extent
-from tpugen.kernels.lang.tensors import checked_range
+from tpugen.kernels.lang.tensors import Span, Tensor, chosen_by, dense_strides
 from tpugen.kernels.program import BUFFER_DTYPES
 
 
@@ -18,6 +18,7 @@ class Owner(Protocol):
     """The kernel that a block belongs to."""
 
     chip: Chip
+    emitter: Emitter
 
     def read(self, ref: "Ref") -> Array: ...
     def write(self, ref: "Ref", value: Any) -> None: ...
@@ -33,7 +34,8 @@ class Ref:
     pitch: int
     storage: Storage
     lowering: Owner
-    offset: int = 0
+    offset: Value = 0
+    _axes: tuple[int, ...] | None = field(default=None, kw_only=True)  # those that make its rows
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -47,32 +49,81 @@ class Ref:
     def address(self) -> Value:
         return self.storage.address + self.offset
 
+    @property
+    def at(self) -> "_Parts":
+        """``ref.at[i, j]`` is a part of it, by the axes that it had before they became rows."""
+        return _Parts(self)
+
     def __getitem__(self, key: Any) -> Array:
         return self.lowering.read(self._window(key))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self.lowering.write(self._window(key), value)
 
+    @property
+    def _key(self) -> Hashable:
+        """Two blocks with equal keys are the same bytes."""
+        offset = (
+            ("computed", id(self.offset)) if isinstance(self.offset, Expression) else self.offset
+        )
+        return self.storage, offset, self.shape
+
     def _window(self, key: Any) -> "Ref":
         key = () if key is Ellipsis else key if isinstance(key, tuple) else (key,)
-        if len(key) > 2 or not all(isinstance(item, int | slice) for item in key):
-            raise KernelError("a block takes `...`, or up to two integers or slices")
+        if len(key) > 2 or not all(isinstance(x, int | slice | Expression | Span) for x in key):
+            raise KernelError("a block takes `...`, or up to two integers, slices or spans")
         key += (slice(None),) * (2 - len(key))
-        (row, rows), (column, columns) = _part(key[0], self.rows), _part(key[1], self.columns)
-        if column % (size := self.lowering.chip.size):
-            raise KernelError(
-                f"a slice of columns must start at a multiple of {size}, not {column}"
-            )
+        (row, rows), (column, columns) = map(self._part, key, (self.rows, self.columns))
+        if known_remainder(column, size := self.lowering.chip.size) != 0:
+            given = f"`{size} * i`, say" if isinstance(column, Expression) else f"not {column}"
+            raise KernelError(f"a slice of columns must start at a multiple of {size}, {given}")
         offset = self.offset + row * self.pitch + column * self.itemsize
-        return replace(self, rows=rows, columns=columns, offset=offset)
+        axes = self._axes if rows is self.rows else None
+        return replace(self, rows=rows, columns=columns, offset=offset, _axes=axes)
+
+    def _part(self, item: Any, extent: Extent) -> tuple[Value, Extent]:
+        """Only a span or a computed index may take from a ragged axis, as the chip checks those."""
+        start, length, step = chosen_by(item, extent.most)
+        if isinstance(item, Span | Expression):
+            self.lowering.emitter.require_within([(start, extent.now - length + 1)])
+        elif length == extent.most and (step == 1 or length == 1):
+            return 0, extent
+        elif step != 1 or (start + length <= extent.now) is not True:
+            raise KernelError(
+                "a slice takes no step, and no part of an axis that has a ragged edge"
+            )
+        return start, Extent.of(length)
+
+
+@dataclass(frozen=True)
+class _Parts:
+    ref: Ref
+
+    def __getitem__(self, key: Any) -> Ref:
+        ref = self.ref
+        axes = (ref.rows.most,) if ref._axes is None else ref._axes
+        # As a tensor of rows, it must stay in one piece.
+        key = key if isinstance(key, tuple) else (key,)
+        down, across = key[: len(axes)], key[len(axes) :]
+        rows = Tensor(0, "uint8", axes, dense_strides(axes, "uint8"), 0)[down]
+        if not rows.is_dense or len(across) > 1 or any(x is Ellipsis for x in key):
+            raise KernelError(
+                f"a part of a block with the axes {(*axes, ref.columns.most)} takes no `...`, and "
+                "its rows must lie together"
+            )
+        ref.lowering.emitter.require_within(rows._bounds)
+        whole = rows.size == ref.rows.most
+        part = ref._window((slice(None) if whole else Span(rows.address, rows.size), *across))
+        return replace(part, _axes=rows.shape)
 
 
 @dataclass(frozen=True, eq=False)
 class Read(Stored):
-    """A block as it was after ``version`` writes."""
+    """A block as it was after ``version`` writes, within those ``loops`` of the body."""
 
     ref: Ref
     version: int
+    loops: Sequence[object]
 
 
 @dataclass(frozen=True)
@@ -80,12 +131,3 @@ class Sums(Stored):
     """What the MXUs compute, and ``drain`` into a block."""
 
     drain: Callable[[Ref], None]
-
-
-def _part(item: int | slice, extent: Extent) -> tuple[int, Extent]:
-    chosen = checked_range(item, extent.most)
-    if chosen == range(extent.most):
-        return 0, extent
-    if chosen.step != 1 or isinstance(extent.now, Expression) or chosen.stop > extent.now:
-        raise KernelError("a slice takes no step, and no part of an axis that has a ragged edge")
-    return chosen.start, Extent.of(len(chosen))

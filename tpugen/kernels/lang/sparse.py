@@ -20,11 +20,12 @@ from tpugen.arch.sparse import (
     Combiner,
 )
 from tpugen.arch.units import ceil_div
-from tpugen.kernels.ir.expressions import Expression, Value, known_remainder
+from tpugen.kernels.ir.expressions import Expression, Value, address_words, known_remainder
 from tpugen.kernels.lang.builder import KernelBuilder
 from tpugen.kernels.lang.tensors import Tensor
 
 OPTIMIZERS = ("sgd", "adagrad", "add")
+LISTS_END = 1 << 32  # the addresses of ids, offsets and weights have no high word
 _MODES = {"sum": Combiner.SUM, "mean": Combiner.MEAN}
 
 
@@ -192,6 +193,11 @@ def _column_blocks(chip: Chip, table: Tensor, pin: Pin) -> Iterator[tuple[int, d
 def _issue(k: KernelBuilder, command: str, roles: dict[str, Value]) -> None:
     operands: dict[str, Value] = {}
     for name, value in roles.items():
-        words = [value] if isinstance(value, Expression) else [value % (1 << 32), value >> 32]
+        low, high = address_words(value)
+        if high and len(ROLES[name].operands) == 1:
+            raise InputError(
+                f"SparseCores read {name} only from HBM's first 2 GiB; make that tensor earlier"
+            )
+        words = [low] if isinstance(low, Expression) and not high else [low, high]
         operands |= zip(ROLES[name].operands, words, strict=False)
     k.issue(command, ticket=None, **operands)

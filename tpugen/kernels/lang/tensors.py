@@ -1,7 +1,7 @@
 """Arrays in HBM or CMEM, and views of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from math import prod
 from numbers import Integral
 from typing import Any
@@ -18,6 +18,19 @@ def dense_strides(shape: Sequence[int], dtype: str) -> tuple[int, ...]:
 
 
 @dataclass(frozen=True, eq=False)
+class Span:
+    """A slice of ``length`` from ``start``, which may be known only on the chip."""
+
+    start: Value
+    length: int
+
+    def __post_init__(self) -> None:
+        whole = isinstance(self.start, Expression | Integral) and isinstance(self.length, Integral)
+        if not whole or self.length < 1 or (self.start < 0) is True:
+            raise KernelError("a span has a start from 0 up, and a constant length from 1 up")
+
+
+@dataclass(frozen=True, eq=False)
 class Tensor:
     """Where an array is. ``strides`` are in bytes. No view moves any data."""
 
@@ -26,6 +39,8 @@ class Tensor:
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     origin: int  # the address of the tensor that this is a view of
+    # The computed indices that have led to this view, each with what it must stay below.
+    _bounds: tuple[tuple[Value, int], ...] = field(default=(), kw_only=True, repr=False)
 
     @property
     def itemsize(self) -> int:
@@ -76,27 +91,40 @@ class Tensor:
         return replace(self, shape=tuple(shape), strides=tuple(s * (e > 1) for e, s in own))
 
     def __getitem__(self, key: Any) -> "Tensor":
-        """Integers, slices, and the index of a loop, which cannot be checked."""
+        """Integers, slices and spans. Only a :class:`Copy` checks those that are computed."""
         key = key if isinstance(key, tuple) else (key,)
         if (at := next((i for i, item in enumerate(key) if item is ...), None)) is not None:
             key = key[:at] + (slice(None),) * (len(self.shape) - len(key) + 1) + key[at + 1 :]
         if len(key) > len(self.shape):
             raise KernelError(f"{len(key)} indices are too many for the shape {self.shape}")
-        address, shape, strides = self.address, [], []
+        address, shape, strides, bounds = self.address, [], [], self._bounds
         key += (slice(None),) * (len(self.shape) - len(key))
         for item, extent, stride in zip(key, self.shape, self.strides, strict=True):
-            if isinstance(item, Expression):
-                address = address + item * stride
-                continue
-            chosen = checked_range(item, extent)
-            address = address + chosen.start * stride
-            if isinstance(item, slice):
-                shape.append(len(chosen))
-                strides.append(stride * chosen.step)
-        return replace(self, address=address, shape=tuple(shape), strides=tuple(strides))
+            start, length, step = chosen_by(item, extent)
+            if isinstance(start, Expression):
+                bounds += ((start, extent - length + 1),)
+            address = address + start * stride
+            if isinstance(item, slice | Span):
+                shape.append(length)
+                strides.append(stride * step)
+        return replace(
+            self, address=address, shape=tuple(shape), strides=tuple(strides), _bounds=bounds
+        )
 
 
-def checked_range(item: int | slice, extent: int) -> range:
+def chosen_by(item: Any, extent: int) -> tuple[Value, int, int]:
+    """The start, the length and the step of what an index picks."""
+    if isinstance(item, Expression):
+        return item, 1, 1
+    if isinstance(item, Span):
+        if isinstance(item.start, Expression):
+            return item.start, len(_checked_range(slice(item.length), extent)), 1
+        item = slice(item.start, item.start + item.length)
+    chosen = _checked_range(item, extent)
+    return chosen.start, len(chosen), chosen.step
+
+
+def _checked_range(item: int | slice, extent: int) -> range:
     """Unlike Python, it refuses a slice that reaches past the end, or that is empty."""
     parts = (
         [x for x in (item.start, item.stop, item.step) if x is not None]

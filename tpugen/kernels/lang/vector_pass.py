@@ -87,7 +87,7 @@ class VectorPass:
         self._emitter.command("vector", self._uses, ordered=True, routine=routine, **operands)
 
     def _transfer(self, ref: Ref) -> Transfer:
-        self._bases.setdefault(key := (ref.storage, ref.offset, ref.shape), ref)
+        self._bases.setdefault(key := ref._key, ref)
         return transfer(ref, self._size, list(self._bases).index(key), downward=self._downward)
 
     def _operand(self, x: Array) -> Operand:

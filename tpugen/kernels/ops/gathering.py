@@ -4,7 +4,6 @@ All tensors are dense and lie apart, and the ids are int32. An id outside the ta
 at a breakpoint.
 """
 
-from tpugen.arch.address_map import Space
 from tpugen.arch.commands import Queue
 from tpugen.kernels.ir.expressions import Value
 from tpugen.kernels.lang import ProgramBuilder, Tensor
@@ -27,12 +26,11 @@ def _move(p: ProgramBuilder, table: Tensor, ids: Tensor, slices: Tensor, *, taki
     width = min(run, chip.vmem)
     height = min(outer, chip.vmem // width)
     batch = min(count, chip.smem // 8, chip.vmem // (height * width))
-    listed = Space.SMEM.base + chip.smem // 2  # the words that programs remember lie below
     name, source, target = ("gather", table, slices) if taking else ("scatter", slices, table)
 
     with p._by_hand(name, [source, ids], [target]) as k:
         loaded, stored = k.tickets[Queue.LOAD], k.tickets[Queue.STORE]
-        staging = k.vmem(height * batch * width)
+        listed, staging = k.smem(4 * batch), k.vmem(height * batch * width)
 
         def copy(
             far: Value, near: Value, length: Value, *loops: tuple[Value, int, int], load: bool
@@ -54,8 +52,7 @@ def _move(p: ProgramBuilder, table: Tensor, ids: Tensor, slices: Tensor, *, taki
                     previous = None if taking or count == 1 else k.variable(-1)
                     with k.loop(0, taken) as slot:
                         entry = k.read_word(slot * 4 + listed)
-                        k.require(entry >= 0)
-                        k.require(entry < entries)
+                        k.require_within([(entry, entries)])
                         if previous is not None:  # only ids that rise are sure to differ
                             with k.when(entry <= previous):
                                 k.wait(Queue.STORE, Queue.STORE, stored)

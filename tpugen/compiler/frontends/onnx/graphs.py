@@ -19,7 +19,6 @@ from onnx import (
     ValueInfoProto,
     defs,
     helper,
-    numpy_helper,
 )
 
 from tpugen.arch.errors import InputError
@@ -33,6 +32,7 @@ from tpugen.compiler.frontends.onnx import (  # noqa: F401, as they fill the reg
     shapes,
     spatial,
 )
+from tpugen.compiler.frontends.onnx.files import Source
 from tpugen.compiler.frontends.onnx.registry import (
     OPERATORS,
     Context,
@@ -80,26 +80,21 @@ def _label(node: NodeProto) -> str:
     return node.name or next(filter(None, node.output), node.op_type)
 
 
-def _constant(tensor: TensorProto) -> Value:
-    try:
-        array = numpy_helper.to_array(tensor)
-    except (ValueError, TypeError, KeyError):
-        raise InputError(f"the tensor {tensor.name!r} is damaged or truncated") from None
-    return constant(array, numpy_name(array.dtype))
-
-
-def _setting(attribute: AttributeProto) -> Any:
-    value = helper.get_attribute_value(attribute)
-    if isinstance(value, TensorProto):
-        return _constant(value)
-    return value.decode(errors="replace") if isinstance(value, bytes) else value
-
-
 class _Importer:
-    def __init__(self, model: ModelProto, options: Options) -> None:
-        self.context = Context(options)
-        self._functions = {(x.domain, x.name, x.overload): x for x in model.functions}
+    def __init__(self, source: Source, options: Options) -> None:
+        self._source, self.context = source, Context(options)
+        self._functions = {(x.domain, x.name, x.overload): x for x in source.proto.functions}
         self.refused: dict[str, dict[str, None]] = defaultdict(dict)
+
+    def _constant(self, tensor: TensorProto) -> Value:
+        array = self._source.array(tensor)
+        return constant(array, numpy_name(array.dtype))
+
+    def _setting(self, attribute: AttributeProto) -> Any:
+        value = helper.get_attribute_value(attribute)
+        if isinstance(value, TensorProto):
+            return self._constant(value)
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
 
     def _function(self, node: NodeProto) -> FunctionProto | None:
         return self._functions.get((node.domain, node.op_type, node.overload))
@@ -119,7 +114,7 @@ class _Importer:
         for tensor in graph.initializer:
             try:
                 if scope.depth or tensor.name not in names:  # an input overrides its initial value
-                    names[tensor.name] = _constant(tensor)
+                    names[tensor.name] = self._constant(tensor)
             except Unsupported as error:
                 names[tensor.name] = self.refused[f"weights of {error}"][tensor.name] = None
         for sparse in graph.sparse_initializer:
@@ -189,7 +184,7 @@ class _Importer:
         open_ended = any(x.kind is x.VAR_KEYWORD for x in takes.values())
         if unknown := [name for name in given if name not in takes and not open_ended]:
             raise Unsupported(f"the attribute {unknown[0]}")
-        settings = {name: _setting(x) for name, x in given.items()}
+        settings = {name: self._setting(x) for name, x in given.items()}
         results = lowering(c, *inputs, **settings)
         if c.op in _VIEWS and inputs[0] and (parts := c.quantised.get(inputs[0])):
             moved: list[Any] = [lowering(c, part, *inputs[1:], **settings) for part in parts]
@@ -292,13 +287,14 @@ def _check_shape(declared: ValueInfoProto, x: Value) -> None:
 
 
 def import_model(
-    model: ModelProto, inputs: Callable[[], dict[str, np.ndarray]], options: Options
+    source: Source, inputs: Callable[[], dict[str, np.ndarray]], options: Options
 ) -> tuple[Graph, dict[str, np.ndarray], set[str]]:
     """The graph, the inputs, and the names of those whose values it depends on.
 
     Raises one error for all that is unsupported, and does so even if ``inputs`` fails.
     """
-    importer, scope = _Importer(model, options), _Scope({"": 0} | _opsets(model))
+    model = source.proto
+    importer, scope = _Importer(source, options), _Scope({"": 0} | _opsets(model))
     if scope.opsets[""] > defs.onnx_opset_version():
         raise InputError(f"the model has opset {scope.opsets['']}; upgrade the onnx package")
     importer.survey(model.graph.node, scope)
