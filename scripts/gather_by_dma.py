@@ -7,7 +7,6 @@ The kernel language has no gather, so the body reaches for the machinery underne
 
 from tpugen import Queue, ops
 from tpugen import lang as tl
-from tpugen.arch.address_map import Space
 from tpugen.kernels.ir.expressions import Word
 from tpugen.kernels.ir.statements import Use
 from tpugen.kernels.lang.body import CURRENT
@@ -24,17 +23,18 @@ def sum_bags(p: tl.ProgramBuilder, table: tl.Tensor, ids: tl.Tensor, out: tl.Ten
     at_once = _STEP_WORDS // table.shape[1]
     grid = (bags * size // _CHUNK, _CHUNK // size // at_once)
 
-    def body(sums: tl.Ref) -> None:
+    def body(addresses: tl.Tensor, table: tl.Tensor, sums: tl.Ref) -> None:
         lowering = CURRENT.get()
         k, (chunk, step) = lowering.emitter, lowering.program_ids
+        listed = k.smem(4 * _CHUNK)
         with k.when(step == 0):
             source = addresses.address + chunk * (4 * _CHUNK)
-            k.command("load", [], src=source, dst=Space.SMEM.base, length=4 * _CHUNK)
+            k.command("load", [], src=source, dst=listed, length=4 * _CHUNK)
             k.sync(Queue.LOAD, k.tickets[Queue.LOAD])
 
         rows = lowering.block("float32", Extent.of(size), Extent.of(_STEP_WORDS), slots=2)
         k.order(uses := [Use(Queue.LOAD, rows.storage, writes=True)])
-        pointer = k.variable(Space.SMEM.base + step * (4 * size * at_once))
+        pointer = k.variable(listed + step * (4 * size * at_once))
         first, second = k.variable(), k.variable()
         pitch, two_rows = k.variable(rows.pitch), k.variable(2 * rows.pitch)
         with k.loop(0, at_once) as bag:
@@ -52,4 +52,10 @@ def sum_bags(p: tl.ProgramBuilder, table: tl.Tensor, ids: tl.Tensor, out: tl.Ten
         k.advance(rows.storage)
 
     results = tl.Block(out.reshape(*grid, _STEP_WORDS), (1, 1, _STEP_WORDS), lambda i, j: (i, j, 0))
-    p.call(body, grid=grid, outputs=[results], parallel=[0])
+    p.call(
+        body,
+        grid=grid,
+        inputs=[tl.Unmoved(addresses), tl.Unmoved(table)],
+        outputs=[results],
+        parallel=[0],
+    )

@@ -136,7 +136,7 @@ def test_a_mismatch_fails_the_check(run, config, monkeypatch):
         ("matmul v1 a.npy float8_e5m2.npy -o out", 2, "save it as float32"),
         ("matmul v1 a.npy a.npy --waves a.npy/w.fst", 2, "cannot write"),
         pytest.param(f"matmul v1 a.npy a.npy -o {'c' * 300}", 2, "cannot write", id="long file"),
-        pytest.param(f"generate v1 -o {'c' * 300}", 2, "cannot export", id="long folder"),
+        pytest.param(f"generate v1 -o {'c' * 300}", 2, "cannot write into", id="long folder"),
         ("matmul v1 a.npy none.npy -o out", 2, "cannot read"),
         ("matmul v1 a.npy a.npy -o out/c.npy", 2, "cannot write"),
         ("matmul v1 --random 4x4 -o out", 2, "MxKxN"),

@@ -147,7 +147,8 @@ def test_a_long_model_runs_in_overlays_and_reuses_memory(chip, rough_hbm, new_ne
     assert compile_model(chip, model, net.inputs).program.entry
     few = transformer(short, layers=2, tokens=8, width=8)
     plans = [stages(chip, *x)["memory"] for x in ((model, net.inputs), (few, short.inputs))]
-    sizes = [sum(int(line.split()[1].replace(",", "")) for line in x[:2]) for x in plans]
+    arenas = [[line.split()[1] for line in plan if line.endswith("bytes")] for plan in plans]
+    sizes = [sum(int(size.replace(",", "")) for size in x) for x in arenas]
     assert sizes[0] < 1.5 * sizes[1]
 
 

@@ -6,7 +6,8 @@ from math import prod
 import numpy as np
 import pytest
 
-from tpugen import Device
+from tpugen import Device, load_chip
+from tpugen.compiler.pipeline import schedule_model
 
 
 def grow(net, r, values):
@@ -70,26 +71,41 @@ def grow(net, r, values):
     return net.Pad(x, pads, 2.0), tuple(n + pads[i] + pads[i + rank] for i, n in enumerate(shape))
 
 
-def check(devices, new_net, seeds):
+def random_model(net, r, extents):
+    shape = tuple(r.choice(extents) for _ in range(r.randint(1, 3)))
+    values = [(net.input(net.random.integers(-3, 4, shape).astype(np.float32)), shape)]
+    while len(values) < 14:
+        values += [x for x in [grow(net, r, values)] if prod(x[1]) < 3000 or len(values) < 2]
+    return net.model(*dict.fromkeys(name for name, _ in [*values[-2:], r.choice(values)]))
+
+
+def check(device, new_net, seeds, extents=(1, 2, 3, 4, 9, 17, 40)):
+    """Gives the memories that each model's tensors were planned for."""
+    memories = []
     for seed in seeds:
-        net, r = new_net(seed), stdlib_random.Random(seed)
-        shape = tuple(r.choice([1, 2, 3, 4, 9, 17, 40]) for _ in range(r.randint(1, 3)))
-        values = [(net.input(net.random.integers(-3, 4, shape).astype(np.float32)), shape)]
-        while len(values) < 14:
-            values += [x for x in [grow(net, r, values)] if prod(x[1]) < 3000 or len(values) < 2]
-        model = net.model(*dict.fromkeys(name for name, _ in [*values[-2:], r.choice(values)]))
-        for device in devices:
-            got = device.run(model, net.inputs)
-            for name, want in net.expected(model).items():
-                np.testing.assert_allclose(got[name], want, 1e-5, err_msg=str(seed), strict=True)
+        model = random_model(net := new_net(seed), stdlib_random.Random(seed), extents)
+        got = device.run(model, net.inputs)
+        for name, want in net.expected(model).items():
+            np.testing.assert_allclose(got[name], want, 1e-5, err_msg=str(seed), strict=True)
+        memories.append(set(schedule_model(device.chip, model, net.inputs).plan.sizes))
+    return memories
 
 
 @pytest.mark.parametrize("count", [30, pytest.param(600, marks=pytest.mark.regress)])
 @pytest.mark.parametrize("config", ["v5e-8", "two-ports", "narrow"])
 def test_on_the_model(chip, count, new_net, seed):
-    check([Device(chip, backend="model")], new_net, range(1000 * seed, 1000 * seed + count))
+    check(Device(chip, backend="model"), new_net, range(1000 * seed, 1000 * seed + count))
 
 
-@pytest.mark.parametrize("config", ["two-ports"])
+@pytest.mark.parametrize("count", [20, pytest.param(400, marks=pytest.mark.regress)])
+@pytest.mark.parametrize("vmem", ["4 KiB", "12 KiB"])
+def test_where_tensors_must_spill(vmem, count, new_net, seed):
+    """The model reports any race. Extents of whole vectors let blocks stay where they lie."""
+    device = Device(load_chip("v5e", 4, {"vmem": vmem}), backend="model")
+    seeds = range(1000 * seed, 1000 * seed + count)
+    assert {"vmem", "hbm"} in check(device, new_net, seeds, extents=(4, 8, 9, 16, 20))
+
+
+@pytest.mark.parametrize("config", ["two-ports", "v5e-4"])
 def test_on_the_rtl(chip, rough_hbm, new_net, seed):
-    check([Device(chip, hbm=rough_hbm)], new_net, range(1000 * seed + 600, 1000 * seed + 608))
+    check(Device(chip, hbm=rough_hbm), new_net, range(1000 * seed + 600, 1000 * seed + 608))

@@ -157,7 +157,7 @@ def test_the_chip_checks_what_it_computes(what):
     for index in (0, limit - 1):
         on_the_model(body, index, **options)
     for index in (-1, limit, 1 << 30):
-        with pytest.raises(ChipFault, match="breakpoint"):
+        with pytest.raises(ChipFault, match=r"breakpoint.*past its bound"):
             on_the_model(body, index, **options)
 
 
@@ -190,7 +190,7 @@ MISTAKES = {
     "an integer for each axis": lambda s, x, y: s[:],
     "a constant length": lambda s, x, y: tl.Span(0, s[0]),
     "from a tensor to a block": lambda s, x, y: tl.Copy(x, y, tl.semaphores()),
-    "half of SMEM": lambda s, x, y: tl.semaphores(1 << 20),
+    "too much for .* of SMEM": lambda s, x, y: tl.semaphores(1 << 20),
     "a constant step": lambda s, x, y: tl.loop(0, 4, s[0]).__enter__(),
 }
 COPYING_MISTAKES = {

@@ -1,50 +1,22 @@
-"""How long each engine takes over a command. The constants were fitted to simulated runs."""
+"""When each engine gets through its commands, by the timing model."""
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
-from math import gcd, prod
+from math import prod
 
+from tpugen.arch import timing
 from tpugen.arch.address_map import Space, locate
 from tpugen.arch.chip import Chip
 from tpugen.arch.commands import COUNTS, DST_STRIDES, SRC_STRIDES, Operand, Queue
-from tpugen.arch.cost import HBM_LATENCY
 from tpugen.arch.formats import Format
 from tpugen.arch.ici import PAYLOAD_FLITS, QUEUE_FLITS, REMOTE_FIELDS
+from tpugen.arch.timing import BUFFERED_TILES, FITTED, HBM_LATENCY
 from tpugen.arch.topology import Topology
-from tpugen.arch.units import ceil_div, round_up
-from tpugen.arch.vector import BUNDLE_BYTES, SUBLANES, decode_bundle
+from tpugen.arch.units import ceil_div
+from tpugen.arch.vector import BUNDLE_BYTES, decode_bundle
 
 Operands = Mapping[Operand, int]
-_BUFFERED_TILES, _GROUPED_ROWS = 4, 16
-
-
-@dataclass(frozen=True)
-class Constants:
-    """In cycles, or else factors by which conflicts stretch the work."""
-
-    command: float = 4.3
-    boot: float = 59
-    end: float = 6
-    to_queue: float = 4
-    semaphore: float = 2.6
-    load: float = 17
-    store: float = 26
-    burst: float = 0.65
-    weights: float = 11
-    array: float = 24
-    weight_conflicts: float = 1.31
-    drain: float = 15
-    vector: float = 25
-    vector_conflicts: float = 1.15
-    send: float = 10
-    hop: float = 49
-    packet: float = 3
-    crossing: float = 1.0
-    blocking: float = 0.45
-
-
-FITTED = Constants()
+_GROUPED_ROWS = 16
 
 
 class Engines:
@@ -65,21 +37,14 @@ class Engines:
         self._free[resource] = max(self._free[resource], start) + cycles
         return self._free[resource]
 
-    def _run_cycles(self, x: Operands, side: Operand, width: int) -> float:
-        """The mean units of ``width`` bytes that a run touches."""
-        strides = SRC_STRIDES if side is Operand.SRC else DST_STRIDES
-        steps = (x[stride] for count, stride in zip(COUNTS, strides, strict=True) if x[count] > 1)
-        grain = gcd(width, *steps)
-        return (round_up(x[side] % grain + x[Operand.LENGTH], grain) + width - grain) / width
-
     def copy(self, queue: Queue, x: Operands, start: float) -> float:
         chip, k, runs = self._chip, self._k, prod(x[count] for count in COUNTS)
         far = Operand.SRC if queue is Queue.LOAD else Operand.DST
-        each = max(self._run_cycles(x, side, chip.row_bytes) for side in (Operand.SRC, Operand.DST))
+        each = max(_touched(x, side, chip.row_bytes) for side in (Operand.SRC, Operand.DST))
         latency = k.load if queue is Queue.LOAD else k.store
         if locate(x[far])[0] is not Space.HBM:
             return self._occupy(queue, start, runs * each) + latency / 2
-        beats = self._run_cycles(x, far, beat := chip.axi.data_width // 8)
+        beats = _touched(x, far, beat := chip.axi.data_width // 8)
         end = self._occupy(queue, start, runs * max(each, beats / chip.axi.ports))
         end = max(
             end,
@@ -97,21 +62,18 @@ class Engines:
         chip, k = self._chip, self._k
         m, depth, n = (x[extent] for extent in (Operand.M, Operand.K, Operand.N))
         tiles = ceil_div(depth, chip.tile_depth(format))
-        reads = (
-            n if transposed else depth / tiles * ceil_div(n * format.element_bytes, chip.row_bytes)
-        )
-        alone = max(chip.size, reads)
-        each = max(m, chip.size, reads * (1 + (k.weight_conflicts - 1) * min(m / alone, 1)))
+        reads = timing.tile_reads(chip, format, depth, n, transposed=transposed)
+        alone, each = max(chip.size, reads), timing.tile_cycles(chip, m, reads)
         first_read = max(weights_start, self._free["reader"]) + reads
         first = max(start, first_read + k.weights, self._free[Queue.MATMUL])
         end = self._occupy(Queue.MATMUL, first, (tiles - 1) * each + max(m, chip.size))
-        self._free["reader"] = max(first_read + (tiles - 1) * alone, end - _BUFFERED_TILES * each)
-        through = chip.size * ((chip.adder_depth if chip.has_floats else 1) + 1)
-        return self._free["reader"] + k.weights, end - max(chip.size - m, 0) + through + k.array
+        self._free["reader"] = max(first_read + (tiles - 1) * alone, end - BUFFERED_TILES * each)
+        retired = end - max(chip.size - m, 0) + timing.array_latency(chip)
+        return self._free["reader"] + k.weights, retired
 
     def drain(self, x: Operands, start: float) -> float:
-        rows = x[Operand.M] * ceil_div(x[Operand.N], self._chip.size)
-        return self._occupy(Queue.DRAIN, start, rows) + self._k.drain
+        cycles = timing.drain_cycles(self._chip, x[Operand.M], x[Operand.N])
+        return self._occupy(Queue.DRAIN, start, cycles) + self._k.drain
 
     def vector(self, x: Operands, routines: bytes, start: float) -> float:
         """``routines`` is what RMEM holds."""
@@ -119,8 +81,7 @@ class Engines:
         if code not in self._routines:
             self._routines[code] = _bundles(code)
         once, looped = self._routines[code]
-        steps = once + looped * ceil_div(x[Operand.N], self._chip.size)
-        cycles = steps * round_up(x[Operand.M], SUBLANES) * self._k.vector_conflicts
+        cycles = timing.vector_cycles(self._chip, x[Operand.M], x[Operand.N], looped, once)
         return self._occupy(Queue.VECTOR, start, cycles) + self._k.vector
 
     def sparse(self, x: Operands, start: float) -> float:
@@ -152,6 +113,12 @@ class Engines:
         latency = k.send + max(hops, 1) * (k.hop + min(flits, PAYLOAD_FLITS + k.packet))
         to_hbm = size > 0 and locate(x[Operand.DST])[0] is Space.HBM
         return read + k.send, inbox, sent + latency + (HBM_LATENCY + k.store) * to_hbm
+
+
+def _touched(x: Operands, side: Operand, width: int) -> float:
+    strides = SRC_STRIDES if side is Operand.SRC else DST_STRIDES
+    steps = (x[stride] for count, stride in zip(COUNTS, strides, strict=True) if x[count] > 1)
+    return timing.units_touched(width, x[Operand.LENGTH], *steps, start=x[side])
 
 
 def _routes(topology: Topology, axis: int) -> float:

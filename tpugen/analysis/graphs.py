@@ -9,37 +9,20 @@ import numpy as np
 from tpugen.analysis.work import Attention, Item, Matmul, Phase, Stream
 from tpugen.arch.chip import Chip
 from tpugen.arch.formats import BF16, DTYPES
-from tpugen.compiler.backend.fusion import Kernel, is_along_rows, slots
+from tpugen.compiler.backend.fusion import Kernel
 from tpugen.compiler.backend.memory import stored_bytes
 from tpugen.compiler.ir import operations
-from tpugen.compiler.ir.operations import Bitcast, Contract, Gather, Scatter
+from tpugen.compiler.ir.operations import Contract, Gather, Scatter
 from tpugen.compiler.ir.types import STORED_AS, numpy_type
-from tpugen.compiler.ir.value import Node, Value
+from tpugen.compiler.ir.value import Value
 from tpugen.compiler.pipeline import emit_model, schedule_model
 from tpugen.kernels.lang.program import MAX_TENSOR_BYTES
 
-_CHAINED = 0.75  # the share of a library function's operations that follow one another
 _GATHER_CYCLES = 25  # of the scalar unit, for each index
 
 
 def _bytes(x: Value) -> int:
     return x.compact().size * numpy_type(STORED_AS[x.dtype]).itemsize
-
-
-def _steps(kernel: Kernel, size: int) -> float:
-    """The longest chain of operations. The lanes' totals of a row meet in a few steps more."""
-    chains: dict[Node, float] = {}
-    for node in kernel.nodes:
-        own = (
-            node is not kernel.product
-            and not isinstance(node.op, Bitcast)
-            and node.shape == kernel.shape
-        )
-        own *= max(slots(node) * _CHAINED, 1)
-        if is_along_rows(node):
-            own = 1 + size.bit_length() * min(size / kernel.shape[-1], 1)
-        chains[node] = own + max(chains.get(x.node, 0) for x in node.operands)
-    return max(chains[kernel.root], not kernel.product)
 
 
 def _items(kernel: Kernel, size: int) -> Iterator[Item]:
@@ -49,7 +32,8 @@ def _items(kernel: Kernel, size: int) -> Iterator[Item]:
         (a, b), batch, rows = product.operands, product.op.batch, product.op.rows
         count, m, k = (prod(part) for part in np.split(a.shape, [batch, batch + rows]))
         passes = 6 if a.dtype == "float32" else 1
-        format, steps = DTYPES[a.dtype].format if passes == 1 else BF16, _steps(kernel, size)
+        format = DTYPES[a.dtype].format if passes == 1 else BF16
+        steps = kernel.bundles(size) * (len(kernel.nodes) > 1)
         shape = int(m), int(k) * passes, b.shape[batch]
         yield Matmul(*shape, format, int(count), b.strides[-1] == 1, steps)
         if kernel.reductions:  # the last block's overlap nothing
@@ -64,7 +48,7 @@ def _items(kernel: Kernel, size: int) -> Iterator[Item]:
     else:
         read = sum(map(_bytes, kernel.leaves or root.operands))
         length = kernel.shape[-1] if kernel.reductions or kernel.folds else prod(kernel.shape)
-        yield Stream(prod(kernel.shape) // length, length, _steps(kernel, size), read, written)
+        yield Stream(prod(kernel.shape) // length, length, kernel.bundles(size), read, written)
 
 
 def read_graph(

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from tpugen.analysis import engines
 from tpugen.analysis.engines import Engines
 from tpugen.arch.address_map import Space, locate
 from tpugen.arch.chip import Chip
@@ -17,13 +16,13 @@ from tpugen.arch.commands import (
 )
 from tpugen.arch.formats import DTYPE_BY_CODE
 from tpugen.arch.isa import decode
+from tpugen.arch.timing import FITTED, QUEUE_ENTRIES
 from tpugen.arch.topology import LONE_CHIP, Topology
 from tpugen.arch.units import to_signed
 from tpugen.kernels.program import Program
 from tpugen.models.ordering import Blocked
 from tpugen.models.scalar import Scalar
 
-_QUEUE_ENTRIES = 16
 # Cycles, as the RTL's docstrings give them.
 _INSTRUCTION, _JUMP, _WAIT, _COMMAND = {"read": 4, "write": 3, "muldiv": 4}, 3, 2, 3
 _DEFAULTS = {operand: operand.default for operand in Operand}
@@ -34,7 +33,7 @@ class _Core:
 
     def __init__(self, index: int, run: "_Run") -> None:
         chip, program = run.chip, run.program
-        self._index, self._run, self._k = index, run, engines.FITTED
+        self._index, self._run, self._k = index, run, FITTED
         self._engines = Engines(chip, run.topology, throttle=run.throttle)
         self._memories = {
             space: bytearray(chip.capacity(space)) for space in (Space.IMEM, Space.SMEM)
@@ -44,7 +43,7 @@ class _Core:
         self._retired: dict[int, list[float]] = defaultdict(lambda: [0.0])
         self._retired |= {CORE_SEMAPHORES + n: times for n, times in enumerate(run.signals)}
         self._retired[Queue.SIGNAL] = run.signals[index]
-        self._left: dict[Queue, list[float]] = defaultdict(lambda: [0.0] * _QUEUE_ENTRIES)
+        self._left: dict[Queue, list[float]] = defaultdict(lambda: [0.0] * QUEUE_ENTRIES)
         self._banks: dict[tuple[Queue, int], float] = defaultdict(float)
         self._cycles: dict[int, float] = {}
         self.scalar = Scalar(self, entry=program.entry, imem_bytes=chip.imem, smem_bytes=chip.smem)
@@ -99,7 +98,7 @@ class _Core:
 
     def _enter(self, queue: Queue) -> float:
         """Holds the scalar unit while the queue is full. Gives when the entry is at its head."""
-        self.now = max(self.now, self._left[queue][-_QUEUE_ENTRIES])
+        self.now = max(self.now, self._left[queue][-QUEUE_ENTRIES])
         return max(self.now + self._k.to_queue, self._left[queue][-1])
 
     def _start(self, queue: Queue, earliest: float = 0) -> float:
@@ -122,7 +121,7 @@ class _Core:
         start = self._start(
             queue,
             max(
-                self._banks[other, bank] + _WAIT if other else 0, units.free(queue) - _QUEUE_ENTRIES
+                self._banks[other, bank] + _WAIT if other else 0, units.free(queue) - QUEUE_ENTRIES
             ),
         )
         if queue is Queue.MATMUL:
@@ -147,7 +146,7 @@ class _Core:
         """Follows a load of routines or of an overlay."""
         (space, offset), length = locate(x[Operand.DST]), x[Operand.LENGTH]
         if space is Space.RMEM:
-            self._routines = self._run.constants[x[Operand.SRC]]
+            self._routines = bytes(offset) + self._run.constants[x[Operand.SRC]]
         elif space is Space.IMEM:
             self._memories[space][offset : offset + length] = self._run.constants[x[Operand.SRC]]
 
@@ -174,4 +173,4 @@ def replay(
                     core.step()
             except Blocked:
                 continue
-    return max(core.now for core in cores) + engines.FITTED.end
+    return max(core.now for core in cores) + FITTED.end

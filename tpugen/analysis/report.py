@@ -9,8 +9,8 @@ from tpugen.analysis import charts
 from tpugen.analysis.charts import COLOURS, INK, LEFT, Axis, path, shape, text_of, words
 from tpugen.analysis.runs import Target, save_text, timelines_of
 from tpugen.arch.chip import Chip
-from tpugen.arch.cost import hbm_bytes_per_cycle
 from tpugen.arch.faults import Stall
+from tpugen.arch.timing import hbm_bytes_per_cycle
 from tpugen.runtime.device import Device
 from tpugen.runtime.pod.pod import Pod
 from tpugen.runtime.timeline import KERNELS, Timeline

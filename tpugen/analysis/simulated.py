@@ -6,20 +6,19 @@ from math import prod
 from tpugen.analysis.replay import replay
 from tpugen.analysis.work import Attention, Collective, Item, Matmul, Stream
 from tpugen.arch.chip import Chip
-from tpugen.arch.cost import Tiling, collective_cycles, hbm_bytes_per_cycle
+from tpugen.arch.cost import Attending, Tiling, collective_cycles
 from tpugen.arch.errors import InputError
 from tpugen.arch.formats import Format
+from tpugen.arch.timing import hbm_bytes_per_cycle, vector_cycles
 from tpugen.arch.topology import LONE_CHIP, Topology
 from tpugen.arch.units import ceil_div, round_up
-from tpugen.arch.vector import SUBLANES
 from tpugen.kernels import ops
 from tpugen.kernels.lang import ProgramBuilder
 from tpugen.kernels.ops.products import matmul_program, tilings
+from tpugen.kernels.ops.tiled_attention import most_keys
 from tpugen.kernels.program import Program
 
 _KERNEL_CYCLES = 330  # from the end of one small kernel to the end of the next
-_BANK_CONFLICTS = 1.1  # what they add to the vector unit's steps
-_BESIDE_MXUS = 1.29  # the same, in attention
 _LINK_SHARES, _HOP_CYCLES = {"all_reduce": 0.9, "all_to_all": 0.55}, 120
 # The limits of a replay. The last is in flits.
 _INSTRUCTIONS, _MATMUL_STEPS, _MOST_CHIPS, _LONGEST_SHARD = 1_500_000, 256, 64, 1 << 16
@@ -122,32 +121,23 @@ class Simulated:
         chip = self.chip.model_copy(update={"cores": 1}) if by_batch else self.chip
         tiling, turns = _best_tiling(chip, x), x.copies / (cores if by_batch else 1)
         steady, ends = tiling.times
-        vector = x.m * ceil_div(x.n, chip.size) * x.epilogue * _BANK_CONFLICTS / chip.cores
         memory = self._moving(*(x.copies * moved for moved in tiling.hbm_bytes))
         return {
-            "compute": max(steady["compute"], vector) * turns + ends,
+            "compute": steady["compute"] * turns + ends,
             "memory": max(steady["memory"] * turns, memory) + ends,
         }
 
     def _stream(self, x: Stream) -> dict[str, float]:
-        vectors = x.rows * ceil_div(x.length, self.chip.size) / self.chip.cores
+        cycles = vector_cycles(self.chip, x.rows, x.length, x.steps) / self.chip.cores
         return {
-            "compute": vectors * x.steps * _BANK_CONFLICTS + _KERNEL_CYCLES,
+            "compute": cycles + _KERNEL_CYCLES,
             "memory": self._moving(x.read_bytes, x.written_bytes) + _KERNEL_CYCLES,
         }
 
     def _attention(self, x: Attention) -> dict[str, float]:
-        chip, deep = self.chip, self.chip.tile_depth(x.format)
-        tiles = ceil_div(x.depth, deep) * ceil_div(x.keys, chip.columns)
-        tiles += ceil_div(x.keys, deep) * ceil_div(x.depth, chip.columns)
-        # A row's steps: for its scores, for the ends of its two reductions, and for its results.
-        blocks = ceil_div(x.keys, 16 * chip.size)
-        steps = 5 * ceil_div(x.keys, chip.size) + blocks * (11 + 2 * ceil_div(x.depth, chip.size))
-        each = max(
-            tiles * max(x.queries, chip.size) * _BANK_CONFLICTS,
-            round_up(x.queries, SUBLANES) * steps * _BESIDE_MXUS,
-            2 * _KERNEL_CYCLES,
-        )
+        chip, blocks = self.chip, ceil_div(x.keys, most_keys(self.chip))
+        block = Attending.best(chip, x.queries, ceil_div(x.keys, blocks), x.depth, x.depth)
+        each = max(blocks * block.cycles, 2 * _KERNEL_CYCLES)
         line = x.heads * x.depth * x.format.element_bytes
         return {
             "compute": x.heads * each / chip.cores + _KERNEL_CYCLES,
@@ -157,6 +147,6 @@ class Simulated:
 
 
 def _best_tiling(chip: Chip, x: Matmul) -> Tiling:
-    if not (best := next(tilings(chip, x.format, [x.m], x.k, x.n, x.transposed), None)):
+    if not (best := next(tilings(chip, x.format, [x.m], x.k, x.n, x.transposed, x.epilogue), None)):
         raise InputError(f"the VMEM of {chip.name} cannot hold the smallest blocks of a matmul")
     return best

@@ -1,23 +1,16 @@
-"""The cost model: what a tiling of a matmul needs in VMEM and takes in cycles, and the least
-that a collective takes.
-
-It serves to choose between tilings. Reported cycles always come from a simulated chip.
-"""
+"""What whole kernels cost by the timing model: a tiling of a matmul, attention, a collective."""
 
 from dataclasses import dataclass
 from functools import cached_property
-from math import gcd
 
+from tpugen.arch import timing
 from tpugen.arch.chip import Chip
-from tpugen.arch.formats import Format
+from tpugen.arch.formats import BF16, Format
 from tpugen.arch.routing import total_distance
+from tpugen.arch.timing import DMA_LATENCY, DRAIN_LATENCY, side_by_side
 from tpugen.arch.topology import UNPLUGGED, Topology
 from tpugen.arch.units import ceil_div
 
-HBM_LATENCY = 40
-
-_DMA_LATENCY = HBM_LATENCY + 30  # from the issue of a command to its semaphore, less its rows
-_HANDOVER = 20  # from one engine's last write to the next engine's first read
 _STEP_CYCLES = 60  # for the scalar unit to issue a step's loads and its matmul
 _BLOCK_CYCLES = 50  # and a drain and a store
 
@@ -28,7 +21,8 @@ class Tiling:
 
     Steps run over K innermost, and over M outermost if ``rows_outer``. An operand is loaded again
     whenever a loop moves that lies outside it or cuts it. Each has up to ``slots`` buffers.
-    Weights that are ``transposed`` lie as N by K. An epilogue may load ``extras``.
+    Weights that are ``transposed`` lie as N by K. An ``epilogue`` takes so many bundles for each
+    vector of results. Activations and results that ``stay`` in VMEM need no buffer and no DMA.
     """
 
     chip: Chip
@@ -42,7 +36,8 @@ class Tiling:
     rows_outer: bool
     slots: int
     transposed: bool = False
-    extras: bool = False
+    epilogue: float = 0
+    stay: tuple[bool, bool] = (False, False)
 
     @cached_property
     def steps(self) -> tuple[int, int, int]:
@@ -63,21 +58,22 @@ class Tiling:
     @cached_property
     def vmem_bytes(self) -> int:
         each, (along_m, _, along_n) = self.format.element_bytes, self.steps
-        counts = (*self.loads, along_m * along_n)
-        k = min(self.block_k, self.k)
-        sizes = (
-            self.block_m * self.block_k * each,
-            k * self.block_n * each,
-            self.block_m * self.block_n * 4,
+        k, sums = min(self.block_k, self.k), self.block_m * self.block_n * 4
+        buffers = (
+            (self.loads[0], self.block_m * self.block_k * each * (not self.stay[0])),
+            (self.loads[1], k * self.block_n * each),
+            (along_m * along_n, sums * (not self.stay[1])),
+            (min(along_m * along_n, 2), sums * bool(self.epilogue)),
         )
-        return sum(min(count, self.slots) * size for count, size in zip(counts, sizes, strict=True))
+        return sum(min(count, self.slots) * size for count, size in buffers)
 
     @property
     def hbm_bytes(self) -> tuple[float, float]:
         """Those that it reads, and those that it writes."""
         (along_m, along_k, along_n), (of_a, of_b) = self.steps, self.loads
+        of_a *= not self.stay[0]
         elements = (self.m * of_a / along_m + self.n * of_b / along_n) * self.k / along_k
-        return elements * self.format.element_bytes, 4 * self.m * self.n
+        return elements * self.format.element_bytes, 4 * self.m * self.n * (not self.stay[1])
 
     @property
     def cost(self) -> float:
@@ -89,7 +85,7 @@ class Tiling:
     def _load_cycles(self) -> tuple[float, float, float]:
         """For a block of each operand, and for all blocks."""
         each, k, n = self.format.element_bytes, min(self.block_k, self.k), min(self.block_n, self.n)
-        load_a = self.block_m * self._run_cycles(k * each, self.k * each)
+        load_a = self.block_m * self._run_cycles(k * each, self.k * each) * (not self.stay[0])
         lines, length, pitch = (n, k, self.k) if self.transposed else (k, n, self.n)
         load_b = lines * self._run_cycles(length * each, pitch * each)
         return load_a, load_b, load_a * self.loads[0] + load_b * self.loads[1]
@@ -97,51 +93,79 @@ class Tiling:
     @cached_property
     def times(self) -> tuple[dict[str, float], float]:
         """The cycles of the steady state if compute bounds it or memory does, and of its ends."""
-        chip, each = self.chip, self.format.element_bytes
-        along_m, along_k, along_n = self.steps
-        blocks, depth = along_m * along_n, chip.tile_depth(self.format)
-        k, n = min(self.block_k, self.k), min(self.block_n, self.n)
-
-        # Reads of weights give way to activations in VMEM's banks, about one time in three.
-        tile = max(chip.size, 1.5 * min(depth, k) * ceil_div(n * each, chip.row_bytes))
+        chip, (along_m, along_k, along_n) = self.chip, self.steps
+        blocks, n = along_m * along_n, min(self.block_n, self.n)
         last_rows = self.m - (along_m - 1) * self.block_m
-        rows = (along_m - 1) * max(self.block_m, tile) + max(last_rows, tile)
-        compute = rows * ceil_div(self.k, depth) * along_n
 
+        def multiplying(rows: int) -> float:
+            return timing.product_cycles(
+                chip, self.format, rows, self.k, n, transposed=self.transposed
+            )
+
+        def finishing(rows: int) -> float:
+            return timing.vector_cycles(chip, rows, n, self.epilogue)
+
+        compute, vector = (
+            along_n * ((along_m - 1) * cycles(self.block_m) + cycles(last_rows))
+            for cycles in (multiplying, finishing)
+        )
         load_a, load_b, loads = self._load_cycles
-        store_row, drain_row = self._run_cycles(4 * n, 4 * self.n), ceil_div(n, chip.size)
-        scalar = blocks * (along_k * _STEP_CYCLES + _BLOCK_CYCLES)
+        store_row = self._run_cycles(4 * n, 4 * self.n) * (not self.stay[1])
+        drain_row = timing.drain_cycles(chip, 1, n)
+        scalar = blocks * (along_k * _STEP_CYCLES + _BLOCK_CYCLES * (1 + bool(self.epilogue)))
 
         # Banks and buffers bound the rate by the time that one of them takes to come round.
-        array = chip.size * ((chip.adder_depth if chip.has_floats else 1) + 1) + _HANDOVER
-        if self.extras and along_k > 1:  # then their loads, and all behind, await the last epilogue
-            compute += (blocks - 1) * (array + _DMA_LATENCY + 2 * self.block_m * drain_row)
-        banks = (compute + blocks * (array + _HANDOVER + self.block_m * drain_row)) / 2
-        refills = (compute + loads + blocks * along_k * (_DMA_LATENCY + array)) / self.slots
-        stores = blocks * (self.block_m * (drain_row + store_row) + _DMA_LATENCY) / self.slots
+        array = timing.array_latency(chip)
+        banks = (compute + blocks * (array + DRAIN_LATENCY + self.block_m * drain_row)) / 2
+        refills = (compute + loads + blocks * along_k * (DMA_LATENCY + array)) / self.slots
+        leaving = blocks * (self.block_m * (drain_row + store_row) + DMA_LATENCY) + vector
 
         share = min(ceil_div(count, chip.cores) / count for count in (along_m, along_n))
         steady = {
-            "compute": share * max(compute, scalar, banks),
-            "memory": share * max(loads, self.m * along_n * store_row, refills, stores),
+            "compute": share * max(side_by_side(compute, vector), scalar, banks),
+            "memory": share
+            * max(loads, self.m * along_n * store_row, refills, leaving / self.slots),
         }
-        ends = load_a + load_b + last_rows * (drain_row + store_row) + 2 * _DMA_LATENCY + array
-        return steady, ends
+        # Beside activations that stay, the first weights come while the kernel before is at work.
+        ends = load_a + load_b * (not self.stay[0]) + 2 * DMA_LATENCY + array
+        ends += last_rows * (drain_row + store_row)
+        return steady, ends + min(multiplying(self.block_m), finishing(self.block_m))
 
     def _run_cycles(self, length: int, pitch: int) -> float:
-        """The mean cycles to move ``length`` bytes, from multiples of ``pitch``."""
-
-        def units(width: int) -> float:
-            return (length + width - gcd(pitch, length, width)) / width
-
-        axi = self.chip.axi
-        return max(units(self.chip.row_bytes), units(axi.data_width // 8) / axi.ports)
+        return timing.hbm_run_cycles(self.chip, length, pitch, length)
 
 
-def hbm_bytes_per_cycle(chip: Chip, *, throttle: bool) -> float:
-    """What the cores' ports can read, or if it is less, what a throttled HBM can move."""
-    ports = chip.cores * min(chip.row_bytes, chip.axi.ports * chip.axi.data_width // 8)
-    return min(ports, chip.hbm_gbps / chip.clock_ghz) if throttle else ports
+@dataclass(frozen=True)
+class Attending:
+    """``rows`` queries of one head against a block of ``keys``.
+
+    A row's weights are added up by the vector unit, or else ``by_mxus``, as a product with ones.
+    """
+
+    chip: Chip
+    rows: int
+    keys: int
+    depth: int
+    width: int
+    by_mxus: bool
+
+    @classmethod
+    def best(cls, chip: Chip, rows: int, keys: int, depth: int, width: int) -> "Attending":
+        choices = (cls(chip, rows, keys, depth, width, by_mxus) for by_mxus in (False, True))
+        return min(choices, key=lambda x: x.cycles)
+
+    @property
+    def cycles(self) -> float:
+        chip, rows, keys = self.chip, self.rows, self.keys
+        shapes = [(self.depth, keys, True), (keys, self.width, False)]
+        products = sum(
+            timing.product_cycles(chip, BF16, rows, k, n, transposed=transposed)
+            for k, n, transposed in shapes + [(keys, 1, True)] * self.by_mxus
+        )
+        # The highest score, the weights and the result each take a pass.
+        reductions = timing.across_lanes(chip) * (2 - self.by_mxus)
+        vector = timing.vector_cycles(chip, rows, keys, 3.5 if self.by_mxus else 4, reductions)
+        return side_by_side(products, vector + timing.vector_cycles(chip, rows, self.width, 2, 1))
 
 
 def collective_cycles(topology: Topology, link_width: int, name: str, size: int) -> float:

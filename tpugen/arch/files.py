@@ -128,10 +128,16 @@ def check_ours(path: Path, is_ours: Callable[[Path], bool]) -> None:
             raise InputError(f"tpugen did not write {path}; move it, or write elsewhere")
 
 
-def make_folder(folder: Path) -> None:
+def check_folder(folder: Path) -> None:
+    """Refuses a file, or a name that no folder can have."""
     with _explained("write into", folder):
         if folder.exists() and not folder.is_dir():
             raise InputError(f"cannot write into {folder}: it is not a folder")
+
+
+def make_folder(folder: Path) -> None:
+    check_folder(folder)
+    with _explained("write into", folder):
         folder.mkdir(parents=True, exist_ok=True)
 
 

@@ -30,6 +30,8 @@ class Function(StrEnum):
     SIGMOID = auto()
     SOFTPLUS = auto()
     GELU_TANH = auto()
+    GELU_BF16 = auto()
+    """The erf form, for a result that is rounded to bf16: within an eighth of a step of that."""
     LEAKY_RELU = auto()
     ELU = auto()
 

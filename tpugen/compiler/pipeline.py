@@ -10,10 +10,12 @@ from tpugen.arch.address_map import PAGE_BYTES
 from tpugen.arch.chip import Chip
 from tpugen.arch.errors import InputError, unknown
 from tpugen.arch.units import format_bytes, round_up
-from tpugen.compiler.backend.emit import emit
+from tpugen.compiler.backend.emit import Crowded, emit
 from tpugen.compiler.backend.fusion import Kernel, fuse
 from tpugen.compiler.backend.listing import list_kernels, list_memory, list_program
 from tpugen.compiler.backend.memory import MemoryPlan, plan_memory, stored_bytes, with_own_places
+from tpugen.compiler.backend.order import side_by_side
+from tpugen.compiler.backend.room import spare_vmem, yields_whole_rows
 from tpugen.compiler.frontends.onnx.files import ModelSpec, Source
 from tpugen.compiler.frontends.onnx.graphs import import_model
 from tpugen.compiler.frontends.onnx.inputs import checked_inputs
@@ -21,18 +23,17 @@ from tpugen.compiler.frontends.onnx.registry import Options
 from tpugen.compiler.interface import Compiled, Interface, Port
 from tpugen.compiler.ir.graph import Graph, check
 from tpugen.compiler.ir.limits import room_for_constants
-from tpugen.compiler.ir.operations import Contract
 from tpugen.compiler.ir.printer import Printer
 from tpugen.compiler.ir.rewrite import rewrite
 from tpugen.compiler.ir.types import type_name
-from tpugen.compiler.ir.value import Node
 from tpugen.compiler.passes.accuracy import choose_accuracies
 from tpugen.compiler.passes.attention import fuse_attention, store_attention_as_read
+from tpugen.compiler.passes.idioms import shorten_gelus, shorten_rotations
 from tpugen.compiler.passes.integers import without_floats
+from tpugen.compiler.passes.layout import isolate_transposes
 from tpugen.compiler.passes.overflow import flag_overflows
 from tpugen.compiler.passes.precision import narrow_products
 from tpugen.kernels.lang.program import MAX_TENSOR_BYTES
-from tpugen.kernels.ops.row_products import holds_whole_rows
 
 PRECISIONS = ("default", "highest")
 Dump = Callable[[str, Iterable[str]], None]  # takes a stage's name and its lines
@@ -92,18 +93,20 @@ def schedule_model(
 
     graph = choose_accuracies(rewrite(graph), highest=options.exact, has_floats=chip.has_floats)
     graph, flags = flag_overflows(graph)
-    graph, given, taken = stage("merged", rewrite(graph)), {}, {}
+    graph, given, taken = stage("merged", shorten_rotations(rewrite(graph))), {}, {}
     if not chip.has_floats:
         whole, given, taken = without_floats(graph, chip.name)
         graph = stage("integers", whole)
     elif products != "float32":
         graph = stage("attention", fuse_attention(graph, chip))
-    graph = stage("precision", narrow_products(graph, products))
-    graph = stage("stores", with_own_places(store_attention_as_read(graph)))
+    graph = stage("precision", narrow_products(graph, chip, products))
+    graph = stage("idioms", shorten_gelus(graph))
+    graph = stage("layouts", isolate_transposes(store_attention_as_read(graph), chip))
+    graph = stage("stores", with_own_places(graph))
 
-    kernels = fuse(graph, partial(_yields_whole_rows, chip))
+    kernels = side_by_side(fuse(graph, partial(yields_whole_rows, chip)))
     dump("kernels", list_kernels(graph, kernels))
-    plan = plan_memory(graph, kernels, chip)
+    plan = plan_memory(graph, kernels, chip, [spare_vmem(chip, kernel) for kernel in kernels])
     dump("memory", list_memory(graph, plan))
 
     buffers, takes = _output_buffers(graph, plan), {}
@@ -152,21 +155,20 @@ def emit_model(chip: Chip, schedule: Schedule, dump: Dump = lambda stage, lines:
             f"the model is too big for the chip: its weights and tensors take {needed:,} bytes of "
             f"HBM, and the limit is {format_bytes(chip.hbm)}"
         )
-    builder = emit(chip, graph, kernels, plan, buffers)
+    try:
+        builder = emit(chip, graph, kernels, plan, buffers)
+    except Crowded:
+        plan = plan_memory(graph, kernels, chip, [0] * len(kernels))
+        dump("memory", list_memory(graph, plan))
+        spilled = schedule._replace(plan=plan, hbm_bytes=_hbm_bytes(graph, plan))
+        return emit_model(chip, spilled, dump)
     dump("commands", builder._listing())
     dump("program", list_program(program := builder.build()))
     return Compiled(program, interface, example)
 
 
-def _yields_whole_rows(chip: Chip, product: Node) -> bool:
-    assert isinstance(product.op, Contract)
-    (a, b), batch = product.operands, product.op.batch
-    plain = not batch and b.rank == 2 and a.is_dense and b.is_dense and a.dtype != "float32"
-    return plain and holds_whole_rows(chip, a.dtype, a.size // b.shape[1], *b.shape[::-1])
-
-
 def _hbm_bytes(graph: Graph, plan: MemoryPlan) -> int:
     outputs = {x.node for x in graph.outputs.values()} - plan.states.keys()
     lasting = (x for x in graph.nodes if x.size > 1 and (not x.operands or x in outputs))
-    arenas = sum(plan.sizes.values()) - plan.sizes["cmem"]
+    arenas = sum(size for memory, size in plan.sizes.items() if memory.startswith("hbm"))
     return arenas + sum(round_up(stored_bytes(x), PAGE_BYTES) for x in lasting)

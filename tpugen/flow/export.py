@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 from tpugen.arch.chip import Chip
 from tpugen.arch.chip_file import dump_chip
 from tpugen.arch.errors import InputError
-from tpugen.arch.files import make_folder
+from tpugen.arch.files import check_folder
 from tpugen.flow import fusesoc
 from tpugen.flow.cache import Kind, cached, digest
 from tpugen.flow.generated import BANNER, chip_file, has_banner, write_generated
@@ -127,8 +127,7 @@ def export_to(folder: Path, chip: Chip, block: str = "top", prefix: str = "tpu")
 
     A file that tpugen did not write is never replaced or removed.
     """
-    if folder.exists():
-        make_folder(folder)  # which refuses a file, before the minutes that an export can take
+    check_folder(folder)  # before the minutes that an export can take
     design, earlier = export(chip, block, prefix), _earlier_sources(folder, prefix)
     files = {path.name: path.read_bytes() for path in design.files}
     write_generated(folder, chip, files, _is_generated)

@@ -36,6 +36,10 @@ class VmemError(KernelError):
     """The kernel's blocks are too large. Smaller ones may do."""
 
 
+class RmemError(KernelError):
+    """The kernel's routines are too long."""
+
+
 class RegisterError(KernelError):
     """One routine cannot hold all the values of a formula."""
 

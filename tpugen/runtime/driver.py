@@ -216,6 +216,8 @@ class Driver:
         elif cause in (Cause.BAD_ID, Cause.BAD_OFFSET):
             what = cause.name.lower().removeprefix("bad_")
             note = f"The {what} is {to_signed(self.read('fault_value'))}. {note}"
+        elif cause is Cause.BREAKPOINT and program.labels:  # so it is from the kernel language
+            note = "An index or a count of steps that the chip computed is past its bound."
         elif cause is Cause.LINK_DOWN:
             down = self.read("links_down")
             names = [link_name(link) for link in range(self.chip.links) if down >> link & 1]

@@ -8,6 +8,7 @@ import numpy as np
 
 from tpugen.arch.arrays import to_numpy
 from tpugen.arch.chip import Chip
+from tpugen.arch.errors import InputError
 from tpugen.compiler.frontends.onnx.files import ModelSpec, Source
 from tpugen.compiler.frontends.onnx.registry import MOST_DECIDING
 from tpugen.compiler.interface import Compiled
@@ -24,10 +25,13 @@ def examples(inputs: Any) -> Any:
     if not isinstance(inputs, Mapping):
         return inputs  # the front end says what the model takes
 
-    def example(name: str, x: Any) -> np.ndarray:
+    def example(name: str, x: Any) -> Any:
         if isinstance(x, DeviceArray) and x.size > MOST_DECIDING:
             return np.broadcast_to(np.zeros((), x.dtype), x.shape)
-        return to_numpy(name, x)
+        try:
+            return to_numpy(name, x)
+        except InputError:
+            return x  # likewise
 
     return {name: example(name, x) for name, x in inputs.items()}
 
@@ -62,6 +66,7 @@ def _suits(compiled: Compiled, arrays: Any) -> bool:
     return (
         isinstance(arrays, Mapping)
         and arrays.keys() == ports.keys()
+        and all(isinstance(x, np.ndarray) for x in arrays.values())
         and all(arrays[name].shape == port.shape for name, port in ports.items())
         and all(port.admits(arrays[name]) for name, port in ports.items())
     )

@@ -31,7 +31,7 @@ KERNELS = Track("chip", "kernels")
 
 @dataclass(frozen=True)
 class Timeline:
-    """One chip's run. A kernel has each cycle from its first command's start to the next one's.
+    """One chip's run. Of kernels that overlap, the earliest has each cycle.
 
     ``work`` has a column for each label: cycles, MACs, the cycles that those take at peak, and HBM
     bytes. ``spans`` has a row for each time that a track is busy: the start, the end and the tag.
@@ -73,33 +73,50 @@ class Recorder:
 
     def __call__(self, events: "Events") -> None:
         chip, count = self._chip, len(events)
-        started, running = np.full(count, _NONE), np.zeros(count, bool)
-        amounts = np.zeros((4, count))
+        earliest, running = np.full(count, len(self._labels)), np.zeros(count, bool)
+        background = np.full(count, _NONE)
         for core in range(chip.cores):
+            tags = {}
             for queue in chip.queues:
-                path = ("events", core, "queues", queue.slot)
+                path, track = (
+                    ("events", core, "queues", queue.slot),
+                    Track(f"core {core}", queue.name.lower()),
+                )
                 own = np.where(events.field(*path, "start"), events.field(*path, "tag"), _NONE)
                 running |= (busy := events.field(*path, "busy") > 0)
-                started = np.maximum(started, own)
+                tags[queue] = self._held(track, own)
+                if queue is Queue.SPARSE:  # which works on beside the kernels that follow
+                    background = np.maximum(background, own)
+                    self._add(3, tags[queue], self._sparse_bytes(events) * (core == 0))
+                elif queue is not Queue.SIGNAL:
+                    earliest = np.where(
+                        busy | (own != _NONE), np.minimum(earliest, tags[queue]), earliest
+                    )
                 if self._detailed:
-                    track = Track(f"core {core}", queue.name.lower())
-                    self._note(track, busy, self._held(track, own))
+                    self._note(track, busy, tags[queue])
                     causes = np.bincount(events.field(*path, "stall")).tolist()
                     self._stalls[queue].update({Stall(n): x for n, x in enumerate(causes) if n})
             macs, dtype = (events.field("events", core, "work", x) for x in ("macs", "dtype"))
-            amounts[1:3] += macs, macs / self._peaks.take(dtype, mode="clip")
-            amounts[3] += sum(events.field("events", core, f"hbm_{x}_bytes") for x in _WAYS)
-        for core in range(chip.sparsecores):
-            amounts[3] += sum(events.field("sparse_events", core, f"{x}_bytes") for x in _WAYS)
+            self._add(1, tags[Queue.MATMUL], macs)
+            self._add(2, tags[Queue.MATMUL], macs / self._peaks.take(dtype, mode="clip"))
+            for way, queue in zip(_WAYS, (Queue.LOAD, Queue.STORE), strict=True):
+                self._add(3, tags[queue], events.field("events", core, f"hbm_{way}_bytes"))
 
-        tags, amounts[0] = self._held(KERNELS, started), 1
-        self._work += [np.bincount(tags, x, len(self._labels)) for x in amounts]
+        tags = self._held(KERNELS, np.where(earliest < len(self._labels), earliest, background))
+        self._add(0, tags, np.ones(count))
         if self._detailed:
             self._note(KERNELS, np.ones(count, bool), tags)
             self._note_the_rest(events, tags)
         if (active := self._now + np.flatnonzero(running)).size:
             self._first, self._end = self._first if self._end else active[0], active[-1] + 1
         self._now += count
+
+    def _add(self, row: int, tags: np.ndarray, amounts: np.ndarray) -> None:
+        self._work[row] += np.bincount(tags, amounts, len(self._labels))
+
+    def _sparse_bytes(self, events: "Events") -> np.ndarray:
+        paths = ((core, f"{way}_bytes") for core in range(self._chip.sparsecores) for way in _WAYS)
+        return sum((events.field("sparse_events", *path) for path in paths), np.zeros(len(events)))
 
     def _held(self, track: Track, started: np.ndarray) -> np.ndarray:
         """In each cycle, the tag of the latest command to start."""

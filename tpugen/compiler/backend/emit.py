@@ -15,7 +15,7 @@ from tpugen.compiler.backend.fusion import Kernel
 from tpugen.compiler.backend.memory import MemoryPlan
 from tpugen.compiler.ir.graph import Graph
 from tpugen.compiler.ir.operations import Attention, Contract, Gather, Lookup, Op, Reduce, Scatter
-from tpugen.compiler.ir.strides import Strided, inverse
+from tpugen.compiler.ir.strides import Strided, inverse, transposed_axis
 from tpugen.compiler.ir.types import STORED_AS, Unsupported, numpy_type
 from tpugen.compiler.ir.value import Node, Value
 from tpugen.kernels import lang as tl
@@ -29,6 +29,10 @@ from tpugen.kernels.ops.row_products import contract_rows
 from tpugen.kernels.ops.tiled_attention import attend
 
 _HIGHEST_PASSES = 6
+
+
+class Crowded(Exception):
+    """A kernel was refused that might do with all of VMEM, and with its tensors outside it."""
 
 
 def merged(tensors: Sequence[Tensor], starts: Sequence[int], count: int) -> list[Tensor]:
@@ -67,9 +71,10 @@ class _Emitter:
             else:
                 self._rooms[x.node] = self.p.output(buffers[name], STORED_AS[x.dtype], x.shape)
         arenas = {
-            memory: self.p.temporary("uint8", [size], hbm=memory != "cmem")
+            memory: self.p._resident(size)
+            if memory == "vmem"
+            else self.p.temporary("uint8", [size], hbm=memory != "cmem")
             for memory, size in plan.sizes.items()
-            if size
         }
         for node, room in plan.allotments.items():
             self._rooms[node] = arenas[room.memory][room.offset :]
@@ -88,17 +93,20 @@ class _Emitter:
             return part.broadcast_to(x.shape)
         return self._tensor(x.node, x)
 
-    def add(self, kernel: Kernel) -> None:
+    def add(self, kernel: Kernel, reserved: int) -> None:
         root, p = kernel.root, self.p
         p.label(kernel.layer)
+        p._reserve(reserved)
         out = self._tensor(*self._plan.places[root])
         if isinstance(root.op, Gather):
             self._gather(*map(self._read, root.operands), out=out)
         elif isinstance(root.op, Scatter):
             put(p, out, *map(self._read, root.operands[1:]))
         elif isinstance(root.op, Attention):
-            q, k, v, *bias = map(self._read, root.operands)
-            attend(p, q, k, v, out.permute(*inverse(root.op.order)), bias=next(iter(bias), None))
+            q, k, v, *masks = map(self._read, root.operands)
+            bias, in_use, *_ = (*masks, None, None)
+            out = out.permute(*inverse(root.op.order))
+            attend(p, q, k, v, out, causal=root.op.causal, bias=bias, in_use=in_use)
         elif isinstance(root.op, Lookup):
             x, out = self._read(root.operands[0]), replace(out, dtype="int8")
             entries = root.op.table.view(np.int8)
@@ -148,21 +156,20 @@ class _Emitter:
             along(self.p, whole_rows, inputs, out, kinds)
         else:
             *inputs, out = merged([*inputs, out], [0] * (len(inputs) + 1), rank)
-            if not (
-                len(kernel.nodes) == 1 and kernel.root.op is Op.COPY and self._swap(inputs, out)
-            ):
+            if len(kernel.nodes) == 1 and kernel.root.op is Op.COPY and inputs:
+                self._copy(*inputs, out)
+            else:
                 ops.elementwise(self.p, formula, *inputs, out=out)
 
-    def _swap(self, inputs: list[Tensor], out: Tensor) -> bool:
-        """Copies through the cross-lane unit, if DMA would take an element at a time."""
-        for x in inputs:
-            runs = [axis for axis, stride in enumerate(x.strides[:-1]) if stride == x.itemsize]
-            if runs and min(x.shape[runs[0]], x.shape[-1]) >= 8 and x.strides[-1] > x.itemsize:
-                *others, last = (axis for axis in range(len(x.shape)) if axis != runs[0])
-                source = x.permute(*others, last, runs[0])
-                ops.transpose(self.p, source, out.permute(*others, runs[0], last))
-                return True
-        return False
+    def _copy(self, x: Tensor, out: Tensor) -> None:
+        strides = [stride // x.itemsize for stride in x.strides]
+        if (run := transposed_axis(x.shape, strides, self.p.chip.size)) is not None:
+            *others, last = (axis for axis in range(len(x.shape)) if axis != run)
+            ops.transpose(self.p, x.permute(*others, last, run), out.permute(*others, run, last))
+        elif out._in_vmem and strides[-1]:
+            self.p._copy_to_vmem(x, out)
+        else:
+            ops.elementwise(self.p, lambda x: x, x, out=out)
 
     def _fold(
         self, root: Node, formula: Callable[..., tl.Array], inputs: list[Tensor], out: Tensor
@@ -180,7 +187,7 @@ class _Emitter:
         self, kernel: Kernel, formula: Callable[..., tl.Array], extras: list[Tensor], out: Tensor
     ) -> None:
         assert kernel.product and isinstance(kernel.product.op, Contract)
-        op = kernel.product.op
+        op, bundles = kernel.product.op, kernel.bundles(self.p.chip.size)
         (a, b), batch, rows = map(self._read, kernel.product.operands), op.batch, op.rows
         a, b = merged([a, b], [batch + rows, batch + 1], len(a.shape) - batch - rows)
         copies = [self._tensor(*self._plan.places[node]) for node in kernel.stored[1:]]
@@ -189,7 +196,9 @@ class _Emitter:
         a, b, *others = merged([a, b, *others], [0] * (len(others) + 2), batch)
         if kernel.reductions:
             others, count = [x[0] for x in others], len(kernel.stored)
-            return contract_rows(self.p, a[0], b[0], others[:count], formula, others[count:])
+            return contract_rows(
+                self.p, a[0], b[0], others[:count], formula, others[count:], bundles
+            )
         out, *extras = others
         batch = len(out.shape) - rows - 1
         by_columns = b.strides[-1] == b.itemsize or b.strides[batch] != b.itemsize
@@ -202,6 +211,7 @@ class _Emitter:
             epilogue=formula if len(kernel.nodes) > 1 else None,
             extras=extras,
             transpose_b=by_columns,
+            bundles=bundles,
             passes=_HIGHEST_PASSES if a.dtype == "float32" else 1,
         )
 
@@ -215,10 +225,12 @@ def emit(
 ) -> tl.ProgramBuilder:
     """``buffers`` has the name of each output's."""
     emitter = _Emitter(chip, graph, plan, buffers)
-    for kernel in kernels:
+    for kernel, reserved in zip(kernels, plan.reserved, strict=True):
         try:
-            emitter.add(kernel)
+            emitter.add(kernel, reserved)
         except InputError as error:
+            if plan.sizes.get("vmem"):
+                raise Crowded from None
             reason = error.reason if isinstance(error, KernelError) else error
             raise Unsupported(f"cannot compile {kernel.layer} for {chip.name}: {reason}") from None
     return emitter.p

@@ -2,15 +2,27 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from math import inf
 
 from tpugen.compiler.ir.graph import Graph
-from tpugen.compiler.ir.operations import Call, Cast, Concatenate, Contract, Elementwise, Reduce
+from tpugen.compiler.ir.operations import (
+    Bitcast,
+    Call,
+    Cast,
+    Concatenate,
+    Contract,
+    Elementwise,
+    Op,
+    Reduce,
+)
 from tpugen.compiler.ir.strides import Shape
 from tpugen.compiler.ir.value import Node, Value
 from tpugen.kernels.lang import maths
 
 # Each tensor takes a scalar register and an address of the vector unit, and each operation a slot.
 _MOST_TENSORS, _MOST_SLOTS = 5, 96
+# Bundles for each slot: of a library function alone, and of any formula in two streams.
+_CHAINED, _PAIRED = 0.75, 0.56
 
 
 def is_along_rows(node: Node) -> bool:
@@ -62,11 +74,24 @@ class Kernel:
         operands = (x for node in self.nodes if node is not self.product for x in node.operands)
         return [x for x in dict.fromkeys(operands) if x in self.reads]
 
+    def bundles(self, size: int) -> float:
+        """About how many each vector takes: its longest chain, or for two streams, its slots."""
+        chains, total = dict[Node, float](), 0
+        for node in self.nodes:
+            own = node is not self.product and not isinstance(node.op, Bitcast)
+            total += (own := slots(node) * (own and node.shape == self.shape))
+            own = max(own * _CHAINED, bool(own))
+            if is_along_rows(node):  # the lanes' totals meet in a few steps more
+                own = 1 + size.bit_length() * min(size / self.shape[-1], 1)
+            chains[node] = own + max(chains.get(x.node, 0) for x in node.operands)
+        paired = not self.reductions and sum(x.compact().shape == x.shape for x in self.leaves) < 2
+        return max(min(chains[self.root], total * _PAIRED if paired else inf), 1)
+
     def grown(self, node: Node, whole_rows: Callable[[Node], bool]) -> "Kernel | None":
         """With a node that only it reads, if one kernel can compute both."""
         shape, product, per_row = self.shape, self.product, node.shape == (*self.shape[:-1], 1)
         if isinstance(node.op, Elementwise):
-            fits = node.shape == shape or per_row
+            fits = (node.shape == shape or per_row) and not _rearranges(node)
         elif is_along_rows(node):
             shape = node.operands[0].shape
             fits = per_row and not self.folds and self.shape[-1] in (1, shape[-1])
@@ -85,6 +110,11 @@ class Kernel:
 def _reads(node: Node) -> set[Value]:
     """What the node's formula loads. A number is part of the routine."""
     return {x for x in node.operands if x.number is None and _is_formula(node)}
+
+
+def _rearranges(node: Node) -> bool:
+    """Such a copy is quicker as a kernel of its own, through the cross-lane unit."""
+    return node.op is Op.COPY and node.operands[0].strides[-1] > 1
 
 
 def _is_formula(node: Node) -> bool:

@@ -2,7 +2,7 @@
 
 from bisect import insort
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 
@@ -98,16 +98,21 @@ class MemoryPlan:
     """``places`` has the node whose room each computed one lies in, and where in that room.
 
     Inputs, outputs and constants have buffers of their own, and so no allotment. ``states`` has
-    the outputs that share an input's buffer instead, and those inputs.
+    the outputs that share an input's buffer instead, and those inputs. ``reserved`` has the VMEM
+    that each kernel must leave to tensors.
     """
 
     places: dict[Node, tuple[Node, Strided]]
     allotments: dict[Node, Allotment]
     sizes: dict[str, int]
     states: dict[Node, Node]
+    reserved: list[int]
 
 
-def plan_memory(graph: Graph, kernels: Sequence[Kernel], chip: Chip) -> MemoryPlan:
+def plan_memory(
+    graph: Graph, kernels: Sequence[Kernel], chip: Chip, spare: Sequence[int]
+) -> MemoryPlan:
+    """``spare`` has the VMEM that each kernel can do without."""
     places: dict[Node, tuple[Node, Strided]] = {}
     states: dict[Node, Node] = {}
     for node in reversed(graph.nodes):
@@ -123,6 +128,33 @@ def plan_memory(graph: Graph, kernels: Sequence[Kernel], chip: Chip) -> MemoryPl
             assert part
             places[x.node] = owner, part
 
+    allotments, sizes, tops = _lifetimes(graph, kernels, places), dict[str, int](), [0] * len(spare)
+    # SparseCores and the kernels that move slices by index take their tensors from CMEM or HBM.
+    indexing = [node for node in graph.nodes if isinstance(node.op, Gather | Scatter)]
+    indexed = {places[x][0] for node in indexing for x in (node, *(y.node for y in node.operands))}
+    alive: dict[str, list[tuple[int, int, int]]] = defaultdict(list)
+    for room in allotments.values():
+        if (size := round_up(stored_bytes(room.owner), chip.row_bytes)) > MAX_TENSOR_BYTES:
+            raise InputError(f"a tensor of {list(room.owner.shape)} is too big for the chip")
+        life = slice(room.first, room.last + 1)
+        for memory, limit in _arenas(min(spare[life]) * (room.owner not in indexed), chip.cmem):
+            alive[memory] = [span for span in alive[memory] if span[2] >= room.first]
+            room.memory, room.offset = memory, _first_gap(alive[memory], size)
+            if room.offset + size <= limit:
+                break
+        insort(alive[room.memory], (room.offset, top := room.offset + size, room.last))
+        sizes[room.memory] = max(sizes.get(room.memory, 0), top)
+        if room.memory == "vmem":
+            tops[life] = [max(other, top) for other in tops[life]]
+    # A kernel's first loads would have to wait if they went where the kernel before still reads.
+    earlier = zip([0, *tops], tops, spare, strict=False)
+    reserved = [max(top, min(before, most)) for before, top, most in earlier]
+    return MemoryPlan(places, allotments, sizes, states, reserved)
+
+
+def _lifetimes(
+    graph: Graph, kernels: Sequence[Kernel], places: Mapping[Node, tuple[Node, Strided]]
+) -> dict[Node, Allotment]:
     outputs, allotments = {x.node for x in graph.outputs.values()}, dict[Node, Allotment]()
     for now, kernel in enumerate(kernels):
         owners = [places[node][0] for node in kernel.stored]
@@ -131,25 +163,12 @@ def plan_memory(graph: Graph, kernels: Sequence[Kernel], chip: Chip) -> MemoryPl
         for node in (*owners, *(x.node for member in kernel.nodes for x in member.operands)):
             if node in allotments:
                 allotments[node].last = now
-
-    sizes = {"cmem": 0, "hbm": 0}
-    alive: dict[str, list[tuple[int, int, int]]] = defaultdict(list)
-    for room in allotments.values():
-        if (size := round_up(stored_bytes(room.owner), chip.row_bytes)) > MAX_TENSOR_BYTES:
-            raise InputError(f"a tensor of {list(room.owner.shape)} is too big for the chip")
-        for memory, limit in _arenas(chip):
-            alive[memory] = [span for span in alive[memory] if span[2] >= room.first]
-            room.memory, room.offset = memory, _first_gap(alive[memory], size)
-            if room.offset + size <= limit:
-                break
-        insort(alive[room.memory], (room.offset, room.offset + size, room.last))
-        sizes[room.memory] = max(sizes.get(room.memory, 0), room.offset + size)
-    return MemoryPlan(places, allotments, sizes, states)
+    return allotments
 
 
-def _arenas(chip: Chip) -> Iterator[tuple[str, int]]:
-    """CMEM while it has room, and then as many stretches of HBM as it takes."""
-    yield from (("cmem", chip.cmem), ("hbm", MAX_TENSOR_BYTES))
+def _arenas(vmem: int, cmem: int) -> Iterator[tuple[str, int]]:
+    """The nearest memory that has room, and then as many stretches of HBM as it takes."""
+    yield from (("vmem", vmem), ("cmem", cmem), ("hbm", MAX_TENSOR_BYTES))
     yield from ((f"hbm{number}", MAX_TENSOR_BYTES) for number in count(2))
 
 

@@ -65,6 +65,7 @@ _FUNCTIONS: dict[Function, Callable[..., Any]] = {
     Function.SIGMOID: lambda x: 1 / (1 + np.exp(-x)),
     Function.SOFTPLUS: lambda x: np.logaddexp(x, 0),
     Function.GELU_TANH: lambda x: x / (1 + np.exp(math.sqrt(8 / math.pi) * -(x + 0.044715 * x**3))),
+    Function.GELU_BF16: np.vectorize(lambda x: x * math.erfc(-x / 2**0.5) / 2, otypes=[float]),
     Function.LEAKY_RELU: lambda x, slope: np.where(x < 0, x * slope, x),
     Function.ELU: lambda x, alpha: np.where(x < 0, np.expm1(x) * alpha, x),
 }

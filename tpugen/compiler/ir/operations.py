@@ -129,11 +129,14 @@ class Lookup:
 class Attention:
     """Takes q, k, v and perhaps a bias, and weighs v by ``2 ** (q @ k.T + bias)``.
 
+    After the bias may come an extent: an int32 from 1 up to the number of keys, past which the bias
+    hides them all. If it is ``causal``, the last query sees every key, and each before one fewer.
     The result has ``dtype``, and its axes lie in ``order``.
     """
 
     dtype: str
     order: tuple[int, ...]
+    causal: bool = False
 
 
 # The operands of these have one rank, and an extent of 1 broadcasts.

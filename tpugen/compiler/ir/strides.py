@@ -8,6 +8,7 @@ from typing import Any, Self
 from tpugen.arch.errors import InputError
 
 Shape = tuple[int, ...]
+_TILE_CYCLES = 48  # for the scalar unit to issue the transposition of a tile
 
 
 def row_major(shape: Sequence[int]) -> Shape:
@@ -16,6 +17,15 @@ def row_major(shape: Sequence[int]) -> Shape:
 
 def inverse(order: Sequence[int]) -> Shape:
     return tuple(sorted(range(len(order)), key=order.__getitem__))
+
+
+def transposed_axis(shape: Sequence[int], strides: Sequence[int], size: int) -> int | None:
+    """The axis that lies together in place of the last, if tiles of ``size`` by ``size`` pay."""
+    axis = next((axis for axis, stride in enumerate(strides[:-1]) if stride == 1), None)
+    if axis is None or strides[-1] <= 1:
+        return None
+    tile = min(shape[axis], size) * min(shape[-1], size)
+    return axis if tile >= max(_TILE_CYCLES, 2 * min(max(shape[axis], shape[-1]), size)) else None
 
 
 @dataclass(frozen=True)
@@ -54,6 +64,17 @@ class Strided:
     @property
     def axes(self) -> list[tuple[int, int]]:
         return list(zip(self.shape, self.strides, strict=True))
+
+    @property
+    def runs(self) -> list[tuple[int, int]]:
+        """Its axes, merged wherever they can be, innermost first."""
+        runs: list[tuple[int, int]] = []
+        for extent, stride in (axis for axis in reversed(self.axes) if axis[0] > 1):
+            if runs and stride == prod(runs[-1]):
+                runs[-1] = runs[-1][0] * extent, runs[-1][1]
+            else:
+                runs.append((extent, stride))
+        return runs
 
     def transpose(self, *order: int) -> Self:
         if sorted(order) != list(range(self.rank)):
@@ -99,13 +120,7 @@ class Strided:
             raise InputError(f"cannot reshape {list(self.shape)} to {list(shape)}")
         if not self.size:
             return self.with_axes([(extent, 0) for extent in shape])
-        runs: list[tuple[int, int]] = []  # axes that merge, innermost first
-        for extent, stride in (axis for axis in reversed(self.axes) if axis[0] > 1):
-            if runs and stride == prod(runs[-1]):
-                runs[-1] = runs[-1][0] * extent, runs[-1][1]
-            else:
-                runs.append((extent, stride))
-        axes, (left, stride) = [], (1, 0)
+        runs, axes, (left, stride) = self.runs, [], (1, 0)
         for extent in reversed(shape):
             if left == 1 and extent > 1:
                 left, stride = runs.pop(0)

@@ -1,5 +1,7 @@
 """Finds ``softmax(q @ k * scale + masks) @ v``, so that the scores need never leave VMEM."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from tpugen.arch.chip import Chip
@@ -10,9 +12,10 @@ from tpugen.compiler.ir.operations import Attention, Cast, Combine, Contract, Op
 from tpugen.compiler.ir.rewrite import rewrite
 from tpugen.compiler.ir.strides import inverse
 from tpugen.compiler.ir.structure import reduce
-from tpugen.compiler.ir.value import Node, Value, filled, in_layer, make
+from tpugen.compiler.ir.value import Node, Value, constant, filled, in_layer, make, positions
 from tpugen.compiler.passes.precision import at_the_source
 from tpugen.kernels.lang.maths.elementary import LOG2_E
+from tpugen.kernels.ops.tiled_attention import most_keys
 
 _LOWEST = float(np.finfo(np.float32).min)
 _ABSORBING = -1e30  # adding this to any score is the same as replacing it
@@ -66,6 +69,22 @@ def _split(x: Value, depth: int = 6) -> tuple[Node, float, Value] | None:
     return None
 
 
+def _is_causal(bias: Value) -> bool:
+    *_, queries, keys = bias.shape
+    if not bias.is_constant or not 1 < queries <= keys or not all(bias.strides[-2:]):
+        return False
+    mask, seen = bias.compact().array, np.tri(queries, keys, keys - queries, bool)
+    return bool(np.where(seen, mask == 0, mask <= _ABSORBING).all())
+
+
+def _keys_in_use(bias: Value) -> Value:
+    """Up to the last that any query sees. A query that sees none weighs them all alike."""
+    keys = bias.shape[-1]
+    ends = where(bias.compact() <= _ABSORBING, 0, constant(positions(keys) + 1))
+    ends = reduce(Combine.MAX, ends, [-1])
+    return reduce(Combine.MAX, where(ends.equals(0), keys, ends), range(bias.rank)).reshape(1)
+
+
 def fuse_attention(graph: Graph, chip: Chip) -> Graph:
     def rule(node: Node) -> Value | None:
         if node.op != Contract(len(node.shape) - 2, 1):
@@ -81,11 +100,16 @@ def fuse_attention(graph: Graph, chip: Chip) -> Graph:
             return None
         # The kernel raises 2 to the scores, so the scale joins the layer that makes q.
         q = at_the_source(q, lambda x: x * (scale * LOG2_E), waste=2)
-        op = Attention("float32", tuple(range(q.rank)))
-        if bias.number == 0:
+        causal = _is_causal(bias.broadcast(weights.shape))
+        op = Attention("float32", tuple(range(q.rank)), causal)
+        if bias.number == 0 or causal:
             return make(op, [q, k, v.move(-1, -2)])
         bias = where(bias.equals(-np.inf), bias, maximum(bias * LOG2_E, _LOWEST))
-        y = make(op, [q, k, v.move(-1, -2), bias.broadcast(weights.shape)])
+        masks = [bias := bias.broadcast(weights.shape)]
+        shared = 4 * bias.compact().size <= bias.size  # so that reading it once more costs little
+        if shared and not bias.is_constant and bias.shape[-1] > most_keys(chip):
+            masks.append(_keys_in_use(bias))
+        y = make(op, [q, k, v.move(-1, -2), *masks])
         return (
             where(reduce(Combine.MAX, bias.compact(), [-1]).equals(-np.inf), 0, y) if guarded else y
         )
@@ -110,6 +134,6 @@ def store_attention_as_read(graph: Graph) -> Graph:
             return None
         order = tuple(source.op.order[axis] for axis in inverse(order))
         with in_layer(source.layer):
-            return make(Attention(node.dtype, order), source.operands)
+            return make(replace(source.op, dtype=node.dtype, order=order), source.operands)
 
     return rewrite(graph, rule)

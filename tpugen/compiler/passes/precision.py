@@ -7,11 +7,13 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tpugen.arch.chip import Chip
 from tpugen.compiler.ir.functions import maximum
 from tpugen.compiler.ir.graph import Graph
 from tpugen.compiler.ir.operations import Attention, Combine, Concatenate, Contract, Op
 from tpugen.compiler.ir.rewrite import rewrite
 from tpugen.compiler.ir.structure import reduce
+from tpugen.compiler.ir.types import numpy_type
 from tpugen.compiler.ir.value import Node, Value, apply, make
 
 _FP8, _FP8_LARGEST = "fp8_e4m3", 448.0
@@ -45,12 +47,20 @@ def _to_fp8(x: Value, peak: Value) -> tuple[Value, Value]:
     return (x * apply(Op.RECIPROCAL, scale)).astype(_FP8), scale
 
 
-def _packed(weights: Value) -> Value:
-    """A constant with each column's K side by side, which DMA reads fastest."""
-    return weights.compact().dense().broadcast(weights.shape) if weights.is_constant else weights
+def _packed(chip: Chip, weights: Value, batch: int) -> Value:
+    """A constant as it moves fastest. The MXUs take a row of VMEM a cycle if it holds columns.
+
+    Where their columns would not fill one, each column's K lie side by side instead, for DMA.
+    """
+    if not weights.is_constant:
+        return weights
+    each, x = numpy_type(weights.dtype).itemsize, weights.compact()
+    if all(n * each % chip.row_bytes == 0 for n in (x.shape[batch], chip.columns)):
+        return x.move(batch, -1).dense().move(-1, batch).broadcast(weights.shape)
+    return x.dense().broadcast(weights.shape)
 
 
-def narrow_products(graph: Graph, dtype: str) -> Graph:
+def narrow_products(graph: Graph, chip: Chip, dtype: str) -> Graph:
     """``dtype`` is "bf16", "fp8_e4m3", or "float32" for several passes on bf16 pieces.
 
     FP8 is for products with constant weights, which get a scale for each column. The activations'
@@ -64,15 +74,15 @@ def narrow_products(graph: Graph, dtype: str) -> Graph:
             return None
         (a, b), batch, rows = node.operands, node.op.batch, node.op.rows
         if a.dtype != "float32" or dtype == "float32":
-            return make(node.op, [a, _packed(b)])
+            return make(node.op, [a, _packed(chip, b, batch)])
         if dtype == "bf16" or not b.is_constant:
-            return make(node.op, [_to_bf16(a), _packed(_to_bf16(b))])
+            return make(node.op, [_to_bf16(a), _packed(chip, _to_bf16(b), batch)])
         overlapping = a.size > a.node.size  # as patches are, which then read all of their image
         whole = Value.of(a.node) if overlapping else a
         whole, a_scale = _to_fp8(whole, reduce(Combine.MAX, abs(whole), range(whole.rank)))
         b, b_scale = _to_fp8(b, reduce(Combine.MAX, abs(b), range(batch + 1, b.rank)))
         b_scale = b_scale.reshape(*b.shape[:batch], *[1] * rows, b.shape[batch])
-        sums = make(node.op, [a.onto(whole) if overlapping else whole, _packed(b)])
+        sums = make(node.op, [a.onto(whole) if overlapping else whole, _packed(chip, b, batch)])
         return sums * b_scale * a_scale.reshape()
 
     return rewrite(rewrite(graph, rule))

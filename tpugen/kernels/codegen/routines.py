@@ -1,7 +1,11 @@
 """Packs a routine's operations into bundles, and gives their results registers."""
 
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from typing import NamedTuple
 
 from tpugen.arch.vector import ALUS, REGISTERS_PER_ALU, Alu, Bundle, Cross, Op, Source, Transfer
 from tpugen.kernels.errors import RegisterError
@@ -27,6 +31,7 @@ class Operation:
     part: Part
     cross: tuple[Cross, int] | None = None
     updates: "Operation | None" = None
+    first_alu: bool = False  # even if the other could do it
     index: int = 0  # in its part
     alu: int = 0
 
@@ -47,8 +52,15 @@ class _Slots:
         return next((o.operands[2] for o in self.alus.values() if o.operands[2:]), None)
 
 
+class Routine(NamedTuple):
+    """``looped`` of its bundles are in its loop."""
+
+    bundles: list[Bundle]
+    looped: int
+
+
 class Scheduler:
-    """Each operation goes into the first bundle after its operands that has room for it.
+    """Collects a routine's operations and stores, and then packs them.
 
     The further that operations move ahead, the longer their results hold registers. ``reach`` is
     the most bundles by which one may overtake the others.
@@ -56,41 +68,89 @@ class Scheduler:
 
     def __init__(self, reach: int | None = None) -> None:
         self._reach = reach
-        self._parts: dict[Part, list[_Slots]] = {part: [] for part in Part}
+        self._operations: list[Operation] = []
+        self._stores: list[tuple[Operand, Transfer, Part]] = []
 
-    def add(
-        self, operation: Operation, *, earliest: int = 0, alus: tuple[int, ...] = ()
-    ) -> Operation:
+    def add(self, operation: Operation) -> Operation:
         operands = operation.operands
         if any(sum(isinstance(x, kind) for x in operands) > 2 for kind in (Transfer, Immediate)):
             # A bundle has two loads and two immediates, so a third comes by way of a register.
-            operation.operands = (*operands[:2], self.move(operands[2], operation.part))
+            operation.operands = (*operands[:2], self.add(move(operands[2], operation.part)))
+        self._operations.append(operation)
+        return operation
+
+    def store(self, x: Operand, transfer: Transfer, part: Part) -> None:
+        self._stores.append((x, transfer, part))
+
+    def routine(self) -> Routine:
+        """In the order given, or if that is longer, with the longest chains first."""
+        heights: dict[Operand, int] = defaultdict(int)
+        for operation in reversed(self._operations):
+            for x in operation.operands:
+                heights[x] = max(heights[x], heights[operation] + 1)
+        routines = []
+        for order in (self._operations, sorted(self._operations, key=lambda x: -heights[x])):
+            with suppress(RegisterError):
+                routines.append(_Packer(self._reach).pack(order, self._stores))
+        if not routines:
+            raise _too_many_registers()
+        return min(routines, key=lambda x: (x.looped, len(x.bundles)))
+
+
+def move(x: Operand, part: Part, *, first_alu: bool = False) -> Operation:
+    return Operation(Op.OR, (x, Source.ZERO), part, first_alu=first_alu)
+
+
+def _too_many_registers() -> RegisterError:
+    return RegisterError("a formula needs too many vector registers; keep() a part of it")
+
+
+class _Packer:
+    """Each operation goes into the first bundle after its operands that has room for it."""
+
+    def __init__(self, reach: int | None) -> None:
+        self._reach = reach
+        self._parts: dict[Part, list[_Slots]] = {part: [] for part in Part}
+
+    def pack(
+        self, operations: Iterable[Operation], stores: Iterable[tuple[Operand, Transfer, Part]]
+    ) -> Routine:
+        for operation in operations:
+            self._place(operation)
+        for store in stores:
+            self._store(*store)
+        flat = [slots for part in Part for slots in self._parts[part]]
+        first = len(self._parts[Part.BEFORE])
+        loop = range(first, first + len(self._parts[Part.LOOP]))
+        registers = _allocate(flat, loop)
+        bundles = [_encode(slots, registers) for slots in flat]
+        if loop:
+            bundles[loop[0]] = replace(bundles[loop[0]], starts_loop=1)
+            bundles[loop[-1]] = replace(bundles[loop[-1]], ends_loop=1)
+        return Routine([*bundles[:-1], replace(bundles[-1], ends_routine=1)], len(loop))
+
+    def _place(self, operation: Operation, earliest: int = 0) -> None:
         for x in operation.operands:
             if isinstance(x, Operation) and x.part is operation.part:
                 earliest = max(earliest, x.index + 1)
         bundles = self._parts[operation.part]
         # What either ALU can do goes to the second first, as more is left to the first alone.
-        alus = alus or ((0,) if operation.cross else operation.op.alus[::-1])
+        alus = (0,) if operation.cross or operation.first_alu else operation.op.alus[::-1]
         index = earliest if self._reach is None else max(earliest, len(bundles) - self._reach)
         while True:
             bundles += [_Slots() for _ in range(index + 1 - len(bundles))]
             slots, free = bundles[index], [alu for alu in alus if alu not in bundles[index].alus]
-            roomy = all(
+            roomy = free and all(
                 len(slots.leaves(k, operation.operands)) <= 2 for k in (Transfer, Immediate)
             )
-            if free and roomy and not (operation.operands[2:] and slots.third() is not None):
+            if roomy and not (operation.operands[2:] and slots.third() is not None):
                 operation.index, operation.alu = index, free[0]
                 slots.alus[free[0]] = operation
-                return operation
+                return
             index += 1
 
-    def move(
-        self, x: Operand, part: Part, *, earliest: int = 0, alus: tuple[int, ...] = ()
-    ) -> Operation:
-        return self.add(Operation(Op.OR, (x, Source.ZERO), part), earliest=earliest, alus=alus)
-
-    def store(self, x: Operand, transfer: Transfer, part: Part) -> None:
-        """Call it last: a store stays behind the loads of its base, whose bytes it replaces."""
+    def _store(self, x: Operand, transfer: Transfer, part: Part) -> None:
+        """A store stays behind the loads of its base, whose bytes it replaces."""
         bundles = self._parts[part]
         taken = [
             index + (slots.store is not None)
@@ -99,19 +159,8 @@ class Scheduler:
         ]
         earliest = max(taken, default=0)
         if not (isinstance(x, Operation) and x.part is part and x.index >= earliest):
-            x = self.move(x, part, earliest=earliest)
+            self._place(x := move(x, part), earliest)
         bundles[x.index].store = transfer, x.alu
-
-    def bundles(self) -> list[Bundle]:
-        flat = [slots for part in Part for slots in self._parts[part]]
-        first = len(self._parts[Part.BEFORE])
-        loop = range(first, first + len(self._parts[Part.LOOP]))
-        registers = _allocate(flat, loop)
-        routine = [_encode(slots, registers) for slots in flat]
-        if loop:
-            routine[loop[0]] = replace(routine[loop[0]], starts_loop=1)
-            routine[loop[-1]] = replace(routine[loop[-1]], ends_loop=1)
-        return [*routine[:-1], replace(routine[-1], ends_routine=1)]
 
 
 def _allocate(flat: list[_Slots], loop: range) -> dict[Operation, int]:
@@ -131,9 +180,7 @@ def _allocate(flat: list[_Slots], loop: range) -> dict[Operation, int]:
             elif operation in last_use:
                 own = range(alu * REGISTERS_PER_ALU, (alu + 1) * REGISTERS_PER_ALU)
                 if not (free := [number for number in own if held_until[number] <= time]):
-                    raise RegisterError(
-                        "a formula needs too many vector registers; keep() a part of it"
-                    )
+                    raise _too_many_registers()
                 registers[operation], held_until[free[0]] = free[0], last_use[operation]
     return registers
 

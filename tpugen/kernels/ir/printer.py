@@ -50,7 +50,7 @@ class _Printer:
             case ir.Order(uses):
                 return f"order {', '.join(use.queue.name.lower() for use in uses)}"
             case ir.Advance(_, slots):
-                return f"advance among {slots} slots"
+                return f"advance among {slots} slots" if slots else "advance"
             case ir.Kernel(name):
                 return f"kernel {json.dumps(name)}:"
             case ir.When(condition):

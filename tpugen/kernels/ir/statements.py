@@ -4,7 +4,7 @@ A variable lasts from its :class:`Declare` to the end of the block that has it. 
 statements, the passes rewrite them, and the code generator gives each variable a register.
 """
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -46,12 +46,23 @@ class Tag:
     number: int
 
 
+@dataclass(eq=False)
+class Region:
+    """Bytes that commands use, all within the addresses of ``span``.
+
+    Within a kernel, only uses of the very same region are ordered. Between kernels, those of any
+    two that overlap are.
+    """
+
+    span: range
+
+
 @dataclass(frozen=True)
 class Use:
     """The command in ``queue`` reads or writes a buffer."""
 
     queue: Queue
-    buffer: Hashable
+    buffer: Region
     writes: bool
 
 
@@ -84,10 +95,13 @@ class Order:
 
 @dataclass(frozen=True, eq=False)
 class Advance:
-    """Tells that pass that a buffer has moved on to the next of its ``slots``."""
+    """Tells that pass that a buffer has moved on to the next of its ``slots``.
 
-    buffer: Hashable
-    slots: int
+    With None for those, it has moved on to bytes that the kernel has not used.
+    """
+
+    buffer: Region
+    slots: int | None
 
 
 @dataclass(eq=False)
@@ -138,6 +152,25 @@ class Borrow(Scope):
 
 
 Statement = Declare | Assign | Remember | Require | Tag | Issue | Wait | Order | Advance | Scope
+
+
+def walk(body: Sequence[Statement]) -> Iterator[Statement]:
+    """Every statement, however deep it lies, in order."""
+    for statement in body:
+        yield statement
+        if isinstance(statement, Scope):
+            yield from walk(statement.body)
+
+
+def expanded(
+    body: Sequence[Statement], expand: Callable[[Statement], Iterable[Statement]]
+) -> list[Statement]:
+    """With what ``expand`` gives in place of each statement that is not a block."""
+    return [
+        new
+        for x in body
+        for new in ([x.with_body(expanded(x.body, expand))] if isinstance(x, Scope) else expand(x))
+    ]
 
 
 def passes_of(start: Value, stop: Value, step: Value) -> int | None:

@@ -6,21 +6,26 @@ from itertools import islice, product
 from math import prod
 from typing import Any
 
-from tpugen.arch.units import ceil_div
+from tpugen.arch.chip import Chip
+from tpugen.arch.units import ceil_div, round_up
+from tpugen.arch.vector import EXTENT_BITS
 from tpugen.kernels.errors import KernelError
 from tpugen.kernels.ir.expressions import (
     Expression,
     Operation,
     Value,
     Variable,
+    Word,
     reads_memory,
     variables_of,
 )
+from tpugen.kernels.lang.emitter import Storage
 from tpugen.kernels.lang.extents import Extent
 from tpugen.kernels.lang.lowering import Lowering
+from tpugen.kernels.lang.refs import Ref, alignment
 from tpugen.kernels.lang.scalars import Scalars
 from tpugen.kernels.lang.tensors import Tensor
-from tpugen.kernels.lang.transfers import Part, move
+from tpugen.kernels.lang.transfers import Part, move, packed_strides
 
 _CHECKED_STEPS = 1 << 16
 
@@ -46,8 +51,28 @@ class Unmoved:
     tensor: Tensor
 
 
+def pitch_in_place(chip: Chip, tensor: Tensor, shape: Sequence[int], split: int) -> int | None:
+    """The pitch of blocks of ``shape``, if they are in VMEM, and can be used where they lie."""
+    if not tensor._in_vmem or isinstance(tensor.address, Expression):
+        return None
+    unit, strides = alignment(chip, tensor.dtype), tensor.strides
+    wide = [axis for axis, extent in enumerate(shape) if extent > 1]
+    dense = round_up(prod(shape[split:]) * tensor.itemsize, unit)
+    pitch = next((strides[axis] for axis in reversed(wide) if axis < split), dense)
+    packed = packed_strides(shape, split, pitch, tensor.itemsize)
+    moves = [
+        n * step for n, whole, step in zip(shape, tensor.shape, strides, strict=True) if n < whole
+    ]
+    aligned = all(x % unit == 0 for x in (tensor.address, pitch, *moves))
+    usable = aligned and 0 < pitch < chip.size << EXTENT_BITS
+    return pitch if usable and all(strides[axis] == packed[axis] for axis in wide) else None
+
+
 class Window:
-    """A block within one kernel. It moves only when an axis of the grid that it uses does."""
+    """A block within one kernel. It moves only when an axis of the grid that it uses does.
+
+    If it may stay ``in_place``, and lies in VMEM as a block must, no DMA is needed.
+    """
 
     def __init__(
         self,
@@ -56,6 +81,9 @@ class Window:
         lowering: Lowering,
         buffers: int,
         scalars: Sequence[Scalars],
+        *,
+        output: bool,
+        in_place: bool,
     ) -> None:
         self._tensor = tensor = block.tensor
         self._shape = tuple(tensor.shape if block.shape is None else block.shape)
@@ -80,9 +108,18 @@ class Window:
         self._check_bounds(self._steps)
         self.level = max(self.axes, default=-1) + 1  # the loops that lie outside it
         rows, columns = (Extent.of(prod(part)) for part in self._parts(self._shape))
-        self.ref = lowering.block(
-            tensor.dtype, rows, columns, min(buffers, prod(grid[: self.level]))
-        )
+        slots, emitter = min(buffers, prod(grid[: self.level])), lowering.emitter
+        pitch = in_place and pitch_in_place(lowering.chip, tensor, self._shape, self._split)
+        self._output, self._in_place = output, bool(pitch)
+        # The load queue writes VMEM, and the next loads must not wait for this step's results.
+        late = output and tensor._in_vmem and slots > 1 and not pitch
+        self._pending = emitter.words(1 + len(self._shape)) if late else None
+        if pitch:
+            self.ref = Ref(
+                tensor.dtype, rows, columns, pitch, Storage(tensor._span, 1, 0), lowering
+            )
+        else:
+            self.ref = lowering.block(tensor.dtype, rows, columns, 2 if late else slots)
         self.ref = replace(self.ref, _axes=self._shape[: self._split])
         self._address: Value = 0
         self._counts: list[Value] = []
@@ -133,7 +170,7 @@ class Window:
                 )
 
     def enter(self, ids: Sequence[Value]) -> None:
-        """Finds this step's block. ``ids`` needs to be right only up to this window's level."""
+        """Finds this step's block, and loads an input. ``ids`` must be right up to its level."""
         tensor = self._tensor
         self._address, self._counts = tensor.address, []
         for i, block, extent, stride in zip(
@@ -151,8 +188,40 @@ class Window:
             )
         )
         self.ref = replace(self.ref, rows=rows, columns=columns)
+        if self._in_place:
+            self.ref.storage.address = self._lowering.emitter.hold(self._address)
+        elif not self._output:
+            self._move(self._address, self._counts)
 
-    def move(self, command: str) -> None:
-        """Issues the ``load`` or the ``store`` of the current block."""
-        part = Part(self._address, self._tensor.strides, self._counts, self._shape, self._split)
-        move(self._lowering.emitter, command, part, self.ref)
+    def store(self) -> None:
+        """At the end of an output's step. One that goes late is noted, and the one before goes."""
+        emitter = self._lowering.emitter
+        if self._in_place:
+            emitter.leave(self.ref.storage)
+        elif self._pending is None:
+            self._move(self._address, self._counts)
+        else:
+            self.flush()
+            for n, value in enumerate((self._address, *self._counts)):
+                if not n or isinstance(value, Expression):
+                    emitter.write_word(self._pending + 4 * n, value)
+
+    def advance(self) -> None:
+        if self._pending is None:
+            self._lowering.emitter.advance(self.ref.storage)
+
+    def flush(self) -> None:
+        """Moves the block that has been noted, if there is one. It lies in the other slot."""
+        if (noted := self._pending) is None:
+            return
+        counts = [
+            Word(noted + 4 * n) if isinstance(count, Expression) else count
+            for n, count in enumerate(self._counts, 1)
+        ]
+        self._lowering.emitter.advance(self.ref.storage)
+        with self._lowering.emitter.when(Word(noted) != 0):
+            self._move(Word(noted), counts)
+
+    def _move(self, address: Value, counts: Sequence[Value]) -> None:
+        part = Part(self._tensor, address, counts, self._shape, self._split)
+        move(self._lowering.emitter, part, self.ref, inward=not self._output)

@@ -18,6 +18,7 @@ from tpugen.kernels.lang.lowering import Lowering
 from tpugen.kernels.lang.matrix import Piece, Product
 from tpugen.kernels.lang.refs import Ref, Sums
 from tpugen.kernels.lang.tensors import Tensor
+from tpugen.kernels.lang.transfers import Part, move
 from tpugen.kernels.lang.vector_pass import transfer
 
 CURRENT: ContextVar[Lowering] = ContextVar("the kernel that is being built")
@@ -69,24 +70,17 @@ def scratch(dtype: str, rows: Extent | int | tuple[int, ...], columns: Extent | 
 def resident_weights(x: Tensor) -> Ref:
     """A matrix with dense rows, for ``dot``'s right. It is loaded here, in the first step alone.
 
-    An input of the kernel would be loaded before the first step, and hold all of it up. This load
-    has a ticket of its own, as the waits for other blocks count loads that every step makes.
+    An input of the kernel would be loaded before the first step, and hold all of it up.
     """
-    lowering, (rows, columns) = current(), x.shape
-    emitter, ref = lowering.emitter, scratch(x.dtype, rows, columns)
-    with emitter.when(lowering.steps_taken == 0):
-        emitter.issue(
-            "load",
-            ticket=(ticket := emitter.variable()),
-            src=x.address,
-            dst=ref.address,
-            length=columns * x.itemsize,
-            count0=rows,
-            src_stride0=x.strides[0],
-            dst_stride0=ref.pitch,
-        )
-        emitter.wait(Queue.WEIGHTS, Queue.LOAD, ticket)
+    lowering, ref = current(), scratch(x.dtype, *x.shape)
+    with lowering.emitter.when(lowering.steps_taken == 0):
+        move(lowering.emitter, Part(x, x.address, x.shape, x.shape, 1), ref, inward=True)
     return ref
+
+
+def alternating(dtype: str, rows: Extent, columns: Extent | int) -> Ref:
+    """Scratch that does not keep its contents, and so need not wait for the last step's readers."""
+    return current().alternating(dtype, rows, Extent.of(columns))
 
 
 def keep(x: Array) -> Array:
@@ -169,9 +163,9 @@ class Accumulator:
 
 
 def _through_cross_lane(
-    mode: Cross, source: Ref | None, out: Ref | None, *, skip: Value = 0, **extents: Value
+    mode: Cross, source: Ref | None, out: Ref | None, *, at: Value | None = None, **extents: Value
 ) -> None:
-    """One bundle, from a block or to one, or both. ``skip`` is bytes into the only one."""
+    """One bundle, from a block or to one, or both. ``at`` is a place in the only one."""
     emitter, size = current().emitter, current().chip.size
     slots = {
         n: transfer(ref, size, base)
@@ -181,7 +175,9 @@ def _through_cross_lane(
     alu = Alu(Op.OR, b=Source.LOAD0)
     bundle = Bundle(1, 1, 1, cross=mode, alu0=alu, **slots)  # pyright: ignore[reportArgumentType]
     addresses = {
-        f"address{base}": ref.address + skip for base, ref in enumerate((source, out)) if ref
+        f"address{base}": ref.address if at is None else at
+        for base, ref in enumerate((source, out))
+        if ref
     }
     routine = emitter.routine([bundle])
     emitter.command(
@@ -196,18 +192,23 @@ def _uses(source: Ref | None, out: Ref | None) -> list[Use]:
 def transpose(x: Array) -> Array:
     """Goes through the cross-lane unit, a tile at a time, and keeps every bit."""
     lowering, x = current(), lift(x)
-    emitter, size, source = lowering.emitter, lowering.chip.size, lowering.keep(x)
-    out = lowering.block(source.dtype, source.columns, source.rows)
+    source = lowering.keep(x)
+    transpose_block(source, out := lowering.block(source.dtype, source.columns, source.rows))
+    return replace(lowering.read(out), dtype=x.dtype)
+
+
+def transpose_block(source: Ref, out: Ref) -> None:
+    """The tiles are small, so the scalar unit must be quick to keep up."""
+    emitter, size = current().emitter, current().chip.size
     emitter.order(_uses(source, out))
-    with emitter.spans(source.rows.most, source.rows.now, size) as (row, rows):
-        with emitter.spans(source.columns.most, source.columns.now, size) as (column, columns):
-            skip = row * source.pitch + column * source.itemsize
-            _through_cross_lane(Cross.PUSH, source, None, skip=skip, m=rows, n=columns)
-            skip = column * out.pitch + row * out.itemsize
-            _through_cross_lane(Cross.POP, None, out, skip=skip, m=columns, n=rows)
-    result = lowering.read(out)
-    result.dtype = x.dtype
-    return result
+    with emitter.spans(source.rows.most, source.rows.now, size) as (row, rows), emitter.when(True):
+        read = emitter.variable(source.address + row * source.pitch)
+        written = emitter.variable(out.address + row * out.itemsize)
+        with emitter.spans(source.columns.most, source.columns.now, size) as (_, columns):
+            _through_cross_lane(Cross.PUSH, source, None, at=read, m=rows, n=columns)
+            _through_cross_lane(Cross.POP, None, out, at=written, m=columns, n=rows)
+            emitter.assign(read, read + size * source.itemsize)
+            emitter.assign(written, written + size * out.pitch)
 
 
 def lookup(table: Array, x: Array) -> Array:

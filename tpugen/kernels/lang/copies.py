@@ -55,8 +55,8 @@ class Copy:
     def start(self) -> None:
         emitter, x = self._lowering.emitter, self._tensor
         emitter.require_within((*x._bounds, *self._word._bounds))
-        part = Part(x.address, x.strides, x.shape, x.shape, max(len(x.shape) - 1, 0))
-        move(emitter, self._queue.name.lower(), part, self._ref, awaited=False)
+        part = Part(x, x.address, x.shape, x.shape, max(len(x.shape) - 1, 0))
+        move(emitter, part, self._ref, inward=self._queue is Queue.LOAD, awaited=False)
         emitter.write_word(self._word.address, emitter.tickets[self._queue])
         self._ref.storage.version += self._queue is Queue.LOAD
 

@@ -9,32 +9,47 @@ from tpugen.arch.address_map import Space
 from tpugen.arch.chip import Chip
 from tpugen.arch.commands import TAG_BITS, Queue
 from tpugen.arch.units import format_bytes, round_up
-from tpugen.arch.vector import Bundle, encode_bundle
+from tpugen.arch.vector import BUNDLE_BYTES, Bundle, encode_bundle
 from tpugen.kernels.codegen.linker import Overlays, link
 from tpugen.kernels.codegen.scalar import Generator
-from tpugen.kernels.errors import KernelError, VmemError
+from tpugen.kernels.errors import KernelError, RmemError, VmemError
 from tpugen.kernels.ir import statements as ir
 from tpugen.kernels.ir.checker import check
 from tpugen.kernels.ir.expressions import Comparison, Operation, Value, Variable, Word
 from tpugen.kernels.ir.printer import listing
 from tpugen.kernels.ir.statements import Use
 from tpugen.kernels.lang.builder import KernelBuilder
+from tpugen.kernels.passes import handover
 from tpugen.kernels.passes.waits import place_waits
 from tpugen.kernels.program import Buffer, Label, Program, next_address
 
 _ENGINES = [queue for queue in Queue if queue not in (Queue.SIGNAL, Queue.SPARSE, Queue.SEND)]
-_ROUTINES = object()  # RMEM, as a buffer
+# SMEM starts with the words that a program remembers, and then has those of the kernel at hand.
+_HANDOVER = Space.SMEM.base + 64
+_KERNEL_WORDS = _HANDOVER + 4 * handover.WORDS
 
 
 @dataclass(eq=False)
-class Storage:
+class Storage(ir.Region):
     """``slots`` buffers in VMEM that are used in turn. ``version`` counts the writes so far."""
 
-    base: int
-    size: int
     slots: int
     address: Value
     version: int = 0
+
+    @property
+    def size(self) -> int:
+        return len(self.span) // self.slots
+
+
+@dataclass(frozen=True)
+class _Running:
+    """A kernel that the next may overlap. ``before`` has the uses of one that it overlaps."""
+
+    kernel: ir.Kernel
+    uses: Sequence[Use]
+    before: Sequence[Use] | None
+    second: bool
 
 
 # Whose work must be over: this core's, or that of all.
@@ -42,14 +57,19 @@ Barrier = Literal["core", "chip"]
 
 
 class Emitter(KernelBuilder):
-    """Each kernel has all of its core's VMEM and RMEM."""
+    """A kernel has all of its core's RMEM, and the VMEM that is not ``reserved``.
+
+    Of two that overlap, the ``second`` takes those from the top down, so that they seldom meet.
+    """
 
     def __init__(self, chip: Chip) -> None:
         super().__init__(chip)
         self.tickets = {q: self.variable() for q in _ENGINES if q is not Queue.WEIGHTS}
         self.tickets[Queue.WEIGHTS] = self.tickets[Queue.MATMUL]
         self.bank = self.variable()
-        self._routines = bytearray()
+        self.reserved, self.second = 0, False
+        self._running: _Running | None = None
+        self._routines, self._rmem = bytearray(), ir.Region(range(0))
         self._words = self._smem_used = 0
         self._zeroed: list[int] = []
         self.layer = ""
@@ -93,16 +113,19 @@ class Emitter(KernelBuilder):
         self._add(ir.Remember(address, value))
 
     def smem(self, size: int, *, zeroed: bool = False) -> int:
-        """Room for this kernel alone. The words that programs remember lie in the lower half."""
-        half = self.chip.smem // 2
-        address, self._smem_used = Space.SMEM.base + half + self._smem_used, self._smem_used + size
-        if self._smem_used > half:
+        """Room for this kernel alone."""
+        address, self._smem_used = _KERNEL_WORDS + self._smem_used, self._smem_used + size
+        if address + size > Space.SMEM.base + self.chip.smem:
             raise KernelError(
-                f"the kernel's scalars take {format_bytes(self._smem_used)}, and there is room for "
-                f"{format_bytes(half)}, which is half of SMEM"
+                f"the kernel's scalars take {format_bytes(self._smem_used)}, which is too much for "
+                f"{format_bytes(self.chip.smem)} of SMEM"
             )
         self._zeroed += range(address, address + size * zeroed, 4)
         return address
+
+    def words(self, count: int) -> int:
+        """The address of so many words, which are zero as the kernel starts."""
+        return self.smem(4 * count, zeroed=True)
 
     def require_within(self, bounds: Iterable[tuple[Value, Value]]) -> None:
         """Stops the chip at a breakpoint unless each index is from 0 up to below its limit."""
@@ -131,38 +154,64 @@ class Emitter(KernelBuilder):
         return self.variable(value) if isinstance(value, Operation | Word) else value
 
     @contextmanager
-    def kernel(self, name: str, *, after: Barrier | None) -> Iterator[None]:
-        """Collects one kernel. If it is refused, the program stays as it was."""
+    def kernel(self, name: str, *, after: Barrier | None, declared: bool = False) -> Iterator[None]:
+        """Collects one kernel. If it is refused, the program stays as it was.
+
+        If all of its uses are ``declared``, as are those of a kernel just before, the two overlap.
+        """
         siblings, known = self._blocks[-1].body, self._variables()
-        self._vmem_used, self._routines, count = 0, bytearray(), len(siblings)
+        earlier, count = self._running, len(siblings)
+        if not (declared and earlier and siblings and siblings[-1] is earlier.kernel):
+            earlier = None
+        self.second = bool(earlier and not earlier.second)
+        self._vmem_used, self._routines, self._rmem = 0, bytearray(), ir.Region(range(0))
         self._smem_used, self._zeroed = 0, []
         try:
             with self._block(kernel := ir.Kernel(name)):
                 yield
                 traced, kernel.body = kernel.body, []
-                self._start(name, after)
-                kernel.body = place_waits(kernel.body + traced, self.tickets)
+                self._load_routines()
+                routines, kernel.body = kernel.body, []
+                uses = handover.uses_of(routines + traced)
+                if earlier:
+                    traced = self._take_over(earlier, after, routines, traced)
+                else:
+                    self.barrier(after)
+                    traced = routines + traced
+                body = place_waits(traced, self.tickets, self.words)
+                self.announce(name, self.reserved + self._vmem_used)
+                for address in self._zeroed:
+                    self.write_word(address, 0)
+                kernel.body += body
             check(self.chip, [kernel], known)
             Generator(known).add(kernel)  # so that a lack of registers is this kernel's error
         except BaseException:
             del siblings[count:]
             raise
+        if declared:
+            self._running = _Running(kernel, uses, earlier and earlier.uses, self.second)
 
-    def _start(self, name: str, after: Barrier | None) -> None:
-        """What comes before a kernel's own statements, and is known only after them."""
-        if after:
-            self.barrier(after)
-        self.announce(name, self._vmem_used)
-        for address in self._zeroed:
-            self.write_word(address, 0)
-        if self._routines:
-            source = self.constant(bytes(self._routines))
-            uses, length = [Use(Queue.LOAD, _ROUTINES, writes=True)], len(self._routines)
-            self.command("load", uses, src=source, dst=Space.RMEM.base, length=length)
+    def _load_routines(self) -> None:
+        if length := len(self._routines):
+            start = Space.RMEM.base + (self.chip.rmem - length) * self.second
+            self._rmem.span = range(start, start + length)
+            source, uses = self.constant(bytes(self._routines)), [Use(Queue.LOAD, self._rmem, True)]
+            self.command("load", uses, src=source, dst=start, length=length)
 
-    def barrier(self, reach: Barrier) -> None:
+    def _take_over(
+        self, earlier: _Running, reach: Barrier | None, *parts: Sequence[ir.Statement]
+    ) -> list[ir.Statement]:
+        """In place of a barrier. Gives the ``parts`` of a kernel, with the waits that they need."""
+        cores = self.chip.cores if reach == "chip" else 1
+        plan = handover.Handover(self.tickets, _HANDOVER, cores)
+        if earlier.before is not None:
+            self._blocks[-1].body += plan.finish(earlier.before)
+        self._blocks[-1].body += plan.save(earlier.uses)
+        return [statement for part in parts for statement in plan.after(earlier.uses, part)]
+
+    def barrier(self, reach: Barrier | None) -> None:
         """Holds the scalar unit. Every core must come to the same barriers of the chip."""
-        for queue in _ENGINES:
+        for queue in _ENGINES if reach else ():
             self.sync(queue, self.tickets[queue])
         if reach == "chip" and self.chip.cores > 1:
             with self._block(ir.Scope()):
@@ -177,38 +226,61 @@ class Emitter(KernelBuilder):
         with self._block(ir.Borrow(lent)):
             yield
 
-    def storage(self, size: int, slots: int = 1) -> Storage:
-        size = round_up(size, self.chip.row_bytes)
-        if (needed := self._vmem_used + size * slots) > self.chip.vmem:
+    @property
+    def room(self) -> int:
+        """The VMEM that a kernel may take."""
+        return self.chip.vmem - self.reserved
+
+    def vmem(self, size: int) -> int:
+        start = self._vmem_used
+        if (stop := start + round_up(size, self.chip.row_bytes)) > self.room:
             raise VmemError(
-                f"the kernel needs at least {format_bytes(needed)} of VMEM, and the chip has "
-                f"{format_bytes(self.chip.vmem)}; use smaller blocks"
+                f"the kernel needs at least {format_bytes(stop)} of VMEM, and the chip has "
+                f"{format_bytes(self.room)}; use smaller blocks"
             )
-        base = self.vmem(size * slots)
-        return Storage(base, size, slots, self.variable(base) if slots > 1 else base)
+        self._vmem_used = stop
+        return Space.VMEM.base + (self.chip.vmem - stop if self.second else self.reserved + start)
+
+    def storage(self, size: int, slots: int = 1) -> Storage:
+        base = self.vmem(size := round_up(size, self.chip.row_bytes) * slots)
+        return Storage(range(base, base + size), slots, self.variable(base) if slots > 1 else base)
 
     def advance(self, storage: Storage) -> None:
-        if isinstance(address := storage.address, Variable):
+        if storage.slots > 1 and isinstance(address := storage.address, Variable):
             self.assign(address, address + storage.size)
-            with self.when(address == storage.base + storage.slots * storage.size):
-                self.assign(address, storage.base)
+            with self.when(address == storage.span.stop):
+                self.assign(address, storage.span.start)
             self._add(ir.Advance(storage, storage.slots))
+
+    def alternating(self, size: int) -> Storage:
+        """Two buffers. Each time that the chip comes by here, it turns to the other."""
+        size, turn = round_up(size, self.chip.row_bytes), self.words(1)
+        base = self.vmem(2 * size)
+        self.write_word(turn, Word(turn) ^ size)
+        self._add(ir.Advance(storage := Storage(range(base, base + 2 * size), 2, base), 2))
+        storage.address = Word(turn) + base
+        return storage
+
+    def leave(self, storage: Storage) -> None:
+        """Says that the storage will stand for other bytes from here on."""
+        self._add(ir.Advance(storage, None))
 
     def routine(self, bundles: Sequence[Bundle]) -> int:
         """The address of a routine, which the kernel will load as it starts."""
-        code = b"".join(map(encode_bundle, bundles))
-        starts = range(0, len(self._routines), len(code) // len(bundles))
-        at = next((s for s in starts if self._routines.startswith(code, s)), len(self._routines))
-        self._routines[at : at + len(code)] = code
-        if len(self._routines) > self.chip.rmem:
-            raise KernelError(
+        code, known = b"".join(map(encode_bundle, bundles)), self._routines
+        starts = range(0, len(known), BUNDLE_BYTES)
+        if (at := next((s for s in starts if known.startswith(code, s)), None)) is None:
+            at = 0 if self.second else len(known)
+            known[at:at] = code
+        if len(known) > self.chip.rmem:
+            raise RmemError(
                 f"the kernel's routines do not fit {format_bytes(self.chip.rmem)} of RMEM"
             )
-        return Space.RMEM.base + at
+        return Space.RMEM.base + at + (self.chip.rmem - len(known)) * self.second
 
     def order(self, uses: Sequence[Use]) -> None:
         """Waits here for whatever ``uses`` would race with."""
-        reads_routines = [Use(u.queue, _ROUTINES, False) for u in uses if u.queue is Queue.VECTOR]
+        reads_routines = [Use(u.queue, self._rmem, False) for u in uses if u.queue is Queue.VECTOR]
         self._add(ir.Order([*uses, *reads_routines]))
 
     def command(

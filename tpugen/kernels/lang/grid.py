@@ -9,6 +9,7 @@ from tpugen.arch.commands import Queue
 from tpugen.arch.units import round_up
 from tpugen.kernels.errors import KernelError
 from tpugen.kernels.ir.expressions import Expression, Value
+from tpugen.kernels.ir.statements import Region, Use
 from tpugen.kernels.lang.blocks import Block, Unmoved, Window
 from tpugen.kernels.lang.body import CURRENT
 from tpugen.kernels.lang.emitter import Emitter
@@ -56,9 +57,11 @@ def _tensor_of(x: Operand) -> Tensor:
 class Grid:
     """``core`` is this one's place among the ``cores`` that share the kernel."""
 
-    def __init__(self, call: Call, emitter: Emitter, core: Value, cores: int) -> None:
+    def __init__(
+        self, call: Call, emitter: Emitter, core: Value, cores: int, *, pairing: bool
+    ) -> None:
         self._call, self._emitter, self._core, self._cores = call, emitter, core, cores
-        self._lowering = lowering = Lowering(emitter)
+        self._lowering = lowering = Lowering(emitter, pairing=pairing)
         lowering.unmoved, lowering.writable = (
             [x.tensor for x in side if isinstance(x, Unmoved)]
             for side in (call.inputs, call.outputs)
@@ -66,7 +69,13 @@ class Grid:
         self._scalars = [Scalars._load(emitter, x) for x in call.scalars]
         if self._scalars:
             emitter.sync(Queue.LOAD, emitter.tickets[Queue.LOAD])
-        inputs, outputs = (list(map(self._operand, side)) for side in (call.inputs, call.outputs))
+        # Explicit copies may touch any part of those, at any time.
+        emitter.order(
+            [Use(Queue.LOAD, Region(x._span), False) for x in lowering.unmoved + lowering.writable]
+            + [Use(Queue.STORE, Region(x._span), True) for x in lowering.writable]
+        )
+        inputs = [self._operand(x, output=False) for x in call.inputs]
+        outputs = [self._operand(x, output=True) for x in call.outputs]
         self._operands = [*inputs, *outputs]
         self._reads, self._writes = (
             [x for x in side if isinstance(x, Window)] for side in (inputs, outputs)
@@ -82,15 +91,23 @@ class Grid:
         self._steps = self._steps_to_take()
 
     def trace(self) -> None:
-        alone = self._shared is None or self._call.grid[self._shared] == 1
-        with self._emitter.when(self._core == 0 if alone else True):
+        """A kernel that cannot be shared takes turns at the cores, to run beside the one before."""
+        mine = True
+        if self._shared is None or self._call.grid[self._shared] == 1:
+            mine = self._core == self._emitter.second % self._cores
+            self._core, self._shared = 0, None
+        with self._emitter.when(mine):
             self._level(0)
+            for window in self._writes:
+                window.flush()
 
-    def _operand(self, x: Operand) -> Window | Tensor:
+    def _operand(self, x: Operand, *, output: bool) -> Window | Tensor:
         if isinstance(x, Unmoved):
             return x.tensor
-        block = x if isinstance(x, Block) else Block(x)
-        return Window(block, self._call.grid, self._lowering, self._call.buffers, self._scalars)
+        call, block = self._call, x if isinstance(x, Block) else Block(x)
+        in_place = not any(map(block.tensor.overlaps, call.sources if output else call.targets))
+        arguments = call.grid, self._lowering, call.buffers, self._scalars
+        return Window(block, *arguments, output=output, in_place=in_place)
 
     def _check_output(self, window: Window) -> None:
         window.check_output()
@@ -122,8 +139,6 @@ class Grid:
         ids = lowering.program_ids + [0] * (len(grid) - level)
         for window in here:
             window.enter(ids)
-            if window in self._reads:
-                window.move("load")
         if level == len(grid):
             moved = [i - self._core if n == self._shared else i for n, i in enumerate(ids)]
             lowering.steps_taken = reduce(or_, moved or [0])
@@ -137,9 +152,9 @@ class Grid:
                 self._level(level + 1)
         for window in here:
             if window in self._writes:
-                window.move("store")
+                window.store()
         for window in here:
-            emitter.advance(window.ref.storage)
+            window.advance()
 
     def _body(self) -> None:
         token = CURRENT.set(self._lowering)

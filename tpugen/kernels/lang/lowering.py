@@ -15,7 +15,7 @@ from tpugen.kernels.lang import maths
 from tpugen.kernels.lang.arrays import FLOATS, INTEGERS, Array, Call, Reduce, lift, post_order
 from tpugen.kernels.lang.emitter import Emitter, Storage
 from tpugen.kernels.lang.extents import Extent
-from tpugen.kernels.lang.refs import Read, Ref, Sums
+from tpugen.kernels.lang.refs import Read, Ref, Sums, alignment
 from tpugen.kernels.lang.tensors import Tensor
 from tpugen.kernels.lang.vector_pass import VectorPass
 from tpugen.kernels.program import BUFFER_DTYPES
@@ -33,10 +33,10 @@ class _Loop:
 
 
 class Lowering:
-    """The state of the kernel that is being built."""
+    """The state of the kernel that is being built. With ``pairing``, routines may be doubled."""
 
-    def __init__(self, emitter: Emitter) -> None:
-        self.emitter, self.chip = emitter, emitter.chip
+    def __init__(self, emitter: Emitter, *, pairing: bool) -> None:
+        self.emitter, self.chip, self._pairing = emitter, emitter.chip, pairing
         self.program_ids: list[Value] = []
         self.steps_taken: Value = 0  # which is zero only in a core's first step
         self.accumulating = self.multiplying = False
@@ -79,7 +79,17 @@ class Lowering:
         return size
 
     def block(self, dtype: str, rows: Extent, columns: Extent, slots: int = 1) -> Ref:
-        """A new block. Its rows are aligned for the vector unit and, if need be, the MXU."""
+        """A new block."""
+        pitch = self._pitch(dtype, columns)
+        storage = self.emitter.storage(rows.most * pitch, slots)
+        return Ref(dtype, rows, columns, pitch, storage, self)
+
+    def alternating(self, dtype: str, rows: Extent, columns: Extent) -> Ref:
+        """A block that is new each time, so that it can be written while the last is read."""
+        pitch = self._pitch(dtype, columns)
+        return Ref(dtype, rows, columns, pitch, self.emitter.alternating(rows.most * pitch), self)
+
+    def _pitch(self, dtype: str, columns: Extent) -> int:
         for_mxu = DTYPES.get(dtype) in self.chip.dtypes
         if dtype not in FLOATS + INTEGERS and not for_mxu:
             raise KernelError(
@@ -87,14 +97,7 @@ class Lowering:
             )
         if dtype in FLOATS and not self.chip.has_floats:
             raise KernelError(f"chip {self.chip.name} has no {dtype}; it has {', '.join(INTEGERS)}")
-        each = BUFFER_DTYPES[dtype].itemsize
-        alignment = (
-            self.chip.vector_bytes(DTYPES[dtype].format) if for_mxu else each * self.chip.size
-        )
-        pitch = round_up(columns.most * each, alignment)
-        return Ref(
-            dtype, rows, columns, pitch, self.emitter.storage(rows.most * pitch, slots), self
-        )
+        return round_up(columns.most * BUFFER_DTYPES[dtype].itemsize, alignment(self.chip, dtype))
 
     def read(self, ref: Ref) -> Array:
         return Array(self.now(ref), ref.dtype, ref.rows, ref.columns)
@@ -196,7 +199,7 @@ class Lowering:
         if not (fitting := self._pass(outputs)):
             self.keep(self._longest_held(term))
             return self._compute(x, ref, whole=whole)
-        fitting.emit()
+        fitting.emit(pairing=self._pairing)
         for total, block in outputs[1:]:
             self._settle(total, block)
 

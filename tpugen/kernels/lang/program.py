@@ -1,7 +1,7 @@
 """Links kernels into one program."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from math import prod
 from numbers import Integral
@@ -13,7 +13,7 @@ from tpugen.arch.address_map import Space
 from tpugen.arch.chip import Chip
 from tpugen.arch.topology import LONE_CHIP, Topology
 from tpugen.arch.units import format_bytes, round_up
-from tpugen.kernels.errors import KernelError, located
+from tpugen.kernels.errors import KernelError, RmemError, located
 from tpugen.kernels.ir.expressions import Value
 from tpugen.kernels.lang.background import Background
 from tpugen.kernels.lang.builder import KernelBuilder
@@ -22,6 +22,7 @@ from tpugen.kernels.lang.exchange import Exchange
 from tpugen.kernels.lang.grid import Call, Grid, Operand
 from tpugen.kernels.lang.sparse import issue_fence, issue_pin
 from tpugen.kernels.lang.tensors import Tensor, dense_strides
+from tpugen.kernels.lang.transfers import copy_to_vmem
 from tpugen.kernels.program import BUFFER_DTYPES, Buffer, Program, Role
 
 T = TypeVar("T")
@@ -31,7 +32,7 @@ MAX_TENSOR_BYTES = (2 << 30) - (1 << 20)
 
 
 class ProgramBuilder:
-    """Tensors in HBM and CMEM, and the kernels that work on them, one after another.
+    """Tensors in HBM and CMEM, and the kernels that work on them, as if one after another.
 
     With a pod's ``topology``, every chip of that pod runs the program, on tensors of its own.
     """
@@ -262,10 +263,38 @@ class ProgramBuilder:
         if self.background.conflicts(call.sources, call.targets):
             self._join()
         name = str(name or getattr(body, "__name__", "kernel"))
-        with located(), self._emitter.kernel(name, after=self._before_next):
-            Grid(call, self._emitter, self._core, self.cores).trace()
+        emitter = self._emitter
+        for pairing in (True, False):  # which doubles some routines
+            with (
+                suppress(*[RmemError] * pairing),
+                located(),
+                emitter.kernel(name, after=self._before_next, declared=True),
+            ):
+                Grid(call, emitter, self._core, self.cores, pairing=pairing).trace()
+                break
         self._before_next = self._barrier
         self._refresh_pins(call.targets)
+
+    def _resident(self, size: int) -> Tensor:
+        """The start of VMEM. What :meth:`_reserve` leaves out of it is the kernels' again."""
+        assert self.chip.cores == 1
+        return Tensor(Space.VMEM.base, "uint8", (size,), (1,), Space.VMEM.base)
+
+    def _reserve(self, size: int) -> None:
+        """The kernels that follow keep their blocks out of that much of VMEM."""
+        self._emitter.reserved = size
+
+    @property
+    def _room(self) -> int:
+        return self._emitter.room
+
+    def _copy_to_vmem(self, source: Tensor, target: Tensor) -> None:
+        """A kernel that is only DMA."""
+        if self.background.conflicts([source], []):
+            self._join()
+        with self._emitter.kernel("copy", after=self._before_next, declared=True):
+            copy_to_vmem(self._emitter, source, target)
+        self._before_next = self._barrier
 
     def _listing(self) -> Iterator[str]:
         return self._emitter.listing()

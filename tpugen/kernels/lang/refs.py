@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from tpugen.arch.chip import Chip
+from tpugen.arch.formats import DTYPES
 from tpugen.kernels.errors import KernelError
 from tpugen.kernels.ir.expressions import Expression, Value, known_remainder
 from tpugen.kernels.lang.arrays import Array, Stored
@@ -12,6 +13,13 @@ from tpugen.kernels.lang.emitter import Emitter, Storage
 from tpugen.kernels.lang.extents import Extent
 from tpugen.kernels.lang.tensors import Span, Tensor, chosen_by, dense_strides
 from tpugen.kernels.program import BUFFER_DTYPES
+
+
+def alignment(chip: Chip, dtype: str) -> int:
+    """Rows start at multiples of this, for the vector unit and, if need be, the MXU."""
+    if DTYPES.get(dtype) in chip.dtypes:
+        return chip.vector_bytes(DTYPES[dtype].format)
+    return BUFFER_DTYPES[dtype].itemsize * chip.size
 
 
 class Owner(Protocol):

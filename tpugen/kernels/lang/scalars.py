@@ -3,8 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from tpugen.arch.commands import Queue
 from tpugen.kernels.errors import KernelError
 from tpugen.kernels.ir.expressions import Expression, Word
+from tpugen.kernels.ir.statements import Region, Use
 from tpugen.kernels.lang.emitter import Emitter
 from tpugen.kernels.lang.tensors import Tensor
 
@@ -21,6 +23,7 @@ class Scalars:
         if not (isinstance(x, Tensor) and x.dtype == "int32" and x.is_dense and x.size):
             raise KernelError("scalars come from a dense tensor of int32")
         address = emitter.smem(4 * x.size)
+        emitter.order([Use(Queue.LOAD, Region(x._span), writes=False)])
         emitter.command("load", [], ordered=True, src=x.address, dst=address, length=4 * x.size)
         return cls(Tensor(address, x.dtype, x.shape, x.strides, address), emitter)
 

@@ -6,6 +6,7 @@ from math import prod
 from numbers import Integral
 from typing import Any
 
+from tpugen.arch.address_map import ADDRESS_BITS, Space, locate
 from tpugen.kernels.errors import KernelError
 from tpugen.kernels.ir.expressions import Expression, Value
 from tpugen.kernels.program import BUFFER_DTYPES
@@ -55,17 +56,23 @@ class Tensor:
         pairs = zip(self.shape, self.strides, dense_strides(self.shape, self.dtype), strict=True)
         return all(extent == 1 or stride == dense for extent, stride, dense in pairs)
 
+    @property
+    def _span(self) -> range:
+        """The addresses within which it lies. At a computed place, all from its origin on."""
+        if isinstance(self.address, Expression):
+            return range(self.origin, 1 << ADDRESS_BITS)
+        reach = [(extent - 1) * s for extent, s in zip(self.shape, self.strides, strict=True)]
+        low, high = (self.address + sum(end(r, 0) for r in reach) for end in (min, max))
+        return range(low, high + self.itemsize)
+
+    @property
+    def _in_vmem(self) -> bool:
+        return locate(self.origin)[0] is Space.VMEM
+
     def overlaps(self, other: "Tensor") -> bool:
         """Whether the two may share bytes."""
-        if self.origin != other.origin:
-            return False
-        spans = []
-        for x in (self, other):
-            if isinstance(x.address, Expression):
-                return True
-            reach = [(extent - 1) * s for extent, s in zip(x.shape, x.strides, strict=True)]
-            spans.append([x.address + sum(end(r, 0) for r in reach) for end in (min, max)])
-        return spans[0][0] <= spans[1][1] and spans[1][0] <= spans[0][1]
+        ours, theirs = self._span, other._span
+        return self.origin == other.origin and ours.start < theirs.stop and theirs.start < ours.stop
 
     def reshape(self, *shape: int) -> "Tensor":
         """One extent may be -1."""

@@ -1,55 +1,83 @@
-"""The DMA command that moves a part of a tensor to or from a block in VMEM."""
+"""The DMA commands that move a part of a tensor."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
 from math import prod
 from typing import NamedTuple
 
-from tpugen.arch.commands import COMMANDS
+from tpugen.arch.commands import Queue
 from tpugen.kernels.ir.expressions import Expression, Value
-from tpugen.kernels.ir.statements import Use
+from tpugen.kernels.ir.statements import Region, Use
 from tpugen.kernels.lang.emitter import Emitter
 from tpugen.kernels.lang.refs import Ref
+from tpugen.kernels.lang.tensors import Tensor
 
 
 class Part(NamedTuple):
     """It starts at ``address``, and has ``counts`` of a block of ``shape`` along each axis.
 
-    The axes from ``split`` on make the block's columns.
+    It lies within ``tensor``. The axes from ``split`` on make the block's columns.
     """
 
+    tensor: Tensor
     address: Value
-    strides: Sequence[int]
     counts: Sequence[Value]
     shape: Sequence[int]
     split: int
 
 
-def move(emitter: Emitter, command: str, part: Part, ref: Ref, *, awaited: bool = True) -> None:
-    """A ``load`` or a ``store``. Unless it is ``awaited``, later commands wait only if told to."""
-    uses = [Use(COMMANDS[command].queue, ref.storage, writes=command == "load")]
-    hbm, vmem = ("src", "dst") if command == "load" else ("dst", "src")
-    length, loops = _loops(part, ref)
-    operands = {hbm: part.address, vmem: ref.address, "length": length}
-    for n, (count, outer, inner) in enumerate(loops[:3]):
-        operands |= {f"count{n}": count, f"{hbm}_stride{n}": outer, f"{vmem}_stride{n}": inner}
-    emitter.order(uses)
-    with ExitStack() as stack:
-        for count, outer, inner in loops[3:]:  # more than the engine has
-            i = stack.enter_context(emitter.loop(0, count))
-            operands |= {hbm: operands[hbm] + i * outer, vmem: operands[vmem] + i * inner}
-        emitter.command(command, uses if awaited else [], ordered=True, **operands)
+class _End(NamedTuple):
+    address: Value
+    strides: Sequence[int]
+    region: Region
 
 
-def _loops(part: Part, ref: Ref) -> tuple[Value, list[tuple[Value, int, int]]]:
-    """The bytes in a run, and loops of (count, HBM stride, VMEM stride), inner first."""
-    sides = (ref.pitch, part.shape[: part.split]), (ref.itemsize, part.shape[part.split :])
-    packed = [unit * prod(side[axis + 1 :]) for unit, side in sides for axis in range(len(side))]
-    loops: list[tuple[Value, int, int]] = [(ref.itemsize, 1, 1)]
-    for count, outer, inner in reversed(list(zip(part.counts, part.strides, packed, strict=True))):
-        below, below_outer, below_inner = loops[-1]
-        if isinstance(below, int) and (outer, inner) == (below * below_outer, below * below_inner):
-            loops[-1] = count * below, below_outer, below_inner
+def packed_strides(shape: Sequence[int], split: int, pitch: int, itemsize: int) -> list[int]:
+    """Those of a block in VMEM."""
+    sides = (pitch, shape[:split]), (itemsize, shape[split:])
+    return [unit * prod(side[axis + 1 :]) for unit, side in sides for axis in range(len(side))]
+
+
+def move(emitter: Emitter, part: Part, ref: Ref, *, inward: bool, awaited: bool = True) -> None:
+    """To the block or from it. Unless it is ``awaited``, later commands wait only if told to."""
+    packed = packed_strides(part.shape, part.split, ref.pitch, ref.itemsize)
+    near = _End(ref.address, packed, ref.storage)
+    far = _End(part.address, part.tensor.strides, Region(part.tensor._span))
+    queue = Queue.LOAD if inward or part.tensor._in_vmem else Queue.STORE
+    ends = (far, near) if inward else (near, far)
+    own = [Use(queue, ref.storage, writes=inward)] * awaited
+    _issue(emitter, queue, part.counts, ref.itemsize, *ends, own)
+
+
+def copy_to_vmem(emitter: Emitter, source: Tensor, target: Tensor) -> None:
+    """A whole tensor, with no block on the way."""
+    ends = (_End(x.address, x.strides, Region(x._span)) for x in (source, target))
+    _issue(emitter, Queue.LOAD, target.shape, target.itemsize, *ends, uses=[])
+
+
+def _issue(
+    emitter: Emitter,
+    queue: Queue,
+    counts: Sequence[Value],
+    itemsize: int,
+    source: _End,
+    target: _End,
+    uses: Sequence[Use],
+) -> None:
+    loops: list[tuple[Value, int, int]] = [(itemsize, 1, 1)]  # of bytes, and the others inner first
+    for count, *steps in reversed(list(zip(counts, source.strides, target.strides, strict=True))):
+        below, src, dst = loops[-1]
+        if isinstance(below, int) and steps == [below * src, below * dst]:
+            loops[-1] = count * below, src, dst
         elif isinstance(count, Expression) or count > 1:
-            loops.append((count, outer, inner))
-    return loops[0][0], loops[1:]
+            loops.append((count, steps[0], steps[1]))
+
+    operands = {"src": source.address, "dst": target.address, "length": loops[0][0]}
+    for n, (count, src, dst) in enumerate(loops[1:4]):
+        operands |= {f"count{n}": count, f"src_stride{n}": src, f"dst_stride{n}": dst}
+    emitter.order([Use(queue, source.region, writes=False), Use(queue, target.region, writes=True)])
+    with ExitStack() as stack:
+        for count, src, dst in loops[4:]:  # more than the engine has
+            i = stack.enter_context(emitter.loop(0, count))
+            operands |= {"src": operands["src"] + i * src, "dst": operands["dst"] + i * dst}
+        emitter.command(queue.name.lower(), uses, ordered=True, **operands)

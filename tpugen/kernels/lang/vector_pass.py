@@ -1,13 +1,15 @@
 """Turns formulas over one block into one routine, and one pass over VMEM."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import reduce
 
-from tpugen.arch.commands import Queue
-from tpugen.arch.vector import EXTENT_BITS, Cross, Op, Packing, Source, Transfer
-from tpugen.kernels.codegen.routines import Immediate, Operand, Operation, Part, Scheduler
-from tpugen.kernels.errors import KernelError
-from tpugen.kernels.ir.expressions import Expression, Value
+from tpugen.arch.commands import ADDRESSES, Queue
+from tpugen.arch.timing import vector_cycles
+from tpugen.arch.vector import EXTENT_BITS, SUBLANES, Cross, Op, Packing, Source, Transfer
+from tpugen.kernels.codegen.routines import Immediate, Operand, Operation, Part, Scheduler, move
+from tpugen.kernels.errors import KernelError, RegisterError
+from tpugen.kernels.ir.expressions import Comparison, Expression, Value
 from tpugen.kernels.ir.statements import Use
 from tpugen.kernels.lang.arrays import Array, Reduce, post_order
 from tpugen.kernels.lang.emitter import Emitter
@@ -15,6 +17,7 @@ from tpugen.kernels.lang.extents import Extent
 from tpugen.kernels.lang.refs import Ref
 
 _PACKINGS = {"int8": Packing.SIGNED_BYTE, "bf16": Packing.HIGH_HALF}
+_LEAST_GAIN = 24  # the cycles that the scalar unit takes over a second stream
 
 
 def transfer(ref: Ref, size: int, base: int = 0, *, downward: bool = False) -> Transfer:
@@ -32,6 +35,9 @@ class VectorPass:
 
     A pass runs along the rows. One that reduces over axis 0 runs ``downward`` instead, with a
     vector of columns in each sublane. ``reach`` is the :class:`Scheduler`'s.
+
+    A chain of operations leaves an ALU idle in each bundle. A routine of two ``streams`` fills
+    those slots with the same work on as many rows again, which lie below.
     """
 
     def __init__(
@@ -40,11 +46,12 @@ class VectorPass:
         stored: Callable[[Array], Ref | None],
         outputs: list[tuple[Array, Ref]],
         reach: int | None,
+        streams: int = 1,
     ) -> None:
         self._emitter, self._stored, self._size = emitter, stored, emitter.chip.size
-        self._scheduler = Scheduler(reach)
+        self._outputs, self._reach, self._scheduler = outputs, reach, Scheduler(reach)
         self._operands: dict[Array, Operand] = {}
-        self._bases: dict[object, Ref] = {}
+        self._bases: dict[tuple[object, int], Ref] = {}  # by the block and the stream
         self._scalars: list[Expression] = []
         self._uses = [Use(Queue.VECTOR, ref.storage, writes=True) for _, ref in outputs]
 
@@ -53,41 +60,68 @@ class VectorPass:
         shapes = [y for x, ref in outputs for y in (x.operands[0] if x in reductions else x, ref)]
         self._rows = reduce(Extent.broadcast, (shape.rows for shape in shapes))
         self._columns = reduce(Extent.broadcast, (shape.columns for shape in shapes))
-        results = [
-            self._reduction(x, reductions[x]) if x in reductions else self._operand(x)
-            for x, _ in outputs
-        ]
-        for (x, ref), result in zip(outputs, results, strict=True):
-            self._scheduler.store(
-                result, self._transfer(ref), Part.AFTER if x in reductions else Part.LOOP
-            )
-        self._bundles = self._scheduler.bundles()
+        for self._stream in range(streams):
+            self._operands = {x: y for x, y in self._operands.items() if x.rows.most == 1}
+            results = [
+                self._reduction(x, reductions[x]) if x in reductions else self._operand(x)
+                for x, _ in outputs
+            ]
+            for (x, ref), result in zip(outputs, results, strict=True):
+                part = Part.AFTER if x in reductions else Part.LOOP
+                self._scheduler.store(result, self._transfer(ref), part)
+        self._bundles, self._looped = self._scheduler.routine()
 
-    def emit(self) -> None:
+    def emit(self, *, pairing: bool) -> None:
         emitter, size, rows, columns = self._emitter, self._size, self._rows.now, self._columns.now
         emitter.order(self._uses)
-        if not self._downward:
-            self._issue(0, m=rows, n=columns)
-            return
-        whole, rest = columns >> size.bit_length() - 1, columns & size - 1
-        for present, skipped, m, lanes in (
-            (whole > 0, 0, whole, 0),
-            (rest > 0, columns - rest, 1, rest),
-        ):
-            if present is not False:
-                with emitter.when(present):
-                    self._issue(skipped, m=m, n=rows * size, lanes=lanes)
+        if self._downward:
+            whole, rest = columns >> size.bit_length() - 1, columns & size - 1
+            self._issue(whole > 0, m=whole, n=rows * size)
+            self._issue(rest > 0, column=columns - rest, m=1, n=rows * size, lanes=rest)
+        elif pair := pairing and self._pair():
+            rest = rows & 2 * SUBLANES - 1
+            pair._issue(rows - rest > 0, m=rows - rest >> 1, n=columns)
+            self._issue(rest > 0, row=rows - rest, m=rest, n=columns)
+        else:
+            self._issue(True, m=rows, n=columns)
 
-    def _issue(self, skipped_columns: Value, **operands: Value) -> None:
-        for base, ref in enumerate(self._bases.values()):
-            skip = skipped_columns * ref.itemsize if ref.columns.most > 1 else 0
-            operands[f"address{base}"] = ref.address + skip
+    def _pair(self) -> "VectorPass | None":
+        """The same with two streams, if that is possible, and worth its code."""
+        moving = sum(ref.rows.most > 1 for ref in self._bases.values())
+        if (
+            self._rows.most < 2 * SUBLANES
+            or len(self._bases) + moving > len(ADDRESSES)
+            or any(x is Source.ROW for x in self._operands.values())
+        ):
+            return None
+        with suppress(RegisterError):
+            pair = VectorPass(self._emitter, self._stored, self._outputs, self._reach, streams=2)
+            gain = self._cycles() - pair._cycles() / 2
+            return pair if gain > max(_LEAST_GAIN, self._cycles() / 10) else None
+        return None
+
+    def _cycles(self) -> float:
+        looped, shape = self._looped, (self._rows.most, self._columns.most)
+        return vector_cycles(self._emitter.chip, *shape, looped, len(self._bundles) - looped)
+
+    def _issue(
+        self, wanted: Comparison | bool, row: Value = 0, column: Value = 0, **operands: Value
+    ) -> None:
+        """For the block from that ``row`` and ``column`` on."""
+        if wanted is False:
+            return
+        emitter = self._emitter
+        for base, ((_, stream), ref) in enumerate(self._bases.items()):
+            down = operands["m"] if stream else row if ref.rows.most > 1 else 0
+            across = column if ref.columns.most > 1 else 0
+            operands[f"address{base}"] = ref.address + down * ref.pitch + across * ref.itemsize
         operands |= {f"scalar{n}": scalar for n, scalar in enumerate(self._scalars)}
-        routine = self._emitter.routine(self._bundles)
-        self._emitter.command("vector", self._uses, ordered=True, routine=routine, **operands)
+        with emitter.when(wanted):
+            routine = emitter.routine(self._bundles)
+            emitter.command("vector", self._uses, ordered=True, routine=routine, **operands)
 
     def _transfer(self, ref: Ref) -> Transfer:
-        self._bases.setdefault(key := ref._key, ref)
+        self._bases.setdefault(key := (ref._key, self._stream * (ref.rows.most > 1)), ref)
         return transfer(ref, self._size, list(self._bases).index(key), downward=self._downward)
 
     def _operand(self, x: Array) -> Operand:
@@ -133,10 +167,9 @@ class VectorPass:
     def _reduction(self, x: Array, kind: Reduce) -> Operand:
         """Each lane gathers its own columns in order; then the halves meet, and the quarters."""
         scheduler, term = self._scheduler, self._operand(x.operands[0])
-        start = scheduler.move(Immediate(kind.identity), Part.BEFORE, alus=(0,))
-        total = scheduler.add(
-            Operation(kind.op, (start, term), Part.LOOP, updates=start), alus=(0,)
-        )
+        start = scheduler.add(move(Immediate(kind.identity), Part.BEFORE, first_alu=True))
+        total = Operation(kind.op, (start, term), Part.LOOP, updates=start, first_alu=True)
+        scheduler.add(total)
         for bit in reversed(range(0 if self._downward else self._size.bit_length() - 1)):
             total = scheduler.add(
                 Operation(kind.op, (total, total), Part.AFTER, (Cross.ROTATE, 1 << bit))

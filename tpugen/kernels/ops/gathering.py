@@ -23,9 +23,9 @@ def _move(p: ProgramBuilder, table: Tensor, ids: Tensor, slices: Tensor, *, taki
     """Through VMEM: a command for each slice on the table's side, and one for many on the other."""
     (outer, entries, inner), (count,), chip = table.shape, ids.shape, p.chip
     run = inner * table.itemsize
-    width = min(run, chip.vmem)
-    height = min(outer, chip.vmem // width)
-    batch = min(count, chip.smem // 8, chip.vmem // (height * width))
+    width = min(run, p._room)
+    height = min(outer, p._room // width)
+    batch = min(count, chip.smem // 8, p._room // (height * width))
     name, source, target = ("gather", table, slices) if taking else ("scatter", slices, table)
 
     with p._by_hand(name, [source, ids], [target]) as k:

@@ -10,6 +10,7 @@ from tpugen.arch.units import ceil_div, round_up
 from tpugen.kernels import lang as tl
 from tpugen.kernels.ir.expressions import Value
 from tpugen.kernels.lang import Block, KernelError, ProgramBuilder, Ref, Tensor
+from tpugen.kernels.lang.body import transpose_block
 from tpugen.kernels.ops.tiling import (
     as_matrix,
     cut,
@@ -185,7 +186,10 @@ def transpose(p: ProgramBuilder, x: Tensor, out: Tensor | None = None) -> Tensor
     axes, ones = range(len(x.shape)), (1,) * len(batch)
 
     def body(source: Ref, target: Ref) -> None:
-        target[...] = tl.transpose(source[...])
+        if source.dtype == target.dtype:
+            transpose_block(source, target)
+        else:
+            target[...] = tl.transpose(source[...])
 
     def build(side: int) -> None:
         rows, columns = min(m, side, share(p, (*batch, m))), min(n, side)

@@ -17,11 +17,13 @@ from tpugen.arch.units import ceil_div, format_bytes, round_up
 from tpugen.kernels import lang as tl
 from tpugen.kernels.lang import Array, Block, KernelError, ProgramBuilder, Ref, Tensor
 from tpugen.kernels.lang.arrays import FLOATS
+from tpugen.kernels.lang.blocks import pitch_in_place
+from tpugen.kernels.lang.body import alternating
 from tpugen.kernels.lang.builder import KernelBuilder
 from tpugen.kernels.lang.matrix import operand_types
 from tpugen.kernels.lang.program import MAX_TENSOR_BYTES
 from tpugen.kernels.ops.pointwise import apart
-from tpugen.kernels.ops.tiling import cut, first_that_fits, following, result, steps
+from tpugen.kernels.ops.tiling import cut, even_height, first_that_fits, following, result, steps
 from tpugen.kernels.program import Program
 
 # Which bf16 pieces of a and b each pass multiplies. The smallest products come first.
@@ -85,10 +87,12 @@ def contract(
     extras: Sequence[Tensor],
     transpose_b: bool = False,
     passes: int = 1,
+    bundles: float = 1,
 ) -> None:
     """A matmul in which M and K may each be several axes, as a convolution's are.
 
     The shapes are (batch, M, K) for ``a``, (batch, K, N) for ``b`` and (batch, M, N) for the rest.
+    The epilogue takes about so many ``bundles`` for each vector.
     """
     batch_axes, format = len(out.shape) - row_axes - 1, format_of(p.chip, a, b)
     if 0 in a.shape:
@@ -97,6 +101,8 @@ def contract(
     extras = [apart(p, x, out, in_step=True) for x in extras]
     *rows, n = out.shape[batch_axes:]
     depth, ones = a.shape[batch_axes + row_axes :], (1,) * batch_axes
+
+    plain = epilogue is None and out.dtype == format.result.name
 
     def build(t: Tiling) -> None:
         block_m, block_k, block_n = cut(rows, t.block_m), cut(depth, t.block_k), min(n, t.block_n)
@@ -133,12 +139,13 @@ def contract(
                 begun = number or reduce(or_, [k for k, _ in k_ids] or [0])
                 sums.add(xs[i], ws[j], accumulate=begun, transpose_b=transpose_b)
             with tl.when(reduce(or_, [k ^ last for k, last in k_ids] or [0]) == 0):
-                if epilogue is None and others[-1].dtype == format.result.name:
+                if plain:
                     sums.take(others[-1])
-                else:
-                    others[-1][...] = (epilogue or (lambda x: x))(
-                        sums.take(), *(ref[...] for ref in others[:-1])
-                    )
+                    return
+                room = alternating if t.slots > 1 and prod(grid) > 1 else tl.scratch
+                taken = sums.take(room(format.result.name, left.rows, others[-1].columns))
+                operands = (ref[...] for ref in others[:-1])
+                others[-1][...] = epilogue(taken, *operands) if epilogue else taken
 
         like_out = (*ones, *block_m, block_n), axes["batch"] + axes["m"] + axes["n"]
         p.call(
@@ -157,8 +164,13 @@ def contract(
 
     # The cores split the batch if it is even, and the cost model then has one core to plan for.
     by_batch = any(extent % p.cores == 0 for extent in out.shape[:batch_axes])
-    chip = p.chip.model_copy(update={"cores": 1 if by_batch else p.cores})
-    first_that_fits(tilings(chip, format, rows, prod(depth), n, transpose_b, bool(extras)), build)
+    chip = p.chip.model_copy(update={"cores": 1 if by_batch else p.cores, "vmem": p._room})
+    a_stays, out_stays = (
+        bool(pitch_in_place(chip, x, ones + x.shape[batch_axes:], batch_axes + row_axes))
+        for x in (a, out)
+    )
+    sizes, work = (rows, prod(depth), n), bundles * (not plain)
+    first_that_fits(tilings(chip, format, *sizes, transpose_b, work, (a_stays, out_stays)), build)
 
 
 def _pieces(x: Array, count: int) -> list[Array]:
@@ -177,19 +189,22 @@ def tilings(
     k: int,
     n: int,
     transposed: bool,
-    extras: bool = False,
+    epilogue: float = 0,
+    stay: tuple[bool, bool] = (False, False),
 ) -> Iterator[Tiling]:
     """The cheapest first. After one that did not fit come only much smaller ones."""
     m = prod(rows)
     depth, widest = chip.tile_depth(format), min(chip.columns, round_up(n, chip.size))
-    # Blocks of even height, so that no thin last one has to wait for its weights.
-    heights = {ceil_div(m, ceil_div(m, 1 << bit)) for bit in range(chip.bank_rows.bit_length())}
+    most = (1 << bit for bit in range(chip.bank_rows.bit_length()))
+    heights = {even_height(m, height, vector=bool(epilogue)) for height in most}
     heights = {prod(cut(rows, height)) for height in heights}  # of whole lines of pixels
     depths = {min(depth << bit, round_up(k, depth)) for bit in range(10)}
     room = chip.vmem
     for width in range(widest, 0, -chip.size):
         shapes = product(sorted(heights), sorted(depths), [width], (True, False), (3, 2, 1))
-        choices = [Tiling(chip, format, m, k, n, *shape, transposed, extras) for shape in shapes]
+        choices = [
+            Tiling(chip, format, m, k, n, *shape, transposed, epilogue, stay) for shape in shapes
+        ]
         for tiling in sorted((t for t in choices if t.vmem_bytes <= room), key=lambda t: t.cost):
             if tiling.vmem_bytes <= room:
                 yield tiling

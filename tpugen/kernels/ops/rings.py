@@ -21,7 +21,7 @@ from tpugen.arch.vector import Op, Packing, Transfer
 from tpugen.kernels.codegen.routines import Operand, Operation, Part, Scheduler
 from tpugen.kernels.errors import VmemError
 from tpugen.kernels.ir.expressions import Value, divide, remainder
-from tpugen.kernels.ir.statements import Use
+from tpugen.kernels.ir.statements import Region, Use
 from tpugen.kernels.lang import Tensor
 from tpugen.kernels.lang.exchange import Exchange, Heading
 
@@ -133,7 +133,7 @@ class Rings:
 
     def emit(self) -> None:
         k, cut, last = self._k, self._cut, self._phases - 1
-        k.order([Use(Queue.VECTOR, self, writes=False)] * self._scatters)  # for the routines
+        k.order([Use(Queue.VECTOR, Region(range(0)), False)] * self._scatters)  # for the routines
         with k.loop(0, cut.covered, cut.covered // cut.rounds) as start:
             self._x.meet_neighbours()
             for phase in range(self._phases * self._scatters):
@@ -318,4 +318,4 @@ class Rings:
         if dtype == "bf16":
             total = scheduler.add(Operation(Op.TO_BF16, (total,), Part.LOOP))
         scheduler.store(total, own, Part.LOOP)
-        return self._k.routine(scheduler.bundles())
+        return self._k.routine(scheduler.routine().bundles)

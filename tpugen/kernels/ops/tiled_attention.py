@@ -1,11 +1,21 @@
 """Attention, tile by tile, with an online softmax."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import product
+from typing import Any
 
+import numpy as np
+from ml_dtypes import bfloat16
+
+from tpugen.arch.chip import Chip
+from tpugen.arch.cost import Attending
 from tpugen.kernels import lang as tl
+from tpugen.kernels.ir.expressions import Value
 from tpugen.kernels.lang import Array, Block, KernelError, ProgramBuilder, Ref, Tensor
 from tpugen.kernels.lang.maths.elementary import LOG2_E
+from tpugen.kernels.lang.scalars import Scalars
 from tpugen.kernels.ops.pointwise import apart
 from tpugen.kernels.ops.tiling import first_that_fits, following, halving, result, share, steps
 
@@ -13,6 +23,11 @@ from tpugen.kernels.ops.tiling import first_that_fits, following, halving, resul
 # unit works on another.
 _PARTS = 8
 _LOWEST = -3.4028234663852886e38  # as a peak, it lets a bias hide a whole block of keys
+
+
+def most_keys(chip: Chip) -> int:
+    """In one block."""
+    return 16 * chip.size
 
 
 def attention(
@@ -57,58 +72,46 @@ def attend(
     gain: float = 1,
     causal: bool = False,
     bias: Tensor | None = None,
+    in_use: Tensor | None = None,
 ) -> None:
-    """Weighs ``v`` by ``2 ** (gain * (q @ k.T + bias))``. The bias has the shape of the scores."""
-    (*batch, queries, _), (keys, width) = q.shape, v.shape[-2:]
-    ones, axis = (1,) * len(batch), len(batch)
+    """Weighs ``v`` by ``2 ** (gain * (q @ k.T + bias))``. The bias has the shape of the scores.
+
+    ``in_use`` holds one int32, from 1 up: the bias hides all keys past so many.
+    """
+    (*batch, queries, depth), (keys, width) = q.shape, v.shape[-2:]
+    ones, axis, chip = (1,) * len(batch), len(batch), p.chip
 
     def build(sizes: tuple[int, int]) -> None:
         block_k, block_q = min(keys, sizes[0]), min(queries, sizes[1], share(p, q.shape[:-1]))
         grid = (*batch, *steps((queries, keys), (block_q, block_k)))
         # Thin parts cost the MXUs time, which narrow heads leave them anyway.
-        least = p.chip.size * (1 if width <= 2 * p.chip.size else 2)
+        least = chip.size * (1 if width <= 2 * chip.size else 2)
         even = queries % block_q == 0 and block_q % least == 0
         height = block_q // math.gcd(block_q // least, _PARTS) if even else block_q
         parts = [slice(start, start + height) for start in range(0, block_q, height)]
+        by_mxus = Attending.best(chip, height, block_k, depth, width).by_mxus
+        scalars = [in_use] if in_use and grid[-1] > 1 else []
 
-        def body(q: Ref, k: Ref, v: Ref, *others: Ref) -> None:
-            step, o = tl.program_id(axis + 1), others[-1]
+        def steps_for(*counts: Scalars) -> tuple[Value, ...]:
+            return *grid[:-1], (counts[0][0] + block_k - 1) // block_k if counts else grid[-1]
+
+        def body(*refs: Any) -> None:
+            q, k, v, *others, o = refs[len(scalars) :]
+            step, last = tl.program_id(axis + 1), steps_for(*refs[: len(scalars)])[-1] - 1
             # The last key that this block's first query may see, counted from this block's first.
             horizon = tl.program_id(axis) * block_q + (keys - queries) - step * block_k
-
-            def scores(rows: slice) -> Array:
-                s = tl.dot(q[rows], k[...], transpose_b=True)
-                if bias:
-                    s = s + others[0][rows if others[0].shape[0] > 1 else ...]
-                if causal:
-                    seen = tl.iota(s.columns, 1) <= tl.iota(s.rows, 0) + (horizon + rows.start)
-                    s = tl.where(seen, s, -math.inf)
-                return s
-
-            def peak(s: Array) -> Array:
-                highest = s.max()
-                if bias:  # so that it is added once, in the pass that finds the highest
-                    tl.keep(s)
-                return highest
-
+            extra = others[0] if bias else None, others[-1] if by_mxus else None
+            head = _Head(q, k, v, *extra, horizon if causal else None, gain)
             if grid[-1] == 1:
-                weights = [_weigh(s, peak(s), gain) for s in map(scores, parts)]
-                for rows, (w, total) in zip(parts, weights, strict=True):
-                    o[rows] = tl.dot(w, v[...]) * tl.reciprocal(total)
+                head.at_once(parts, o)
                 return
-
             running = [_Running(q[rows], width) for rows in parts]
             with tl.when(step == 0):
                 for state in running:
                     state.start(_LOWEST if bias else -math.inf)
             with tl.when(horizon + block_q > 0 if causal else True):
-                updates = [
-                    state.weigh(s, peak(s), gain)
-                    for state, s in zip(running, map(scores, parts), strict=True)
-                ]
-                for state, (w, fade) in zip(running, updates, strict=True):
-                    state.values[...] = state.values[...] * fade + tl.dot(w, v[...])
-            with tl.when(step == grid[-1] - 1):
+                head.add(parts, running)
+            with tl.when(step == last):
                 for state, rows in zip(running, parts, strict=True):
                     o[rows] = state.values[...] * tl.reciprocal(state.total[...])
 
@@ -119,6 +122,7 @@ def attend(
 
         inputs = [by(q, block_q, axis), by(k, block_k, axis + 1), by(v, block_k, axis + 1)]
         inputs += [following(bias, (*ones, block_q, block_k), range(axis + 2))] if bias else []
+        inputs += [Block(p.constant(np.ones((1, block_k), bfloat16)))] if by_mxus else []
         p.call(
             body,
             name="attention",
@@ -126,22 +130,87 @@ def attend(
             inputs=inputs,
             outputs=[by(out, block_q, axis)],
             parallel=range(axis + 1),
+            scalars=scalars,
+            steps=steps_for,
         )
 
-    side = 16 * p.chip.size
+    side = most_keys(chip)
     sizes = [(n, m) for n, m in product(halving(side), halving(side)) if m <= n <= 4 * m]
     first_that_fits(sorted(sizes, key=math.prod, reverse=True), build)
 
 
-def _raised(exponent: Array, gain: float) -> Array:
-    return tl.exp2(exponent if gain == 1 else exponent * gain)
+@dataclass(frozen=True)
+class _Head:
+    """One step's blocks. With a row of ``ones``, the MXUs add up the weights."""
 
+    q: Ref
+    k: Ref
+    v: Ref
+    bias: Ref | None
+    ones: Ref | None
+    horizon: Value | None
+    gain: float
 
-def _weigh(scores: Array, peak: Array, gain: float) -> tuple[Array, Array]:
-    """The unnormalised weights in bf16, and each row's sum of them, from one pass."""
-    weights = _raised(scores - peak, gain)
-    total = weights.sum()
-    return tl.keep(weights.astype("bf16")), total
+    def at_once(self, parts: Sequence[slice], out: Ref) -> None:
+        """For all of the keys. Each stage goes through all parts before the next begins."""
+        weighed = [self._weigh(s, self._highest(s)) for s in map(self._scores, parts)]
+        sums = [self._sums(*x) for x in weighed]
+        for rows, (values, total) in zip(parts, sums, strict=True):
+            out[rows] = values * tl.reciprocal(total)
+
+    def add(self, parts: Sequence[slice], running: Sequence["_Running"]) -> None:
+        """For some of the keys. What was summed so far fades, as the peak rises."""
+        waiting = []
+        for rows, state in zip(parts, running, strict=True):
+            scores = self._scores(rows)
+            peak = tl.keep(tl.maximum(state.peak[...], self._highest(scores)))
+            fade = tl.keep(self._raised(state.peak[...] - peak))
+            waiting.append((fade, self._weigh(scores, peak)))
+            state.peak[...] = peak
+        for state, (fade, weighed) in zip(running, waiting, strict=True):
+            values, total = self._sums(*weighed)
+            state.values[...] = state.values[...] * fade + values
+            state.total[...] = state.total[...] * fade + total
+
+    def _scores(self, rows: slice) -> Array:
+        keys, size = self.k[...], self.k.lowering.chip.size
+        if isinstance(self.horizon, int):  # so it is known which keys these queries can see
+            keys = self.k[: min(self.horizon + rows.stop, self.k.rows.most)]
+        scores = tl.dot(self.q[rows], keys, transpose_b=True)
+        if self.bias:
+            scores += self.bias[rows if self.bias.shape[0] > 1 else ...]
+        if self.horizon is None:
+            return scores
+        block, reach = tl.scratch("float32", scores.rows, scores.columns), self.horizon + rows.start
+        block[...], start = scores, reach // size * size if isinstance(reach, int) else 0
+        with tl.when(reach < block.columns.most - 1):
+            edge = block[:, start:]
+            seen = tl.iota(edge.columns, 1) <= tl.iota(edge.rows, 0) + (reach - start)
+            block[:, start:] = tl.where(seen, edge, -math.inf)
+        return block[...]
+
+    def _highest(self, scores: Array) -> Array:
+        highest = scores.max()
+        if self.bias:  # so that it is added once, in the pass that finds the highest
+            tl.keep(scores)
+        return highest
+
+    def _raised(self, exponent: Array) -> Array:
+        return tl.exp2(exponent if self.gain == 1 else exponent * self.gain)
+
+    def _weigh(self, scores: Array, peak: Array) -> tuple[Array, Array | None]:
+        """The unnormalised weights in bf16, and perhaps each row's sum, from the same pass."""
+        weights = self._raised(scores - peak)
+        total = None if self.ones else weights.sum()
+        return tl.keep(weights.astype("bf16")), total
+
+    def _sums(self, weights: Array, total: Array | None) -> tuple[Array, Array]:
+        """Of the weighted values, and of the weights."""
+        keys = slice(weights.columns.most)
+        if total is None:
+            assert self.ones
+            total = tl.keep(tl.dot(weights, self.ones[:, keys], transpose_b=True))
+        return tl.keep(tl.dot(weights, self.v[keys])), total
 
 
 class _Running:
@@ -154,12 +223,3 @@ class _Running:
 
     def start(self, peak: float) -> None:
         self.peak[...], self.total[...], self.values[...] = peak, 0, 0
-
-    def weigh(self, scores: Array, highest: Array, gain: float) -> tuple[Array, Array]:
-        """The new keys' weights, and the factor by which the old sums shrink."""
-        peak = tl.keep(tl.maximum(self.peak[...], highest))
-        fade = tl.keep(_raised(self.peak[...] - peak, gain))
-        weights, total = _weigh(scores, peak, gain)
-        self.total[...] = self.total[...] * fade + total
-        self.peak[...] = peak
-        return weights, fade

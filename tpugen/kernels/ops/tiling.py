@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from math import prod
 from typing import TypeVar
 
-from tpugen.arch.units import ceil_div
+from tpugen.arch.units import ceil_div, round_up
+from tpugen.arch.vector import SUBLANES
 from tpugen.kernels.errors import VmemError
 from tpugen.kernels.ir.expressions import Value
 from tpugen.kernels.lang import Block, KernelError, ProgramBuilder, Tensor
@@ -34,6 +35,12 @@ def cut(shape: Sequence[int], budget: int) -> tuple[int, ...]:
         block.append(min(extent, max(budget, 1)))
         budget //= extent
     return tuple(reversed(block))
+
+
+def even_height(rows: int, most: int, *, vector: bool) -> int:
+    """For blocks with no thin last one. The ``vector`` unit does best with pairs of registers."""
+    height = ceil_div(rows, ceil_div(rows, most))
+    return min(round_up(height, 2 * SUBLANES), most, rows) if vector else height
 
 
 def share(p: ProgramBuilder, shape: Sequence[int]) -> int:

@@ -6,8 +6,8 @@ from typing import Protocol
 
 from tpugen.arch.address_map import PAGE_BYTES
 from tpugen.arch.chip import Chip
-from tpugen.arch.cost import HBM_LATENCY
 from tpugen.arch.errors import InputError
+from tpugen.arch.timing import HBM_LATENCY
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ LOG2_E = 1 / math.log(2)
 # Minimax fits of log2(erfc(x)) / x up to 4. Both give erf within 7e-7, and the second its tails.
 _ERFC = (-1.62788901, -0.918509364, -0.148665631, 0.0295900434, -0.00294415812)
 _CLOSER_ERFC = (-1.6279466, -0.91794052, -0.15041135, 0.031821381, -0.0041813427, 0.00024444178)
+# A fit of log2(erfc(x / sqrt(2)) / 2). The power is within 4.2e-4, relative, plus 5e-8.
+_NORMAL_TAIL = (-1.00060434, -1.1427123, -0.477850905, -0.0380790771, 0.0027716693)
 _LARGEST_DIVISOR = 2.0**126  # past which a reciprocal is subnormal, and so is flushed
 
 
@@ -189,6 +192,13 @@ def gelu_tanh(x: Array) -> Array:
     """Written as x * sigmoid(2 * sqrt(2 / pi) * (x + 0.044715 * x**3))."""
     slope = -2 * math.sqrt(2 / math.pi) * LOG2_E
     return x * reciprocal(exp2(x * (x * x * (0.044715 * slope) + slope)) + 1)
+
+
+def gelu_bf16(x: Array) -> Array:
+    """Horner's scheme takes the fewest operations, and as many on each ALU."""
+    size = minimum(abs(x), 14)
+    exponent = reduce(lambda high, low: high * size + low, _NORMAL_TAIL[-2::-1], _NORMAL_TAIL[-1])
+    return maximum(x, 0) - size * exp2(exponent)
 
 
 def leaky_relu(x: Array, slope: Array) -> Array:

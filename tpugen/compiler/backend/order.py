@@ -1,0 +1,33 @@
+"""Orders kernels so that each can overlap the one before it."""
+
+from collections.abc import Iterator, Sequence
+
+from tpugen.compiler.backend.fusion import Kernel
+from tpugen.compiler.ir.operations import Concatenate
+from tpugen.compiler.ir.value import Node
+
+# How far ahead a kernel may come from. Its result then takes room for that much longer.
+_REACH = 4
+
+
+def _sources(node: Node) -> Iterator[Node]:
+    """A concatenation has no kernel. Its pieces are computed in their places."""
+    for x in node.operands:
+        yield from _sources(x.node) if isinstance(x.node.op, Concatenate) else [x.node]
+
+
+def side_by_side(kernels: Sequence[Kernel]) -> list[Kernel]:
+    """Where the next kernel needs the last one's result, one that does not goes between them."""
+    maker = {node: n for n, kernel in enumerate(kernels) for node in kernel.stored}
+    needs = [
+        {maker[x] for node in kernel.nodes for x in _sources(node) if x in maker} - {n}
+        for n, kernel in enumerate(kernels)
+    ]
+    order, done, waiting = list[int](), set[int](), list(reversed(range(len(kernels))))
+    while waiting:
+        ready = [n for n in waiting[: -_REACH - 1 : -1] if needs[n] <= done]
+        chosen = next((n for n in ready if needs[n].isdisjoint(order[-1:])), ready[0])
+        del waiting[waiting.index(chosen, -_REACH)]
+        order.append(chosen)
+        done.add(chosen)
+    return [kernels[n] for n in order]

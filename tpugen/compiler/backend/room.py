@@ -1,0 +1,39 @@
+"""How much VMEM the library's kernels need. Fusion and the memory plan are made before them."""
+
+from math import prod
+
+from tpugen.arch.chip import Chip
+from tpugen.compiler.backend.fusion import Kernel
+from tpugen.compiler.ir.operations import Attention, Contract
+from tpugen.compiler.ir.types import STORED_AS, numpy_type
+from tpugen.compiler.ir.value import Node
+from tpugen.kernels.ops.row_products import holds_whole_rows, room_for_rows
+
+_STREAMING_ROWS = 2048  # for the short blocks of an element-wise kernel, four deep
+_SLOTS, _TILES_HIGH = 4, 4  # of a product's blocks
+
+
+def yields_whole_rows(chip: Chip, product: Node) -> bool:
+    assert isinstance(product.op, Contract)
+    (a, b), batch = product.operands, product.op.batch
+    dense = a.is_dense and b.transpose(*b.order).is_dense
+    plain = not batch and b.rank == 2 and dense and a.dtype != "float32"
+    return plain and holds_whole_rows(chip, a.dtype, a.size // b.shape[1], *b.shape[::-1])
+
+
+def spare_vmem(chip: Chip, kernel: Kernel) -> int:
+    """What it leaves for tensors. One that could use more than half makes do with that."""
+    if chip.cores > 1:  # they share each kernel, and cannot see each other's VMEM
+        return 0
+    needed = _STREAMING_ROWS * chip.row_bytes
+    if product := kernel.product:
+        assert isinstance(product.op, Contract)
+        a, b = product.operands
+        k, rows = prod(b.shape[product.op.batch + 1 :]), _TILES_HIGH * chip.size
+        if kernel.reductions:
+            return chip.vmem - room_for_rows(chip, a.dtype, k, b.shape[0])
+        line = k * numpy_type(STORED_AS[a.dtype]).itemsize
+        needed = _SLOTS * ((rows + chip.columns) * line + 8 * rows * chip.columns)
+    elif kernel.reductions or isinstance(kernel.root.op, Attention):
+        needed = chip.vmem
+    return chip.vmem - min(needed, chip.vmem // 2)
