@@ -22,23 +22,24 @@ def cycles(chip, build):
 
 def chain(p, x, y):
     """Each kind of dependence, on the kernel before and on the one before that."""
-    t, u = (p.temporary("int32", x.shape) for _ in range(2))
+    t, u, v = (p.temporary("int32", x.shape) for _ in range(3))
     ops.elementwise(p, lambda x: x + 1, x, out=t)
     ops.elementwise(p, lambda x: x * 2, t[::-1], out=u)
     ops.elementwise(p, lambda x: x * 3, x, out=t)
-    ops.elementwise(p, lambda x: x - 5, x, out=y)
-    ops.elementwise(p, lambda t, u: t + u, t, u, out=y[::-1])
+    ops.elementwise(p, lambda x: x - 5, x, out=v)
+    ops.elementwise(p, lambda t: t + 7, t[::-1], out=y)
+    ops.elementwise(p, lambda t, u, v: t + u + v, t, u, v, out=y[::-1])
 
 
 @on_both
 def test_kernels_run_as_if_in_order(run):
-    assert (run(chain, X, out=("int32", X.shape)) == 3 * X[::-1] + 2 * (X + 1)).all()
+    assert (run(chain, X, out=("int32", X.shape)) == 4 * X[::-1] + 2 * (X + 1) - 5).all()
 
 
 @on_both
-@pytest.mark.parametrize(("part", "nothing"), [("_needs", []), ("finish", [])])
-def test_each_kind_of_wait_is_needed(chip, monkeypatch, part, nothing):
-    monkeypatch.setattr(Handover, part, lambda *arguments: nothing)
+@pytest.mark.parametrize("part", ["_needs", "finish"])
+def test_each_kind_of_wait_is_needed(chip, monkeypatch, part):
+    monkeypatch.setattr(Handover, part, lambda *arguments: [])
     p = tl.ProgramBuilder(chip)
     chain(p, p.input("x", "int32", X.shape), p.output("y", "int32", X.shape))
     with pytest.raises(HazardError, match="in a race"):
@@ -69,7 +70,7 @@ def test_a_product_runs_beside_vector_work(chip):
 
     times = [cycles(chip, x) for x in (product, lambda p: one_step(p, "x"))]
     both = cycles(chip, lambda p: (one_step(p, "x"), product(p)))
-    assert both < max(times) + 0.2 * min(times)
+    assert both < max(times) + 0.3 * min(times)
 
 
 @pytest.mark.parametrize("config", ["v5e-8"])

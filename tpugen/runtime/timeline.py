@@ -31,7 +31,8 @@ KERNELS = Track("chip", "kernels")
 
 @dataclass(frozen=True)
 class Timeline:
-    """One chip's run. Of kernels that overlap, the earliest has each cycle.
+    """One chip's run. A kernel has the share of each cycle that its MACs take, and the earliest
+    that is at work has the rest.
 
     ``work`` has a column for each label: cycles, MACs, the cycles that those take at peak, and HBM
     bytes. ``spans`` has a row for each time that a track is busy: the start, the end and the tag.
@@ -50,7 +51,7 @@ class Timeline:
         for label, column in zip(self.labels, self.work.T, strict=True):
             totals[label.layer or label.kernel] += column
         return tuple(
-            Layer(name, int(cycles), int(macs), float(busy / max(cycles, 1)), int(moved))
+            Layer(name, int(cycles), int(macs), float(busy / max(cycles, busy, 1)), int(moved))
             for name, (cycles, macs, busy, moved) in totals.items()
         )
 
@@ -74,7 +75,7 @@ class Recorder:
     def __call__(self, events: "Events") -> None:
         chip, count = self._chip, len(events)
         earliest, running = np.full(count, len(self._labels)), np.zeros(count, bool)
-        background = np.full(count, _NONE)
+        background, idle = np.full(count, _NONE), np.ones(count)
         for core in range(chip.cores):
             tags = {}
             for queue in chip.queues:
@@ -98,12 +99,13 @@ class Recorder:
                     self._stalls[queue].update({Stall(n): x for n, x in enumerate(causes) if n})
             macs, dtype = (events.field("events", core, "work", x) for x in ("macs", "dtype"))
             self._add(1, tags[Queue.MATMUL], macs)
-            self._add(2, tags[Queue.MATMUL], macs / self._peaks.take(dtype, mode="clip"))
+            self._add(2, tags[Queue.MATMUL], share := macs / self._peaks.take(dtype, mode="clip"))
+            idle -= share
             for way, queue in zip(_WAYS, (Queue.LOAD, Queue.STORE), strict=True):
                 self._add(3, tags[queue], events.field("events", core, f"hbm_{way}_bytes"))
 
         tags = self._held(KERNELS, np.where(earliest < len(self._labels), earliest, background))
-        self._add(0, tags, np.ones(count))
+        self._add(0, tags, idle)
         if self._detailed:
             self._note(KERNELS, np.ones(count, bool), tags)
             self._note_the_rest(events, tags)
@@ -159,6 +161,7 @@ class Recorder:
     def finish(self, cycles: int) -> Timeline:
         """``cycles`` is the chip's own count. The first kernel has any before the first command."""
         work = self._work.copy()
+        work[0] = np.diff(np.cumsum(work[0] + work[2]).round(), prepend=0)
         work[0, self._tags[KERNELS]] -= self._now - self._end  # while the host read the results
         work[0, 0] += cycles - work[0].sum()
         spans = {}

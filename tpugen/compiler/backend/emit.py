@@ -157,7 +157,7 @@ class _Emitter:
         else:
             *inputs, out = merged([*inputs, out], [0] * (len(inputs) + 1), rank)
             if len(kernel.nodes) == 1 and kernel.root.op is Op.COPY and inputs:
-                self._copy(*inputs, out)
+                self._copy(inputs[0], out)
             else:
                 ops.elementwise(self.p, formula, *inputs, out=out)
 

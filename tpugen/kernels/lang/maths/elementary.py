@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -197,7 +196,9 @@ def gelu_tanh(x: Array) -> Array:
 def gelu_bf16(x: Array) -> Array:
     """Horner's scheme takes the fewest operations, and as many on each ALU."""
     size = minimum(abs(x), 14)
-    exponent = reduce(lambda high, low: high * size + low, _NORMAL_TAIL[-2::-1], _NORMAL_TAIL[-1])
+    exponent = _NORMAL_TAIL[-1] * size + _NORMAL_TAIL[-2]
+    for coefficient in _NORMAL_TAIL[-3::-1]:
+        exponent = exponent * size + coefficient
     return maximum(x, 0) - size * exp2(exponent)
 
 
