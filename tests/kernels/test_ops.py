@@ -11,7 +11,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tpugen import lang as tl
-from tpugen import ops
+from tpugen import load_chip, ops
 
 slow = partial(pytest.param, marks=pytest.mark.regress)
 FLOAT_CHIPS = pytest.mark.parametrize("config", ["v5e-4", "narrow", slow("two-ports")])
@@ -287,3 +287,10 @@ def test_attention(run, random, batch, queries, keys, depth, causal):
         out=("float32", want.shape),
     )
     close(got, want, 5e-3)  # the weights are rounded to bf16
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "int8"])
+def test_attention_needs_floats(dtype):
+    p = tl.ProgramBuilder(load_chip("v1", 4))
+    with pytest.raises(tl.KernelError, match="bf16, which chip v1 lacks"):
+        ops.attention(p, *[p.input("x", dtype, (8, 4))] * 3)

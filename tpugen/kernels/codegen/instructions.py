@@ -14,6 +14,10 @@ class Label:
     """A place in the code."""
 
 
+class Seam(Label):
+    """A place where the code may be cut."""
+
+
 @dataclass(frozen=True, eq=False)
 class Jump:
     """Goes to ``target``: always, or if the ``branch`` of that name is taken on ``registers``."""

@@ -7,7 +7,7 @@ from tpugen.arch.commands import Operand, Queue
 from tpugen.arch.errors import InputError
 from tpugen.arch.isa import FIELDS, INSTRUCTIONS, REGISTER_NAMES
 from tpugen.arch.units import to_signed
-from tpugen.kernels.codegen.instructions import Code, Jump, Label, word
+from tpugen.kernels.codegen.instructions import Code, Jump, Label, Seam, word
 from tpugen.kernels.formats.assembler import split_constant
 from tpugen.kernels.ir import statements as ir
 from tpugen.kernels.ir.expressions import (
@@ -36,15 +36,21 @@ def out_of_registers() -> InputError:
 class Generator:
     """Adds to ``code``. ``known`` has variables that were declared before what it is given."""
 
-    def __init__(self, known: Iterable[Variable] = ()) -> None:
+    def __init__(self, known: Iterable[Variable] = (), seams_after: type = ir.Kernel) -> None:
         self.code: Code = []
         self.registers: dict[Variable, int] = {}
         self.free = list(range(REGISTERS, 0, -1))
         self._scopes: list[list[int]] = [[]]
+        self._seams_after = seams_after
         for variable in known:
             self._declare(variable)
 
     def add(self, statement: ir.Statement) -> None:
+        self._add(statement)
+        if isinstance(statement, self._seams_after):
+            self.code.append(Seam())
+
+    def _add(self, statement: ir.Statement) -> None:
         match statement:
             case ir.Declare(variable):
                 self._declare(variable)
@@ -97,19 +103,20 @@ class Generator:
         index, top, end = loop.index, Label(), Label()
         with self._scope():
             self._declare(index)
-            self.add(ir.Assign(index, loop.start))
+            self._add(ir.Assign(index, loop.start))
             if not loop.passes:
                 self._unless(index < loop.stop, end)
             self.code.append(top)
             self._block(loop.body)
-            self.add(ir.Assign(index, index + loop.step))
+            self._add(ir.Assign(index, index + loop.step))
             self._unless(index >= loop.stop, top)
             self.code.append(end)
 
     def _borrow(self, borrow: ir.Borrow) -> None:
         lent = [self.registers[variable] for variable in borrow.lent]
-        self.free[:0] = lent
+        self.free[:0], start = lent, len(self.code)
         self._block(borrow.body)
+        self.code[start:] = [x for x in self.code[start:] if not isinstance(x, Seam)]
         for variable, register in zip(borrow.lent, lent, strict=True):
             self.free.remove(register)
             self._compute(variable, 0)
@@ -141,7 +148,7 @@ class Generator:
         if not isinstance(value, Expression) and value == 0:
             return 0
         self._declare(held := Variable())
-        self.add(ir.Assign(held, value))
+        self._add(ir.Assign(held, value))
         return self.registers[held]
 
     def _compute(self, result: Variable, value: Value) -> None:
@@ -157,7 +164,7 @@ class Generator:
             case Operation(name, Operation() as left, right) if result not in set(
                 variables_of(right)
             ):
-                self.add(ir.Assign(result, left))
+                self._add(ir.Assign(result, left))
                 self._compute(result, Operation(name, result, right))
             case Operation(name, left, int() as right) if (
                 f"{name}i" in INSTRUCTIONS and right in _IMMEDIATES

@@ -116,7 +116,7 @@ class Scope:
 
 @dataclass(eq=False)
 class Kernel(Scope):
-    """One kernel. Code that is too long for IMEM may be cut after it."""
+    """One kernel. Code that is too long for IMEM is best cut after it."""
 
     name: str
 
@@ -146,7 +146,10 @@ class Loop(Scope):
 
 @dataclass(eq=False)
 class Borrow(Scope):
-    """Its own variables may take the registers of ``lent``, which are zero afterwards."""
+    """Its own variables may take the registers of ``lent``, which are zero afterwards.
+
+    Its code is never cut into overlays: its loads may wait for other chips, and those for it.
+    """
 
     lent: Sequence[Variable]
 

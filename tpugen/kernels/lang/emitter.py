@@ -89,8 +89,18 @@ class Emitter(KernelBuilder):
         return listing(self._blocks[0].body)
 
     def build(self) -> Program:
-        overlays = Overlays(self.chip.imem, self.constant, self.free, self.tickets[Queue.LOAD])
-        program = self._program(link(self._blocks[0].body, overlays))
+        def home(size: int) -> Buffer:
+            return self._placed(Buffer(self.free, "uint8", (size,), "internal"))
+
+        overlays = Overlays(self.chip.imem, lambda n: home(n).address, self.tickets[Queue.LOAD])
+        program = self._program(text := link(self._blocks[0].body, overlays))
+        if text.overlays:
+            name = f".constant{len(self._constants)}"
+            program = replace(
+                program,
+                buffers={**program.buffers, name: home(len(text.overlays))},
+                constants={**program.constants, name: text.overlays},
+            )
         return replace(program, data=bytes(4 * self._words), labels=tuple(self._tagged))
 
     def _placed(self, buffer: Buffer) -> Buffer:

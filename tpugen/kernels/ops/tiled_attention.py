@@ -11,6 +11,7 @@ from ml_dtypes import bfloat16
 
 from tpugen.arch.chip import Chip
 from tpugen.arch.cost import Attending
+from tpugen.arch.formats import BF16
 from tpugen.kernels import lang as tl
 from tpugen.kernels.ir.expressions import Value
 from tpugen.kernels.lang import Array, Block, KernelError, ProgramBuilder, Ref, Tensor
@@ -80,6 +81,8 @@ def attend(
     """
     (*batch, queries, depth), (keys, width) = q.shape, v.shape[-2:]
     ones, axis, chip = (1,) * len(batch), len(batch), p.chip
+    if BF16 not in chip.rates:
+        raise KernelError(f"attention multiplies in bf16, which chip {chip.name} lacks")
 
     def build(sizes: tuple[int, int]) -> None:
         block_k, block_q = min(keys, sizes[0]), min(queries, sizes[1], share(p, q.shape[:-1]))
