@@ -76,6 +76,15 @@ def test_branches_take_turns(chip, net):
     assert order == ["matmul0", "matmul2", "matmul1", "matmul3"]
 
 
+@pytest.mark.parametrize(("channels", "memory"), [(3, "hbm"), (32, "vmem")])
+def test_thin_patches_come_from_hbm(net, channels, memory):
+    x = net.input(net.normal(1, channels, 16, 16))
+    model = net.model(net.Conv(x, net.normal(64, channels, 3, 3), pads=[1] * 4))
+    _, made, plan, *_ = schedule_model(load_chip("v5e", 16), model, net.inputs)
+    (image,) = (kernel.product.operands[0].node for kernel in made if kernel.product)
+    assert plan.allotments[image].memory == memory
+
+
 def test_tensors_leave_vmem_to_a_kernel_that_needs_it(net, monkeypatch):
     monkeypatch.setattr(pipeline, "spare_vmem", lambda chip, kernel: chip.vmem)
     chip, model = load_chip("v5e", 4, {"vmem": "4 KiB"}), mlp(net, 64, 32, layers=2)

@@ -5,6 +5,7 @@ import pytest
 
 from tpugen import Device, load_chip, ops
 from tpugen import lang as tl
+from tpugen.analysis.replay import replay
 from tpugen.runtime.compare import compare
 
 SHAPE = (2, 64, 8)
@@ -71,7 +72,7 @@ def test_a_small_imem_changes_no_bit(kernels, random):
 
 
 @pytest.mark.parametrize("config", ["two-ports"])
-def test_a_loop_of_overlays_on_the_rtl(chip, rough_hbm):
+def test_a_loop_of_overlays_on_the_rtl(chip):
     p, count = tl.ProgramBuilder(chip), chip.imem // 150
     y = p.state("y", "int32", (4, 4))
     with p.loop(3):
@@ -79,5 +80,7 @@ def test_a_loop_of_overlays_on_the_rtl(chip, rough_hbm):
             ops.elementwise(p, lambda y: y + 1, y, out=y)
     program = p.build()
     assert program.entry
-    got = Device(chip, hbm=rough_hbm).execute(program, {"y": np.zeros((4, 4), int)})
-    assert (got["y"] == 3 * count).all()
+    with Device(chip) as device:
+        assert (device.execute(program, {"y": np.zeros((4, 4), int)})["y"] == 3 * count).all()
+    estimate = replay(chip, program, throttle=False, budget=1 << 20)
+    assert estimate == pytest.approx(device.stats.cycles, rel=0.15)

@@ -42,7 +42,11 @@ class Engines:
         far = Operand.SRC if queue is Queue.LOAD else Operand.DST
         each = max(_touched(x, side, chip.row_bytes) for side in (Operand.SRC, Operand.DST))
         latency = k.load if queue is Queue.LOAD else k.store
-        if locate(x[far])[0] is not Space.HBM:
+        if (space := locate(x[far])[0]) is not Space.HBM:
+            crowded = space is Space.VMEM and self._free[Queue.MATMUL] > max(
+                start, self._free[queue]
+            )
+            each *= k.copy_conflicts if crowded else 1
             return self._occupy(queue, start, runs * each) + latency / 2
         beats = _touched(x, far, beat := chip.axi.data_width // 8)
         end = self._occupy(queue, start, runs * max(each, beats / chip.axi.ports))

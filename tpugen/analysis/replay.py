@@ -1,7 +1,9 @@
 """Times a program by running its scalar code alone. Commands move no data, and only take time."""
 
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Mapping
+from operator import itemgetter
 
 from tpugen.analysis.engines import Engines
 from tpugen.arch.address_map import Space, locate
@@ -146,16 +148,24 @@ class _Core:
         """Follows a load of routines or of an overlay."""
         (space, offset), length = locate(x[Operand.DST]), x[Operand.LENGTH]
         if space is Space.RMEM:
-            self._routines = bytes(offset) + self._run.constants[x[Operand.SRC]]
+            self._routines = bytes(offset) + self._run.constant(x[Operand.SRC], length)
         elif space is Space.IMEM:
-            self._memories[space][offset : offset + length] = self._run.constants[x[Operand.SRC]]
+            self._memories[space][offset : offset + length] = self._run.constant(
+                x[Operand.SRC], length
+            )
 
 
 class _Run:
     def __init__(self, chip: Chip, program: Program, topology: Topology, throttle: bool) -> None:
         self.chip, self.program, self.topology, self.throttle = chip, program, topology, throttle
-        self.constants = {program.buffers[n].address: x for n, x in program.constants.items()}
         self.signals = [[0.0] for _ in range(chip.cores)]
+        self._constants = sorted(
+            (program.buffers[name].address, name) for name in program.constants
+        )
+
+    def constant(self, address: int, length: int) -> bytes:
+        start, name = self._constants[bisect(self._constants, address, key=itemgetter(0)) - 1]
+        return self.program.constants[name][address - start : address - start + length]
 
 
 def replay(

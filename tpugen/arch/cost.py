@@ -23,6 +23,7 @@ class Tiling:
     whenever a loop moves that lies outside it or cuts it. Each has up to ``slots`` buffers.
     Weights that are ``transposed`` lie as N by K. An ``epilogue`` takes so many bundles for each
     vector of results. Activations and results that ``stay`` in VMEM need no buffer and no DMA.
+    Other activations that are ``near`` come from VMEM, whose banks they must share with the MXUs.
     """
 
     chip: Chip
@@ -38,6 +39,7 @@ class Tiling:
     transposed: bool = False
     epilogue: float = 0
     stay: tuple[bool, bool] = (False, False)
+    near: bool = False
 
     @cached_property
     def steps(self) -> tuple[int, int, int]:
@@ -79,13 +81,16 @@ class Tiling:
     def cost(self) -> float:
         """Estimated cycles, plus a little for HBM traffic, to break ties."""
         steady, ends = self.times
-        return max(steady.values()) + ends + 0.02 * self._load_cycles[2]
+        load_a, _, loads = self._load_cycles
+        crowding = timing.FITTED.sharing * load_a * self.loads[0] * self.near
+        return max(steady.values()) + ends + crowding + 0.02 * loads
 
     @cached_property
     def _load_cycles(self) -> tuple[float, float, float]:
         """For a block of each operand, and for all blocks."""
         each, k, n = self.format.element_bytes, min(self.block_k, self.k), min(self.block_n, self.n)
         load_a = self.block_m * self._run_cycles(k * each, self.k * each) * (not self.stay[0])
+        load_a *= timing.FITTED.copy_conflicts if self.near else 1
         lines, length, pitch = (n, k, self.k) if self.transposed else (k, n, self.n)
         load_b = lines * self._run_cycles(length * each, pitch * each)
         return load_a, load_b, load_a * self.loads[0] + load_b * self.loads[1]

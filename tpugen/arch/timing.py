@@ -32,6 +32,7 @@ class Constants:
     weights: float = 11
     array: float = 24
     weight_conflicts: float = 1.31
+    copy_conflicts: float = 1.7
     drain: float = 15
     vector: float = 25
     vector_conflicts: float = 1.15

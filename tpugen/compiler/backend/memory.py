@@ -10,6 +10,7 @@ from tpugen.arch.chip import Chip
 from tpugen.arch.errors import InputError
 from tpugen.arch.units import round_up
 from tpugen.compiler.backend.fusion import Kernel
+from tpugen.compiler.backend.room import is_better_from_hbm
 from tpugen.compiler.ir.graph import Graph
 from tpugen.compiler.ir.operations import Concatenate, Gather, Input, Op, Scatter
 from tpugen.compiler.ir.strides import Strided, row_major
@@ -131,13 +132,16 @@ def plan_memory(
     allotments, sizes, tops = _lifetimes(graph, kernels, places), dict[str, int](), [0] * len(spare)
     # SparseCores and the kernels that move slices by index take their tensors from CMEM or HBM.
     indexing = [node for node in graph.nodes if isinstance(node.op, Gather | Scatter)]
-    indexed = {places[x][0] for node in indexing for x in (node, *(y.node for y in node.operands))}
+    distant = [x for node in indexing for x in (node, *(y.node for y in node.operands))]
+    products = (kernel.product for kernel in kernels if kernel.product)
+    distant += [x.operands[0].node for x in products if is_better_from_hbm(chip, x)]
+    outside = {places[x][0] for x in distant}
     alive: dict[str, list[tuple[int, int, int]]] = defaultdict(list)
     for room in allotments.values():
         if (size := round_up(stored_bytes(room.owner), chip.row_bytes)) > MAX_TENSOR_BYTES:
             raise InputError(f"a tensor of {list(room.owner.shape)} is too big for the chip")
         life = slice(room.first, room.last + 1)
-        for memory, limit in _arenas(min(spare[life]) * (room.owner not in indexed), chip.cmem):
+        for memory, limit in _arenas(min(spare[life]) * (room.owner not in outside), chip.cmem):
             alive[memory] = [span for span in alive[memory] if span[2] >= room.first]
             room.memory, room.offset = memory, _first_gap(alive[memory], size)
             if room.offset + size <= limit:

@@ -1,8 +1,10 @@
-"""How much VMEM the library's kernels need. Fusion and the memory plan are made before them."""
+"""What the library's kernels need of VMEM. Fusion and the memory plan are made before them."""
 
 from math import prod
 
+from tpugen.arch import timing
 from tpugen.arch.chip import Chip
+from tpugen.arch.formats import DTYPES
 from tpugen.compiler.backend.fusion import Kernel
 from tpugen.compiler.ir.operations import Attention, Contract
 from tpugen.compiler.ir.types import STORED_AS, numpy_type
@@ -37,3 +39,19 @@ def spare_vmem(chip: Chip, kernel: Kernel) -> int:
     elif kernel.reductions or isinstance(kernel.root.op, Attention):
         needed = chip.vmem
     return chip.vmem - min(needed, chip.vmem // 2)
+
+
+def is_better_from_hbm(chip: Chip, product: Node) -> bool:
+    """Whether its activations lie in runs so short that copies within VMEM would bound it."""
+    assert isinstance(product.op, Contract)
+    (a, b), batch = product.operands, product.op.batch
+    if a.is_dense or a.dtype not in DTYPES or DTYPES[a.dtype] not in chip.dtypes:
+        return False
+    format, k, n = DTYPES[a.dtype].format, prod(b.shape[batch + 1 :]), b.shape[batch]
+    (extent, stride), *outer = a.runs
+    run, each = min(extent, k) if stride == 1 else 1, format.element_bytes
+    steps = [each * step for _, step in outer]
+    near = timing.units_touched(chip.row_bytes, run * each, *steps) * timing.FITTED.copy_conflicts
+    far = timing.hbm_run_cycles(chip, run * each, *steps)
+    multiplying = timing.product_cycles(chip, format, a.size // k, k, n, transposed=True)
+    return near > max(far, multiplying * run / a.size)

@@ -170,7 +170,8 @@ def contract(
         for x in (a, out)
     )
     sizes, work = (rows, prod(depth), n), bundles * (not plain)
-    first_that_fits(tilings(chip, format, *sizes, transpose_b, work, (a_stays, out_stays)), build)
+    places = (a_stays, out_stays), a._in_vmem
+    first_that_fits(tilings(chip, format, *sizes, transpose_b, work, *places), build)
 
 
 def _pieces(x: Array, count: int) -> list[Array]:
@@ -191,6 +192,7 @@ def tilings(
     transposed: bool,
     epilogue: float = 0,
     stay: tuple[bool, bool] = (False, False),
+    near: bool = False,
 ) -> Iterator[Tiling]:
     """The cheapest first. After one that did not fit come only much smaller ones."""
     m = prod(rows)
@@ -199,12 +201,10 @@ def tilings(
     heights = {even_height(m, height, vector=bool(epilogue)) for height in most}
     heights = {prod(cut(rows, height)) for height in heights}  # of whole lines of pixels
     depths = {min(depth << bit, round_up(k, depth)) for bit in range(10)}
-    room = chip.vmem
+    room, settings = chip.vmem, (transposed, epilogue, stay, near)
     for width in range(widest, 0, -chip.size):
         shapes = product(sorted(heights), sorted(depths), [width], (True, False), (3, 2, 1))
-        choices = [
-            Tiling(chip, format, m, k, n, *shape, transposed, epilogue, stay) for shape in shapes
-        ]
+        choices = [Tiling(chip, format, m, k, n, *shape, *settings) for shape in shapes]
         for tiling in sorted((t for t in choices if t.vmem_bytes <= room), key=lambda t: t.cost):
             if tiling.vmem_bytes <= room:
                 yield tiling
