@@ -44,6 +44,7 @@ class KernelBuilder:
     def __init__(self, chip: Chip) -> None:
         self.chip = chip
         self._blocks = [ir.Scope()]  # those that are open, outermost first
+        self._declared: list[list[Variable]] = [[]]  # in each of them
         self._buffers: dict[str, Buffer] = {}
         self._constants: dict[bytes, str] = {}
         self._vmem_used = 0
@@ -81,6 +82,7 @@ class KernelBuilder:
         if len(self._variables()) == REGISTERS:
             raise out_of_registers()
         self._add(ir.Declare(variable := Variable()))
+        self._declared[-1].append(variable)
         if value is not None:
             self.assign(variable, value)
         return variable
@@ -268,18 +270,15 @@ class KernelBuilder:
         """Statements go into ``block`` meanwhile."""
         self._add(block)
         self._blocks.append(block)
+        self._declared.append([block.index] if isinstance(block, ir.Loop) else [])
         try:
             yield block
         finally:
-            for variable in _declared(self._blocks.pop()):
+            self._blocks.pop()
+            for variable in self._declared.pop():
                 variable.alive = False
 
     def _variables(self) -> list[Variable]:
         """Those that hold registers here."""
         lent = {x for block in self._blocks if isinstance(block, ir.Borrow) for x in block.lent}
-        return [x for block in self._blocks for x in _declared(block) if x not in lent]
-
-
-def _declared(block: ir.Scope) -> list[Variable]:
-    own = [x.variable for x in block.body if isinstance(x, ir.Declare)]
-    return [block.index, *own] if isinstance(block, ir.Loop) else own
+        return [x for own in self._declared for x in own if x not in lent]
