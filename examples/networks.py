@@ -1,6 +1,6 @@
 """Pretrained networks from Hugging Face, as ONNX.
 
-MiniLM is published in that form. The other two are published as weights alone, so their graphs are
+MiniLM is published in that form. The others are published as weights alone, so their graphs are
 written out here, with the operators that PyTorch's exporter uses. That saves installing PyTorch.
 """
 
@@ -21,7 +21,10 @@ from safetensors.numpy import load_file
 from sklearn.datasets import load_sample_image
 from tokenizers import CompiledTokenizer, Tokenizer
 
+import tpugen
+
 MINILM, RESNET, GPT2 = "Xenova/all-MiniLM-L6-v2", "timm/resnet18.a1_in1k", "distilbert/distilgpt2"
+BERT, BERT_TOKENS = "google-bert/bert-base-uncased", 512
 GPT2_LAYERS, GPT2_HEADS, GPT2_HEAD_SIZE = 6, 12, 64
 # Each input of its KV cache, and the output that follows it.
 GPT2_CACHE = {
@@ -81,6 +84,74 @@ def minilm_inputs(texts: list[str], length: int | None = None) -> dict[str, np.n
     for row, each in zip(ids, tokens, strict=True):
         row[: len(each)] = each
     return {"input_ids": ids, "attention_mask": np.sign(ids), "token_type_ids": 0 * ids}
+
+
+def bert() -> onnx.ModelProto:
+    """To ``last_hidden_state``, and to the ``logits`` of the token at the position ``masked``."""
+    weights = load_file(download(BERT, "model.safetensors"))
+    config = json.loads(download(BERT, "config.json").read_text())
+    g, heads = Writer(weights), config["num_attention_heads"]
+
+    def dense(name: str, x: str) -> str:
+        y = g.add("MatMul", name, x, weights[f"{name}.weight"].T)
+        return g.add("Add", f"{name}.add", y, f"{name}.bias")
+
+    def norm(name: str, x: str, result: str = "") -> str:
+        gain, bias, epsilon = f"{name}.gamma", f"{name}.beta", config["layer_norm_eps"]
+        return g.add("LayerNormalization", result or name, x, gain, bias, epsilon=epsilon)
+
+    def by_head(x: str, order: list[int]) -> str:
+        split = g.add("Reshape", f"{x}.split", x, [0, 0, heads, -1])
+        return g.add("Transpose", f"{x}.heads", split, perm=order)
+
+    def attention(name: str, x: str) -> str:
+        q, v = (by_head(dense(f"{name}.{part}", x), [0, 2, 1, 3]) for part in ("query", "value"))
+        y = g.add("MatMul", f"{name}.scores", q, by_head(dense(f"{name}.key", x), [0, 2, 3, 1]))
+        y = g.add("Mul", f"{name}.scaled", y, np.float32((config["hidden_size"] / heads) ** -0.5))
+        y = g.add("Softmax", f"{name}.softmax", g.add("Add", f"{name}.masked", y, "bias"))
+        y = g.add("Transpose", f"{name}.by_token", g.add("MatMul", name, y, v), perm=[0, 2, 1, 3])
+        return g.add("Reshape", f"{name}.merged", y, [0, 0, -1])
+
+    def output(name: str, y: str, x: str, result: str = "") -> str:
+        y = g.add("Add", f"{name}.residual", dense(f"{name}.dense", y), x)
+        return norm(f"{name}.LayerNorm", y, result)
+
+    hidden = g.add("Equal", "hidden", g.add("Unsqueeze", "mask", "attention_mask", [1, 2]), 0)
+    g.add("Where", "bias", hidden, np.finfo(np.float32).min, np.float32(0))
+    table = "bert.embeddings.{}_embeddings.weight".format
+    tokens = g.add("Shape", "tokens", "input_ids", start=1)
+    places = g.add("Slice", "places", table("position"), [0], tokens)
+    x = g.add("Add", "placed", g.add("Gather", "words", table("word"), "input_ids"), places)
+    x = g.add("Add", "typed", x, weights[table("token_type")][0])
+    x, layers = norm("bert.embeddings.LayerNorm", x), config["num_hidden_layers"]
+    for number in range(layers):
+        name = f"bert.encoder.layer.{number}"
+        x = output(f"{name}.attention.output", attention(f"{name}.attention.self", x), x)
+        y = g.add("Gelu", f"{name}.gelu", dense(f"{name}.intermediate.dense", x))
+        x = output(f"{name}.output", y, x, "last_hidden_state" * (number == layers - 1))
+    y = dense("cls.predictions.transform.dense", g.add("Gather", "chosen", x, "masked", axis=1))
+    y = norm("cls.predictions.transform.LayerNorm", g.add("Gelu", "cls.gelu", y))
+    y = g.add("MatMul", "cls.predictions.decoder", y, weights[table("word")].T)
+    g.add("Add", "logits", y, "cls.predictions.bias")
+    inputs = dict.fromkeys(("input_ids", "attention_mask"), (TensorProto.INT64, [1, "tokens"]))
+    return g.model({**inputs, "masked": (TensorProto.INT64, [1])}, [x, "logits"])
+
+
+def bert_inputs(text: str, length: int = BERT_TOKENS) -> dict[str, np.ndarray]:
+    """Padded to ``length`` tokens. ``masked`` is the place of the text's first ``[MASK]``."""
+    words = tokenizer(BERT)
+    tokens, mask = words.encode(text).ids, words.encode("[MASK]").ids[1]
+    if mask not in tokens or not len(tokens) <= length <= BERT_TOKENS:
+        raise tpugen.InputError(
+            f"the text needs a [MASK], and its {len(tokens)} tokens must fit in {length}, which "
+            f"is at most {BERT_TOKENS}"
+        )
+    ids = np.pad(np.array([tokens], np.int64), [(0, 0), (0, length - len(tokens))])
+    return {
+        "input_ids": ids,
+        "attention_mask": np.sign(ids),
+        "masked": np.array([tokens.index(mask)]),
+    }
 
 
 def resnet18() -> onnx.ModelProto:

@@ -8,14 +8,13 @@ from tpugen.arch.address_map import Space
 from tpugen.arch.chip import Chip
 from tpugen.arch.errors import HazardError, InputError
 from tpugen.arch.faults import Cause, Unit
-from tpugen.arch.isa import ISA_VERSION
 from tpugen.arch.registers import (
     COUNTERS,
-    MAGIC,
     REGISTERS,
     TILE_COUNTERS,
     counter_address,
-    register_map,
+    identity_of,
+    registers_of,
 )
 from tpugen.models.core import Core, Shared
 from tpugen.models.ici import Node
@@ -38,16 +37,12 @@ class ChipModel:
         self.hbm = Hbm(chip.hbm)
         self.cores: list[Core] = []
         self._sparse: SparseCores | None = None
-        registers = register_map(sparse=bool(chip.sparsecores), ici=bool(chip.links)).values()
+        registers = registers_of(chip).values()
         self._words = {
             r.address + 4 * word: (r, word) for r in registers for word in range(r.words)
         }
         self._registers = {register.name: register.reset for register in registers}
-        self._registers |= {
-            "magic": MAGIC,
-            "isa_version": ISA_VERSION,
-            "config_hash": chip.config_hash,
-        }
+        self._registers |= identity_of(chip)
         # With no circle of references, its memories go as soon as it does.
         weakly = weakref.proxy(self)
         self.node = Node(self._registers, lambda trap, core: weakly._stop_from_afar(trap, core))

@@ -13,6 +13,8 @@ from tpugen.arch.commands import COMMANDS, Command, Operand, Queue
 from tpugen.arch.errors import HazardError
 from tpugen.arch.faults import Cause, Unit
 from tpugen.arch.formats import DTYPE_BY_CODE
+from tpugen.arch.isa import operand_of
+from tpugen.arch.widths import options_of
 from tpugen.models import dma
 from tpugen.models.ici import Node
 from tpugen.models.matrix_unit import MatrixUnit
@@ -101,8 +103,10 @@ class Core:
 
     def request(self, name: str, fields: Mapping[str, int], value: int) -> int:
         match name:
-            case "set":
-                self._operands[Operand(fields["operand"])] = value
+            case "set.ext" if not options_of(self._chip):
+                raise Trap(Cause.ILLEGAL_INSTRUCTION)
+            case "set" | "set.ext":
+                self._operands[operand_of(fields)] = value
             case "wait" | "sync":
                 waiter = Queue(fields["queue"]) if name == "wait" else None
                 self._ordering.wait(waiter, fields["semaphore"], value)
@@ -132,7 +136,7 @@ class Core:
                 weight_access=others[0],
                 activation_access=access,
             )
-            macs = prod(operands[extent] for extent in (Operand.M, Operand.K, Operand.N))
+            macs = prod(operands[x] for x in (Operand.BATCH, Operand.M, Operand.K, Operand.N))
             self.counters[f"macs_{a_type.format.name}"] += macs
         elif command.queue is Queue.VECTOR:
             self._vpu.run(operands, access)

@@ -1,6 +1,6 @@
 """The matmul and drain commands."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from tpugen.models.memory import Access, Memory, Region
 from tpugen.models.trap import Trap
 
 _Operands = Mapping[Operand, int]
+_ACTIVATIONS = Operand.SRC, Operand.SRC_STRIDE0, Operand.SRC_STRIDE1
+_WEIGHTS = Operand.WEIGHTS, Operand.WEIGHT_STRIDE, Operand.WEIGHT_STRIDE1
+_SUMS = Operand.DST, Operand.DST_STRIDE0, Operand.DST_STRIDE1
 
 
 class MatrixUnit:
@@ -45,33 +48,48 @@ class MatrixUnit:
             raise Trap(Cause.BAD_EXTENT)
 
         along_k = chip.vector_bytes(format)
-        activations = _matrix(operands, Operand.SRC, Operand.SRC_STRIDE0, m, k * each, along_k)
+        activations = _matrices(operands, _ACTIVATIONS, m, k * each, along_k)
         shape = (n, k * each, along_k) if transposed else (k, n * each, chip.size * each)
-        weights = _matrix(operands, Operand.WEIGHTS, Operand.WEIGHT_STRIDE, *shape)
+        weights = _matrices(operands, _WEIGHTS, *shape)
         self._check_range(weights, Unit.WEIGHTS)
         self._check_range(activations, Unit.MATMUL)
 
         w = self._vmem.read(weights, weight_access).view(w_type.numpy)
         a = self._vmem.read(activations, activation_access).view(a_type.numpy)
-        initial = None
+        initials = [None] * len(a)
         if operands[Operand.ACCUMULATE]:
-            initial = self._accumulators.read(first, m, n).view(format.result)
-        w, rate = w.T if transposed else w, chip.rates[format]
-        sums = mxu.matmul(a, w, format, size=chip.size, rate=rate, initial=initial)
-        self._accumulators.write(first, sums)
+            initials = self._sums(operands).view(format.result)
+        w, rate = w.swapaxes(1, 2) if transposed else w, chip.rates[format]
+        sums = [
+            mxu.matmul(left, right, format, size=chip.size, rate=rate, initial=initial)
+            for left, right, initial in zip(a, w, initials, strict=True)
+        ]
+        if teams := _teams(operands):
+            self._accumulators.write_by_teams(range(first, first + m), teams, np.stack(sums))
+        else:
+            self._accumulators.write(first, sums[0])
 
     def drain(self, operands: _Operands, access: Access) -> None:
-        first, m, n = self._block(operands)
-        region = _matrix(operands, Operand.DST, Operand.DST_STRIDE0, m, 4 * n, self._chip.row_bytes)
+        _, m, n = self._block(operands)
+        region = _matrices(operands, _SUMS, m, 4 * n, self._chip.row_bytes)
         self._check_range(region, Unit.DRAIN)
         self._vmem.check_writable(region)
-        self._vmem.write(region, self._accumulators.read(first, m, n).view(np.uint8), access)
+        self._vmem.write(region, self._sums(operands).view(np.uint8), access)
+
+    def _sums(self, operands: _Operands) -> np.ndarray:
+        """A matrix for each product of the batch."""
+        first, m, n = self._block(operands)
+        if teams := _teams(operands):
+            return self._accumulators.read_by_teams(range(first, first + m), teams)
+        return self._accumulators.read(first, m, n)[None]
 
     def _block(self, operands: _Operands) -> tuple[int, int, int]:
         first, m, n = (operands[o] for o in (Operand.ACC, Operand.M, Operand.N))
         bank, row = divmod(first, self._chip.bank_rows)
         in_bank = bank < ACCUMULATOR_BANKS and 0 < m <= self._chip.bank_rows - row
-        if not (in_bank and 0 < n <= self._chip.columns):
+        batch = operands[Operand.BATCH]
+        teamed = batch.bit_count() == 1 and batch <= self._chip.mxu_ports
+        if not (in_bank and teamed and 0 < n * batch <= self._chip.columns):
             raise Trap(Cause.BAD_EXTENT)
         return first, m, n
 
@@ -80,10 +98,18 @@ class MatrixUnit:
             raise Trap(Cause.ADDRESS_OUT_OF_RANGE, unit)
 
 
-def _matrix(
-    operands: _Operands, address: Operand, stride: Operand, lines: int, length: int, alignment: int
+def _teams(operands: _Operands) -> tuple[int, int] | None:
+    """What decides where the sums lie, unless they are plain."""
+    batch = operands[Operand.BATCH]
+    return (batch, operands[Operand.N]) if batch > 1 or operands[Operand.SPLIT] else None
+
+
+def _matrices(
+    operands: _Operands, place: Sequence[Operand], lines: int, length: int, alignment: int
 ) -> Region:
-    if operands[address] % alignment or operands[stride] % alignment:
+    """``place`` is the address, the stride of lines, and that of the batch's matrices."""
+    batch, (address, stride, apart) = operands[Operand.BATCH], (operands[x] for x in place)
+    if (address | stride | apart * (batch > 1)) % alignment:
         raise Trap(Cause.MISALIGNED_ADDRESS)
-    offset = operands[address] - Space.VMEM.base
-    return Region(offset, length, [(lines, to_signed(operands[stride]))])
+    loops = [(batch, to_signed(apart)), (lines, to_signed(stride))]
+    return Region(address - Space.VMEM.base, length, loops)

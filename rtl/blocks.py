@@ -10,18 +10,15 @@ from tpugen.arch.errors import unknown
 from tpugen.rtl.arith.float_adder import FloatAdder
 from tpugen.rtl.boards.board import Board
 from tpugen.rtl.chip import Top, axi_shape, controller, interconnect, shared_memory, sparse_unit
-from tpugen.rtl.core import Core, dma_engine, vector_unit
+from tpugen.rtl.core import Core, dma_engine, matrix_unit, scalar_unit, vector_memory, vector_unit
 from tpugen.rtl.ici.link import Link
 from tpugen.rtl.ici.router import Router
 from tpugen.rtl.memory.axi_adapter import AxiAdapter
-from tpugen.rtl.memory.vmem import Vmem
 from tpugen.rtl.memory.word_memory import WordMemory
 from tpugen.rtl.mxu.cell import Cell
 from tpugen.rtl.mxu.geometry import Geometry
-from tpugen.rtl.mxu.matrix_unit import MatrixUnit
 from tpugen.rtl.mxu.mxu import Mxu
 from tpugen.rtl.scalar.dispatcher import Dispatcher
-from tpugen.rtl.scalar.scalar import Scalar
 from tpugen.rtl.sparsecore.sparsecore import SparseCore
 from tpugen.rtl.sparsecore.tile import Tile
 from tpugen.rtl.vpu.lane import Lane
@@ -30,15 +27,13 @@ BLOCKS: dict[str, Callable[[Chip], wiring.Component]] = {
     "float_adder": lambda c: FloatAdder(depth=c.adder_depth),
     "mxu_cell": lambda c: Cell(Geometry.of(c)),
     "mxu": lambda c: Mxu(Geometry.of(c)),
-    "matrix_unit": lambda c: MatrixUnit(Geometry.of(c), mxus=c.mxus, vmem_rows=c.vmem_rows),
+    "matrix_unit": matrix_unit,
     "vpu_lane": lambda c: Lane(floats=c.has_floats),
     "vpu": vector_unit,
-    "scalar": lambda c: Scalar(imem_bytes=c.imem, smem_bytes=c.smem),
+    "scalar": scalar_unit,
     "dispatcher": Dispatcher,
     "dma": lambda c: dma_engine(c, Queue.LOAD),
-    "vmem": lambda c: Vmem(
-        row_bytes=c.row_bytes, rows=c.vmem_rows, banks=c.vmem_banks, readers=6, writers=3
-    ),
+    "vmem": lambda c: vector_memory(c, readers=6, writers=3),
     "cmem": shared_memory,
     "smem": lambda c: WordMemory(row_bytes=c.row_bytes, capacity=c.smem, readable=True),
     "sparsecore_tile": lambda c: Tile(c.sparse),

@@ -9,7 +9,7 @@ from amaranth.lib.wiring import In, Out, connect, flipped
 from tpugen.arch.chip import CMEM_BANKS, Chip
 from tpugen.arch.commands import Queue
 from tpugen.arch.errors import InputError
-from tpugen.arch.registers import REGISTER_ADDRESS_BITS
+from tpugen.arch.registers import REGISTER_ADDRESS_BITS, identity_of
 from tpugen.rtl.common.library import instance
 from tpugen.rtl.common.logic import all_of, assign, delayed
 from tpugen.rtl.core import Core
@@ -29,11 +29,12 @@ def axi_shape(chip: Chip) -> AxiShape:
 def controller(chip: Chip) -> Controller:
     return Controller(
         cores=chip.cores,
+        hbm_channels=chip.hbm_channels,
         queues=chip.queues,
         formats=chip.rates,
         sparse=chip.sparse if chip.sparsecores else None,
         ici=chip.ici if chip.links else None,
-        config_hash=chip.config_hash,
+        identity=identity_of(chip),
     )
 
 
@@ -56,7 +57,8 @@ def shared_memory(chip: Chip) -> Vmem:
 class Top(wiring.Component):
     """The cores and the SparseCores with their AXI masters, CMEM, ICI, and the host's controller.
 
-    ``aresetn`` is synchronous. Each core in turn has ``axi.ports`` masters, then each SparseCore.
+    ``aresetn`` is synchronous. Each core in turn has ``axi.ports`` masters, then each SparseCore,
+    and then each core's second channel.
     """
 
     aclk: Signal
@@ -103,6 +105,8 @@ class Top(wiring.Component):
             for core, engine in zip(cores, sparse.engines, strict=True):
                 connect(m, core.sparse, engine)
             ports += zip(sparse.hbm_reads, sparse.hbm_writes, strict=True)
+        if chip.hbm_channels > 1:
+            ports += [(core.hbm_read1, core.hbm_write1) for core in cores]
         self._reach_hbm(m, host, ports)
 
         if Queue.SIGNAL in chip.queues:

@@ -1,5 +1,6 @@
 """One TensorCore."""
 
+from functools import partial
 from typing import Any
 
 from amaranth import Module, Mux, Signal, unsigned
@@ -9,10 +10,14 @@ from amaranth.lib.wiring import In, Out, connect, flipped
 from tpugen.arch.address_map import ADDRESS_BITS, Space
 from tpugen.arch.chip import Chip
 from tpugen.arch.commands import Queue
+from tpugen.arch.widths import options_of, vector_pipes, vmem_banks
 from tpugen.rtl.common.library import instance
 from tpugen.rtl.common.logic import assign
+from tpugen.rtl.common.ports import ports_of, several
+from tpugen.rtl.dma.channels import share_copy
 from tpugen.rtl.dma.dma import Dma
 from tpugen.rtl.engine import Fault, engine_port
+from tpugen.rtl.gang import gang
 from tpugen.rtl.ici.layouts import Membership, parcel_layout
 from tpugen.rtl.ici.receiver import Receiver
 from tpugen.rtl.ici.sender import Sender
@@ -29,18 +34,24 @@ from tpugen.rtl.scalar.scalar import Scalar
 from tpugen.rtl.sparsecore.layouts import SPARSE_COMMAND
 from tpugen.rtl.vpu.vpu import Vpu
 
+_MOST_ROW_BYTES = 1024
 
-class CoreEvents(data.Struct):
+
+def core_events(hbm_channels: int) -> data.StructLayout:
     """The event port: what a core did in one cycle. It never stalls."""
-
-    queues: EVENTS
-    work: WORK
-    retired: unsigned(1)  # an instruction
-    advanced: unsigned(1)  # and not by jumping to itself
-    hbm_read_bytes: unsigned(11)
-    hbm_write_bytes: unsigned(11)
-    sent_bytes: unsigned(11)
-    received: unsigned(1)  # a row from another chip
+    hbm_bytes = range(hbm_channels * _MOST_ROW_BYTES + 1)
+    return data.StructLayout(
+        {
+            "queues": EVENTS,
+            "work": WORK,
+            "retired": 1,  # an instruction
+            "advanced": 1,  # and not by jumping to itself
+            "hbm_read_bytes": hbm_bytes,
+            "hbm_write_bytes": hbm_bytes,
+            "sent_bytes": range(_MOST_ROW_BYTES + 1),
+            "received": 1,  # a row from another chip
+        }
+    )
 
 
 class CoreStatus(data.Struct):
@@ -49,12 +60,28 @@ class CoreStatus(data.Struct):
     fault: Fault
 
 
-def dma_engine(chip: Chip, queue: Queue) -> Dma:
-    return Dma(queue=queue, spaces=chip.spaces, row_bytes=chip.row_bytes)
+def dma_engine(chip: Chip, queue: Queue, channel: int = 0) -> Dma:
+    spaces = [Space.VMEM, Space.HBM] if channel else chip.spaces
+    return Dma(queue=queue, spaces=spaces, row_bytes=chip.row_bytes, across=channel > 0)
+
+
+def scalar_unit(chip: Chip) -> Scalar:
+    return Scalar(imem_bytes=chip.imem, smem_bytes=chip.smem, extended=bool(options_of(chip)))
+
+
+def matrix_unit(chip: Chip) -> MatrixUnit:
+    ports, rows = chip.mxu_ports, chip.vmem_rows
+    return MatrixUnit(Geometry.of(chip), mxus=chip.mxus, ports=ports, vmem_rows=rows)
 
 
 def vector_unit(chip: Chip) -> Vpu:
-    return Vpu(size=chip.size, floats=chip.has_floats, vmem_bytes=chip.vmem, rmem_bytes=chip.rmem)
+    memories = {"vmem_bytes": chip.vmem, "rmem_bytes": chip.rmem}
+    return Vpu(size=chip.size, floats=chip.has_floats, pipes=vector_pipes(chip), **memories)
+
+
+def vector_memory(chip: Chip, *, readers: int, writers: int) -> Vmem:
+    rows, banks = chip.vmem_rows, vmem_banks(chip)
+    return Vmem(row_bytes=chip.row_bytes, rows=rows, banks=banks, readers=readers, writers=writers)
 
 
 class Core(wiring.Component):
@@ -75,8 +102,6 @@ class Core(wiring.Component):
     pod: Any
     outbound: Any
     inbound: Any
-    hbm_read: Any
-    hbm_write: Any
     status: Any
     events: Any
 
@@ -94,22 +119,23 @@ class Core(wiring.Component):
                 **{name: Out(port) for name, port in cmem.items() if chip.cmem},
                 **({"sparse": Out(engine_port(SPARSE_COMMAND))} if chip.sparsecores else {}),
                 **(ici if chip.links else {}),
-                "hbm_read": Out(read_port(chip.row_bytes)),
-                "hbm_write": Out(write_port(chip.row_bytes)),
+                **several("hbm_read", Out(read_port(chip.row_bytes)), chip.hbm_channels),
+                **several("hbm_write", Out(write_port(chip.row_bytes)), chip.hbm_channels),
                 "status": Out(CoreStatus),
-                "events": Out(CoreEvents),
+                "events": Out(core_events(chip.hbm_channels)),
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        chip, geometry = self._chip, Geometry.of(self._chip)
-        row_bytes, rows = chip.row_bytes, chip.vmem_rows
-        m.submodules.scalar = scalar = Scalar(imem_bytes=chip.imem, smem_bytes=chip.smem)
+        chip, row_bytes = self._chip, self._chip.row_bytes
+        m.submodules.scalar = scalar = scalar_unit(chip)
         m.submodules.dispatcher = dispatcher = Dispatcher(chip)
-        m.submodules.load = load = dma_engine(chip, Queue.LOAD)
-        m.submodules.store = store = dma_engine(chip, Queue.STORE)
-        m.submodules.matrix_unit = matrix = MatrixUnit(geometry, mxus=chip.mxus, vmem_rows=rows)
+        m.submodules.matrix_unit = matrix = matrix_unit(chip)
+        loading, loads = self._add_dma(m, Queue.LOAD)
+        storing, stores = self._add_dma(m, Queue.STORE)
+        load, store = loads[0], stores[0]
+        hbm_reads, hbm_writes = ports_of(self, "hbm_read"), ports_of(self, "hbm_write")
         m.submodules.imem = imem = WordMemory(
             row_bytes=row_bytes, capacity=chip.imem, readable=False
         )
@@ -123,12 +149,15 @@ class Core(wiring.Component):
         m.submodules.vpu = vpu = instance("vpu", vector_unit(chip))
 
         # In order of priority: what an MXU waits for goes first.
-        readers = [matrix.read_activations, matrix.read_weights, *vpu.reads]
-        readers += [store.reader(Space.VMEM), load.reader(Space.VMEM)]
-        writers = [load.writer(Space.VMEM), matrix.write_sums, vpu.write]
+        readers = [*ports_of(matrix, "read_activations"), *ports_of(matrix, "read_weights")]
+        readers += vpu.reads
+        copying = [dma.reader(Space.VMEM) for dma in (*stores, load)]
+        writers = [dma.writer(Space.VMEM) for dma in loads]
+        writers += [*ports_of(matrix, "write_sums"), *ports_of(vpu, "write")]
+        to_hbm = [dma.writer(Space.HBM) for dma in stores]
         engines = {
-            Queue.LOAD: load.engine,
-            Queue.STORE: store.engine,
+            Queue.LOAD: loading,
+            Queue.STORE: storing,
             Queue.WEIGHTS: matrix.weights,
             Queue.MATMUL: matrix.matmul,
             Queue.DRAIN: matrix.drain,
@@ -140,19 +169,12 @@ class Core(wiring.Component):
         if chip.links:
             sender, receiver = self._reach_the_pod(m, scalar, dispatcher)
             engines[Queue.SEND] = sender.engine
-            readers.insert(-2, sender.read)
+            readers.append(sender.read)
             writers.insert(0, receiver.write_vmem)
             faults.append(receiver.fault)
-            share_writes(m, "hbm", [store.writer(Space.HBM), receiver.write_hbm], self.hbm_write)
-        else:
-            connect(m, store.writer(Space.HBM), flipped(self.hbm_write))
-        m.submodules.vmem = vmem = Vmem(
-            row_bytes=row_bytes,
-            rows=rows,
-            banks=chip.vmem_banks,
-            readers=len(readers),
-            writers=len(writers),
-        )
+            share_writes(m, "hbm", [to_hbm.pop(0), receiver.write_hbm], hbm_writes[0])
+        readers += copying
+        m.submodules.vmem = vmem = vector_memory(chip, readers=len(readers), writers=len(writers))
         for user, provider in (
             *zip(readers, vmem.reads, strict=True),
             *zip(writers, vmem.writes, strict=True),
@@ -164,7 +186,8 @@ class Core(wiring.Component):
             (load.writer(Space.IMEM), imem.write),
             (load.writer(Space.SMEM), smem.write),
             (store.reader(Space.SMEM), smem.read),
-            (load.reader(Space.HBM), flipped(self.hbm_read)),
+            *zip((x.reader(Space.HBM) for x in loads), map(flipped, hbm_reads), strict=True),
+            *zip(to_hbm[::-1], map(flipped, hbm_writes[::-1]), strict=False),
         ):
             connect(m, user, provider)
         if chip.cmem:
@@ -175,9 +198,6 @@ class Core(wiring.Component):
                 self.signalled.eq(dispatcher.signalled),
                 dispatcher.signals.eq(self.signals),
             ]
-        for dma in (load, store):
-            m.d.comb += [dma.capacities[space].eq(chip.capacity(space)) for space in Space]
-            m.d.comb += dma.capacities[Space.HBM].eq(self.hbm_limit)
 
         self._boot(m, scalar, dispatcher)
         m.d.comb += assign(self.status, finished=scalar.finished, pc=scalar.pc)
@@ -186,13 +206,28 @@ class Core(wiring.Component):
                 m.d.sync += self.status.fault.eq(fault)
         m.d.comb += assign(self.events, queues=dispatcher.events, work=matrix.work)
         m.d.comb += assign(self.events, retired=scalar.retired, advanced=scalar.advanced)
-        reads, writes = self.hbm_read.request, self.hbm_write.request
+        reads, writes = ([x.request for x in side] for side in (hbm_reads, hbm_writes))
         m.d.sync += assign(
             self.events,
-            hbm_read_bytes=bytes_moved(reads, reads.payload),
-            hbm_write_bytes=bytes_moved(writes, writes.payload.span),
+            hbm_read_bytes=sum(bytes_moved(x, x.payload) for x in reads),
+            hbm_write_bytes=sum(bytes_moved(x, x.payload.span) for x in writes),
         )
         return m
+
+    def _add_dma(self, m: Module, queue: Queue) -> tuple[Any, list[Dma]]:
+        """An engine for each channel to HBM, and the port at which they serve ``queue``."""
+        chip, name = self._chip, queue.name.lower()
+        engines = [dma_engine(chip, queue, channel) for channel in range(chip.hbm_channels)]
+        for channel, dma in enumerate(engines):
+            m.submodules[name + f"{channel}" * channel] = dma
+            m.d.comb += [dma.capacities[space].eq(chip.capacity(space)) for space in Space]
+            m.d.comb += dma.capacities[Space.HBM].eq(self.hbm_limit)
+        if len(engines) == 1:
+            return engines[0].engine, engines
+        port = engines[0].engine.signature.create(path=(name,))
+        share = partial(share_copy, m, row_bytes=chip.row_bytes)
+        gang(m, name, port, [dma.engine for dma in engines], share)
+        return port, engines
 
     def _reach_the_pod(
         self, m: Module, scalar: Scalar, dispatcher: Dispatcher

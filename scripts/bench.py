@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 from bench_compiler import compiler
 from bench_estimates import estimates
-from bench_layers import layers, true_size_layers
+from bench_layers import generations, layers, true_size_layers, two_cores, whole_bert
 from bench_models import accuracy, models
 from bench_pods import planner, pods
 from bench_result import Result
@@ -173,6 +173,7 @@ def sparsecores() -> Iterator[Result]:
 GROUPS = {"kernels": kernels, "sparse": sparsecores, "pods": pods, "planner": planner}
 GROUPS |= {"speed": speed, "models": models, "accuracy": accuracy, "estimates": estimates}
 GROUPS |= {"layers": layers, "true-size": true_size_layers, "compiler": compiler}
+GROUPS |= {"generations": generations, "two-cores": two_cores, "bert": whole_bert}
 GROUPS |= {name: partial(whole_chip, name) for name in PRESETS}
 
 

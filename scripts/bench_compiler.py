@@ -8,42 +8,14 @@ from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import networks
 import numpy as np
-import onnx
+import yardsticks
 from bench_result import Result
 from onnx import TensorProto, helper
 
 import tpugen
 
 _LAYERS, _WIDTH = 96, 4096  # 3 GiB in bf16
-
-
-def resnet50() -> onnx.ModelProto:
-    """With random weights, and its batch norms folded in."""
-    random, g = np.random.default_rng(0), networks.Writer({})
-
-    def conv(name: str, x: str, inputs: int, outputs: int, side: int, stride: int = 1) -> str:
-        w = random.standard_normal((outputs, inputs, side, side), np.float32)
-        settings = {"strides": [stride] * 2, "pads": [side // 2] * 4}
-        return g.add("Conv", name, x, w, w[:, 0, 0, 0], **settings)
-
-    def relu(x: str) -> str:
-        return g.add("Relu", f"{x}.relu", x)
-
-    x, channels = relu(conv("stem", "image", 3, 64, 7, 2)), 64
-    x = g.add("MaxPool", "pool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
-    for stage, blocks in enumerate((3, 4, 6, 3)):
-        for block in range(blocks):
-            name, width, stride = f"{stage}.{block}", 64 << stage, 1 + bool(stage and not block)
-            y = relu(conv(f"{name}.a", x, channels, width, 1))
-            y = relu(conv(f"{name}.b", y, width, width, 3, stride))
-            y = conv(f"{name}.c", y, width, 4 * width, 1)
-            x = x if block else conv(f"{name}.down", x, channels, 4 * width, 1, stride)
-            x, channels = relu(g.add("Add", name, x, y)), 4 * width
-    x = g.add("Flatten", "flat", g.add("GlobalAveragePool", "mean", x))
-    x = g.add("MatMul", "logits", x, random.standard_normal((2048, 1000), np.float32))
-    return g.model({"image": (TensorProto.FLOAT, [1, 3, 224, 224])}, [x])
 
 
 def _run_a_large_model(folder: Path) -> tuple[bool, int]:
@@ -72,8 +44,8 @@ def _run_a_large_model(folder: Path) -> tuple[bool, int]:
 
 
 def compiler() -> Iterator[Result]:
-    model, began = resnet50(), time.process_time()
-    tpugen.Device("v5e").compile(model, {"image": np.zeros((1, 3, 224, 224))})
+    net, began = yardsticks.resnet50(), time.process_time()
+    tpugen.Device("v5e").compile(net.model, net.inputs)
     took = time.process_time() - began
     yield Result("v5e, true size", "compiling ResNet-50", None, f"{took:.1f} s", "10 s", took < 10)
     with TemporaryDirectory() as folder, ProcessPoolExecutor(1, get_context("spawn")) as alone:

@@ -15,7 +15,7 @@ from tpugen.compiler.pipeline import compile_model
 from tpugen.runtime.compare import compare
 
 _CHIP, _NAME = tpugen.load_chip("v5e", 16, {"mxus": 1}), "v5e, 1 MXU"
-_TEXT = (
+PARAGRAPH = (
     "A systolic array is a grid of small cells that pass numbers to their neighbours. Each cell "
     "holds one weight, multiplies it by the value that arrives from the left, and adds the result "
     "to a sum that travels down. Because no number has to go far, the whole grid can work at once "
@@ -70,8 +70,10 @@ def _compile_seconds(layers: int) -> float:
 def models() -> Iterator[Result]:
     image = {"image": networks.sample_images(1, seed=1)[0]}
     yield from _timed("ResNet-18, batch 1", networks.resnet18(), image)
-    yield from _timed("MiniLM, 128 tokens", networks.minilm(), networks.minilm_inputs([_TEXT], 128))
-    gpt2, ids = networks.distilgpt2(), list(networks.tokenizer(networks.GPT2).encode(_TEXT).ids)
+    yield from _timed(
+        "MiniLM, 128 tokens", networks.minilm(), networks.minilm_inputs([PARAGRAPH], 128)
+    )
+    gpt2, ids = networks.distilgpt2(), list(networks.tokenizer(networks.GPT2).encode(PARAGRAPH).ids)
     step = networks.gpt2_inputs(ids[32:33], _on_the_model(gpt2, networks.gpt2_inputs(ids[:32])))
     yield from _timed("distilgpt2, the 33rd token", gpt2, step, most_cycles=6_000_000)
     ratio = _compile_seconds(300) / _compile_seconds(30)
@@ -88,7 +90,7 @@ def _agreement(work: str, got: np.ndarray, want: np.ndarray, margin: float) -> I
 
 def accuracy() -> Iterator[Result]:
     """Against ONNX Runtime in fp32."""
-    model, inputs = networks.minilm(), networks.minilm_inputs([_TEXT], 128)
+    model, inputs = networks.minilm(), networks.minilm_inputs([PARAGRAPH], 128)
     got, want = _on_the_model(model, inputs)["last_hidden_state"][0], _in_fp32(model, inputs)[0]
     cosines = (got * want).sum(1) / np.linalg.norm(got, axis=1) / np.linalg.norm(want, axis=1)
     figure = f"cosine {cosines.min():.6f}"
@@ -104,7 +106,7 @@ def accuracy() -> Iterator[Result]:
         yield from _agreement(f"ResNet-18's class, in {dtype}", got, _in_fp32(model, inputs), 2)
 
     model = networks.distilgpt2(every_position=True)
-    inputs = networks.gpt2_inputs(list(networks.tokenizer(networks.GPT2).encode(_TEXT).ids))
+    inputs = networks.gpt2_inputs(list(networks.tokenizer(networks.GPT2).encode(PARAGRAPH).ids))
     got, want = _on_the_model(model, inputs)["logits"], _in_fp32(model, inputs)
     share = float((got.argmax(1) == want.argmax(1)).mean())
     yield from _agreement("distilgpt2's next token", got, want, 0.5)

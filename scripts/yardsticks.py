@@ -1,6 +1,6 @@
-"""Single layers of real models, with random weights, in the operators that PyTorch exports.
+"""Single layers of real models, and ResNet-50, with random weights.
 
-Each is at batch 1, with fp32 inputs and outputs and constant weights.
+They are in the operators that PyTorch exports, with fp32 inputs and outputs and constant weights.
 """
 
 from typing import Any, NamedTuple
@@ -109,3 +109,34 @@ def bottleneck(side: int = 28, wide: int = 256, narrow: int = 64) -> Yardstick:
     y = g.add("Relu", "relu2", conv("conv2", y, narrow, narrow, 3))
     y = g.add("Relu", "relu3", g.add("Add", "add", conv("conv3", y, narrow, wide, 1), "x"))
     return g.finish(y, (1, wide, side, side), side**2 * narrow * (2 * wide + 9 * narrow))
+
+
+def resnet50(batch: int = 1) -> Yardstick:
+    """With its batch norms folded in."""
+    g, macs = _Layer(), 2048 * 1000
+
+    def conv(name: str, x: str, shape: tuple[int, int, int], side: int, stride: int = 1) -> str:
+        """``shape`` is the channels, the features and the taps. ``side`` is that of the result."""
+        nonlocal macs
+        channels, features, taps = shape
+        macs += side**2 * features * channels * taps**2
+        weights = g.normal(features, channels, taps, taps, scale=channels**-0.5 / taps)
+        window = {"strides": [stride] * 2, "pads": [taps // 2] * 4}
+        return g.add("Conv", name, x, weights, g.normal(features, scale=0.1), **window)
+
+    def relu(x: str) -> str:
+        return g.add("Relu", f"{x}.relu", x)
+
+    x, channels = relu(conv("stem", "x", (3, 64, 7), 112, 2)), 64
+    x = g.add("MaxPool", "pool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+    for stage, blocks in enumerate((3, 4, 6, 3)):
+        for block in range(blocks):
+            name, width, side = f"{stage}.{block}", 64 << stage, 56 >> stage
+            stride = 1 + bool(stage and not block)
+            y = relu(conv(f"{name}.a", x, (channels, width, 1), side * stride))
+            y = relu(conv(f"{name}.b", y, (width, width, 3), side, stride))
+            y = conv(f"{name}.c", y, (width, 4 * width, 1), side)
+            x = x if block else conv(f"{name}.down", x, (channels, 4 * width, 1), side, stride)
+            x, channels = relu(g.add("Add", name, x, y)), 4 * width
+    x = g.add("Flatten", "flat", g.add("GlobalAveragePool", "mean", x))
+    return g.finish(g.dense("fc", x, 2048, 1000, bias=True), (batch, 3, 224, 224), batch * macs)

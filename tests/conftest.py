@@ -12,6 +12,7 @@ from hypothesis import settings
 
 import tpugen
 from tpugen.arch.chip_file import PRESETS
+from tpugen.testbench.programs.chips import WIDE
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("quick")
@@ -71,6 +72,7 @@ CONFIGS = {
     # Their interconnect is that of v5e or v4, and it adds half to a build.
     **{f"{name}-4": (name, 4, {"links": 0}) for name in ("v2", "v3", "v5p", "v6e")},
     **{f"{name}-{size}": (name, size, {}) for name in ("v1", "v5e") for size in (8, 16)},
+    "wide": ("v5e", 4, WIDE),
     "narrow": (
         "v5e",
         4,
@@ -86,7 +88,7 @@ CONFIGS = {
     ),
 }
 # The builds that `make test` has time for. A test of any other is left to `make regress`.
-ALWAYS_BUILT = ("v1-4", "v1-8", "v5e-4", "v5e-8", "two-ports")
+ALWAYS_BUILT = ("v1-4", "v1-8", "v5e-4", "v5e-8", "two-ports", "wide")
 
 
 @pytest.fixture

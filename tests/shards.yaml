@@ -3,6 +3,7 @@
 # is found in its id, so the last shard takes whatever is new.
 quick: ''
 campaign-presets: 'test_the_campaign\[v'
+campaign-wide: 'test_the_campaign\[wide'
 campaign-random-1: 'test_the_campaign\[random[0-4]\]'
 campaign-random-2: 'test_the_campaign'
 mutants: 'test_mutants'

@@ -128,6 +128,12 @@ def test_a_pretrained_model(config, name, expected):
     assert re.search(expected, run_example(name))
 
 
+@pytest.mark.regress
+@pytest.mark.parametrize("config", ["v5e-16"])
+def test_bert_fills_a_mask(config):
+    assert re.search(r"0\.[3-9]\d+ +paris", run_example("fill_mask.py", "--size=16", "--tokens=9"))
+
+
 def run_example(name, *arguments):
     command = [sys.executable, ROOT / "examples" / name, *arguments]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout

@@ -14,6 +14,7 @@ import tpugen
 from tpugen.arch.chip import Axi, Chip
 from tpugen.cli import main
 from tpugen.runtime.compare import compare
+from tpugen.testbench.programs.chips import WIDE
 
 RELEASES = Path(__file__).parent / "releases"
 
@@ -57,7 +58,7 @@ def test_a_chip_file_keeps_its_settings(path):
 
 def test_a_new_key_changes_no_hash():
     axi = create_model("Axi", __base__=Axi, outstanding=(int, 4))
-    later = create_model("Chip", __base__=Chip, axi=(axi, ...), sublanes=(int, 1))
+    later = create_model("Chip", __base__=Chip, axi=(axi, ...), lanes=(int, 1))
     chip = tpugen.load_chip("v4")
     grown = later.model_validate(chip.model_dump())
     assert (grown.config_hash, grown.kernel_target) == (chip.config_hash, chip.kernel_target)
@@ -77,6 +78,28 @@ def test_a_program_gives_the_same_bits(path, config, backend):
     for result in results:
         assert result.keys() == outputs.keys()
         compare(result, outputs)
+
+
+@pytest.mark.parametrize("config", ["wide"])
+@pytest.mark.parametrize(
+    ("name", "widths"),
+    [
+        ("v5e-4.attention", WIDE),
+        *(
+            pytest.param(*case, marks=pytest.mark.regress)
+            for case in [
+                ("v5e-4.attention", {"mxu_ports": 2, "sublanes": 2}),
+                ("v1-4.layer", {"weight_rows": 2, "vector_alus": 4, "vmem_subbanks": 8}),
+                ("v1-8.assembly", {"sublanes": 8, "hbm_channels": 2}),
+            ]
+        ),
+    ],
+)
+def test_a_program_gives_the_same_bits_on_a_wider_chip(config, name, widths):
+    path, chip = RELEASES / f"0.1/programs/{name}.elf", name.partition(".")[0]
+    inputs, outputs = (dict(np.load(path.with_suffix(f".{x}.npz"))) for x in ("inputs", "outputs"))
+    device = tpugen.Device(RELEASES / f"0.1/chips/{chip}.yaml", overrides=widths)
+    compare(device.execute(path, inputs), outputs)
 
 
 @pytest.mark.parametrize("backend", ["model", "fast"])

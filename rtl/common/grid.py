@@ -19,12 +19,13 @@ class Wiring:
     """How a cell's ports join. A pair is (input, output): the output feeds the next cell's input.
 
     ``across`` pairs run along the rows and ``down`` pairs along the columns. ``broadcast`` inputs
-    reach every cell.
+    reach every cell. Nothing outside the grid may read the outputs that are ``spent``.
     """
 
     across: tuple[tuple[str, str], ...] = ()
     down: tuple[tuple[str, str], ...] = ()
     broadcast: tuple[str, ...] = ()
+    spent: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

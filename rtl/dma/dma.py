@@ -45,6 +45,7 @@ class Dma(wiring.Component):
 
     It has a port for each of ``spaces`` that ``queue`` reaches, such as ``read_hbm``. Reads run up
     to 128 rows ahead of writes, across commands too. ``capacities`` has each memory's bytes.
+    One that only copies ``across`` reads no memory that it writes.
 
     A row out of range or an AXI error is a fault of the command that it belongs to. Earlier
     commands still finish, and nothing after it is written.
@@ -53,9 +54,13 @@ class Dma(wiring.Component):
     engine: Any
     capacities: Any
 
-    def __init__(self, *, queue: Queue, spaces: Sequence[Space], row_bytes: int) -> None:
+    def __init__(
+        self, *, queue: Queue, spaces: Sequence[Space], row_bytes: int, across: bool = False
+    ) -> None:
         self._queue, self._row_bytes = queue, row_bytes
         self._sources, self._destinations = reach(queue, spaces)
+        if across:
+            self._sources = [space for space in self._sources if space not in self._destinations]
         super().__init__(
             {
                 "engine": In(engine_port(data.Layout.cast(DmaCommand))),

@@ -1,6 +1,6 @@
 """Starts and stops the chip for the host."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from amaranth import Cat, Const, Module, Mux, Signal, Value
@@ -11,10 +11,8 @@ from tpugen.arch.commands import Queue
 from tpugen.arch.faults import Cause, Unit
 from tpugen.arch.formats import Format
 from tpugen.arch.ici import IciShape
-from tpugen.arch.isa import ISA_VERSION
 from tpugen.arch.registers import (
     COUNTER_BITS,
-    MAGIC,
     REGISTER_ADDRESS_BITS,
     REGISTERS,
     counter_address,
@@ -22,7 +20,7 @@ from tpugen.arch.registers import (
 )
 from tpugen.arch.sparse import SparseShape
 from tpugen.rtl.common.logic import all_of, any_of, assign, delayed, wire
-from tpugen.rtl.core import CoreEvents, CoreStatus
+from tpugen.rtl.core import CoreStatus, core_events
 from tpugen.rtl.engine import Fault
 from tpugen.rtl.host.counters import count_events, count_sparse_events
 from tpugen.rtl.host.links import control_links
@@ -70,14 +68,15 @@ class Controller(wiring.Component):
         self,
         *,
         cores: int,
+        hbm_channels: int,
         queues: Collection[Queue],
         formats: Collection[Format],
         sparse: SparseShape | None,
         ici: IciShape | None,
-        config_hash: int,
+        identity: Mapping[str, int],
     ) -> None:
         self._cores, self._queues, self._formats = cores, queues, formats
-        self._sparse, self._ici, self._config_hash = sparse, ici, config_hash
+        self._sparse, self._ici, self._identity = sparse, ici, identity
         optional = {}
         if sparse:
             news = data.ArrayLayout(events_layout(sparse), sparse.cores)
@@ -95,14 +94,14 @@ class Controller(wiring.Component):
                 "hbm_base": Out(64),
                 "hbm_limit": Out(64),
                 "status": In(data.ArrayLayout(CoreStatus, cores)),
-                "events": In(data.ArrayLayout(CoreEvents, cores)),
+                "events": In(data.ArrayLayout(core_events(hbm_channels), cores)),
                 **optional,
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        registers = register_map(sparse=bool(self._sparse), ici=bool(self._ici))
+        registers = register_map(sparse=bool(self._sparse), ici=bool(self._ici), options=True)
         written = serve_writes(m, self.s_axil, registers, locked=self.busy)
         m.d.comb += assign(
             self.launch, **{name: written[name] for name in Launch.as_shape().members}
@@ -120,8 +119,7 @@ class Controller(wiring.Component):
         link_down = values.get("links_down", Const(0)).any()
         values |= self._run(m, control, start, self._watch(m, written["watchdog"]), link_down)
 
-        constants = {"magic": MAGIC, "isa_version": ISA_VERSION, "config_hash": self._config_hash}
-        values |= {name: Const(value, 32) for name, value in constants.items()}
+        values |= {name: Const(value, 32) for name, value in self._identity.items()}
         if self._sparse:
             values |= count_sparse_events(m, self.sparse_events, written["tile"], clear=start)
             with m.If(self.running):  # after which the SparseCores are in reset

@@ -3,7 +3,7 @@
 from itertools import islice
 from typing import Any
 
-from amaranth import EnableInserter, Module, Mux, Signal, Value, signed
+from amaranth import Cat, EnableInserter, Module, Mux, Signal, Value, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -13,7 +13,9 @@ from tpugen.rtl.common.logic import assign, chunks, delayed, select
 from tpugen.rtl.mxu.geometry import Geometry
 from tpugen.rtl.mxu.multipliers import SLOT
 
-CELL_WIRING = Wiring(across=(("west", "east"),), down=(("north", "south"),), broadcast=("enable",))
+CELL_WIRING = Wiring(
+    across=(("west", "east"),), down=(("north", "south"),), broadcast=("enable",), spent=("east",)
+)
 
 
 def beat_layout(geometry: Geometry) -> data.StructLayout:
@@ -23,8 +25,8 @@ def beat_layout(geometry: Geometry) -> data.StructLayout:
             "activation": geometry.operand,
             "format": geometry.format_index,
             "swap": 1,  # the shadow weight becomes the weight, from this activation on
-            "weight": geometry.operand,
-            "load": 1,  # this weight becomes the shadow weight
+            "weight": geometry.operand.width * geometry.weight_rows,
+            "load": geometry.weight_rows,  # the weight of this bit becomes the shadow weight
         }
     )
 
@@ -35,6 +37,7 @@ class Cell(wiring.Component):
     A beat takes one cycle from ``west`` to ``east``, but its ``load`` bit takes two. So when a row
     is sent its weights back to back, with ``load`` on the first, the bit meets weight *n* in cell
     *n*. The weights ride the activations' own wavefront, and a load may start with the swap before.
+    If a beat has two weights, for two neighbouring cells, the bit waits only after the second.
 
     ``north`` is due ``1 + term_latency`` cycles after its beat, and ``south`` follows
     ``adder_latency`` cycles later. The cell never stalls and has no reset; ``enable`` stops time.
@@ -64,12 +67,15 @@ class Cell(wiring.Component):
         g = self._geometry
         beat = delayed(m, "beat", self.west)
         m.d.comb += self.east.eq(beat)
-        m.d.comb += self.east.load.eq(delayed(m, "load", beat.load))
+        m.d.comb += self.east.load.eq(Cat(delayed(m, "load", beat.load[-1]), beat.load[:-1]))
 
         shadow = Signal(g.operand, reset_less=True)
         weight = Signal(g.operand, reset_less=True)
-        with m.If(self.west.load):
-            m.d.sync += shadow.eq(self.west.weight)
+        for load, offered in zip(
+            self.west.load, chunks(self.west.weight, len(shadow)), strict=True
+        ):
+            with m.If(load):
+                m.d.sync += shadow.eq(offered)
         with m.If(self.west.swap):
             m.d.sync += weight.eq(shadow)
 

@@ -1,6 +1,12 @@
-"""The commands of the weights, matmul and drain queues. Extents are given by their last index."""
+"""The commands of the weights, matmul and drain queues. Extents are given by their last index.
+
+With several ``ports``, the MXUs may work in ``1 << teams`` teams. Each team's operand starts
+``team_stride`` bytes after that of the team before. Rows are dealt out to the teams in turn, and
+counted all together; ``stride`` is from one of a team's rows to its next.
+"""
 
 from amaranth.lib import data
+from amaranth.utils import exact_log2
 
 from tpugen.arch.commands import K_BITS
 from tpugen.arch.formats import DTYPE_BITS
@@ -8,7 +14,11 @@ from tpugen.rtl.engine import PC_BITS
 from tpugen.rtl.mxu.geometry import Geometry
 
 
-def tiles_command(g: Geometry, mxus: int) -> data.StructLayout:
+def _teams(ports: int) -> dict[str, range | int]:
+    return {"teams": range(exact_log2(ports) + 1), "team_stride": 32 * (ports > 1)}
+
+
+def tiles_command(g: Geometry, mxus: int, ports: int) -> data.StructLayout:
     """One operand of a matmul, as *lines* that lie ``stride`` bytes apart in VMEM."""
     return data.StructLayout(
         {
@@ -17,23 +27,25 @@ def tiles_command(g: Geometry, mxus: int) -> data.StructLayout:
             "dtype": DTYPE_BITS,
             "last_byte": K_BITS + 1,  # of K
             "line_per_k": 1,  # plain weights; otherwise K runs along each line
-            "last_line": range(max(g.bank_rows, mxus * g.size)),  # if K runs along the lines
+            "last_line": range(max(ports * g.bank_rows, mxus * g.size)),  # if K runs along them
             "last_column": range(mxus * g.size),
             "accumulator": g.accumulator,
             "accumulate": 1,
             "pc": PC_BITS,
+            **_teams(ports),
         }
     )
 
 
-def drain_command(g: Geometry, mxus: int) -> data.StructLayout:
+def drain_command(g: Geometry, mxus: int, ports: int) -> data.StructLayout:
     return data.StructLayout(
         {
             "offset": 32,
             "stride": 32,
-            "last_row": range(g.bank_rows),
+            "last_row": range(ports * g.bank_rows),
             "last_column": range(mxus * g.size),
             "accumulator": g.accumulator,
             "pc": PC_BITS,
+            **_teams(ports),
         }
     )

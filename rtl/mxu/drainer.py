@@ -21,7 +21,8 @@ from tpugen.rtl.mxu.geometry import Geometry
 class Drainer(wiring.Component):
     """Copies accumulator rows to VMEM, one per cycle, the MXUs' rows side by side.
 
-    Only the command's columns are written. A row outside VMEM is a fault.
+    It serves the ``mxus`` of one of the ``ports``. Only the command's columns are written.
+    A row outside VMEM is a fault.
     """
 
     engine: Any
@@ -29,12 +30,12 @@ class Drainer(wiring.Component):
     rows: Sequence[Stream]
     vmem: Any
 
-    def __init__(self, geometry: Geometry, *, mxus: int, vmem_rows: int) -> None:
+    def __init__(self, geometry: Geometry, *, mxus: int, ports: int, vmem_rows: int) -> None:
         self._geometry, self._vmem_rows = geometry, vmem_rows
-        g = geometry
+        g, served = geometry, mxus // ports
         self._copy = data.StructLayout(
             {
-                "mxu": range(max(mxus, 2)),
+                "mxu": range(max(served, 2)),
                 "row": 32 - exact_log2(4 * g.size),
                 "last_column": range(g.size),
                 "last": 1,
@@ -42,9 +43,9 @@ class Drainer(wiring.Component):
         )
         super().__init__(
             {
-                "engine": In(engine_port(drain_command(g, mxus))),
-                "drains": Out(stream.Signature(g.accumulator)).array(mxus),
-                "rows": In(stream.Signature(32 * g.size)).array(mxus),
+                "engine": In(engine_port(drain_command(g, mxus, ports))),
+                "drains": Out(stream.Signature(g.accumulator)).array(served),
+                "rows": In(stream.Signature(32 * g.size)).array(served),
                 "vmem": Out(write_port(4 * g.size)),
             }
         )

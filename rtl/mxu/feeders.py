@@ -11,9 +11,10 @@ from amaranth.utils import exact_log2
 from tpugen.arch.faults import Stall, Unit
 from tpugen.arch.formats import DTYPE_BITS
 from tpugen.rtl.common.fifo import add_fifo
-from tpugen.rtl.common.logic import all_of, assign, delayed, up_down_counter, wire
+from tpugen.rtl.common.logic import assign, delayed, select, up_down_counter, wire
 from tpugen.rtl.common.streams import Stream, fires, fork, pipe
 from tpugen.rtl.engine import MOST_IN_FLIGHT, engine_port
+from tpugen.rtl.gang import all_done
 from tpugen.rtl.memory.port import read_port
 from tpugen.rtl.mxu.commands import tiles_command
 from tpugen.rtl.mxu.geometry import Geometry
@@ -27,18 +28,27 @@ class _Feeder(wiring.Component):
     """Reads an operand from VMEM and hands its vectors to the ``mxus``."""
 
     engine: Any
-    vmem: Any
+    vmem: Sequence[Any]
     mxus: Sequence[Stream]
 
     def __init__(
-        self, g: Geometry, *, mxus: int, vmem_rows: int, unit: Unit, vector: Any, **more: Any
+        self,
+        g: Geometry,
+        command: data.StructLayout,
+        *,
+        mxus: int,
+        ways: int,
+        vmem_rows: int,
+        unit: Unit,
+        vector: Any,
+        **more: Any,
     ) -> None:
         self._geometry = g
-        self._reader = TileReader(g, mxus=mxus, vmem_rows=vmem_rows, unit=unit)
+        self._reader = TileReader(g, command, ways=ways, vmem_rows=vmem_rows, unit=unit)
         super().__init__(
             {
-                "engine": In(engine_port(tiles_command(g, mxus))),
-                "vmem": Out(read_port(4 * g.size)),
+                "engine": In(engine_port(command)),
+                "vmem": Out(read_port(4 * g.size)).array(ways),
                 "mxus": Out(stream.Signature(vector)).array(mxus),
                 **more,
             }
@@ -48,7 +58,8 @@ class _Feeder(wiring.Component):
         """The rows to hand out, and a bit that marks the last of each command."""
         m.submodules.reader = reader = self._reader
         engine, rows, line = self.engine, reader.rows, reader.rows.payload.line
-        wiring.connect(m, reader.vmem, wiring.flipped(self.vmem))
+        for inner, outer in zip(reader.vmem, self.vmem, strict=True):
+            wiring.connect(m, inner, wiring.flipped(outer))
         m.d.comb += [*pipe(engine.commands, reader.commands), engine.fault.eq(reader.fault)]
 
         ends = wire(m, "ends", line.last_part & line.last & line.last_tile)
@@ -64,11 +75,20 @@ class _Feeder(wiring.Component):
 class WeightFeeder(_Feeder):
     """Gives MXU *j* the columns from *j* * ``size`` on. One VMEM row may feed several at once.
 
-    A command is done when its last tile has been handed over.
+    It serves the ``mxus`` of one of the ``ports``. A command is done when its last tile has been
+    handed over.
     """
 
-    def __init__(self, g: Geometry, *, mxus: int, vmem_rows: int) -> None:
-        super().__init__(g, mxus=mxus, vmem_rows=vmem_rows, unit=Unit.WEIGHTS, vector=g.weights)
+    def __init__(self, g: Geometry, *, mxus: int, ports: int, vmem_rows: int) -> None:
+        super().__init__(
+            g,
+            tiles_command(g, mxus, ports),
+            mxus=mxus // ports,
+            ways=g.weight_rows,
+            vmem_rows=vmem_rows,
+            unit=Unit.WEIGHTS,
+            vector=g.weights,
+        )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
@@ -78,19 +98,20 @@ class WeightFeeder(_Feeder):
         m.d.sync += self.engine.done.eq(fires(rows) & ends)
 
         plain, last_mxu = line.line_per_k, line.last_column[bits:]
-        wanted = []
+        wanted, number = [], wire(m, "number", line.index * g.weight_rows)
         for index, mxu in enumerate(self.mxus):
             skipped = g.by_format(line.dtype, lambda f, index=index: index * f.element_bytes)
-            quarter = wire(m, f"quarter{index}", line.quarter + Mux(plain, skipped, 0))
-            in_this_row = (last_mxu >= index) & (quarter >> 2 == line.part)
-            wanted.append(Mux(plain, in_this_row, line.index[bits:] == index))
+            quarters = [quarter + Mux(plain, skipped, 0) for quarter in line.quarters]
+            quarters = [wire(m, f"quarter{index}", quarter) for quarter in quarters]
+            in_this_row = (last_mxu >= index) & (quarters[0] >> 2 == line.part)
+            wanted.append(Mux(plain, in_this_row, number[bits:] == index))
             m.d.comb += assign(
                 mxu.payload,
-                vector=vector_at(g, rows.payload.data, quarter),
+                vector=Cat(vector_at(g, *x) for x in zip(rows.payload.data, quarters, strict=True)),
                 dtype=line.dtype,
                 transposed=~plain,
-                index=Mux(plain, line.index, line.index[:bits]),
-                last=line.last | ~plain & line.index[:bits].all(),
+                index=Mux(plain, number, number[:bits]),
+                last=line.last | ~plain & number[:bits].all(),
                 last_byte=line.last_byte,
                 last_column=Mux(last_mxu == index, line.last_column[:bits], g.size - 1),
             )
@@ -101,16 +122,19 @@ class WeightFeeder(_Feeder):
 class ActivationFeeder(_Feeder):
     """Gives each vector to every MXU that has columns to compute; the others idle.
 
+    If the MXUs work in teams, each team gets a vector of its own, from one of the ``ports``.
     A command is done when all of those have pulsed their bit of ``written``.
     """
 
     written: Signal
     work: Any
 
-    def __init__(self, g: Geometry, *, mxus: int, vmem_rows: int) -> None:
+    def __init__(self, g: Geometry, *, mxus: int, ports: int, vmem_rows: int) -> None:
         super().__init__(
             g,
+            tiles_command(g, mxus, ports),
             mxus=mxus,
+            ways=ports,
             vmem_rows=vmem_rows,
             unit=Unit.MATMUL,
             vector=g.activations,
@@ -124,38 +148,33 @@ class ActivationFeeder(_Feeder):
         rows, ends = self._read(m)
         line = rows.payload.line
         last_mxu = line.last_column[exact_log2(g.size) :]
-        used = wire(m, "used", Cat(last_mxu >= index for index in range(len(self.mxus))))
-
-        vector: Any = Signal(g.activations)
-        m.d.comb += assign(
-            vector,
-            vector=vector_at(g, rows.payload.data, line.quarter),
-            dtype=line.dtype,
-            last_byte=line.last_byte,
-            next_tile=line.index == 0,
-            accumulator=line.accumulator + line.index,
-            accumulate=line.accumulate | ~line.first_tile,
-            notify=ends,
-        )
-        m.d.comb += [mxu.payload.eq(vector) for mxu in self.mxus]
+        vectors = zip(rows.payload.data, line.quarters, strict=True)
+        vectors = [wire(m, f"vector{way}", vector_at(g, *x)) for way, x in enumerate(vectors)]
+        team_sizes = [len(self.mxus) >> n for n in range(len(vectors).bit_length())]
+        used = []
+        for index, mxu in enumerate(self.mxus):
+            used.append(select(line.teams, [last_mxu >= index % size for size in team_sizes]))
+            m.d.comb += assign(
+                mxu.payload,
+                vector=select(line.teams, [vectors[index // size] for size in team_sizes]),
+                dtype=line.dtype,
+                last_byte=line.last_byte,
+                next_tile=line.index == 0,
+                accumulator=line.accumulator + line.index,
+                accumulate=line.accumulate | ~line.first_tile,
+                notify=ends,
+            )
+        used = wire(m, "used", Cat(used))
         awaited = add_fifo(m, "awaited", len(used), 16)
         m.d.comb += awaited.tail.payload.eq(used)
         fork(m, "activations", rows, [*self.mxus, awaited.tail], Cat(used, ends))
-        self._retire(m, awaited.head)
+        m.d.comb += awaited.head.ready.eq(all_done(m, "mxu", list(self.written), awaited.head))
+        m.d.comb += self.engine.done.eq(fires(awaited.head))
 
         last_k = g.by_format(line.dtype, lambda f: line.last_byte >> exact_log2(f.element_bytes))
         depth = delayed(m, "depth", Mux(fires(rows), last_k + 1, 0), reset=True)
-        columns = delayed(m, "columns", Mux(fires(rows), line.last_column + 1, 0), reset=True)
+        columns = (line.last_column + 1) * (line.last_way + 1)
+        columns = delayed(m, "columns", Mux(fires(rows), columns, 0), reset=True)
         dtype = delayed(m, "dtype", Mux(fires(rows), line.dtype, 0), reset=True)
         m.d.sync += assign(self.work, macs=depth * columns, dtype=dtype)
         return m
-
-    def _retire(self, m: Module, awaited: Stream) -> None:
-        finished = []
-        for index in range(len(self.mxus)):
-            needed = awaited.payload[index]
-            count = up_down_counter(
-                m, f"finished{index}", 31, up=self.written[index], down=fires(awaited) & needed
-            )
-            finished.append(~needed | count.any())
-        m.d.comb += [awaited.ready.eq(all_of(finished)), self.engine.done.eq(fires(awaited))]

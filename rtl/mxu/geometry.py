@@ -13,11 +13,21 @@ from tpugen.rtl.mxu.multipliers import MULTIPLIERS
 
 
 class Geometry:
-    """One MXU: ``size`` cells a side, ``rates`` MACs per cell for each format."""
+    """One MXU: ``size`` cells a side, ``rates`` MACs per cell for each format.
+
+    It takes ``weight_rows`` vectors of weights in a cycle.
+    """
 
     def __init__(
-        self, *, size: int, rates: Mapping[Format, int], adder_depth: int, bank_rows: int
+        self,
+        *,
+        size: int,
+        rates: Mapping[Format, int],
+        adder_depth: int,
+        bank_rows: int,
+        weight_rows: int,
     ) -> None:
+        self.weight_rows = weight_rows
         self.size, self.rates, self.bank_rows = size, dict(rates), bank_rows
         self.multipliers = {
             format: MULTIPLIERS[format](rate=rate, adder_depth=adder_depth)
@@ -42,10 +52,10 @@ class Geometry:
         self.last_byte = range(self.word_bytes * size)
         self.weights = data.StructLayout(
             {
-                "vector": self.vector_bits,
+                "vector": self.vector_bits * weight_rows,  # several are neighbours in the tile
                 "dtype": DTYPE_BITS,
-                "transposed": 1,  # the vector is a column of the tile, not a row
-                "index": range(max(rates.values()) * size),  # which one
+                "transposed": 1,  # each is a column of the tile, not a row
+                "index": range(max(rates.values()) * size),  # which one the first is
                 "last": 1,  # it completes the tile
                 "last_byte": self.last_byte,  # of a column
                 "last_column": range(size),
@@ -66,7 +76,11 @@ class Geometry:
     @classmethod
     def of(cls, chip: Chip) -> Self:
         return cls(
-            size=chip.size, rates=chip.rates, adder_depth=chip.adder_depth, bank_rows=chip.bank_rows
+            size=chip.size,
+            rates=chip.rates,
+            adder_depth=chip.adder_depth,
+            bank_rows=chip.bank_rows,
+            weight_rows=chip.weight_rows,
         )
 
     def cell_bytes(self, format: Format) -> int:

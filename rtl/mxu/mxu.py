@@ -22,8 +22,9 @@ _ISSUE_LATENCY = weight_buffer.LATENCY + 1
 class Mxu(wiring.Component):
     """Multiplies each vector of ``activations`` by a tile of ``weights``, into an accumulator row.
 
-    Takes one activation vector and one weight vector per cycle, and drains one row per cycle. A
-    tile loads while the one before it runs, so tiles of ``size`` rows or more run with no gap.
+    Takes one activation vector and ``weight_rows`` of weights per cycle, and drains one row per
+    cycle. A tile loads while the one before it runs, so there is no gap between tiles that have
+    at least ``size / weight_rows`` vectors each.
 
     A vector waits here until its tile is in the shadow weights, and until an earlier sum for its
     row has landed. Past that point nothing stalls. ``done`` pulses when the row of a notifying
@@ -134,7 +135,8 @@ class Mxu(wiring.Component):
         words = to_words(g, late.vector, g.by_format(late.dtype, g.cell_bytes) == 1)
         activations = to_operands(m, "activation", g, words, late.dtype, late.last_byte)
         activations = delayed(m, "activations", activations)
-        weights = delayed(m, "weights", tiles.column)
+        columns = [delayed(m, f"weights{n}", column) for n, column in enumerate(tiles.columns)]
+        weights = [Cat(column[row] for column in columns) for row in range(g.size)]
         format = delayed(m, "format", g.by_format(late.dtype, list(g.rates).index))
         swap = delayed(m, "swap", issue & item.next_tile, _ISSUE_LATENCY, reset=True)
         load = delayed(m, "load", tiles.start, _ISSUE_LATENCY, reset=True)

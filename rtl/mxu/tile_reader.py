@@ -1,8 +1,9 @@
 """Reads one operand of a matmul from VMEM, tile by tile."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
@@ -10,15 +11,15 @@ from amaranth.utils import exact_log2
 from tpugen.arch.faults import Cause, Unit
 from tpugen.arch.formats import Format
 from tpugen.rtl.common.fifo import add_fifo
-from tpugen.rtl.common.logic import assign, chunks, select, wire
+from tpugen.rtl.common.logic import all_of, assign, chunks, select, wire
 from tpugen.rtl.common.streams import Stream, buffered, fires, fork, new_stream
 from tpugen.rtl.engine import Fault, report_fault
+from tpugen.rtl.memory.lockstep import with_slack
 from tpugen.rtl.memory.port import read_port
-from tpugen.rtl.mxu.commands import tiles_command
 from tpugen.rtl.mxu.geometry import Geometry
 
 # The fields of a command that each of its lines carries.
-_KEPT = ("dtype", "line_per_k", "last_column", "accumulator", "accumulate")
+_KEPT = ("dtype", "line_per_k", "last_column", "accumulator", "accumulate", "teams")
 
 
 def vector_at(g: Geometry, row: Value, quarter: Value) -> Value:
@@ -32,38 +33,49 @@ class TileReader(wiring.Component):
 
     That is one row, except for plain weights that span several MXUs. Gives a row per cycle, with
     no gap between tiles or commands. A row outside VMEM is a fault of ``unit``.
+
+    With several ``ways``, each with a port, it gives so many lines at once: neighbouring lines of
+    weights, or a row of activations for each team. Those past ``last_way`` are zero.
     """
 
     commands: Stream
-    vmem: Any
+    vmem: Sequence[Any]
     rows: Stream
     fault: Any
 
-    def __init__(self, geometry: Geometry, *, mxus: int, vmem_rows: int, unit: Unit) -> None:
-        self._geometry, self._vmem_rows, self._unit = geometry, vmem_rows, unit
-        command = tiles_command(geometry, mxus)
+    def __init__(
+        self,
+        geometry: Geometry,
+        command: data.StructLayout,
+        *,
+        ways: int,
+        vmem_rows: int,
+        unit: Unit,
+    ) -> None:
+        self._geometry, self._ways, self._vmem_rows, self._unit = geometry, ways, vmem_rows, unit
         self._line = data.StructLayout(
             {
                 **{name: command[name].shape for name in _KEPT},
                 "index": max(command["last_line"].width, exact_log2(2 * geometry.size)),
+                "last_way": range(ways),
                 "last_byte": geometry.last_byte,  # of this tile's K
                 "first_tile": 1,
                 "last_tile": 1,
                 "last": 1,  # of its tile
-                "quarter": 2,  # where it starts in its first row
-                "part": range(mxus + 1),  # which of its rows this is
+                "quarters": data.ArrayLayout(2, ways),  # where each starts in its first row
+                "part": command["last_column"].width - exact_log2(geometry.size) + 1,  # of its rows
                 "last_part": 1,
             }
         )
         self._located = data.StructLayout(
-            {"line": self._line, "offset": 32, "pc": command["pc"].shape}
+            {"line": self._line, "offsets": data.ArrayLayout(32, ways), "pc": command["pc"].shape}
         )
-        row = data.StructLayout({"line": self._line, "data": 32 * geometry.size})
+        row = {"line": self._line, "data": data.ArrayLayout(32 * geometry.size, ways)}
         super().__init__(
             {
                 "commands": In(stream.Signature(command)),
-                "vmem": Out(read_port(4 * geometry.size)),
-                "rows": Out(stream.Signature(row)),
+                "vmem": Out(read_port(4 * geometry.size)).array(ways),
+                "rows": Out(stream.Signature(data.StructLayout(row))),
                 "fault": Out(Fault),
             }
         )
@@ -71,10 +83,16 @@ class TileReader(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         lines = buffered(m, "line", self._walk(m))
-        if self._unit is Unit.WEIGHTS:
+        if self._unit is Unit.WEIGHTS and self._ways == 1:
             lines = buffered(m, "part", self._split(m, lines))
         self._fetch(m, lines)
         return m
+
+    def _spread(self, command: Any) -> tuple[Any, Value, Value]:
+        """The logarithm of the lines at once, the bytes between them, and those to the next."""
+        if self._unit is Unit.WEIGHTS:
+            return exact_log2(self._ways), command.stride, command.stride * self._ways
+        return command.teams, command.team_stride, command.stride
 
     def _walk(self, m: Module) -> Stream:
         g, new = self._geometry, self.commands.payload
@@ -91,6 +109,7 @@ class TileReader(wiring.Component):
         last_tile = Signal(reset_less=True)
         last = Signal(reset_less=True)
         final_line = Signal.like(index, reset_less=True)
+        shift, apart, stride = self._spread(command)
 
         def begin_tile(of: Any, tiles_passed: int) -> list[Any]:
             def ends_here(format: Format) -> Value:
@@ -105,7 +124,8 @@ class TileReader(wiring.Component):
 
             ends = wire(m, f"ends_after_{tiles_passed}", g.by_format(of.dtype, ends_here))
             final = Mux(of.line_per_k, g.by_format(of.dtype, last_k), of.last_line)
-            return [index.eq(0), last_tile.eq(ends), final_line.eq(final), last.eq(final == 0)]
+            alone = final >> self._spread(of)[0] == 0
+            return [index.eq(0), last_tile.eq(ends), final_line.eq(final), last.eq(alone)]
 
         last_byte = Mux(last_tile, command.last_byte, vector_bytes - 1)[: len(line.last_byte)]
         last_byte = wire(m, "last_byte", last_byte)
@@ -117,10 +137,14 @@ class TileReader(wiring.Component):
             first_tile=first_tile,
             last_tile=last_tile,
             last=last,
-            quarter=offset[exact_log2(g.size) :],
+            last_way=Mux(last, final_line, -1) & (1 << shift) - 1,
             last_part=1,
         )
-        m.d.comb += assign(lines.payload, offset=offset, pc=command.pc)
+        m.d.comb += lines.payload.pc.eq(command.pc)
+        for way in range(self._ways):
+            start = wire(m, f"offset{way}", (offset + apart * way)[:32])
+            m.d.comb += lines.payload.offsets[way].eq(start)
+            m.d.comb += line.quarters[way].eq(start[exact_log2(g.size) :])
         m.d.comb += self.commands.ready.eq(~lines.valid | lines.ready & line.last & last_tile)
 
         first, following = begin_tile(new, 0), begin_tile(command, 1)
@@ -129,8 +153,8 @@ class TileReader(wiring.Component):
             with m.If(self.commands.valid):
                 m.d.sync += [command.eq(new), offset.eq(new.offset), *first, first_tile.eq(1)]
         with m.Elif(lines.ready):
-            m.d.sync += [offset.eq(offset + command.stride), index.eq(index + 1)]
-            m.d.sync += last.eq(index + 1 == final_line)
+            m.d.sync += [offset.eq(offset + stride), index.eq(index + 1)]
+            m.d.sync += last.eq(index + 1 == final_line >> shift)
             with m.If(line.last):
                 along = command.offset + vector_bytes
                 m.d.sync += [*following, first_tile.eq(0), command.offset.eq(along)]
@@ -146,10 +170,13 @@ class TileReader(wiring.Component):
         part = Signal.like(line.part)
         last_mxu = line.last_column[exact_log2(g.size) :]
         reach = g.by_format(line.dtype, lambda f: last_mxu << exact_log2(f.element_bytes))
-        last_part = wire(m, "last_part", ~line.line_per_k | (part == (line.quarter + reach) >> 2))
+        final = line.quarters[0] + reach >> 2
+        last_part = wire(m, "last_part", ~line.line_per_k | (part == final))
         m.d.comb += [
             parts.payload.eq(lines.payload),
-            parts.payload.offset.eq(lines.payload.offset + (part << exact_log2(4 * g.size))),
+            parts.payload.offsets[0].eq(
+                lines.payload.offsets[0] + (part << exact_log2(4 * g.size))
+            ),
             *assign(parts.payload.line, part=part, last_part=last_part),
             parts.valid.eq(lines.valid),
             lines.ready.eq(parts.ready & last_part),
@@ -159,25 +186,31 @@ class TileReader(wiring.Component):
         return parts
 
     def _fetch(self, m: Module, lines: Stream) -> None:
-        item = lines.payload
-        row = item.offset[exact_log2(4 * self._geometry.size) :]
-        inside = wire(m, "inside", row < self._vmem_rows)
+        item, ways = lines.payload, range(self._ways)
+        places = [offset[exact_log2(4 * self._geometry.size) :] for offset in item.offsets]
+        wanted = wire(m, "wanted", Cat(item.line.last_way >= way for way in ways))
+        inside = all_of(~wanted[way] | (places[way] < self._vmem_rows) for way in ways)
+        inside = wire(m, "inside", inside)
         with m.If(lines.valid & ~inside):
             report_fault(
                 m, self.fault, cause=Cause.ADDRESS_OUT_OF_RANGE, unit=self._unit, pc=item.pc
             )
 
-        pending = add_fifo(m, "pending", self._line, 16)
-        checked = new_stream("checked", 0)
+        pending = add_fifo(m, "pending", self._line, 16 if self._ways == 1 else 32)
+        checked, requests = new_stream("checked", 0), with_slack(m, "asks", list(self.vmem))
         m.d.comb += [checked.valid.eq(lines.valid & inside), lines.ready.eq(checked.ready & inside)]
-        fork(m, "fetch", checked, [self.vmem.request, pending.tail], Cat(1, 1))
-        m.d.comb += assign(self.vmem.request.payload, row=row, last=-1)
+        fork(m, "fetch", checked, [*requests, pending.tail], Cat(wanted, 1))
+        m.d.comb += [assign(x.payload, row=places[way], last=-1) for way, x in enumerate(requests)]
         m.d.comb += pending.tail.payload.eq(item.line)
 
-        rows, answer = self.rows, self.vmem.answer
+        rows, line, arrived = self.rows, pending.head.payload, []
+        for way, answer in enumerate(port.answer for port in self.vmem):
+            asked = line.last_way >= way if way else Const(1)
+            arrived.append(answer.valid | ~asked)
+            m.d.comb += rows.payload.data[way].eq(Mux(asked, answer.payload.data, 0))
+            m.d.comb += answer.ready.eq(fires(rows) & asked)
         m.d.comb += [
-            *assign(rows.payload, line=pending.head.payload, data=answer.payload.data),
-            rows.valid.eq(pending.head.valid & answer.valid),
+            rows.payload.line.eq(line),
+            rows.valid.eq(pending.head.valid & all_of(arrived)),
             pending.head.ready.eq(fires(rows)),
-            answer.ready.eq(fires(rows)),
         ]

@@ -34,17 +34,23 @@ from tpugen.rtl.sparsecore.layouts import SPARSE_COMMAND, Verb
 from tpugen.rtl.vpu.steps import VectorCommand
 
 _VERBS = {"embed": Verb.LOOKUP, "embed.update": Verb.UPDATE, "embed.pin": Verb.PIN}
+# For the address of each matrix: the stride of its lines, and that of a batch.
+_STRIDES = {
+    Operand.SRC: SRC_STRIDES[:2],
+    Operand.DST: DST_STRIDES[:2],
+    Operand.WEIGHTS: (Operand.WEIGHT_STRIDE, Operand.WEIGHT_STRIDE1),
+}
 
 
-def command_layouts(g: Geometry, mxus: int) -> dict[Queue, data.Layout]:
+def command_layouts(g: Geometry, mxus: int, ports: int) -> dict[Queue, data.Layout]:
     """What each queue that has an engine hands to it."""
-    dma, tiles = data.Layout.cast(DmaCommand), tiles_command(g, mxus)
+    dma, tiles = data.Layout.cast(DmaCommand), tiles_command(g, mxus, ports)
     return {
         Queue.LOAD: dma,
         Queue.STORE: dma,
         Queue.WEIGHTS: tiles,
         Queue.MATMUL: tiles,
-        Queue.DRAIN: drain_command(g, mxus),
+        Queue.DRAIN: drain_command(g, mxus, ports),
         Queue.VECTOR: data.Layout.cast(VectorCommand),
         Queue.SPARSE: SPARSE_COMMAND,
         Queue.SEND: SEND_COMMAND,
@@ -62,35 +68,34 @@ class Reach(NamedTuple):
 class CommandBuilder:
     """Adds to ``m`` the logic that reads ``operands`` for the instruction in ``request``.
 
-    ``payloads`` has each queue's command, and is valid a cycle after the operands are.
+    ``payloads`` has each queue's command, and is valid a cycle after the operands are. ``mxus`` is
+    their number, and that of their ports.
     """
 
     def __init__(
         self,
         m: Module,
         g: Geometry,
-        mxus: int,
+        mxus: tuple[int, int],
         operands: Mapping[Operand, Value],
         request: Any,
         *,
         sparse: bool,
         reach: Reach | None,
     ) -> None:
-        self._m, self._g, self._mxus = m, g, mxus
+        self._m, self._g, (self._mxus, self._ports) = m, g, mxus
         self._operands, self._request = operands, request
         self._source = self._locate("source", Operand.SRC, Operand.SRC_HI)
         self._destination = self._locate("destination", Operand.DST, Operand.DST_HI)
-        layouts = command_layouts(g, mxus)
+        self._batched = wire(m, "batched", operands[Operand.BATCH][1:].any())
+        self._teams = self._count_teams()
+        layouts = command_layouts(g, *mxus)
         dma = self._dma()
         self.payloads: dict[Queue, Any] = {
             Queue.LOAD: dma,
             Queue.STORE: dma,
-            Queue.WEIGHTS: self._tiles(
-                layouts[Queue.WEIGHTS], Operand.WEIGHTS, Operand.WEIGHT_STRIDE, Operand.N
-            ),
-            Queue.MATMUL: self._tiles(
-                layouts[Queue.MATMUL], Operand.SRC, Operand.SRC_STRIDE0, Operand.M
-            ),
+            Queue.WEIGHTS: self._tiles(layouts[Queue.WEIGHTS], Operand.WEIGHTS),
+            Queue.MATMUL: self._tiles(layouts[Queue.MATMUL], Operand.SRC),
             Queue.DRAIN: self._drain(layouts[Queue.DRAIN]),
             Queue.VECTOR: self._vector(),
         }
@@ -160,17 +165,13 @@ class CommandBuilder:
         if command.queue is Queue.DRAIN:
             return {
                 Cause.BAD_EXTENT: self._bad_block,
-                Cause.MISALIGNED_ADDRESS: self._misaligned(
-                    (Operand.DST, Operand.DST_STRIDE0), 4 * g.size
-                ),
+                Cause.MISALIGNED_ADDRESS: self._crooked(Operand.DST, 4 * g.size),
             }
 
         def misaligned(format: Any) -> Value:
             along_k = g.cell_bytes(format) * g.size
             weights = along_k if command.transposed else format.element_bytes * g.size
-            return self._misaligned((Operand.SRC, Operand.SRC_STRIDE0), along_k) | self._misaligned(
-                (Operand.WEIGHTS, Operand.WEIGHT_STRIDE), weights
-            )
+            return self._crooked(Operand.SRC, along_k) | self._crooked(Operand.WEIGHTS, weights)
 
         pairs = [
             (request.a_type == a.code) & (request.w_type == w.code)
@@ -188,6 +189,23 @@ class CommandBuilder:
     def _misaligned(self, operands: Sequence[Operand], alignment: int) -> Value:
         return any_of(self._operands[operand][: exact_log2(alignment)] for operand in operands)
 
+    def _crooked(self, address: Operand, alignment: int) -> Value:
+        """Whether some line of a matrix is misaligned."""
+        stride, apart = _STRIDES[address]
+        batch = self._batched & self._misaligned((apart,), alignment)
+        return self._misaligned((address, stride), alignment) | batch
+
+    def _count_teams(self) -> Value:
+        """Their logarithm. A ``split`` makes as many as have room for the columns."""
+        if self._ports == 1:
+            return Const(0)
+        n, batch = self._operands[Operand.N], self._operands[Operand.BATCH]
+        splits, teams = self._operands[Operand.SPLIT].any() & ~self._batched, Const(0)
+        for bit in range(1, self._ports.bit_length()):
+            fits = n <= self._mxus * self._g.size >> bit
+            teams = Mux(batch[bit] | splits & fits, bit, teams)
+        return delayed(self._m, "teams", teams)
+
     def _check_block(self) -> Value:
         g, bits = self._g, exact_log2(self._g.bank_rows)
         acc, m, n = (self._operands[o] for o in (Operand.ACC, Operand.M, Operand.N))
@@ -197,7 +215,10 @@ class CommandBuilder:
             | (acc[:bits] + m[: bits + 1] > g.bank_rows)
             | (acc >= ACCUMULATOR_BANKS * g.bank_rows)
             | (n == 0)
-            | (n > self._mxus * g.size)
+            | ~any_of(
+                (self._operands[Operand.BATCH] == 1 << bit) & (n <= self._mxus * g.size >> bit)
+                for bit in range(self._ports.bit_length())
+            )
         )
 
     def _locate(self, name: str, low: Operand, high: Operand) -> tuple[Value, Value, Value]:
@@ -249,37 +270,48 @@ class CommandBuilder:
             (self._operands[Operand.DST_HI] & ~used).any() | (peer.core >= reach.cores) | ~present
         )
 
-    def _block(self, layout: data.Layout, address: Operand, stride: Operand) -> Any:
+    def _block(self, layout: data.Layout, address: Operand) -> Any:
         """The fields that all three of the matrix unit's commands have."""
-        operands = self._operands
+        operands, (stride, apart) = self._operands, (self._operands[x] for x in _STRIDES[address])
+        if address is Operand.WEIGHTS:
+            apart = Mux(self._batched, apart, 0)
+        else:
+            apart = Mux(self._batched, apart, stride)
+            stride = Mux(self._batched, stride, stride << self._teams)
         command: Any = Signal(layout, name=f"{address.name.lower()}_command")
         self._m.d.comb += assign(
             command,
             offset=operands[address] - Space.VMEM.base,  # wraps, so below VMEM is out of range
-            stride=operands[stride],
+            stride=stride,
+            teams=self._teams,
+            team_stride=apart,
             last_column=operands[Operand.N] - 1,
             accumulator=operands[Operand.ACC],
             pc=self._request.pc,
         )
         return command
 
-    def _tiles(self, layout: data.Layout, address: Operand, stride: Operand, lines: Operand) -> Any:
-        operands, request = self._operands, self._request
-        command = self._block(layout, address, stride)
-        dtype = request.w_type if address is Operand.WEIGHTS else request.a_type
+    def _last_row(self) -> Value:
+        """Among those of all teams."""
+        return (self._operands[Operand.M] << Mux(self._batched, self._teams, 0)) - 1
+
+    def _tiles(self, layout: data.Layout, address: Operand) -> Any:
+        operands, request, of_weights = self._operands, self._request, address is Operand.WEIGHTS
+        command = self._block(layout, address)
+        dtype = request.w_type if of_weights else request.a_type
         k = operands[Operand.K][:K_BITS]
         self._m.d.comb += assign(
             command,
             dtype=dtype,
             last_byte=self._g.by_format(dtype, lambda f: k << exact_log2(f.element_bytes)) - 1,
-            last_line=operands[lines] - 1,
+            last_line=operands[Operand.N] - 1 if of_weights else self._last_row(),
             accumulate=operands[Operand.ACCUMULATE].any(),
         )
         return command
 
     def _drain(self, layout: data.Layout) -> Any:
-        command = self._block(layout, Operand.DST, Operand.DST_STRIDE0)
-        self._m.d.comb += command.last_row.eq(self._operands[Operand.M] - 1)
+        command = self._block(layout, Operand.DST)
+        self._m.d.comb += command.last_row.eq(self._last_row())
         return command
 
     def _vector(self) -> Any:

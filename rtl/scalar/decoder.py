@@ -73,6 +73,7 @@ _KINDS = {
 }
 _ACTIONS = {
     "set": Action.SET,
+    "set.ext": Action.SET_EXTENDED,
     "wait": Action.WAIT,
     "wait.send": Action.WAIT,
     "sync": Action.SYNC,
@@ -86,10 +87,13 @@ def extract(word: Value, field: Field) -> Value:
     return bits.as_signed() if field.signed else bits
 
 
-def decode(m: Module, word: Value) -> Any:
-    """``word`` as a :class:`Decoded`. Its request lacks only the value and the pc."""
+def decode(m: Module, word: Value, *, extended: bool) -> Any:
+    """``word`` as a :class:`Decoded`. Its request lacks only the value and the pc.
+
+    Only an ``extended`` decoder knows the second instruction set.
+    """
     cases: dict[str, list[tuple[Value, Any]]] = defaultdict(list)
-    for instruction in INSTRUCTIONS.values():
+    for instruction in (x for x in INSTRUCTIONS.values() if extended or x.name != "set.ext"):
         fields = {field: extract(word, FIELDS[field]) for field in instruction.fields}
         fits = wire(
             m, f"is_{instruction.name}", word.matches(_pattern(instruction)) & _named(fields)

@@ -8,8 +8,16 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from tpugen.arch.chip import ACCUMULATOR_BANKS, Chip
-from tpugen.arch.commands import COMMANDS, CORE_SEMAPHORES, INBOX_SEMAPHORES, Operand, Queue
+from tpugen.arch.commands import (
+    COMMANDS,
+    CORE_SEMAPHORES,
+    EXTENDED_OPERANDS,
+    INBOX_SEMAPHORES,
+    Operand,
+    Queue,
+)
 from tpugen.arch.faults import Cause, Unit
+from tpugen.arch.widths import options_of
 from tpugen.rtl.common.logic import all_of, any_of, assign, delayed, one_of, select, wire
 from tpugen.rtl.common.streams import Stream, buffered, fires
 from tpugen.rtl.engine import CAUSE, Event, Fault, engine_port, report_fault
@@ -58,9 +66,10 @@ class Dispatcher(wiring.Component):
 
     def __init__(self, chip: Chip) -> None:
         self._cores, self._links = chip.cores, chip.links
-        self._geometry, self._mxus = Geometry.of(chip), chip.mxus
+        self._geometry, self._mxus, self._ports = Geometry.of(chip), chip.mxus, chip.mxu_ports
+        self._sets = [Action.SET, Action.SET_EXTENDED][: 1 + bool(options_of(chip))]
         self._queues, self._spaces = chip.queues, chip.spaces
-        layouts = command_layouts(self._geometry, chip.mxus)
+        layouts = command_layouts(self._geometry, chip.mxus, chip.mxu_ports)
         self._layouts = {queue: layouts[queue] for queue in chip.queues if queue in layouts}
         super().__init__(
             {
@@ -87,7 +96,7 @@ class Dispatcher(wiring.Component):
         builder = CommandBuilder(
             m,
             self._geometry,
-            self._mxus,
+            (self._mxus, self._ports),
             operands,
             request,
             sparse=Queue.SPARSE in queues,
@@ -124,7 +133,7 @@ class Dispatcher(wiring.Component):
         over = Mux(request.action == Action.SYNC, synced, drained)
         go = wire(m, "go", passed & ~held & (over | ~holding))
         m.d.comb += [entry.valid.eq(go & enters[queue]) for queue, entry in entries.items()]
-        m.d.comb += requests.ready.eq(go | (request.action == Action.SET))
+        m.d.comb += requests.ready.eq(go | request.action.as_value().matches(*self._sets))
         m.d.sync += self.dispatch.released.eq(go & holding)
         return m
 
@@ -155,16 +164,16 @@ class Dispatcher(wiring.Component):
 
     def _operands(self, m: Module, requests: Stream) -> dict[Operand, Value]:
         request = requests.payload
-        operands = {o: Signal(32, name=o.name.lower(), init=o.default) for o in Operand}
+        present = (o for o in Operand if o.is_extended < len(self._sets))
+        operands = {o: Signal(32, name=o.name.lower(), init=o.default) for o in present}
         for operand, register in operands.items():
-            with m.If(
-                requests.valid & (request.action == Action.SET) & (request.operand == operand)
-            ):
+            action, code = self._sets[operand.is_extended], operand % EXTENDED_OPERANDS
+            with m.If(requests.valid & (request.action == action) & (request.operand == code)):
                 m.d.sync += register.eq(request.value)
             if operand is not Operand.TAG:
                 with m.Elif(fires(requests) & (request.action == Action.ISSUE)):
                     m.d.sync += register.eq(operand.default)
-        return dict(operands)
+        return {o: operands.get(o, Const(o.default, 32)) for o in Operand}
 
     def _check(
         self,

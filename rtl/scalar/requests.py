@@ -15,6 +15,7 @@ class Action(enum.Enum, shape=3):
     SYNC = 2
     ISSUE = 3
     FINISH = 4  # wait for every queue
+    SET_EXTENDED = 5
 
 
 # The instruction fields that a request carries.

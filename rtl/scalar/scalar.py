@@ -77,8 +77,8 @@ class Scalar(wiring.Component):
     finished: Out(1)
     fault: Out(Fault)
 
-    def __init__(self, *, imem_bytes: int, smem_bytes: int) -> None:
-        self._imem_bytes, self._smem_bytes = imem_bytes, smem_bytes
+    def __init__(self, *, imem_bytes: int, smem_bytes: int, extended: bool) -> None:
+        self._imem_bytes, self._smem_bytes, self._extended = imem_bytes, smem_bytes, extended
         super().__init__()
 
     def elaborate(self, platform: object) -> Module:
@@ -133,12 +133,14 @@ class Scalar(wiring.Component):
         sources = Cat(extract(word, FIELDS["rs1"]), extract(word, FIELDS["rs2"]))
         m.d.comb += assign(registers, read=advance, sources=sources)
         m.d.comb += Cat(x.rs1, x.rs2).eq(registers.values)
-        decoded = decode(m, word)
+        decoded = decode(m, word, extended=self._extended)
         with m.If(advance):
             m.d.sync += [x.valid.eq(valid), x.pc.eq(pc), x.op.eq(decoded), x.age.eq(0)]
             fetchable = ~pc[exact_log2(self._imem_bytes) :].any() & ~pc[:2].any()
             kind, action = decoded.kind.as_value(), decoded.request.action.as_value()
-            posted = kind.matches(Kind.REQUEST) & action.matches(Action.SET, Action.WAIT)
+            posted = kind.matches(Kind.REQUEST) & action.matches(
+                Action.SET, Action.SET_EXTENDED, Action.WAIT
+            )
             m.d.sync += x.instant.eq(fetchable & kind.matches(*_INSTANT))
             m.d.sync += x.posted.eq(fetchable & posted)
             with m.If(pc[exact_log2(self._imem_bytes) :].any()):

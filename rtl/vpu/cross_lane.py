@@ -1,13 +1,19 @@
 """The cross-lane unit."""
 
-from amaranth import Cat, Module, Mux, Signal
+from collections.abc import Sequence
+from typing import Any
+
+from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from tpugen.arch.vector import TABLE_ENTRIES, Cross
-from tpugen.rtl.common.logic import assign, chunks, delayed, rotate_up, wire
+from tpugen.rtl.common.logic import assign, chunks, delayed, rotate_up, select, wire
 from tpugen.rtl.common.ram import Ram
+
+# From a step's entry until its vector is shown.
+_SHOWN_AFTER = 2
 
 
 class CrossLane(wiring.Component):
@@ -15,25 +21,32 @@ class CrossLane(wiring.Component):
 
     A tile lies diagonally over the RAMs, so that it can go in by rows and come out by columns. The
     same RAMs hold the lookup table. A read must not come in the cycle right after a write.
+
+    Each of the ``pipes`` has such a unit, which keeps the columns that it will give. So what is to
+    be kept is ``shown`` to :func:`exchange`, and comes back as ``seen``. ``row`` is the first
+    pipe's, or else the table's entry. ``kept`` has a bit for each pipe whose words are written.
     """
 
-    valid: Signal
+    kept: Signal
     mode: Signal
     amount: Signal
     row: Signal
     vector: Signal
     result: Signal
+    shown: Signal
+    seen: Signal
 
-    def __init__(self, *, size: int) -> None:
-        self._size = size
-        controls = {"valid": In(1), "mode": In(3), "amount": In(8), "row": In(8)}
-        super().__init__(controls | {"vector": In(32 * size), "result": Out(32 * size)})
+    def __init__(self, *, size: int, pipes: int) -> None:
+        self._size, self._pipes = size, pipes
+        controls = {"kept": In(pipes), "mode": In(3), "amount": In(8), "row": In(8)}
+        vectors = {"vector": In, "result": Out, "shown": Out, "seen": In}
+        super().__init__(controls | {name: flow(32 * size) for name, flow in vectors.items()})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        bits = exact_log2(self._size)
+        bits, pipes = exact_log2(self._size), self._pipes
         rams = [Ram(width=32, depth=TABLE_ENTRIES) for _ in range(self._size)]
-        valid = delayed(m, "valid", self.valid, reset=True)
+        kept = delayed(m, "kept", self.kept, reset=True)
         mode, amount, row, vector = (
             delayed(m, name, getattr(self, name)) for name in ("mode", "amount", "row", "vector")
         )
@@ -51,6 +64,7 @@ class CrossLane(wiring.Component):
         turned = rotate_up(m, "turned", source, turn, 32)
         result = Mux(mode == Cross.BROADCAST, turned[:32].replicate(self._size), turned)
         m.d.comb += self.result.eq(delayed(m, "result", Mux(writes, 0, result)))
+        m.d.comb += self.shown.eq(turned)
 
         for lane, (ram, word) in enumerate(zip(rams, chunks(self.vector, 32), strict=True)):
             m.submodules[f"lane{lane}"] = ram
@@ -58,8 +72,22 @@ class CrossLane(wiring.Component):
                 ram,
                 read_enable=self.mode.matches(Cross.POP, Cross.LOOKUP),
                 read_address=Mux(self.mode == Cross.POP, self.row, word[:8]),
-                write_enable=valid & writes,
-                write_address=Mux(mode == Cross.PUSH, (lane - row)[:bits], row),
-                write_data=turned.word_select(lane, 32),
+                write_enable=kept[lane % pipes] & writes,
+                write_address=Mux(mode == Cross.PUSH, (lane // pipes * pipes - row)[:bits], row),
+                write_data=self.seen.word_select(lane, 32),
             )
         return m
+
+
+def exchange(m: Module, shown: Sequence[Value], step: Any) -> Sequence[Value]:
+    """What each pipe's unit sees of those that are ``shown``. ``step`` is the one that enters now.
+
+    Of a tile, pipe *p* sees the columns that are *p* modulo the pipes: each square of words is
+    transposed, by wires alone. Of a table, all see the row whose turn it is.
+    """
+    if (pipes := len(shown)) == 1:
+        return shown
+    fills = delayed(m, "fills", step.bundle.cross == Cross.FILL, _SHOWN_AFTER)
+    entry = wire(m, "entry", select(delayed(m, "turn", step.turn, _SHOWN_AFTER), shown))
+    columns = list(zip(*(chunks(vector, 32) for vector in shown), strict=True))
+    return [Mux(fills, entry, Cat(columns[number::pipes])) for number in range(pipes)]

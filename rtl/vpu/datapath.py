@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from amaranth import Cat, Const, Module, Mux, Signal, Value
-from amaranth.lib import data, wiring
+from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from tpugen.arch.vector import ALUS, REGISTERS_PER_ALU, SUBLANES, Source
+from tpugen.arch.vector import ALUS, REGISTERS_PER_ALU, STEPS, Cross, Source
 from tpugen.rtl.common.grid import replicate
 from tpugen.rtl.common.logic import assign, chunks, delayed, lanes_through, select, wire
 from tpugen.rtl.common.ram import Ram
@@ -16,8 +16,8 @@ from tpugen.rtl.vpu.cross_lane import CrossLane
 from tpugen.rtl.vpu.lane import LANE_WIRING, Lane
 from tpugen.rtl.vpu.steps import LOADS, Step
 
-# A result is written in the last cycle before the next bundle reads that sublane.
-LATENCY = SUBLANES - 1
+# A result is written in the last cycle before the next bundle reads that row.
+LATENCY = STEPS - 1
 
 
 class Datapath(wiring.Component):
@@ -25,19 +25,29 @@ class Datapath(wiring.Component):
 
     ``loaded`` is due a cycle after its step. Steps come in whole bundles, so a bundle sees the
     results of the one before with no bypass and no interlock. Each ALU has its own registers, in a
-    RAM for each operand that reads them.
+    RAM for each operand that reads them. It works on row ``number`` of each step.
     """
 
+    number: Signal
+    shown: Signal
+    seen: Signal
     valid: Signal
     step: Any
     loaded: Any
     stored: Signal
 
-    def __init__(self, *, size: int, floats: bool) -> None:
-        self._size, self._floats = size, floats
-        vectors = data.ArrayLayout(32 * size, len(LOADS))
+    def __init__(self, *, size: int, floats: bool, pipes: int) -> None:
+        self._size, self._floats, self._pipes = size, floats, pipes
         super().__init__(
-            {"valid": In(1), "step": In(Step), "loaded": In(vectors), "stored": Out(32 * size)}
+            {
+                "number": In(range(max(pipes, 2))),
+                "valid": In(1),
+                "step": In(Step),
+                "loaded": In(32 * size).array(len(LOADS)),
+                "stored": Out(32 * size),
+                "shown": Out(32 * size),
+                "seen": In(32 * size),
+            }
         )
 
     def elaborate(self, platform: object) -> Module:
@@ -66,17 +76,24 @@ class Datapath(wiring.Component):
 
         operands = {}
         for name, source in sources(steps[0]).items():
-            registers = self._read(m, name, Cat(steps[0].place.row[:3], source[:4]), writes)
+            registers = self._read(m, name, Cat(self._slot(steps[0]), source[:4]), writes)
             operands[name] = wire(
                 m, name, self._operand(sources(steps[1])[name], steps[1], registers)
             )
 
-        m.submodules.cross_lane = cross = CrossLane(size=size)
+        m.submodules.cross_lane = cross = CrossLane(size=size, pipes=self._pipes)
         bundle = steps[1].bundle
         m.d.comb += assign(
             cross, mode=Mux(valids[1], bundle.cross, 0), amount=bundle.amount, vector=operands["b0"]
         )
-        m.d.comb += assign(cross, valid=valids[1] & steps[1].live, row=steps[1].place.row)
+        rows = Mux(bundle.cross == Cross.FILL, -1, lanes_through(steps[1].last_pipe, self._pipes))
+        m.d.comb += assign(
+            cross,
+            kept=Mux(valids[1] & steps[1].live, rows, 0),
+            row=steps[1].place.row | steps[1].turn,
+            seen=self.seen,
+        )
+        m.d.comb += self.shown.eq(cross.shown)
         late = [delayed(m, "a0", operands["a0"], 2), cross.result]
         late += [delayed(m, name, operands[name]) for name in ("a1", "b1", "c")]
         m.d.comb += assign(
@@ -88,6 +105,10 @@ class Datapath(wiring.Component):
         m.d.comb += self.stored.eq(select(steps[-1].bundle.stored_alu, results))
         return m
 
+    def _slot(self, step: Any) -> Value:
+        """Where in each register the step's row is."""
+        return step.place.row[exact_log2(self._pipes) :][: exact_log2(STEPS)]
+
     def _write(
         self, m: Module, alu: int, step: Any, valid: Value, result: Value
     ) -> dict[str, Value]:
@@ -95,7 +116,7 @@ class Datapath(wiring.Component):
         lanes = Mux(slot.masked, lanes_through(step.place.last_lane, self._size), -1)[: self._size]
         return {
             "write_enable": wire(m, f"write{alu}", Mux(valid & slot.writes, lanes, 0)),
-            "write_address": Cat(step.place.row[:3], slot.register),
+            "write_address": Cat(self._slot(step), slot.register),
             "write_data": result,
         }
 
@@ -103,7 +124,7 @@ class Datapath(wiring.Component):
         self, m: Module, name: str, address: Value, writes: Sequence[dict[str, Value]]
     ) -> list[Value]:
         rams = [
-            Ram(width=32 * self._size, lanes=self._size, depth=REGISTERS_PER_ALU * SUBLANES)
+            Ram(width=32 * self._size, lanes=self._size, depth=REGISTERS_PER_ALU * STEPS)
             for _ in writes
         ]
         for alu, (ram, write) in enumerate(zip(rams, writes, strict=True)):
@@ -114,7 +135,7 @@ class Datapath(wiring.Component):
     def _operand(self, source: Value, step: Any, registers: Sequence[Value]) -> Value:
         size, bundle = self._size, step.bundle
         uniform = {
-            Source.ROW: step.place.row,
+            Source.ROW: step.place.row | self.number,
             Source.IMMEDIATE0: bundle.immediate0,
             Source.IMMEDIATE1: bundle.immediate1,
             Source.SCALAR0: step.scalars[0],

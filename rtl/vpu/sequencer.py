@@ -9,24 +9,24 @@ from amaranth.utils import exact_log2
 
 from tpugen.arch.commands import ADDRESSES
 from tpugen.arch.faults import Cause, Unit
-from tpugen.arch.vector import BUNDLE_BYTES, SUBLANES, Cross, Packing, Source, legal_ops
+from tpugen.arch.vector import BUNDLE_BYTES, STEPS, Cross, Packing, Source, legal_ops
 from tpugen.rtl.common.fifo import add_fifo
 from tpugen.rtl.common.logic import any_of, assign, delayed, select, up_down_counter, view, wire
 from tpugen.rtl.common.streams import Stream, buffered, fires, handshake, new_stream, registered
 from tpugen.rtl.engine import CAUSE, PC_BITS, Fault, report_fault
 from tpugen.rtl.memory.word_memory import word_port
-from tpugen.rtl.vpu.steps import BUNDLE, TRANSFERS, Place, Step, VectorCommand
+from tpugen.rtl.vpu.steps import BUNDLE, PIPE, TRANSFERS, Place, Step, VectorCommand
 
 _WORDS = BUNDLE_BYTES // 4
 _FETCHED = data.StructLayout(
-    {"step": Step, "last_sublane": range(SUBLANES), "cause": CAUSE, "pc": PC_BITS}
+    {"step": Step, "last_row": range(STEPS * len(PIPE)), "cause": CAUSE, "pc": PC_BITS}
 )
 
 
 class Sequencer(wiring.Component):
     """Gives a step per cycle, with no gap between bundles or commands. Latency about 14 cycles.
 
-    A bundle is eight words, so the next is read from RMEM while this one's sublanes issue. An
+    A bundle is eight words, so the next is read from RMEM while this one's steps issue. An
     undefined bundle, and an address that is misaligned or out of range, are faults.
     """
 
@@ -35,7 +35,10 @@ class Sequencer(wiring.Component):
     steps: Out(stream.Signature(Step))
     fault: Out(Fault)
 
-    def __init__(self, *, size: int, floats: bool, vmem_bytes: int, rmem_bytes: int) -> None:
+    def __init__(
+        self, *, size: int, floats: bool, pipes: int, vmem_bytes: int, rmem_bytes: int
+    ) -> None:
+        self._pipes, self._register_bits = pipes, exact_log2(STEPS * pipes)
         self._size, self._floats = size, floats
         self._vmem_bytes, self._bundles = vmem_bytes, rmem_bytes // BUNDLE_BYTES
         super().__init__()
@@ -75,7 +78,8 @@ class Sequencer(wiring.Component):
         flags = view(BUNDLE, Cat(words[32:64], Const(0, BUNDLE.size - 32)))
         last_pass = delayed(m, "last_pass", pass_number == command.last_pass)
         repeats = wire(m, "repeats", flags.ends_loop & ~last_pass)
-        last_group = delayed(m, "last_group", row[3:] == command.last_row[3:])
+        bits = self._register_bits
+        last_group = delayed(m, "last_group", row[bits:] == command.last_row[bits:])
         coming = view(BUNDLE, Cat(words[64:96], Const(0, BUNDLE.size - 32)))
         last = coming.ends_routine & (~coming.ends_loop | last_pass) & last_group
         m.d.comb += assign(
@@ -96,7 +100,7 @@ class Sequencer(wiring.Component):
                 m.d.sync += address.eq(Mux(flags.starts_loop, address, loop))
             with m.Elif(flags.ends_routine):
                 m.d.sync += [address.eq(command.routine), loop.eq(command.routine)]
-                m.d.sync += row.eq(row + SUBLANES)
+                m.d.sync += row.eq(row + (1 << bits))
         with m.If(self.commands.ready):
             m.d.sync += active.eq(self.commands.valid)
         with m.If(fires(self.commands)):
@@ -116,23 +120,25 @@ class Sequencer(wiring.Component):
         )
         m.d.comb += assign(
             item,
-            last_sublane=delayed(m, "last_sublane", Mux(last_group, command.last_row[:3], 7)),
+            last_row=delayed(m, "last_row", Mux(last_group, command.last_row, -1)[:bits]),
             cause=Mux(delayed(m, "outside", outside), Cause.ADDRESS_OUT_OF_RANGE, 0),
             pc=late.pc,
         )
         return fetched.head
 
     def _locate(self, m: Module, bundles: Stream) -> Stream:
-        """Repeats each bundle for its sublanes, and works out their addresses."""
-        steps = new_stream("sublane", _FETCHED)
-        sublane = Signal(range(SUBLANES))
-        old, new = bundles.payload.step, steps.payload.step
-        row = wire(m, "row", old.place.row | sublane)
-        m.d.comb += [
-            steps.payload.eq(bundles.payload),
-            new.live.eq(sublane <= bundles.payload.last_sublane),
-        ]
-        m.d.comb += assign(new.place, row=row, last=old.place.last & sublane.all())
+        """Repeats each bundle for its steps, and works out their addresses."""
+        steps, number = new_stream("step", _FETCHED), Signal(range(STEPS))
+        old, new, bits = bundles.payload.step, steps.payload.step, exact_log2(self._pipes)
+        row = wire(m, "row", old.place.row | number << bits)
+        last_pipe, last_step = bundles.payload.last_row[:bits], bundles.payload.last_row[bits:]
+        m.d.comb += steps.payload.eq(bundles.payload)
+        m.d.comb += assign(
+            new,
+            live=number <= last_step,
+            last_pipe=Mux(number == last_step, last_pipe, self._pipes - 1),
+        )
+        m.d.comb += assign(new.place, row=row, last=old.place.last & number.all())
         for index, name in enumerate(TRANSFERS):
             transfer = old.bundle[name]
             units = row * transfer.row_stride + old.place.pass_number * transfer.pass_stride
@@ -140,9 +146,9 @@ class Sequencer(wiring.Component):
                 m, f"{name}_offset", old.offsets[index] + units.shift_left(exact_log2(self._size))
             )
             m.d.comb += new.offsets[index].eq(offset[:32] | offset[32:].any() << 31)  # never wraps
-        m.d.comb += [steps.valid.eq(bundles.valid), bundles.ready.eq(steps.ready & sublane.all())]
+        m.d.comb += [steps.valid.eq(bundles.valid), bundles.ready.eq(steps.ready & number.all())]
         with m.If(fires(steps)):
-            m.d.sync += sublane.eq(sublane + 1)
+            m.d.sync += number.eq(number + 1)
         return steps
 
     def _check(self, m: Module, steps: Stream) -> Stream:
@@ -152,9 +158,12 @@ class Sequencer(wiring.Component):
         for index, name in enumerate(TRANSFERS):
             offset, packing = step.offsets[index], step.bundle[name].packing
             moves = step.live & packing.any()
-            crooked = [offset[: bits + exact_log2(p.bytes or 1)].any() for p in Packing]
+            stride = step.bundle[name].row_stride.shift_left(bits)
+            last_pipe = step.last_pipe[: exact_log2(self._pipes)]
+            places = offset | Mux(last_pipe.any(), stride, 0)
+            crooked = [places[: bits + exact_log2(p.bytes or 1)].any() for p in Packing]
             misaligned.append(moves & select(packing, crooked))
-            outside.append(moves & (offset >= self._vmem_bytes))
+            outside.append(moves & (offset + last_pipe * stride >= self._vmem_bytes))
         with m.If(steps.payload.cause.any()):
             m.d.comb += checked.payload.cause.eq(steps.payload.cause)
         with m.Elif(self._undefined(step.bundle)):

@@ -1,4 +1,4 @@
-"""A vector command, a bundle, and the step that one sublane of a bundle is."""
+"""A vector command, a bundle, and the step that a cycle of a bundle is."""
 
 from typing import Any
 
@@ -12,6 +12,7 @@ from tpugen.rtl.engine import PC_BITS
 TRANSFERS = ("load0", "load1", "store")
 LOADS = TRANSFERS[:2]
 LANE = range(256)
+PIPE = range(16)
 
 
 def _layout(widths: dict[str, Any]) -> data.StructLayout:
@@ -46,10 +47,16 @@ class Place(data.Struct):
 
 
 class Step(data.Struct):
-    """A sublane past the command's last row is not ``live``: it only takes its cycle."""
+    """It has a row for each pipe. ``place`` and ``offsets`` are those of the first.
+
+    The rows past ``last_pipe`` are past the command's last. A step that has no other is not
+    ``live``: it only takes its cycle. ``turn`` is the pipe whose row a fill keeps.
+    """
 
     bundle: BUNDLE
     place: Place
     live: unsigned(1)
+    last_pipe: PIPE
+    turn: PIPE
     scalars: data.ArrayLayout(32, len(SCALARS))
     offsets: data.ArrayLayout(32, len(TRANSFERS))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from amaranth import Cat, Module, Mux, Value, unsigned
+from amaranth import Cat, Const, Module, Mux, Signal, Value, unsigned
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
@@ -11,152 +11,152 @@ from amaranth.utils import exact_log2
 from tpugen.arch.faults import Stall
 from tpugen.arch.vector import Cross
 from tpugen.rtl.common.fifo import add_fifo
-from tpugen.rtl.common.logic import all_of, assign, delayed, up_down_counter, wire
-from tpugen.rtl.common.streams import Stream, fires, fork, pipe
-from tpugen.rtl.engine import MOST_IN_FLIGHT, engine_port
-from tpugen.rtl.memory.port import read_port, span_layout, write_port
+from tpugen.rtl.common.library import instance
+from tpugen.rtl.common.logic import all_of, assign, delayed, wire
+from tpugen.rtl.common.ports import ports_of, several
+from tpugen.rtl.common.streams import Stream, fires, fork, new_stream, pipe
+from tpugen.rtl.engine import engine_port
+from tpugen.rtl.gang import all_done
+from tpugen.rtl.memory.lockstep import with_slack
+from tpugen.rtl.memory.port import read_port, write_port
 from tpugen.rtl.memory.word_memory import word_port
-from tpugen.rtl.vpu import datapath, packing
+from tpugen.rtl.vpu.cross_lane import exchange
+from tpugen.rtl.vpu.pipe import Pipe, span_of
 from tpugen.rtl.vpu.sequencer import Sequencer
-from tpugen.rtl.vpu.steps import LOADS, TRANSFERS, Step, VectorCommand
-
-_STEPS_AHEAD = 16
-
-
-class _Pending(data.Struct):
-    """A step, and what it waits for. That is decoded ahead, as so much follows from ``go``."""
-
-    step: Step
-    moves: unsigned(len(TRANSFERS))
-    reads_cross: unsigned(1)
+from tpugen.rtl.vpu.steps import LOADS, Step, VectorCommand
 
 
 class Vpu(wiring.Component):
-    """Runs each command's routine over its rows, one sublane of a bundle per cycle.
+    """Runs each command's routine over its rows, a step of a bundle in each cycle.
 
-    Loads are asked for ahead of time. A step enters the lanes when its rows have come and its store
-    has room, and nothing stalls from there on. A command takes about 35 cycles more than its steps,
-    which the next one's steps hide.
+    A step has a row for each of the ``pipes``. They go in step, each with two of the ``reads`` and
+    a ``write`` port. A load that is the same for every row is made by the first pipe alone.
+
+    Loads are asked for ahead of time. A step enters the lanes when its rows have come and its
+    stores have room, and nothing stalls from there on. A command takes about 35 cycles more than
+    its steps, which the next one's steps hide.
     """
 
     engine: Any
     rmem: Any
     reads: Sequence[Any]
-    write: Any
 
-    def __init__(self, *, size: int, floats: bool, vmem_bytes: int, rmem_bytes: int) -> None:
-        self._size, self._row_bits = size, exact_log2(4 * size)
+    def __init__(
+        self, *, size: int, floats: bool, pipes: int, vmem_bytes: int, rmem_bytes: int
+    ) -> None:
+        self._size, self._pipes = size, pipes
         self._sequencer = Sequencer(
-            size=size, floats=floats, vmem_bytes=vmem_bytes, rmem_bytes=rmem_bytes
+            size=size, floats=floats, pipes=pipes, vmem_bytes=vmem_bytes, rmem_bytes=rmem_bytes
         )
-        self._datapath = datapath.Datapath(size=size, floats=floats)
+        self._pipe = Pipe(size=size, floats=floats, pipes=pipes)
         super().__init__(
             {
                 "engine": In(engine_port(data.Layout.cast(VectorCommand))),
                 "rmem": Out(word_port()),
-                "reads": Out(read_port(4 * size)).array(len(LOADS)),
-                "write": Out(write_port(4 * size)),
+                "reads": Out(read_port(4 * size)).array(len(LOADS) * pipes),
+                **several("write", Out(write_port(4 * size)), pipes),
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.sequencer = sequencer = self._sequencer
-        m.submodules.datapath = self._datapath
-        engine, steps = self.engine, sequencer.steps
+        engine = self.engine
         wiring.connect(m, sequencer.rmem, wiring.flipped(self.rmem))
         m.d.comb += [*pipe(engine.commands, sequencer.commands), engine.fault.eq(sequencer.fault)]
+        pipes = [instance("vpu_pipe", self._pipe) for _ in range(self._pipes)]
+        for number, (each, write) in enumerate(zip(pipes, ports_of(self, "write"), strict=True)):
+            m.submodules[f"pipe{number}"] = each
+            m.d.comb += each.number.eq(number)
+            wiring.connect(m, each.write, wiring.flipped(write))
 
-        pending = add_fifo(m, "pending", _Pending, _STEPS_AHEAD)
-        requests = [port.request for port in self.reads]
-        wanted = [_moves(steps.payload, name) for name in LOADS]
-        fork(m, "ask", steps, [*requests, pending.tail], Cat(*wanted, 1))
-        m.d.comb += assign(
-            pending.tail.payload,
-            step=steps.payload,
-            moves=Cat(_moves(steps.payload, name) for name in TRANSFERS),
-            reads_cross=steps.payload.bundle.cross.matches(Cross.POP, Cross.LOOKUP),
-        )
-        for name, request in zip(LOADS, requests, strict=True):
-            m.d.comb += self._span(request.payload, steps.payload, name)
-
-        go = wire(m, "go", fires(pending.head))
-        self._load(m, pending.head, room=self._store(m, pending.head.payload, go))
-        m.d.comb += engine.moving.eq(go)
-        with m.If(pending.head.valid & ~go):
+        pending = self._ask(m, sequencer.steps)
+        enters = self._enter(m, pending, pipes)
+        m.d.comb += engine.moving.eq(enters)
+        with m.If(pending.valid & ~enters):
             m.d.comb += engine.stall.eq(Stall.MEMORY)
+        if len(pipes) == 1:
+            m.d.comb += engine.done.eq(pipes[0].done)
+        else:
+            ends = new_stream("ends", len(pipes))
+            over = all_done(m, "pipe", [each.done for each in pipes], ends)
+            m.d.comb += [*assign(ends, valid=1, payload=-1, ready=over), engine.done.eq(over)]
         return m
 
-    def _span(self, span: Any, step: Any, name: str) -> list[Any]:
-        offset = step.offsets[TRANSFERS.index(name)]
-        first = offset[: self._row_bits]
-        last = first | packing.last_byte(step.bundle[name], step.place.last_lane)
-        return assign(span, row=offset[self._row_bits :], first=first, last=last)
+    def _ports(self, load: int) -> list[Any]:
+        """One load's, by pipe."""
+        return list(self.reads)[load :: len(LOADS)]
 
-    def _load(self, m: Module, steps: Stream, *, room: Value) -> None:
-        step, go, answers = steps.payload.step, fires(steps), [port.answer for port in self.reads]
-        moves = list(steps.payload.moves[: len(LOADS)])
+    def _ask(self, m: Module, steps: Stream) -> Stream:
+        """Asks for each step's rows, and queues it with a bit for each port that will answer.
+
+        What a step waits for is decoded here, ahead, as so much follows from its entry.
+        """
+        step, requests, wanted = steps.payload, [], []
+        for index, name in enumerate(LOADS):
+            stride, moves = step.bundle[name].row_stride, step.bundle[name].packing.any()
+            for number, request in enumerate(with_slack(m, f"{name}_asks", self._ports(index))):
+                below = (stride * number).shift_left(exact_log2(self._size))
+                offset = wire(m, f"{name}_offset{number}", (step.offsets[index] + below)[:32])
+                m.d.comb += span_of(request.payload, step, name, offset)
+                own = (step.last_pipe >= number) & stride.any() if number else 1
+                requests.append(request)
+                wanted.append(step.live & moves & own)
+        asked = wire(m, "asked", Cat(wanted))
+        layout = {"step": Step, "asked": len(asked), "reads_cross": unsigned(1)}
+        depth = 16 if self._pipes == 1 else 32
+        pending = add_fifo(m, "pending", data.StructLayout(layout), depth)
+        fork(m, "ask", steps, [*requests, pending.tail], Cat(asked, 1))
+        reads_cross = step.bundle.cross.matches(Cross.POP, Cross.LOOKUP)
+        m.d.comb += assign(pending.tail.payload, step=step, asked=asked, reads_cross=reads_cross)
+        return pending.head
+
+    def _enter(self, m: Module, pending: Stream, pipes: list[Any]) -> Value:
+        """Hands each step to the pipes, with its rows. Gives the cycles in which one enters."""
+        step, asked = pending.payload.step, pending.payload.asked
+        answers = [port.answer for load in range(len(LOADS)) for port in self._ports(load)]
+        enters = Signal()
         # The cross-lane unit's RAMs need a cycle between a write and a read.
-        wrote = delayed(
-            m, "wrote", go & step.bundle.cross.matches(Cross.PUSH, Cross.FILL), reset=True
-        )
-        too_soon = wrote & steps.payload.reads_cross
-        arrived = all_of(
-            ~wanted | answer.valid for wanted, answer in zip(moves, answers, strict=True)
-        )
-        m.d.comb += steps.ready.eq(arrived & room & ~too_soon)
-        m.d.comb += assign(self._datapath, valid=go, step=step)
-        for index, (name, answer) in enumerate(zip(LOADS, answers, strict=True)):
-            m.d.comb += answer.ready.eq(go & moves[index])
-            vector = packing.unpack(
-                m,
-                name,
-                answer.payload.data,
-                step.offsets[index],
-                step.bundle[name],
-                step.place.last_lane,
+        writing = enters & step.bundle.cross.matches(Cross.PUSH, Cross.FILL)
+        too_soon = delayed(m, "wrote", writing, reset=True) & pending.payload.reads_cross
+        arrived = all_of(~asked[index] | answer.valid for index, answer in enumerate(answers))
+        room = all_of(each.room for each in pipes)
+        m.d.comb += enters.eq(pending.valid & arrived & room & ~too_soon)
+        entering, final = self._take_turns(m, step, enters)
+        m.d.comb += pending.ready.eq(enters & final)
+        m.d.comb += [x.ready.eq(fires(pending) & asked[index]) for index, x in enumerate(answers)]
+
+        for load in range(len(LOADS)):
+            rows = [port.answer.payload.data for port in self._ports(load)]
+            for number, each in enumerate(pipes):
+                own = asked[load * len(pipes) + number]
+                m.d.comb += each.loaded[load].eq(Mux(own, rows[number], rows[0]))
+        m.d.comb += [assign(each, valid=enters, step=entering) for each in pipes]
+        seen = exchange(m, [each.shown for each in pipes], entering)
+        m.d.comb += [each.seen.eq(vector) for each, vector in zip(pipes, seen, strict=True)]
+        return enters
+
+    def _take_turns(self, m: Module, step: Any, enters: Value) -> tuple[Any, Value]:
+        """Every pipe's table needs each row of a fill, so such a step enters once for each row.
+
+        Only its final turn writes registers or stores. Gives the step, and whether it is that.
+        """
+        if self._pipes == 1:
+            return step, Const(1)
+        turn = Signal(range(self._pipes))
+        fills = step.live & (step.bundle.cross == Cross.FILL)
+        final = wire(m, "final_turn", ~fills | (turn == step.last_pipe))
+        with m.If(enters):
+            m.d.sync += turn.eq(Mux(final, 0, turn + 1))
+        entering: Any = Signal(Step)
+        m.d.comb += [entering.eq(step), entering.turn.eq(turn)]
+        with m.If(~final):
+            bundle = entering.bundle
+            idle = (
+                bundle.alu0.writes,
+                bundle.alu1.writes,
+                bundle.store.packing,
+                entering.place.last,
             )
-            m.d.comb += self._datapath.loaded[index].eq(
-                delayed(m, name, Mux(moves[index], vector, 0))
-            )
-
-    def _store(self, m: Module, pending: Any, go: Value) -> Value:
-        """Queues the stores, and each command's end behind them. Returns whether there is room."""
-        note = data.StructLayout({"span": span_layout(4 * self._size), "stores": 1, "last": 1})
-        notes, rows = (
-            add_fifo(m, "notes", note, _STEPS_AHEAD),
-            add_fifo(m, "rows", 32 * self._size, _STEPS_AHEAD),
-        )
-        step, stores = pending.step, pending.moves[TRANSFERS.index("store")]
-        m.d.comb += self._span(notes.tail.payload.span, step, "store")
-        m.d.comb += assign(notes.tail.payload, stores=stores, last=step.place.last)
-        m.d.comb += notes.tail.valid.eq(go & (stores | step.place.last))
-        # Every note has a row, wanted or not, so a note with no row yet is still in the lanes.
-        transfer = delayed(m, "transfer", step.bundle.store, datapath.LATENCY)
-        m.d.comb += assign(
-            rows.tail,
-            valid=delayed(m, "noted", notes.tail.valid, datapath.LATENCY, reset=True),
-            payload=packing.pack(self._datapath.stored, transfer),
-        )
-
-        # If a command's last step stores, that write reports the end. If not, the end waits here.
-        request, head = self.write.request, notes.head.payload
-        ends = add_fifo(m, "ends", 1, _STEPS_AHEAD)
-        landing = up_down_counter(
-            m, "landing", MOST_IN_FLIGHT, up=fires(request), down=self.write.done
-        )
-        quiet_end = wire(m, "quiet_end", rows.head.valid & ~head.stores & (landing == 0))
-        m.d.comb += [
-            request.valid.eq(rows.head.valid & head.stores & ends.tail.ready),
-            *assign(request.payload, span=head.span, data=rows.head.payload, notify=1),
-            *assign(ends.tail, valid=fires(request), payload=head.last),
-            ends.head.ready.eq(self.write.done),
-            rows.head.ready.eq(fires(request) | quiet_end),
-            notes.head.ready.eq(fires(rows.head)),
-        ]
-        m.d.sync += self.engine.done.eq(quiet_end | self.write.done & ends.head.payload)
-        return notes.tail.ready
-
-
-def _moves(step: Any, name: str) -> Value:
-    return step.live & step.bundle[name].packing.any()
+            m.d.comb += [field.eq(0) for field in idle]
+        return entering, final

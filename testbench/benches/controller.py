@@ -8,7 +8,6 @@ from cocotbext.axi import AxiResp
 
 from tpugen.arch.commands import Queue
 from tpugen.arch.faults import Cause, Stall, Unit
-from tpugen.arch.isa import ISA_VERSION
 from tpugen.arch.registers import (
     COUNTERS,
     LINK_COUNTERS,
@@ -16,7 +15,7 @@ from tpugen.arch.registers import (
     REGISTERS,
     TILE_COUNTERS,
     counter_address,
-    register_map,
+    registers_of,
 )
 from tpugen.testbench.axi_host import register_master
 from tpugen.testbench.bench import Bench
@@ -28,9 +27,7 @@ class _Host:
     def __init__(self, bench: Bench) -> None:
         self.bench, self.master = bench, register_master(bench, bench.dut.rst, active=True)
         bench.stall = 0.3
-        self._registers = register_map(
-            sparse=bool(bench.chip.sparsecores), ici=bool(bench.chip.links)
-        )
+        self._registers = registers_of(bench.chip)
 
     async def read(self, name: str) -> Any:
         register = self._registers[name]
@@ -62,7 +59,9 @@ async def _start(dut: Any) -> tuple[Bench, _Host]:
 async def registers_follow_their_declaration(dut: Any) -> None:
     bench, host = await _start(dut)
     identity = [await host.read(name) for name in ("magic", "isa_version", "config_hash")]
-    assert identity == [MAGIC, ISA_VERSION, bench.chip.config_hash]
+    assert identity == [MAGIC, 1 + (bench.chip.mxu_ports > 1), bench.chip.config_hash]
+    if bench.chip.mxu_ports > 1:
+        assert await host.read("options") == (1 << bench.chip.mxu_ports.bit_length() - 1) - 1
     for name, register in REGISTERS.items():
         value = bench.random.getrandbits(32 * register.words)
         if register.access == "r":

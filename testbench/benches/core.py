@@ -10,6 +10,7 @@ from tpugen.arch.chip_file import load_chip
 from tpugen.arch.commands import Queue
 from tpugen.arch.faults import Cause, Unit
 from tpugen.kernels.formats.assembler import assemble
+from tpugen.rtl.common.ports import port_names
 from tpugen.runtime.compare import compare
 from tpugen.runtime.device import Device
 from tpugen.testbench.bench import Bench, scenario
@@ -76,8 +77,11 @@ async def random_programs_match_the_model(bench: Bench) -> None:
     memory, text = case.inputs["memory"], np.frombuffer(case.program.text, np.uint8)
     contents = np.concatenate([memory, text, np.zeros(-(len(memory) + len(text)) % 4096, np.uint8)])
     hbm = RowMemory(bench, contents, latency=20)
-    hbm.serve_reads("hbm_read")
-    hbm.serve_writes("hbm_write")
+    for reads, writes in zip(
+        *(port_names(x, chip.hbm_channels) for x in ("hbm_read", "hbm_write")), strict=True
+    ):
+        hbm.serve_reads(reads)
+        hbm.serve_writes(writes)
     if chip.cmem:
         cmem = RowMemory(bench, np.zeros(min(chip.cmem, 1 << 20), np.uint8), latency=3)
         cmem.serve_reads("cmem_read")

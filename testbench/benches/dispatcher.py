@@ -8,6 +8,7 @@ from tpugen.arch.commands import (
     ADDRESSES,
     COMMANDS,
     CORE_SEMAPHORES,
+    EXTENDED_OPERANDS,
     INBOX_SEMAPHORES,
     SCALARS,
     Command,
@@ -27,6 +28,7 @@ from tpugen.testbench.bench import Bench, scenario
 from tpugen.testbench.streams import StreamDriver, StreamMonitor
 
 _ENGINES = [queue for queue in Queue if queue not in (Queue.SIGNAL, Queue.SPARSE, Queue.SEND)]
+_SETS = Action.SET, Action.SET_EXTENDED
 _COMMANDS = [command for command in COMMANDS.values() if command.queue in _ENGINES]
 
 
@@ -69,7 +71,10 @@ def _legal_operands(bench: Bench, command: Command) -> dict[Operand, int]:
 def _requests(
     command: Command, operands: dict[Operand, int], **fields: int
 ) -> list[dict[str, Any]]:
-    sets = [{"action": Action.SET, "operand": o, "value": v} for o, v in operands.items()]
+    sets = [
+        {"action": _SETS[o.is_extended], "operand": o % EXTENDED_OPERANDS, "value": v}
+        for o, v in operands.items()
+    ]
     return [*sets, {"action": Action.ISSUE, "command": command.code, **fields}]
 
 
@@ -168,7 +173,10 @@ async def bad_commands_are_refused_as_in_the_model(bench: Bench) -> None:
     for _ in range(150):
         command = random.choice(_COMMANDS)
         operands = _legal_operands(bench, command)
-        operands |= {random.choice(command.operands): random.choice(odd) for _ in range(2)}
+        known = [o for o in command.operands if chip.mxu_ports > 1 or not o.is_extended]
+        if Operand.BATCH in known:
+            operands[Operand.BATCH] = random.choice([1, 2, 2, 4])
+        operands |= {random.choice(known): random.choice(odd) for _ in range(2)}
         codes = [random.choice(list(DTYPE_BY_CODE))] * 2 + [random.choice(list(DTYPE_BY_CODE))]
         types = {"a_type": codes[0], "w_type": random.choice(codes)}
         cause = _refusal(bench, command, operands, types)

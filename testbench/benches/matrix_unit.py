@@ -10,6 +10,7 @@ from tpugen.arch.faults import Cause, Stall, Unit
 from tpugen.arch.units import round_up
 from tpugen.models.matrix_unit import MatrixUnit
 from tpugen.models.memory import Access, Memory, Region
+from tpugen.rtl.common.ports import port_names
 from tpugen.testbench.bench import Bench, scenario
 from tpugen.testbench.row_memory import RowMemory
 from tpugen.testbench.stimulus import float_bits
@@ -26,17 +27,24 @@ class _Unit:
         self.half = min(chip.vmem // 2, 64 * chip.size * chip.row_bytes)
         contents = (float_bits(bench.numpy, (self.half,), 120, 134) >> 16).astype(np.uint16)
         self.vmem = RowMemory(bench, contents.view(np.uint8))
-        self.vmem.serve_reads("read_weights")
-        self.activation_reads = self.vmem.serve_reads("read_activations")
-        self.vmem.serve_writes("write_sums")
+        for port in port_names("read_weights", chip.mxu_ports * chip.weight_rows):
+            self.vmem.serve_reads(port)
+        self.activation_reads, *_ = map(
+            self.vmem.serve_reads, port_names("read_activations", chip.mxu_ports)
+        )
+        self.writes = [self.vmem.serve_writes(x) for x in port_names("write_sums", chip.mxu_ports)]
         self.queues = {name: StreamDriver(bench, f"{name}_commands") for name in _QUEUES}
         self.done = {name: bench.pulses(f"{name}_done") for name in _QUEUES}
         self.golden = Memory(Space.VMEM, 2 * self.half)
         self.golden.write(Region(0, 2 * self.half), self.vmem.bytes, Access({}))
         self._model = MatrixUnit(chip, self.golden)
-        self.macs = 0
+        self.macs, self.batch = 0, 1  # which is that of the commands from here on
         self.stalls = {name: list[int]() for name in _QUEUES}
         bench.agents.append(self._count)
+
+    @property
+    def _teams(self) -> dict[Operand, int]:
+        return {Operand.BATCH: self.batch, Operand.SPLIT: 0}
 
     def _count(self) -> None:
         self.macs += self._bench.read("work")["macs"]
@@ -44,12 +52,14 @@ class _Unit:
             stalls.append(self._bench.get(f"{name}_stall"))
 
     def _lines(self, count: int, length: int, align: int) -> dict[str, int]:
+        """For each product of the batch."""
         random = self._bench.random
         stride = round_up(length, align) + align * random.randint(0, 1)
-        offset = random.randrange(0, self.half - count * stride + 1, align)
+        offset = random.randrange(0, self.half - self.batch * count * stride + 1, align)
+        teams = {"teams": self.batch.bit_length() - 1, "team_stride": count * stride}
         if random.random() < 0.3:
             offset, stride = offset + (count - 1) * stride, -stride
-        return {"offset": offset, "stride": stride}
+        return {"offset": offset, "stride": stride} | teams
 
     def matmul(
         self, shape: tuple[int, int, int], acc: int, *, accumulate: bool, transposed: bool
@@ -67,7 +77,9 @@ class _Unit:
             shared | right | {"dtype": w.code, "last_line": n - 1, "line_per_k": not transposed}
         )
         self.queues["matmul"].queue.append(
-            shared | left | {"dtype": a.code, "last_line": m - 1, "accumulate": accumulate}
+            shared
+            | left
+            | {"dtype": a.code, "last_line": self.batch * m - 1, "accumulate": accumulate}
         )
         operands = {Operand.M: m, Operand.K: k, Operand.N: n, Operand.ACC: acc}
         operands |= {
@@ -76,6 +88,8 @@ class _Unit:
         }
         operands |= {Operand.WEIGHTS: Space.VMEM.base + right["offset"]}
         operands |= {Operand.WEIGHT_STRIDE: right["stride"], Operand.ACCUMULATE: accumulate}
+        operands |= {Operand.SRC_STRIDE1: left["team_stride"], **self._teams}
+        operands |= {Operand.WEIGHT_STRIDE1: right["team_stride"]}
         anyone = Access({})
         self._model.matmul(
             operands, a, w, transposed=transposed, weight_access=anyone, activation_access=anyone
@@ -84,13 +98,15 @@ class _Unit:
     def drain(self, m: int, n: int, acc: int) -> None:
         place = self._lines(m, 4 * n, self._bench.chip.row_bytes)
         place["offset"] += self.half
-        extents = {"last_row": m - 1, "last_column": n - 1, "accumulator": acc}
+        extents = {"last_row": self.batch * m - 1, "last_column": n - 1, "accumulator": acc}
         self.queues["drain"].queue.append(place | extents)
         operands = {
             Operand.M: m,
             Operand.N: n,
             Operand.ACC: acc,
             Operand.DST_STRIDE0: place["stride"],
+            Operand.DST_STRIDE1: place["team_stride"],
+            **self._teams,
         }
         self._model.drain(operands | {Operand.DST: Space.VMEM.base + place["offset"]}, Access({}))
 
@@ -105,11 +121,12 @@ async def commands_match_the_model(bench: Bench) -> None:
     macs = 0
     for round in range(8):
         m = random.choice([1, 2, random.randint(1, min(2 * chip.size + 1, chip.bank_rows))])
-        n, acc = random.randint(1, chip.columns), round % 2 * chip.bank_rows
+        unit.batch = 1 << round % chip.mxu_ports.bit_length()
+        n, acc = random.randint(1, chip.columns // unit.batch), round % 2 * chip.bank_rows
         for step in range(random.randint(1, 3)):
             k = random.randint(1, 5 * chip.size)
             unit.matmul((m, k, n), acc, accumulate=step > 0, transposed=random.random() < 0.5)
-            macs += m * k * n
+            macs += unit.batch * m * k * n
         await unit.finish("drain")  # of the other bank, beside these matmuls
         assert (unit.vmem.bytes == unit.golden.bytes).all(), f"VMEM differs after round {round}"
         await unit.finish("matmul")
@@ -133,6 +150,19 @@ async def commands_run_without_a_gap(bench: Bench) -> None:
     await unit.finish("matmul")
     if not bench.stall and m >= 2 * chip.columns:
         assert_back_to_back(unit.activation_reads.times[m + 16 :])
+
+
+@scenario
+async def every_port_drains_a_row_in_each_cycle(bench: Bench) -> None:
+    unit, chip, m = _Unit(bench), bench.chip, min(8, bench.chip.bank_rows)
+    unit.matmul((m, 1, chip.columns), 0, accumulate=False, transposed=False)
+    await unit.finish("matmul")
+    unit.drain(m, chip.columns, 0)
+    await unit.finish("drain")
+    assert (unit.vmem.bytes == unit.golden.bytes).all()
+    for writes in unit.writes if not bench.stall else ():
+        assert_back_to_back(writes.times)
+        assert writes.times == unit.writes[0].times
 
 
 @scenario

@@ -6,6 +6,7 @@ import numpy as np
 
 from tpugen.arch.formats import Dtype
 from tpugen.models import mxu
+from tpugen.rtl.mxu.geometry import Geometry
 from tpugen.testbench.bench import Bench, scenario
 from tpugen.testbench.stimulus import kinds, operands
 from tpugen.testbench.streams import StreamDriver, StreamMonitor, assert_back_to_back
@@ -35,9 +36,11 @@ class _Mxu:
             last_byte = len(tile) * format.element_bytes - 1
             lines = tile.T if transposed else tile
             shared = {"transposed": transposed, "last_byte": last_byte, "last_column": shape[2] - 1}
-            for index, line in enumerate(lines):
-                item = {"dtype": other.code, "index": index, "last": index == len(lines) - 1}
-                self.weights.queue.append(self._vector(line) | shared | item)
+            for index in range(0, len(lines), ways := chip.weight_rows):
+                item = {"dtype": other.code, "index": index, "last": index + ways >= len(lines)}
+                self.weights.queue.append(
+                    self._vector(*lines[index : index + ways]) | shared | item
+                )
             for row, line in enumerate(a[:, k : k + depth]):
                 item = {"dtype": dtype.code, "last_byte": last_byte, "next_tile": row == 0}
                 item |= {"accumulator": first + row, "accumulate": k > 0}
@@ -62,11 +65,14 @@ class _Mxu:
             got = np.frombuffer(bits.to_bytes(self._bench.chip.row_bytes, "little"), np.uint32)
             assert (got[: len(want)] == want).all(), f"accumulator {row} is {got}, not {want}"
 
-    def _vector(self, elements: np.ndarray) -> dict[str, Any]:
-        """Garbage follows the elements."""
-        return {
-            "vector": elements.tobytes() + self._bench.random.randbytes(2 * self._bench.chip.size)
-        }
+    def _vector(self, *lines: np.ndarray) -> dict[str, Any]:
+        """Garbage follows the elements of each."""
+        length, garbage = (
+            Geometry.of(self._bench.chip).vector_bits // 8,
+            self._bench.random.randbytes,
+        )
+        padded = (line.tobytes() + garbage(length - line.nbytes) for line in lines)
+        return {"vector": b"".join(padded) + garbage(length)}
 
 
 @scenario
@@ -98,7 +104,7 @@ async def tiles_run_without_a_gap(bench: Bench) -> None:
         for transposed in (False, True):
             depth = chip.tile_depth(dtype.format)
             # Enough rows to cover the tile's own load, and the way round the accumulator's adder.
-            m = max(chip.size if transposed else depth, chip.adder_depth + 3)
+            m = max((chip.size if transposed else depth) // chip.weight_rows, chip.adder_depth + 3)
             block.activations.sent.clear()
             block.multiply(dtype, (m, 8 * depth, chip.size), 0, transposed=transposed)
             await block.check(await block.start_drain())

@@ -64,8 +64,10 @@ async def multiplies_and_adds(bench: Bench) -> None:
     # another is loaded but not swapped in, or is offered but not loaded.
     for now in range(len(cases) - 1):
         case, weight = cases[now], cases[now + 1 if now % 4 != 3 else now // 2]["weight"]
-        beats.append({k: case[k] for k in ("activation", "format")} | {"weight": weight})
-        beats[-1] |= {"load": now % 8 != 3, "swap": now % 8 != 0}
+        way = bench.random.randrange(g.weight_rows)
+        offer = weight << way * g.operand.width
+        beats.append({k: case[k] for k in ("activation", "format")} | {"weight": offer})
+        beats[-1] |= {"load": (now % 8 != 3) << way, "swap": now % 8 != 0}
         while bench.holds_back():
             bench.drive(enable=0)
             bench.scramble("west")
@@ -74,7 +76,9 @@ async def multiplies_and_adds(bench: Bench) -> None:
         await bench.cycles()
         if now >= 2:
             east = bench.read("east")
-            assert (east["swap"], east["load"]) == (beats[-2]["swap"], beats[-3]["load"])
+            late, passed = beats[-3]["load"] >> g.weight_rows - 1, beats[-2]["load"] << 1
+            load = (late | passed) % (1 << g.weight_rows)
+            assert (east["swap"], east["load"]) == (beats[-2]["swap"], load)
             assert all(east[name] == beats[-2][name] for name in ("format", "activation", "weight"))
         if (due := now - to_south) > 0:
             assert bench.get("south") == cases[due]["south"], f"wrong sum for {cases[due]}"

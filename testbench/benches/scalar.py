@@ -7,6 +7,7 @@ from tpugen.arch.address_map import Space
 from tpugen.arch.commands import COMMANDS, Queue
 from tpugen.arch.faults import Cause, Unit
 from tpugen.arch.isa import FIELDS, INSTRUCTIONS
+from tpugen.arch.widths import options_of
 from tpugen.kernels.formats.assembler import assemble
 from tpugen.models.scalar import Scalar
 from tpugen.models.trap import Trap
@@ -17,7 +18,7 @@ from tpugen.testbench.streams import StreamMonitor, assert_back_to_back
 
 _CORE_ID, _CHIP_ID = 5, 9001
 _ACTIONS = {"set": Action.SET, "wait": Action.WAIT, "sync": Action.SYNC, "ecall": Action.FINISH}
-_ACTIONS["wait.send"] = Action.WAIT
+_ACTIONS |= {"wait.send": Action.WAIT, "set.ext": Action.SET_EXTENDED}
 
 
 def _ticket(request_number: int) -> int:
@@ -28,7 +29,7 @@ class _Golden:
     """Runs the model to its end, and keeps what it did."""
 
     def __init__(self, bench: Bench, text: bytes, smem: bytes) -> None:
-        self._text, self.smem = text, bytearray(smem)
+        self._text, self.smem, self._chip = text, bytearray(smem), bench.chip
         self.requests: list[dict[str, int]] = []
         self.trace: list[int] = []
         self.fault = {"cause": 0, "unit": 0, "pc": 0}
@@ -55,7 +56,10 @@ class _Golden:
             return _CORE_ID
         if name == "chipid":
             return _CHIP_ID
+        if name == "set.ext" and not options_of(self._chip):
+            raise Trap(Cause.ILLEGAL_INSTRUCTION)
         request = {key: fields[key] for key in REQUEST_FIELDS if key in fields}
+        request |= {"operand": fields["extended"]} if name == "set.ext" else {}
         request |= {"queue": Queue.SEND} if name == "wait.send" else {}
         request |= {"action": _ACTIONS.get(name, Action.ISSUE).value, "pc": self._pc}
         request |= {"command": COMMANDS[name].code} if name in COMMANDS else {}

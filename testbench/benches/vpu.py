@@ -16,8 +16,10 @@ from tpugen.arch.vector import (
     Transfer,
     encode_bundle,
 )
+from tpugen.arch.widths import vector_pipes
 from tpugen.models.memory import Access, Memory, Region
 from tpugen.models.vpu import Vpu
+from tpugen.rtl.common.ports import port_names
 from tpugen.testbench.bench import Bench, scenario
 from tpugen.testbench.programs.routines import random_routine
 from tpugen.testbench.row_memory import RowMemory
@@ -36,9 +38,9 @@ class _Unit:
         self.half = min(chip.vmem // 2, 256 * chip.row_bytes)
         contents = (float_bits(bench.numpy, (self.half,), 120, 134) >> 16).astype(np.uint16)
         self._vmem, self._rmem = RowMemory(bench, contents.view(np.uint8)), b""
-        for port in ("reads_0", "reads_1"):
-            self._vmem.serve_reads(port)
-        self.writes = self._vmem.serve_writes("write")
+        for port in range(2 * vector_pipes(chip)):
+            self._vmem.serve_reads(f"reads_{port}")
+        self.writes = [self._vmem.serve_writes(x) for x in port_names("write", vector_pipes(chip))]
         self._commands, self.done = (
             StreamDriver(bench, "engine_commands"),
             bench.pulses("engine_done"),
@@ -154,27 +156,31 @@ async def tiles_and_tables_go_through_the_cross_lane_unit(bench: Bench) -> None:
 
 
 @scenario
-async def one_bundle_moves_a_row_per_cycle(bench: Bench) -> None:
+async def one_bundle_moves_a_row_per_cycle_in_each_pipe(bench: Bench) -> None:
     unit, row = _Unit(bench), bench.chip.row_bytes
-    for start in range(0, 96 * row, 32 * row):
+    rows = max(32, 8 * len(unit.writes))
+    for start in range(0, 3 * rows * row, rows * row):
         code = _one_bundle(load0=_LOAD, alu0=_MOVE, store=_STORE)
-        unit.run(code, 32, bench.chip.size, [start, unit.half + start])
+        unit.run(code, rows, bench.chip.size, [start % unit.half, unit.half + start % unit.half])
     await unit.finish()
-    if not bench.stall:
-        assert_back_to_back(unit.writes.times)
+    for writes in unit.writes if not bench.stall else ():
+        assert_back_to_back(writes.times)
 
 
 @scenario
 async def bad_bundles_and_addresses_are_faults(bench: Bench) -> None:
     load = _one_bundle(load0=_LOAD)
+    crooked = _one_bundle(load0=Transfer(Packing.WORD, row_stride=1))  # in its second row
     for code, offset, cause in (
+        (crooked, 0, Cause.MISALIGNED_ADDRESS),
+        (load, bench.chip.vmem - bench.chip.row_bytes, Cause.ADDRESS_OUT_OF_RANGE),
         (_one_bundle(alu0=Alu(Op.MUL)), 0, Cause.ILLEGAL_INSTRUCTION),
         (_one_bundle(c=63), 0, Cause.ILLEGAL_INSTRUCTION),
         (load, bench.chip.size, Cause.MISALIGNED_ADDRESS),
         (load, bench.chip.vmem, Cause.ADDRESS_OUT_OF_RANGE),
     ):
         unit = _Unit(bench)
-        unit.send(code, 1, 1, [offset])
+        unit.send(code, 2, 1, [offset])
         await bench.cycles()
         await bench.until(lambda: bench.get("engine_fault"))
         assert bench.read("engine_fault") == {"cause": cause, "unit": Unit.VECTOR, "pc": 0x40}

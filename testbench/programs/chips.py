@@ -1,16 +1,19 @@
 """The chips that verification runs on, some of them random."""
 
 import random
+from contextlib import suppress
 from itertools import count, islice
 from math import ceil
 
 from tpugen.arch.chip import Chip
 from tpugen.arch.chip_file import PRESETS, load_chip
+from tpugen.arch.errors import InputError
+from tpugen.arch.widths import vector_pipes
 
 # For each key: values that are always legal, and one that is not, with the words of its rule.
 CHOICES: dict[str, tuple[list[object], object, str]] = {
     "cores": ([1, 2, 3], 9, "from 1 to 8"),
-    "mxus": ([1, 2, 3, 5], 0, "from 1 to 8"),
+    "mxus": ([1, 2, 3, 4, 5, 6], 0, "from 1 to 8"),
     "formats.int8": ([0, 1, 2], 3, "from 0 to 2"),
     "formats.bf16": ([0, 1], 2, "0 or 1"),
     "formats.fp8": ([0, 1, 2], 4, "from 0 to 2"),
@@ -29,6 +32,17 @@ CHOICES: dict[str, tuple[list[object], object, str]] = {
     "axi.max_burst": ([1, 4, 256], 512, "from 1 to 256"),
     "axi.ports": ([1, 2, 4], 3, "a power of two"),
 }
+# Widths, which must also go with each other and with those.
+WIDTHS = {
+    "mxu_ports": [1, 2, 4, 8],
+    "weight_rows": [1, 2],
+    "sublanes": [1, 1, 2, 4, 8],
+    "vector_alus": [2, 4],
+    "vmem_subbanks": [1, 2, 8],
+    "hbm_channels": [1, 1, 2],
+}
+WIDE = {"mxu_ports": 4, "weight_rows": 2, "sublanes": 2, "vector_alus": 4, "vmem_subbanks": 2}
+WIDE |= {"hbm_channels": 2}
 
 
 def random_settings(seed: int | str) -> tuple[str, int, dict[str, object]]:
@@ -37,30 +51,45 @@ def random_settings(seed: int | str) -> tuple[str, int, dict[str, object]]:
     while True:
         settings = {key: r.choice(legal) for key, (legal, _, _) in CHOICES.items()}
         if any(rate for key, rate in settings.items() if key.startswith("formats")):
-            return r.choice(PRESETS), r.choice([4, 4, 8]), settings | {"hbm": "1 GiB"}
+            break
+    preset, size, settings["hbm"] = r.choice(PRESETS), r.choice([4, 4, 8]), "1 GiB"
+    for key, widths in WIDTHS.items():
+        for width in r.sample(widths, len(widths)):
+            with suppress(InputError):
+                load_chip(preset, size, settings | {key: width})
+                settings[key] = width
+                break
+    return preset, size, settings
 
 
 def small_v4(overrides: dict[str, object]) -> Chip:
     """It has every kind of block, and more than one of what takes turns."""
     settings = {"formats.fp8": 2, "mxus": 2, "links": 4, "max_pod": "4x4", "cube": 0}
     settings |= {"sparsecores": 2, "sparse_tiles": 2, "spmem": "16 KiB"}
+    settings |= {"mxu_ports": 2, "weight_rows": 2, "sublanes": 2, "hbm_channels": 2}
     settings |= {"axi.data_width": 64, "axi.ports": 2, "axi.max_burst": 4}
     return load_chip("v4", 4, settings | overrides)
 
 
 def _work(chip: Chip) -> float:
     """Roughly how long a cycle takes to simulate. v1 at size 4 has 3, and v4 has 22."""
-    cores = chip.cores * (2 + chip.mxus) * chip.size / 4
+    cores = chip.cores * (1 + vector_pipes(chip) + chip.mxus) * chip.size / 4
     return cores + chip.sparsecores * chip.sparse_tiles + chip.links
 
 
 def campaign(seed: int, programs: int) -> dict[str, tuple[Chip, int]]:
-    """Every preset at size 4, and a dozen random chips no larger, each with some of ``programs``.
+    """Every preset at size 4, three wide chips, and a dozen random ones that are no larger.
 
-    Each has at least a hundredth. The rest go mostly to the chips that simulate soonest.
+    Each has some of ``programs``, and at least a hundredth.
+    The rest go mostly to the chips that simulate soonest.
     """
     chips = {name: load_chip(name, 4) for name in PRESETS}
     largest = max(map(_work, chips.values()))
+    chips["wide0"] = load_chip("v5e", 4, WIDE)
+    chips["wide1"] = load_chip(
+        "v1", 16, {"mxus": 6, "mxu_ports": 2, "sublanes": 8, "vector_alus": 4}
+    )
+    chips["wide2"] = load_chip("v1", 4, WIDE | {"mxus": 8, "mxu_ports": 8, "vmem_subbanks": 8})
     drawn = (load_chip(*random_settings(f"{seed} {number}")) for number in count())
     fitting = islice((chip for chip in drawn if _work(chip) <= largest), 12)
     chips |= {f"random{number}": chip for number, chip in enumerate(fitting)}

@@ -27,6 +27,7 @@ from tpugen.testbench.programs.scalar import SMEM_USED, SMEM_WINDOW
 from tpugen.testbench.programs.sparse import random_sparse
 
 CONSTANT_BYTES = 256  # the most that one command adds to the constants
+_WEIGHTS = Operand.WEIGHTS, Operand.WEIGHT_STRIDE, Operand.WEIGHT_STRIDE1
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,7 @@ class Drafter:
     def __init__(self, chip: Chip, source: random.Random) -> None:
         self._chip, self._random = chip, source
         self._columns = np.zeros(ACCUMULATOR_BANKS * chip.bank_rows, int)  # written, in each row
+        self._by_teams: list[dict[Operand, int]] = []  # the blocks that teams have left there
         vmem = min(chip.vmem, 256 * chip.row_bytes)
         hbm, cmem = max(vmem, 8192), min(vmem, chip.cmem // chip.cores)
         self.windows = {
@@ -87,7 +89,7 @@ class Drafter:
 
     def draft(self, command: Command) -> Draft:
         """With nothing to drain, a drain becomes a matmul."""
-        if command.queue is Queue.DRAIN and not self._columns.any():
+        if command.queue is Queue.DRAIN and not (self._columns.any() or self._by_teams):
             command = COMMANDS["matmul"]
         draws = {
             Queue.MATMUL: self._matmul,
@@ -146,7 +148,7 @@ class Drafter:
         self,
         draft: Draft,
         queue: Queue,
-        names: tuple[Operand, Operand],
+        names: Sequence[Operand],
         shape: tuple[int, int, int],
     ) -> bool:
         """Places (lines, bytes in each, alignment) in VMEM, and says whether they fitted."""
@@ -154,9 +156,13 @@ class Drafter:
         window = self.windows[Space.VMEM]
         if not writes and self._random.random() < 0.7:
             window = range(window.start)
-        if region := self._place(window, length, [lines], align=align, writes=writes):
+        batch = draft.operands.get(Operand.BATCH, 1)
+        assert isinstance(batch, int)
+        counts = [lines] + [batch] * (batch > 1)
+        if region := self._place(window, length, counts, align=align, writes=writes):
             draft.uses.append(Use(queue, Space.VMEM, region, writes))
-            draft.operands |= {names[0]: (Space.VMEM, region.offset), names[1]: region.loops[0][1]}
+            draft.operands[names[0]] = Space.VMEM, region.offset
+            draft.operands |= zip(names[1:], (s for _, s in region.loops[::-1]), strict=False)
         return region is not None
 
     def _matmul(self, command: Command) -> Draft:
@@ -169,34 +175,52 @@ class Drafter:
             chip.vector_bytes(a.format),
         )
         while True:
-            m = self._extent(chip.size, min(4 * chip.size, chip.bank_rows))
-            k, n = self._extent(depth, 4 * depth), self._extent(chip.size, chip.columns)
-            row = choose(
-                [0, chip.bank_rows - m, self._random.randint(0, min(3, chip.bank_rows - m))]
-            )
-            first = self._random.randrange(ACCUMULATOR_BANKS) * chip.bank_rows + row
-            accumulate = bool(self._columns[first : first + m].min() >= n) * choose(
-                [0, 1, 1, 1 << 31]
-            )
-            extents = {Operand.M: m, Operand.K: k, Operand.N: n, Operand.ACC: first}
-            draft = Draft(
-                command,
-                operands={**extents, Operand.ACCUMULATE: accumulate},
-                dtypes=(a.name, w.name),
-            )
+            block, k = self._block(), self._extent(depth, 4 * depth)
+            first, m, n = (block[x] for x in (Operand.ACC, Operand.M, Operand.N))
+            in_teams = Operand.SPLIT in block
+            written = block in self._by_teams if in_teams else self._columns[first:][:m].min() >= n
+            accumulate = bool(written) * choose([0, 1, 1, 1 << 31])
+            operands = {**block, Operand.K: k, Operand.ACCUMULATE: accumulate}
+            draft = Draft(command, operands={**operands}, dtypes=(a.name, w.name))
             weights = (
                 (n, k * each, vector) if command.transposed else (k, n * each, chip.size * each)
             )
-            if self._matrix(
-                draft, Queue.WEIGHTS, (Operand.WEIGHTS, Operand.WEIGHT_STRIDE), weights
-            ) and self._matrix(
-                draft, Queue.MATMUL, (Operand.SRC, Operand.SRC_STRIDE0), (m, k * each, vector)
+            if self._matrix(draft, Queue.WEIGHTS, _WEIGHTS, weights) and self._matrix(
+                draft, Queue.MATMUL, (Operand.SRC, *SRC_STRIDES), (m, k * each, vector)
             ):
-                self._columns[first : first + m] = n
+                self._columns[first : first + m] = 0 if in_teams else n
+                self._by_teams = [
+                    x for x in self._by_teams if not -x[Operand.M] < x[Operand.ACC] - first < m
+                ] + [block] * in_teams
                 return draft
+
+    def _block(self) -> dict[Operand, int]:
+        """A place in the accumulators for a matmul, and its teams."""
+        chip, choose = self._chip, self._random.choice
+        if self._by_teams and self._random.random() < 0.3:
+            return choose(self._by_teams)
+        m = self._extent(chip.size, min(4 * chip.size, chip.bank_rows))
+        row = choose([0, chip.bank_rows - m, self._random.randint(0, min(3, chip.bank_rows - m))])
+        first = self._random.randrange(ACCUMULATOR_BANKS) * chip.bank_rows + row
+        block, batch = {Operand.ACC: first, Operand.M: m}, 1
+        if chip.mxu_ports > 1 and self._random.random() < 0.6:
+            batch = choose([1, 1 << self._random.randrange(chip.mxu_ports.bit_length())])
+            split = choose([1, 1 << 31] + [0] * (batch > 1))
+            block |= {Operand.SPLIT: split, Operand.BATCH: batch}
+        return block | {Operand.N: self._extent(chip.size, chip.columns // batch)}
 
     def _drain(self, command: Command) -> Draft:
         chip = self._chip
+        names = (Operand.DST, *DST_STRIDES)
+        while self._by_teams and (not self._columns.any() or self._random.random() < 0.7):
+            block = self._random.choice(self._by_teams)
+            shape = block[Operand.M], 4 * block[Operand.N], chip.row_bytes
+            if self._matrix(
+                draft := Draft(command, operands={**block}), command.queue, names, shape
+            ):
+                return draft
+            if self._random.random() < 0.1:  # it may be too large for the window
+                return self._matmul(COMMANDS["matmul"])
         while True:
             first = last = int(self._random.choice(np.flatnonzero(self._columns)))
             while (
@@ -206,7 +230,6 @@ class Drafter:
             m, most = last - first + 1, int(self._columns[first : last + 1].min())
             n = self._random.choice([most, self._extent(chip.size, most)])
             draft = Draft(command, operands={Operand.ACC: first, Operand.M: m, Operand.N: n})
-            names = (Operand.DST, Operand.DST_STRIDE0)
             if self._matrix(draft, command.queue, names, (m, 4 * n, chip.row_bytes)):
                 return draft
 

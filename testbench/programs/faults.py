@@ -6,6 +6,7 @@ import numpy as np
 
 from tpugen.arch.chip import Chip
 from tpugen.arch.faults import Cause, Unit
+from tpugen.arch.isa import INSTRUCTIONS
 from tpugen.kernels.formats.assembler import assemble
 from tpugen.kernels.program import Program
 
@@ -83,6 +84,19 @@ def faulty_programs(chip: Chip) -> list[Faulty]:
     ]
     if not chip.has_floats:
         cases += [(_BLOCK + "bad: matmul zero, bf16, bf16", Cause.ILLEGAL_INSTRUCTION, Unit.SCALAR)]
+    if chip.mxu_ports > 1:
+        pair = _BLOCK + "set.ext batch, 2; "
+        cases += [
+            (_BLOCK + "set.ext batch, 3; " + matmul, Cause.BAD_EXTENT, Unit.SCALAR),
+            (pair + f"set n, {chip.columns // 2 + 1}; " + matmul, Cause.BAD_EXTENT, Unit.SCALAR),
+            (pair + "set.ext weight_stride1, 1; " + matmul, _MISALIGNED, Unit.SCALAR),
+            (pair + "set.ext weight_stride1, -1024; " + matmul, _RANGE, Unit.WEIGHTS),
+            (pair + "set src_stride1, -1024; " + matmul, _RANGE, Unit.MATMUL),
+            (pair + "set dst_stride1, -1024; bad: drain zero", _RANGE, Unit.DRAIN),
+        ]
+    else:  # as a word, so that the program does not list the option
+        word = INSTRUCTIONS["set.ext"].match
+        cases += [(f"bad: .word {word}", Cause.ILLEGAL_INSTRUCTION, Unit.SCALAR)]
     cases += [
         (_BAG + "set address0, 4(s1); bad: embed zero", Cause.BAD_ID, Unit.SPARSE),
         (_BAG + "set address1, 4(s1); bad: embed zero", Cause.BAD_OFFSET, Unit.SPARSE),

@@ -216,12 +216,12 @@ class _Generator:
 
     def _set(self, operand: Operand, value: int | tuple[Space, int], *, hbm: str) -> None:
         """The register ``hbm`` has the start of the share that an address in HBM lies in."""
-        space = None
+        space, name = None, f"{'set.ext' if operand.is_extended else 'set'} {operand.name}"
         if isinstance(value, tuple):
             space, value = value[0], value[0].base + value[1]
         if abs(value) < 2048:
             wanted = value != operand.default or operand is Operand.TAG
-            self._lines += [f"set {operand.name}, {value}"] * wanted
+            self._lines += [f"{name}, {value}"] * wanted
             return
         if space is Space.CMEM:
             self._lines += self._cmem_share(value)
@@ -229,7 +229,7 @@ class _Generator:
             self._lines.append(f"lui {SCRATCH}, %hi({value})")
         if space is Space.HBM:
             self._lines.append(f"add {SCRATCH}, {SCRATCH}, {hbm}")
-        self._lines.append(f"set {operand.name}, %lo({value})({SCRATCH})")
+        self._lines.append(f"{name}, %lo({value})({SCRATCH})")
 
     def _cmem_share(self, address: int) -> list[str]:
         """The high part of ``address``, moved to the share that this core now holds."""

@@ -18,6 +18,7 @@ from tpugen.arch.vector import (
     encode_bundle,
     legal_ops,
 )
+from tpugen.arch.widths import register_rows
 from tpugen.models.memory import Region
 
 
@@ -35,7 +36,8 @@ class RandomRoutine:
 def random_routine(chip: Chip, source: random.Random, reads: range, writes: range) -> RandomRoutine:
     """It reads VMEM within ``reads``, and writes within ``writes``."""
     while True:
-        rows = source.choice([1, 7, 8, 9, source.randint(1, 20)])
+        whole = register_rows(chip)
+        rows = source.choice([1, whole - 1, whole, whole + 1, source.randint(1, 5 * whole // 2)])
         columns = source.choice([1, chip.size, source.randint(1, 3 * chip.size)])
         half = len(writes) // 2 // chip.row_bytes * chip.row_bytes
         windows = [reads] * 4 + [writes[:half], writes[half:]]

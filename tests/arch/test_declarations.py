@@ -24,7 +24,7 @@ def test_decode_undoes_encode(instruction, random):
 
 
 def test_registers_and_the_counters_of_eight_cores_do_not_overlap():
-    registers = register_map(sparse=True, ici=True).values()
+    registers = register_map(sparse=True, ici=True, options=True).values()
     words = [r.address + 4 * word for r in registers for word in range(r.words)]
     words += [counter_address(n, core) + at for n in COUNTERS for core in range(8) for at in (0, 4)]
     assert len(set(words)) == len(words)

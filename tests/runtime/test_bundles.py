@@ -4,6 +4,7 @@ import ctypes as c
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ import pytest
 from tpugen import InputError, SimulatedHbm, assemble, load_chip, ops
 from tpugen import lang as tl
 from tpugen.arch.faults import Cause
+from tpugen.arch.options import Option
 from tpugen.compiler.interface import Compiled
 from tpugen.flow.tools import child_environment, require
 from tpugen.kernels.formats.bundle import load_bundle
@@ -123,6 +125,17 @@ def test_the_c_driver_runs_a_bundle_high_in_memory(chip, random, tmp_path):
     assert (host.array("total", np.int32) == before + (x @ weights).ravel()).all()
     host.platform.invalidate = CACHE()
     assert host.call("self_test") == MISMATCH
+
+
+@pytest.mark.parametrize("config", ["wide"])
+def test_the_c_driver_refuses_a_chip_that_lacks_an_option(chip, random, tmp_path):
+    bundle, _ = layer(chip, random)
+    write_bundle(tmp_path, chip, bundle)
+    host = Host(chip, tmp_path)
+    assert (host.load(bundle.to_bytes()), host.call("self_test")) == (OK, OK)
+    assert Host(load_chip("v5e", 4), tmp_path).load(bundle.to_bytes()) == WRONG_CHIP
+    greedy = replace(bundle, program=replace(bundle.program, options=frozenset(Option)))
+    assert Host(chip, tmp_path).load(greedy.to_bytes()) == WRONG_CHIP
 
 
 @pytest.mark.parametrize("config", ["v1-4"])

@@ -10,6 +10,7 @@ from tpugen.flow.cocotb_build import SIMULATORS
 from tpugen.flow.export import export_to
 from tpugen.rtl.blocks import BLOCKS
 from tpugen.testbench import run_bench
+from tpugen.testbench.programs.chips import WIDE
 
 # Two MXUs show all that four would, and Icarus is slow.
 SMALL = load_chip("v5e", 4, {"mxus": 2})
@@ -20,7 +21,15 @@ LARGE = ("matrix_unit", "vpu", "sparsecore", "sparse_unit", "ici", "core", "boar
 SLOW = [(block, "verilator") for block in LARGE]
 # The default chip has no FP8, and no second core.
 QUICK_VARIANTS = [("mxu", "v7", 4, {}), ("mxu_cell", "v7", 4, {}), ("dma", "v4", 4, {})]
+QUICK_VARIANTS += [(block, "v5e", 4, WIDE) for block in ("mxu_cell", "mxu", "vpu", "matrix_unit")]
 VARIANTS = [
+    *((block, "v5e", 4, WIDE) for block in ("dispatcher", "scalar", "controller", "core", "top")),
+    ("mxu", "v7", 8, {"mxu_ports": 2, "weight_rows": 2}),
+    ("mxu", "v1", 4, {"weight_rows": 2}),
+    ("matrix_unit", "v1", 4, {"mxus": 6, "mxu_ports": 2}),
+    ("vpu", "v1", 8, {"sublanes": 2}),
+    ("vpu", "v1", 8, {"sublanes": 8}),
+    ("vmem", "v1", 4, {"vmem_subbanks": 8}),
     ("float_adder", "v2", 4, {"adder_depth": 1}),
     ("float_adder", "v2", 4, {"adder_depth": 2}),
     ("float_adder", "v2", 4, {"adder_depth": 3}),

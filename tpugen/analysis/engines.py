@@ -10,7 +10,7 @@ from tpugen.arch.chip import Chip
 from tpugen.arch.commands import COUNTS, DST_STRIDES, SRC_STRIDES, Operand, Queue
 from tpugen.arch.formats import Format
 from tpugen.arch.ici import PAYLOAD_FLITS, QUEUE_FLITS, REMOTE_FIELDS
-from tpugen.arch.timing import BUFFERED_TILES, FITTED, HBM_LATENCY
+from tpugen.arch.timing import BUFFERED_TILES, FITTED, HALVED_ROWS, HBM_LATENCY
 from tpugen.arch.topology import Topology
 from tpugen.arch.units import ceil_div
 from tpugen.arch.vector import BUNDLE_BYTES, decode_bundle
@@ -49,7 +49,9 @@ class Engines:
             each *= k.copy_conflicts if crowded else 1
             return self._occupy(queue, start, runs * each) + latency / 2
         beats = _touched(x, far, beat := chip.axi.data_width // 8)
-        end = self._occupy(queue, start, runs * max(each, beats / chip.axi.ports))
+        shared = runs > 1 or x[Operand.LENGTH] >= HALVED_ROWS * chip.row_bytes
+        channels = chip.hbm_channels if shared else 1
+        end = self._occupy(queue, start, runs * max(each, beats / chip.axi.ports) / channels)
         end = max(
             end,
             self._occupy("hbm", start, runs * beats * beat * self._byte_cycles)
@@ -64,19 +66,24 @@ class Engines:
     ) -> tuple[float, float]:
         """When its weights' command retires, and when its own does."""
         chip, k = self._chip, self._k
-        m, depth, n = (x[extent] for extent in (Operand.M, Operand.K, Operand.N))
+        m, depth, n, entry = self._rows(x), x[Operand.K], x[Operand.N], timing.entry_cycles(chip)
         tiles = ceil_div(depth, chip.tile_depth(format))
         reads = timing.tile_reads(chip, format, depth, n, transposed=transposed)
-        alone, each = max(chip.size, reads), timing.tile_cycles(chip, m, reads)
+        alone, each = max(entry, reads), timing.tile_cycles(chip, m, reads)
         first_read = max(weights_start, self._free["reader"]) + reads
         first = max(start, first_read + k.weights, self._free[Queue.MATMUL])
-        end = self._occupy(Queue.MATMUL, first, (tiles - 1) * each + max(m, chip.size))
+        end = self._occupy(Queue.MATMUL, first, (tiles - 1) * each + max(m, entry))
         self._free["reader"] = max(first_read + (tiles - 1) * alone, end - BUFFERED_TILES * each)
-        retired = end - max(chip.size - m, 0) + timing.array_latency(chip)
+        retired = end - max(entry - m, 0) + timing.array_latency(chip)
         return self._free["reader"] + k.weights, retired
 
+    def _rows(self, x: Operands) -> int:
+        """Those of each MXU."""
+        m, splits = x[Operand.M], x[Operand.SPLIT] and x[Operand.BATCH] == 1
+        return timing.rows_each(self._chip, m, x[Operand.N]) if splits else m
+
     def drain(self, x: Operands, start: float) -> float:
-        cycles = timing.drain_cycles(self._chip, x[Operand.M], x[Operand.N])
+        cycles = timing.drain_cycles(self._chip, self._rows(x), x[Operand.N])
         return self._occupy(Queue.DRAIN, start, cycles) + self._k.drain
 
     def vector(self, x: Operands, routines: bytes, start: float) -> float:

@@ -17,7 +17,7 @@ from tpugen.arch.commands import (
     Queue,
 )
 from tpugen.arch.formats import DTYPE_BY_CODE
-from tpugen.arch.isa import decode
+from tpugen.arch.isa import decode, operand_of
 from tpugen.arch.timing import FITTED, QUEUE_ENTRIES
 from tpugen.arch.topology import LONE_CHIP, Topology
 from tpugen.arch.units import to_signed
@@ -75,8 +75,8 @@ class _Core:
 
     def request(self, name: str, fields: Mapping[str, int], value: int) -> int:
         match name:
-            case "set":
-                self._operands[Operand(fields["operand"])] = value
+            case "set" | "set.ext":
+                self._operands[operand_of(fields)] = value
             case "wait" | "wait.send":
                 queue = Queue(fields.get("queue", Queue.SEND))
                 met = self._reached(fields["semaphore"], value)

@@ -3,7 +3,7 @@
 import json
 import zlib
 from collections.abc import Iterable
-from math import prod
+from math import gcd, prod
 from typing import Annotated, Any, Self
 
 from pydantic import (
@@ -24,10 +24,12 @@ from tpugen.arch.ici import PAYLOAD_FLITS, IciShape
 from tpugen.arch.sparse import ROW_VECTORS, WINDOW, SparseShape
 from tpugen.arch.topology import Topology, format_shape, parse_shape
 from tpugen.arch.units import format_bytes, parse_bytes, parse_integer
+from tpugen.arch.vector import ALUS
 
 CHIP_FORMAT_VERSION = 1
 ACCUMULATOR_BANKS = 2
 MIN_VMEM_ROWS = 64
+MOST_VMEM_BANKS = 32
 CMEM_BANKS = 4
 
 # The keys that a compiled kernel depends on.
@@ -112,6 +114,14 @@ class Chip(_Settings):
     """TensorCores."""
     mxus: Annotated[_Int, _within(1, 8)] = 1
     """MXUs per core."""
+    mxu_ports: Annotated[_Int, _within(1, 8, power_of_two=True)] = 1
+    """Groups of MXUs, each with VMEM ports of its own. They drain side by side, and form teams."""
+    weight_rows: Annotated[_Int, _within(1, 2)] = 1
+    """Rows of weights that enter an MXU in a cycle. For 2, each MXU needs its own ports."""
+    sublanes: Annotated[_Int, _within(1, 8, power_of_two=True)] = 1
+    """Sublanes of the vector unit, of `size` lanes each."""
+    vector_alus: Annotated[_Int, _within(2, 4, power_of_two=True)] = 2
+    """ALUs in each lane of a sublane. Each pair of them takes a row in a cycle."""
     sparsecores: Annotated[_Int, _within(0, 8)] = 0
     """SparseCores: 0, 1, 2, 4 or 8."""
     sparse_tiles: Annotated[_Int, _within(1, 32, power_of_two=True)] = 1
@@ -136,6 +146,8 @@ class Chip(_Settings):
     """Vector memory per core: at least 64 rows, and whole rows in every bank."""
     vmem_banks: Annotated[_Int, _within(1, 16, power_of_two=True)] = 4
     """VMEM banks. Each reads one row and writes one per cycle."""
+    vmem_subbanks: Annotated[_Int, _within(1, 8, power_of_two=True)] = 1
+    """Each bank is built as so many, up to 32 in all. Unlike `vmem_banks`, it keeps the hash."""
     cmem: Annotated[_Bytes, _within(0, 1 << 29, in_bytes=True)] = 0
     """Memory that the cores share: 0, or a multiple of 16 rows."""
     accumulators: Annotated[_Bytes, _within(1 << 8, 1 << 24, power_of_two=True, in_bytes=True)]
@@ -150,6 +162,8 @@ class Chip(_Settings):
     """Off-chip memory, in whole 4 KiB pages. Simulators allocate only what is touched."""
     hbm_gbps: Annotated[float, Field(ge=0, le=1e6)] = 0.0
     """The GB/s to which simulators can throttle HBM, or 0 if unknown. It does not scale."""
+    hbm_channels: Annotated[_Int, _within(1, 2)] = 1
+    """Rows per cycle between each core and HBM, each way. Each channel has `axi.ports` masters."""
     axi: Axi
 
     @model_validator(mode="after")
@@ -222,6 +236,34 @@ class Chip(_Settings):
                 raise ValueError(message)
         return self
 
+    @model_validator(mode="after")
+    def _check_widths(self) -> Self:
+        most_sublanes = self.size * ALUS // self.vector_alus
+        most_subbanks = gcd(self.vmem_rows, MOST_VMEM_BANKS) // self.vmem_banks
+        if self.mxus % self.mxu_ports:
+            raise ValueError(
+                f"mxu_ports must divide the {self.mxus} MXUs, and {self.mxu_ports} does not; "
+                f"{gcd(self.mxus, self.mxu_ports)} would"
+            )
+        if self.weight_rows > 1 and self.mxu_ports != self.mxus:
+            ports = f", or mxu_ports to {self.mxus}" * (self.mxus.bit_count() == 1)
+            raise ValueError(
+                f"weight_rows of {self.weight_rows} needs a port for each of the {self.mxus} MXUs, "
+                f"and mxu_ports is {self.mxu_ports}; set weight_rows to 1{ports}"
+            )
+        if self.sublanes > most_sublanes:
+            raise ValueError(
+                f"the vector unit takes at most a tile of {self.size} rows in a cycle, so with "
+                f"{self.vector_alus} ALUs sublanes must be at most {most_sublanes}, not "
+                f"{self.sublanes}"
+            )
+        if self.vmem_subbanks > most_subbanks:
+            raise ValueError(
+                f"VMEM has at most {MOST_VMEM_BANKS} banks in all, with as many rows in each, so "
+                f"vmem_subbanks must be at most {most_subbanks}, not {self.vmem_subbanks}"
+            )
+        return self
+
     @property
     def row_bytes(self) -> int:
         """The width of every memory port."""
@@ -283,7 +325,7 @@ class Chip(_Settings):
     @property
     def axi_masters(self) -> list[str]:
         """The prefixes of the top module's AXI4 ports."""
-        count = (self.cores + self.sparsecores) * self.axi.ports
+        count = (self.cores * self.hbm_channels + self.sparsecores) * self.axi.ports
         return [f"m{index:02}_axi" for index in range(count)]
 
     @property

@@ -18,6 +18,7 @@ from tpugen.arch.formats import FORMATS
 from tpugen.arch.ici import PAYLOAD_FLITS
 from tpugen.arch.text_file import decode_text
 from tpugen.arch.units import parse_bytes, parse_integer
+from tpugen.arch.vector import ALUS
 
 ChipSpec = Chip | str | os.PathLike[str]
 _Settings = dict[str, Any]  # by dotted key
@@ -28,6 +29,7 @@ ALIASES = {"v5": "v5e", "v6": "v6e", "trillium": "v6e", "ironwood": "v7"}
 MAX_FILE_BYTES = 64 << 10
 
 _SECTIONS = {"axi": list(Axi.model_fields), "formats": list(FORMATS)}
+_WIDTHS = ("mxu_ports", "weight_rows", "vector_alus", "sublanes", "vmem_subbanks")
 _KEYS = [key for key in Chip.model_fields if key not in _SECTIONS] + [
     f"{section}.{key}" for section, keys in _SECTIONS.items() for key in keys
 ]
@@ -51,7 +53,12 @@ def load_chip(
     settings["link_width"] = _least_link_width(final_size)
     if base:
         settings |= _scaled(base, final_size, explicit)
-    return _validate(settings | explicit)
+    settings |= explicit
+    # Widths that come with a preset or a Chip give way to the other keys. Stated ones must fit.
+    stated = changes if isinstance(chip, Chip) else explicit
+    plain = _validate({key: value for key, value in settings.items() if key not in _WIDTHS})
+    widths = {key: settings[key] for key in _WIDTHS if key in settings}
+    return _validate(settings | _fitted(plain, widths, stated))
 
 
 def dump_chip(chip: Chip) -> str:
@@ -197,7 +204,38 @@ def _scaled(preset: _Settings, size: int, explicit: _Settings) -> _Settings:
     with contextlib.suppress(ValueError):  # a bad width is reported with the other settings
         bits = min(parse_integer(explicit.get("axi.addr_width", 64)), 64)
         scaled["hbm"] = min(parse_bytes(preset["hbm"]), 1 << max(bits, 24))
-    return preset | scaled
+    return preset | scaled | _scaled_widths(preset, size, side)
+
+
+def _scaled_widths(preset: _Settings, size: int, side: Fraction) -> _Settings:
+    """A smaller chip keeps its MACs for each ALU. Up to size 8, it has the least of every width."""
+    if size <= 8:
+        return {key: Chip.model_fields[key].default for key in _WIDTHS}
+    widths = {k: parse_integer(preset.get(k, Chip.model_fields[k].default)) for k in _WIDTHS}
+    if side >= 1:
+        return widths
+    alus = max(int(widths["sublanes"] * widths["vector_alus"] * side), ALUS)
+    widths["vector_alus"] = min(widths["vector_alus"], alus)
+    subbanks = max(int(widths["vmem_subbanks"] * side), widths["mxu_ports"])
+    sublanes = alus // widths["vector_alus"]
+    return widths | {"sublanes": sublanes, "vmem_subbanks": subbanks, "weight_rows": 1}
+
+
+def _fitted(chip: Chip, widths: _Settings, stated: _Settings) -> _Settings:
+    """Each of ``widths`` that is not ``stated``, halved until it goes with all that are settled."""
+
+    def allows(settings: _Settings) -> bool:
+        with contextlib.suppress(ValidationError):
+            return bool(Chip.model_validate(chip.model_dump() | settings))
+        return False
+
+    settled = {key: value for key, value in widths.items() if key in stated}
+    for key in (key for key in widths if key not in stated):
+        width = parse_integer(widths[key])
+        while width > Chip.model_fields[key].default and not allows(settled | {key: width}):
+            width //= 2
+        settled[key] = width
+    return settled
 
 
 def _validate(settings: _Settings) -> Chip:

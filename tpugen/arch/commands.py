@@ -11,6 +11,7 @@ from tpugen.arch.sparse import ROLES
 TAG_BITS = 16
 K_BITS = 24
 MAX_CORES = 8
+EXTENDED_OPERANDS = 32  # the first code that takes `set.ext`
 
 
 class Queue(Documented):
@@ -44,7 +45,7 @@ SEMAPHORES = {
 
 
 class Operand(Documented):
-    """A 32-bit register that ``set`` writes and the next command reads."""
+    """A 32-bit register that the next command reads. ``set`` or ``set.ext`` writes it."""
 
     SRC = 0, "The source address, low word."
     SRC_HI = 1, "The source address, high word."
@@ -55,10 +56,10 @@ class Operand(Documented):
     COUNT1 = 6, "Passes of the middle loop."
     COUNT2 = 7, "Passes of the outer loop."
     SRC_STRIDE0 = 8, "Signed bytes between runs, or between rows of activations."
-    SRC_STRIDE1 = 9, "The source's signed step in the middle loop."
+    SRC_STRIDE1 = 9, "The source's signed step in the middle loop, or in a batch."
     SRC_STRIDE2 = 10, "The source's signed step in the outer loop."
     DST_STRIDE0 = 11, "Signed bytes between runs, or between drained rows."
-    DST_STRIDE1 = 12, "The destination's signed step in the middle loop."
+    DST_STRIDE1 = 12, "The destination's signed step in the middle loop, or in a batch."
     DST_STRIDE2 = 13, "The destination's signed step in the outer loop."
     WEIGHTS = 14, "The address of the weights."
     WEIGHT_STRIDE = 15, "Signed bytes between rows of the weights, as they lie in VMEM."
@@ -78,11 +79,18 @@ class Operand(Documented):
     ADDRESS3 = 29, "The same for base 3."
     ADDRESS4 = 30, "The same for base 4."
     ADDRESS5 = 31, "The same for base 5."
+    SPLIT = 32, "If not zero, MXUs that have no columns take a share of the rows."
+    BATCH = 33, "Products that run side by side, each of m rows: 1, 2, 4 or 8."
+    WEIGHT_STRIDE1 = 34, "Signed bytes between the weights of a batch's products."
 
     @property
     def default(self) -> int:
         """Its value at the start and, except for ``tag``, after every command."""
-        return int(self in COUNTS)
+        return int(self in COUNTS or self is Operand.BATCH)
+
+    @property
+    def is_extended(self) -> bool:
+        return self >= EXTENDED_OPERANDS
 
 
 COUNTS = (Operand.COUNT0, Operand.COUNT1, Operand.COUNT2)
@@ -112,10 +120,10 @@ class Command:
 
 _FILL = (Operand.DST, Operand.DST_HI, Operand.LENGTH, *COUNTS, *DST_STRIDES)
 _COPY = (Operand.SRC, Operand.SRC_HI, *_FILL, *SRC_STRIDES)
-_BLOCK = (Operand.ACC, Operand.M, Operand.N)
+_BLOCK = (Operand.ACC, Operand.M, Operand.N, Operand.SPLIT, Operand.BATCH)
 _MATMUL = (
     *(Operand.SRC, Operand.SRC_STRIDE0, Operand.WEIGHTS, Operand.WEIGHT_STRIDE),
-    *(*_BLOCK, Operand.K, Operand.ACCUMULATE),
+    *(*_BLOCK, Operand.K, Operand.ACCUMULATE, Operand.SRC_STRIDE1, Operand.WEIGHT_STRIDE1),
 )
 _LOCAL = (Space.IMEM, Space.RMEM, Space.SMEM, Space.VMEM)
 _SHARED = (Space.CMEM, Space.HBM)
@@ -167,7 +175,7 @@ COMMANDS = {
             "drain",
             6,
             (Queue.DRAIN,),
-            (Operand.DST, Operand.DST_STRIDE0, *_BLOCK),
+            (Operand.DST, Operand.DST_STRIDE0, Operand.DST_STRIDE1, *_BLOCK),
             "Copies m-by-n sums from the accumulators to VMEM.",
         ),
         Command(

@@ -1,18 +1,19 @@
 """What whole kernels cost by the timing model: a tiling of a matmul, attention, a collective."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from tpugen.arch import timing
-from tpugen.arch.chip import Chip
+from tpugen.arch.chip import ACCUMULATOR_BANKS, Chip
 from tpugen.arch.formats import BF16, Format
 from tpugen.arch.routing import total_distance
-from tpugen.arch.timing import DMA_LATENCY, DRAIN_LATENCY, side_by_side
+from tpugen.arch.timing import DMA_LATENCY, side_by_side
 from tpugen.arch.topology import UNPLUGGED, Topology
 from tpugen.arch.units import ceil_div
 
 _STEP_CYCLES = 60  # for the scalar unit to issue a step's loads and its matmul
 _BLOCK_CYCLES = 50  # and a drain and a store
+_PANEL_CYCLES = 30  # and each further panel's command
 
 
 @dataclass(frozen=True)
@@ -102,26 +103,32 @@ class Tiling:
         blocks, n = along_m * along_n, min(self.block_n, self.n)
         last_rows = self.m - (along_m - 1) * self.block_m
 
-        def multiplying(rows: int) -> float:
+        # How many blocks there are of each height and width.
+        heights = ((along_m - 1, self.block_m), (1, last_rows))
+        widths = ((along_n - 1, n), (1, self.n - (along_n - 1) * self.block_n))
+
+        def multiplying(rows: int, columns: int) -> float:
             return timing.product_cycles(
-                chip, self.format, rows, self.k, n, transposed=self.transposed
+                chip, self.format, rows, self.k, columns, transposed=self.transposed
             )
 
-        def finishing(rows: int) -> float:
-            return timing.vector_cycles(chip, rows, n, self.epilogue)
+        def finishing(rows: int, columns: int) -> float:
+            return timing.vector_cycles(chip, rows, columns, self.epilogue)
 
-        compute, vector = (
-            along_n * ((along_m - 1) * cycles(self.block_m) + cycles(last_rows))
-            for cycles in (multiplying, finishing)
+        compute, vector, draining = (
+            sum(i * j * cycles(rows, columns) for i, rows in heights for j, columns in widths)
+            for cycles in (multiplying, finishing, partial(timing.bank_cycles, chip))
         )
         load_a, load_b, loads = self._load_cycles
         store_row = self._run_cycles(4 * n, 4 * self.n) * (not self.stay[1])
-        drain_row = timing.drain_cycles(chip, 1, n)
-        scalar = blocks * (along_k * _STEP_CYCLES + _BLOCK_CYCLES * (1 + bool(self.epilogue)))
+        drain_row = timing.draining_cycles(chip, self.block_m, n) / self.block_m
+        panels = (ceil_div(n, chip.columns) - 1) * _PANEL_CYCLES
+        scalar = along_k * (_STEP_CYCLES + panels) + _BLOCK_CYCLES * (1 + bool(self.epilogue))
+        scalar = blocks * (scalar + panels)
 
         # Banks and buffers bound the rate by the time that one of them takes to come round.
         array = timing.array_latency(chip)
-        banks = (compute + blocks * (array + DRAIN_LATENCY + self.block_m * drain_row)) / 2
+        banks = (compute + draining) / 2
         refills = (compute + loads + blocks * along_k * (DMA_LATENCY + array)) / self.slots
         leaving = blocks * (self.block_m * (drain_row + store_row) + DMA_LATENCY) + vector
 
@@ -134,7 +141,7 @@ class Tiling:
         # Beside activations that stay, the first weights come while the kernel before is at work.
         ends = load_a + load_b * (not self.stay[0]) + 2 * DMA_LATENCY + array
         ends += last_rows * (drain_row + store_row)
-        return steady, ends + min(multiplying(self.block_m), finishing(self.block_m))
+        return steady, ends + min(multiplying(self.block_m, n), finishing(self.block_m, n))
 
     def _run_cycles(self, length: int, pitch: int) -> float:
         return timing.hbm_run_cycles(self.chip, length, pitch, length)
@@ -161,16 +168,29 @@ class Attending:
 
     @property
     def cycles(self) -> float:
+        """Among others, whose work overlaps it."""
+        products, draining, vector = self._times
+        return max(side_by_side(products, vector), (products + draining) / ACCUMULATOR_BANKS)
+
+    @property
+    def alone(self) -> float:
+        """From its first product to its result."""
+        return sum(self._times) + 3 * timing.FITTED.vector
+
+    @cached_property
+    def _times(self) -> tuple[float, float, float]:
         chip, rows, keys = self.chip, self.rows, self.keys
         shapes = [(self.depth, keys, True), (keys, self.width, False)]
+        shapes += [(keys, 1, True)] * self.by_mxus
         products = sum(
             timing.product_cycles(chip, BF16, rows, k, n, transposed=transposed)
-            for k, n, transposed in shapes + [(keys, 1, True)] * self.by_mxus
+            for k, n, transposed in shapes
         )
+        draining = sum(timing.bank_cycles(chip, rows, n) for _, n, _ in shapes)
         # The highest score, the weights and the result each take a pass.
         reductions = timing.across_lanes(chip) * (2 - self.by_mxus)
         vector = timing.vector_cycles(chip, rows, keys, 3.5 if self.by_mxus else 4, reductions)
-        return side_by_side(products, vector + timing.vector_cycles(chip, rows, self.width, 2, 1))
+        return products, draining, vector + timing.vector_cycles(chip, rows, self.width, 2, 1)
 
 
 def collective_cycles(topology: Topology, link_width: int, name: str, size: int) -> float:

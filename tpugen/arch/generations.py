@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from tpugen.arch.chip import Chip
 from tpugen.arch.chip_file import PRESET_FOLDER, load_chip
+from tpugen.arch.timing import hbm_bytes_per_cycle
 from tpugen.arch.units import format_bytes
 
 # In Top/s: of int8 on v1, and of bf16 on the others.
@@ -30,14 +31,16 @@ LEGEND = (
 DIFFERENCES = (
     "The published structure of v6e and v7 gives half their published peak, and Google has not "
     "said why. The presets build the structure.",
-    "The real vector unit runs all 8 sublanes of 128 lanes in each cycle. Ours has `size` lanes, "
-    "and runs one sublane.",
+    "The vector unit has `size` lanes and at most 8 sublanes. With four ALUs, a sublane runs each "
+    "bundle of two on a pair of rows, where the real one has longer bundles. It has four loads and "
+    "two stores for the real one's three and one, within VMEM's 32 banks.",
     "The real v1 has a fixed activation pipeline, and takes its instructions from the host. Ours "
     "has the common scalar unit, and a vector unit with only integers.",
     "From v4 on, the real MXU adds groups of products before it rounds, so its last bits differ.",
     "Accounts differ on whether v7 has int8. The preset has it.",
     "AXI stands in for PCIe and the HBM controller. The cores' ports read far faster than v1's "
-    "memory unless it is throttled, and slower than that of v4 to v7.",
+    "memory unless it is throttled, and slower than that of v4 to v7. With `hbm_channels: 2` "
+    "they outrun them all, and a throttled HBM then gives the published rate.",
     "v2 and v3 had an early SparseCore* whose shape is unpublished. The presets leave it out.",
     "The real SparseCore's tiles are programmable. Ours run three fixed commands, which the "
     "TensorCores' scalar units issue.",
@@ -79,12 +82,13 @@ def _figures(chip: Chip) -> dict[str, object]:
         text = "-" if not value else f"{value:.4g}"
         return {"~": f"~{text}", "*": f"{text}*"}.get(marks.get(key, ""), text)
 
-    port_bytes = min(chip.row_bytes, chip.axi.ports * chip.axi.data_width // 8)
     return {
         "chip": chip.name,
         "MXU side": chip.size,
         "cores": chip.cores,
         "MXUs per core": chip.mxus,
+        "lanes x sublanes": f"{chip.size}x{marked('sublanes', chip.sublanes)}",
+        "ALUs in each": marked("vector_alus", chip.vector_alus),
         "GHz": marked("clock_ghz", chip.clock_ghz),
         "VMEM per core": format_bytes(chip.vmem),
         "CMEM": format_bytes(chip.cmem) if chip.cmem else "-",
@@ -92,7 +96,7 @@ def _figures(chip: Chip) -> dict[str, object]:
         "tiles x lanes": f"{chip.sparse_tiles}x{chip.sparse_lanes}" if chip.sparsecores else "-",
         "HBM": format_bytes(chip.hbm),
         "HBM GB/s": marked("hbm_gbps", chip.hbm_gbps),
-        "cores' GB/s": marked("", chip.cores * port_bytes * chip.clock_ghz),
+        "cores' GB/s": marked("", hbm_bytes_per_cycle(chip, throttle=False) * chip.clock_ghz),
         "ICI links": chip.links or "-",
         "GB/s per link": marked("link_width", chip.links and chip.link_width * chip.clock_ghz),
         "largest pod": f"{marks.get('max_pod', '')}{chip.max_pod}" if chip.links else "-",

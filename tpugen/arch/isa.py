@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from string import Formatter
 
-from tpugen.arch.commands import COMMANDS, SEMAPHORES, Operand, Queue
+from tpugen.arch.commands import COMMANDS, EXTENDED_OPERANDS, SEMAPHORES, Operand, Queue
 from tpugen.arch.formats import DTYPE_BITS, DTYPES
 from tpugen.arch.units import to_signed
 
-ISA_VERSION = 1
+ISA_VERSION = 2  # the latest, which is the first with options
 
 REGISTER_NAMES = (
     *("zero", "ra", "sp", "gp", "tp", "t0", "t1", "t2", "s0", "s1"),
@@ -66,6 +66,8 @@ _REGISTERS = (
     {name: n for n, name in enumerate(REGISTER_NAMES)} | {f"x{n}": n for n in range(32)} | {"fp": 8}
 )
 _QUEUES = {queue.name.lower(): int(queue) for queue in Queue if queue is not Queue.SEND}
+_OPERANDS = {o.name.lower(): int(o) for o in Operand if not o.is_extended}
+_EXTENDED = {o.name.lower(): o - EXTENDED_OPERANDS for o in Operand if o.is_extended}
 _DTYPES = {dtype.name: dtype.code for dtype in DTYPES.values()}
 
 FIELDS = {
@@ -78,7 +80,8 @@ FIELDS = {
     "offset": Field(((7, 5), (25, 7)), signed=True),
     "near": Field(((8, 4), (25, 6), (7, 1), (31, 1)), signed=True, shift=1, pc_relative=True),
     "far": Field(((21, 10), (20, 1), (12, 8), (31, 1)), signed=True, shift=1, pc_relative=True),
-    "operand": Field(((7, 5),), names={o.name.lower(): int(o) for o in Operand}),
+    "operand": Field(((7, 5),), names=_OPERANDS),
+    "extended": Field(((7, 5),), names=_EXTENDED),
     "queue": Field(((12, 3),), names=_QUEUES),
     "semaphore": Field(((7, 5),), names=SEMAPHORES),
     "a_type": Field(((20, DTYPE_BITS),), names=_DTYPES),
@@ -148,6 +151,13 @@ _QUEUEING = [
         "set", _CUSTOM_0, "{operand}, {imm}({rs1})", "queue", "Writes rs1 + imm to an operand."
     ),
     Instruction(
+        "set.ext",
+        _CUSTOM_0 | 5 << 12,
+        "{extended}, {imm}({rs1})",
+        "queue",
+        f"The same for the operands from {EXTENDED_OPERANDS} on. A chip with no options lacks it.",
+    ),
+    Instruction(
         "wait",
         _CUSTOM_1,
         "{queue}, {semaphore}, {imm}({rs1})",
@@ -183,6 +193,13 @@ _QUEUEING = [
 ]
 
 INSTRUCTIONS = {instruction.name: instruction for instruction in _RV32IM + _QUEUEING}
+
+
+def operand_of(fields: Mapping[str, int]) -> Operand:
+    """The one that a ``set`` or a ``set.ext`` writes."""
+    if "extended" in fields:
+        return Operand(EXTENDED_OPERANDS + fields["extended"])
+    return Operand(fields["operand"])
 
 
 def decode(word: int) -> tuple[Instruction, dict[str, int]] | None:

@@ -7,9 +7,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from tpugen.arch.address_map import PAGE_BYTES
+from tpugen.arch.chip import Chip
 from tpugen.arch.commands import Queue
 from tpugen.arch.formats import FORMATS
 from tpugen.arch.ici import CHIP_BITS
+from tpugen.arch.options import isa_version_with, to_bits
+from tpugen.arch.widths import options_of
 
 MAGIC = 0x5450_5547  # "TPUG"
 REGISTER_ADDRESS_BITS = 12
@@ -43,7 +46,7 @@ REGISTERS = {
     register.name: register
     for register in (
         Register("magic", 0x00, "r", f"Always {MAGIC:#x}."),
-        Register("isa_version", 0x04, "r", "The version of the instruction set."),
+        Register("isa_version", 0x04, "r", "That of the instruction set: 2 with options, else 1."),
         Register("config_hash", 0x08, "r", "A hash of the chip's hardware settings."),
         Register(
             "control",
@@ -99,6 +102,9 @@ REGISTERS = {
     )
 }
 
+# Only a chip with options has this.
+OPTIONS = Register("options", 0x54, "r", "A bit for each option that the chip has.")
+
 # Only a chip with SparseCores has these. Its counters restart with each program.
 SPARSE_REGISTERS = {
     register.name: register
@@ -146,8 +152,22 @@ ICI_REGISTERS = {
 LINK_COUNTERS = ("flits", "errors", "replays")
 
 
-def register_map(*, sparse: bool, ici: bool) -> dict[str, Register]:
-    return REGISTERS | (SPARSE_REGISTERS if sparse else {}) | (ICI_REGISTERS if ici else {})
+def register_map(*, sparse: bool, ici: bool, options: bool) -> dict[str, Register]:
+    registers = REGISTERS | ({OPTIONS.name: OPTIONS} if options else {})
+    return registers | (SPARSE_REGISTERS if sparse else {}) | (ICI_REGISTERS if ici else {})
+
+
+def registers_of(chip: Chip) -> dict[str, Register]:
+    options = bool(options_of(chip))
+    return register_map(sparse=bool(chip.sparsecores), ici=bool(chip.links), options=options)
+
+
+def identity_of(chip: Chip) -> dict[str, int]:
+    """The registers that never change, by name."""
+    options = options_of(chip)
+    fixed = {"magic": MAGIC, "isa_version": isa_version_with(options)}
+    fixed["config_hash"] = chip.config_hash
+    return fixed | ({OPTIONS.name: to_bits(options)} if options else {})
 
 
 COUNTER_BASE = 0x400

@@ -10,11 +10,13 @@ from math import gcd
 from tpugen.arch.chip import Chip
 from tpugen.arch.formats import Format
 from tpugen.arch.units import ceil_div, round_up
-from tpugen.arch.vector import SUBLANES
+from tpugen.arch.vector import STEPS
+from tpugen.arch.widths import register_rows, split_teams
 
 HBM_LATENCY = 40
 QUEUE_ENTRIES = 16
 BUFFERED_TILES = 4
+HALVED_ROWS = 32  # from this length on, two channels each take half of a run
 
 
 @dataclass(frozen=True)
@@ -62,25 +64,37 @@ def hbm_run_cycles(chip: Chip, length: int, *steps: int, start: int = 0) -> floa
         units_touched(width, length, *steps, start=start)
         for width in (chip.row_bytes, chip.axi.data_width // 8)
     )
-    return max(rows, beats / chip.axi.ports)
+    return max(rows, beats / chip.axi.ports) / chip.hbm_channels
 
 
 def hbm_bytes_per_cycle(chip: Chip, *, throttle: bool) -> float:
     """What the cores' ports can read, or if it is less, what a throttled HBM can move."""
-    ports = chip.cores * min(chip.row_bytes, chip.axi.ports * chip.axi.data_width // 8)
+    ports = chip.cores * chip.hbm_channels
+    ports *= min(chip.row_bytes, chip.axi.ports * chip.axi.data_width // 8)
     return min(ports, chip.hbm_gbps / chip.clock_ghz) if throttle else ports
 
 
 def tile_reads(chip: Chip, format: Format, k: int, n: int, *, transposed: bool) -> float:
-    """The mean rows of VMEM that hold a tile of weights, for all MXUs."""
-    lines = k / ceil_div(k, chip.tile_depth(format))
-    return n if transposed else lines * ceil_div(n * format.element_bytes, chip.row_bytes)
+    """The mean cycles in which a port reads its MXUs' tile of weights, if nothing hinders it."""
+    lines, n = k / ceil_div(k, chip.tile_depth(format)), min(n, chip.columns // chip.mxu_ports)
+    rows = n if transposed else lines * ceil_div(n * format.element_bytes, chip.row_bytes)
+    return rows / chip.weight_rows
+
+
+def entry_cycles(chip: Chip) -> int:
+    """For a tile to enter an array."""
+    return chip.size // chip.weight_rows
 
 
 def tile_cycles(chip: Chip, m: int, reads: float) -> float:
     """From one tile to the next. Its ``reads`` give way to activations in VMEM's banks."""
-    crowding = min(m / max(chip.size, reads), 1)
-    return max(m, chip.size, reads * (1 + (FITTED.weight_conflicts - 1) * crowding))
+    crowding = min(m / max(entry_cycles(chip), reads), 1)
+    return max(m, entry_cycles(chip), reads * (1 + (FITTED.weight_conflicts - 1) * crowding))
+
+
+def rows_each(chip: Chip, m: int, n: int) -> int:
+    """Those that each MXU takes of a panel that is ``split``."""
+    return ceil_div(m, split_teams(chip, n))
 
 
 def product_cycles(
@@ -89,7 +103,11 @@ def product_cycles(
     """For the MXUs to go through a product of any width, among others that keep them busy."""
     panels = [min(chip.columns, n - at) for at in (0, (n - 1) // chip.columns * chip.columns)]
     whole, last = (
-        tile_cycles(chip, m, tile_reads(chip, format, k, width, transposed=transposed))
+        tile_cycles(
+            chip,
+            rows_each(chip, m, width),
+            tile_reads(chip, format, k, width, transposed=transposed),
+        )
         for width in panels
     )
     return ceil_div(k, chip.tile_depth(format)) * ((n - 1) // chip.columns * whole + last)
@@ -101,13 +119,26 @@ def array_latency(chip: Chip) -> float:
 
 
 def drain_cycles(chip: Chip, m: int, n: int) -> int:
-    return m * ceil_div(n, chip.size)
+    """For one panel, if each MXU has ``m`` rows."""
+    return m * min(ceil_div(n, chip.size), chip.mxus // chip.mxu_ports)
+
+
+def draining_cycles(chip: Chip, m: int, n: int) -> int:
+    """For a product of any width."""
+    (whole, rest), columns = divmod(n, chip.columns), chip.columns
+    last = rest and drain_cycles(chip, rows_each(chip, m, rest), rest)
+    return whole * drain_cycles(chip, m, columns) + last
+
+
+def bank_cycles(chip: Chip, m: int, n: int) -> float:
+    """From a product's last vector until its bank is free again."""
+    return array_latency(chip) + DRAIN_LATENCY + draining_cycles(chip, m, n)
 
 
 def vector_cycles(chip: Chip, m: int, n: int, looped: float, once: float = 0) -> float:
     """For a routine with so many bundles in its loop, and outside it."""
     bundles = once + looped * ceil_div(n, chip.size)
-    return bundles * round_up(m, SUBLANES) * FITTED.vector_conflicts
+    return bundles * STEPS * ceil_div(m, register_rows(chip)) * FITTED.vector_conflicts
 
 
 def side_by_side(mxus: float, vector: float) -> float:

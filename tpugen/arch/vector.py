@@ -5,7 +5,7 @@ from typing import Annotated, Any, get_type_hints
 
 from tpugen.arch.documented import Documented
 
-SUBLANES = 8
+STEPS = 8  # the cycles of a bundle
 BUNDLE_BYTES = 32
 ALUS = 2
 REGISTERS_PER_ALU = 16

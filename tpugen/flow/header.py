@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from tpugen.arch.address_map import Space
 from tpugen.arch.chip import Chip
-from tpugen.arch.commands import SEMAPHORES, Operand, Queue
+from tpugen.arch.commands import SEMAPHORES, Queue
 from tpugen.arch.faults import Cause, Unit
-from tpugen.arch.isa import FIELDS, INSTRUCTIONS, ISA_VERSION, Instruction
-from tpugen.arch.registers import COUNTER_CORE_STRIDE, COUNTERS, MAGIC, register_map
+from tpugen.arch.isa import FIELDS, INSTRUCTIONS, Instruction
+from tpugen.arch.options import Option
+from tpugen.arch.registers import COUNTER_CORE_STRIDE, COUNTERS, identity_of, registers_of
 
 _REGISTER_FIELDS = ("rd", "rs1", "imm")
 
@@ -30,13 +31,12 @@ def c_header(chip: Chip, prefix: str) -> str:
 
 
 def _constants(chip: Chip) -> Iterator[tuple[str, dict[str, int]]]:
-    figures = ("config_hash", "size", "cores", "mxus", "sparsecores", "row_bytes", "bank_rows")
+    figures = ("size", "cores", "mxus", "sparsecores", "row_bytes", "bank_rows")
     widths = {"axi_addr_width": chip.axi.addr_width}
-    identity = {"magic": MAGIC, "isa_version": ISA_VERSION}
-    yield "This chip", identity | {name: getattr(chip, name) for name in figures} | widths
+    yield "This chip", identity_of(chip) | {name: getattr(chip, name) for name in figures} | widths
     yield "The address map", {f"{space.name}_base": space.base for space in Space}
     yield "The memories' sizes", {f"{space.name}_bytes": chip.capacity(space) for space in Space}
-    for register in register_map(sparse=bool(chip.sparsecores), ici=bool(chip.links)).values():
+    for register in registers_of(chip).values():
         constants = {f"reg_{register.name}": register.address}
         for name, (position, width) in register.fields.items():
             constants[f"{register.name}_{name}_shift"] = position
@@ -44,8 +44,10 @@ def _constants(chip: Chip) -> Iterator[tuple[str, dict[str, int]]]:
         yield register.summary, constants
     counters = {f"counter_{name}": counter.address for name, counter in COUNTERS.items()}
     yield "Core 0's counters, of two words each", counters | {"counter_stride": COUNTER_CORE_STRIDE}
-    for codes in (Cause, Unit, Queue, Operand):
+    for codes in (Cause, Unit, Queue, Option):
         yield f"{codes.__name__}s", {f"{codes.__name__}_{code.name}": code for code in codes}
+    for field, title in (("operand", "Operands"), ("extended", "Operands for SET_EXT")):
+        yield title, {f"{field}_{name}": code for name, code in FIELDS[field].names.items()}
     yield "Semaphores", {f"semaphore_{name}": code for name, code in SEMAPHORES.items()}
     yield "Operand types", {f"dtype_{dtype.name}": dtype.code for dtype in chip.dtypes}
 

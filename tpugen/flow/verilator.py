@@ -27,7 +27,7 @@ _ONE_FILE_BYTES = 8 << 20
 _TILE = re.compile(r"\w+_(1x4|4x4|1x64|64x64)")
 _WIDE_TILE = re.compile(r"\w+_(1x4|16x16|1x64)")
 _CELL_TILE = re.compile(rb'"(\w+_mxu_cell_(?:4x4|16x16))"')
-_REPEATED = re.compile(r"\w+_(mxu|core|axi_adapter|sparsecore|sparsecore_tile|ici_link)")
+_REPEATED = re.compile(r"\w+_(mxu|vpu_pipe|core|axi_adapter|sparsecore|sparsecore_tile|ici_link)")
 _LARGE_TILE = re.compile(r"\w+_(16x16|64x64)")
 
 

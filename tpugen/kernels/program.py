@@ -10,6 +10,7 @@ import numpy as np
 from tpugen.arch.address_map import PAGE_BYTES, Space
 from tpugen.arch.errors import InputError, unknown
 from tpugen.arch.formats import DTYPES
+from tpugen.arch.options import Option
 from tpugen.arch.units import round_up
 
 _PLAIN = ("int16", "uint16", "int32", "uint32", "int64", "uint64", "float32")
@@ -76,7 +77,7 @@ class Program:
 
     ``target`` has the chip settings that the program was built for, if it depends on any.
     ``constants`` has the contents of those internal and raw buffers that the loader fills.
-    Commands with the tag *n* belong to ``labels[n]``.
+    Commands with the tag *n* belong to ``labels[n]``. A chip must have all the ``options``.
     """
 
     text: bytes
@@ -86,3 +87,4 @@ class Program:
     target: Mapping[str, Any] = field(default_factory=dict[str, Any])
     constants: Mapping[str, bytes] = field(default_factory=dict[str, bytes])
     labels: tuple[Label, ...] = ()
+    options: frozenset[Option] = frozenset()

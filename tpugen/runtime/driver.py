@@ -11,7 +11,7 @@ from tpugen.arch.chip import Chip
 from tpugen.arch.errors import ChipFault, HazardError, InputError, MismatchError
 from tpugen.arch.faults import Cause, Unit
 from tpugen.arch.ici import link_name
-from tpugen.arch.isa import ISA_VERSION
+from tpugen.arch.options import Option, from_bits
 from tpugen.arch.registers import (
     COUNTERS,
     LINK_COUNTERS,
@@ -24,6 +24,7 @@ from tpugen.arch.registers import (
 from tpugen.arch.routing import SECOND_CHANNEL
 from tpugen.arch.topology import LONE_CHIP, Topology
 from tpugen.arch.units import format_bytes, round_up, to_signed
+from tpugen.arch.widths import options_of
 from tpugen.flow.progress import working
 from tpugen.kernels.formats.disassembler import disassemble_word
 from tpugen.kernels.program import Program
@@ -63,6 +64,7 @@ def check_program(chip: Chip, program: Program, topology: Topology = LONE_CHIP) 
             raise InputError(
                 f"the program was built for {key} = {value}, but the chip has {actual}"
             )
+    _check_options(program, options_of(chip))
     if not program.text:
         raise InputError("the program has no code")
     for image, space in ((program.text, Space.IMEM), (program.data, Space.SMEM)):
@@ -78,6 +80,12 @@ def check_program(chip: Chip, program: Program, topology: Topology = LONE_CHIP) 
         )
 
 
+def _check_options(program: Program, present: frozenset[Option]) -> None:
+    if lacking := program.options - present:
+        name, meaning = max(lacking).name.lower(), max(lacking).meaning.replace("`", "")
+        raise InputError(f"the program needs the option {name}, which the chip lacks: {meaning}")
+
+
 class Driver:
     """Checks that ``backend`` is ``chip``, whose HBM is at ``hbm_base``.
 
@@ -86,11 +94,14 @@ class Driver:
 
     def __init__(self, backend: Backend, chip: Chip, *, hbm_base: int) -> None:
         self.backend, self.chip = backend, chip
-        self._registers = register_map(sparse=bool(chip.sparsecores), ici=bool(chip.links))
-        expected = {"magic": MAGIC, "isa_version": ISA_VERSION, "config_hash": chip.config_hash}
-        for name, value in expected.items():
+        self._registers = register_map(
+            sparse=bool(chip.sparsecores), ici=bool(chip.links), options=True
+        )
+        for name, value in {"magic": MAGIC, "config_hash": chip.config_hash}.items():
             if (found := self.read(name)) != value:
                 raise MismatchError(f"the chip's {name} register is {found:#x}, not {value:#x}")
+        # The hash leaves the widths out, so a board may have other options than its description.
+        self._options = from_bits(self.read("options") if self.read("isa_version") > 1 else 0)
         self._hbm_base, self._start, self._size, self.host_bytes = hbm_base, 0, 0, 0
         self.open_window(0, chip.hbm)
 
@@ -186,6 +197,7 @@ class Driver:
 
     def start(self, program: Program, watchdog: int, images: Images | None = None) -> None:
         """Unless the ``images`` are already in place, they go to the top of the window."""
+        _check_options(program, self._options)
         for name, offset in (images or self.load(program, self._size))._asdict().items():
             self.write(f"{name}_address", Space.HBM.base + offset)
             self.write(f"{name}_bytes", len(getattr(program, name)))

@@ -9,14 +9,15 @@ from amaranth.lib import data
 
 from tpugen.arch.chip import Chip
 from tpugen.arch.units import ceil_div
-from tpugen.rtl.core import CoreEvents
+from tpugen.rtl.core import core_events
 from tpugen.rtl.ici.layouts import LINK_EVENTS
 from tpugen.rtl.sparsecore.layouts import events_layout
 
 
 def event_ports(chip: Chip) -> dict[str, data.Layout]:
     """The controller's inputs that carry events. Each has an element for a core or a link."""
-    ports: dict[str, data.Layout] = {"events": data.ArrayLayout(CoreEvents, chip.cores)}
+    events = core_events(chip.hbm_channels)
+    ports: dict[str, data.Layout] = {"events": data.ArrayLayout(events, chip.cores)}
     if chip.sparsecores:
         ports["sparse_events"] = data.ArrayLayout(events_layout(chip.sparse), chip.sparsecores)
     if chip.links:

@@ -6,9 +6,12 @@ clock_ghz: 0.7
 size: 256
 cores: 1
 mxus: 1
+sublanes: 4  # ~ as many ALUs as v2 has
+vector_alus: 2
 formats:
   int8: 1
 vmem: 24 MiB
+vmem_subbanks: 4  # ~
 accumulators: 4 MiB
 smem: 16 KiB  # ~
 imem: 64 KiB  # ~

@@ -6,9 +6,13 @@ clock_ghz: 0.7
 size: 128
 cores: 2
 mxus: 1
+weight_rows: 2  # ~
+sublanes: 8
+vector_alus: 2
 formats:
   bf16: 1
 vmem: 16 MiB
+vmem_subbanks: 8  # ~
 accumulators: 1 MiB  # ~
 smem: 16 KiB
 imem: 64 KiB  # ~

@@ -6,10 +6,15 @@ clock_ghz: 1.5
 size: 128
 cores: 1
 mxus: 4
+mxu_ports: 4  # ~
+weight_rows: 2  # ~
+sublanes: 8
+vector_alus: 4
 formats:
   int8: 2
   bf16: 1
 vmem: 128 MiB
+vmem_subbanks: 8  # ~
 accumulators: 1 MiB  # ~
 smem: 1 MiB
 imem: 64 KiB  # ~

@@ -6,6 +6,10 @@ clock_ghz: 1.75
 size: 128
 cores: 2
 mxus: 4
+mxu_ports: 4  # ~
+weight_rows: 2  # ~
+sublanes: 8
+vector_alus: 4
 sparsecores: 4
 sparse_tiles: 16
 sparse_lanes: 8
@@ -14,6 +18,7 @@ formats:
   int8: 2
   bf16: 1
 vmem: 64 MiB
+vmem_subbanks: 8  # ~
 accumulators: 1 MiB  # ~
 smem: 1 MiB
 imem: 64 KiB  # ~

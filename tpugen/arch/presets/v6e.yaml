@@ -6,6 +6,10 @@ clock_ghz: 1.75  # ~
 size: 256
 cores: 1
 mxus: 2
+mxu_ports: 2  # ~
+weight_rows: 2  # ~
+sublanes: 4  # ~ of 256 lanes, for the published 8 of 128
+vector_alus: 4  # ~
 sparsecores: 2
 sparse_tiles: 16
 sparse_lanes: 8
@@ -14,6 +18,7 @@ formats:
   int8: 2
   bf16: 1
 vmem: 128 MiB
+vmem_subbanks: 8  # ~
 accumulators: 4 MiB  # ~
 smem: 1 MiB
 imem: 64 KiB  # ~

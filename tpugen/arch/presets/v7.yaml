@@ -6,6 +6,10 @@ clock_ghz: 2.2  # ~
 size: 256
 cores: 2
 mxus: 2
+mxu_ports: 2  # ~
+weight_rows: 2  # ~
+sublanes: 8  # ~ the most that tpugen builds, of 16*
+vector_alus: 4  # *
 sparsecores: 4
 sparse_tiles: 16
 sparse_lanes: 16
@@ -15,6 +19,7 @@ formats:
   bf16: 1
   fp8: 2
 vmem: 64 MiB
+vmem_subbanks: 8  # ~
 accumulators: 4 MiB  # ~
 smem: 1 MiB
 imem: 64 KiB  # ~

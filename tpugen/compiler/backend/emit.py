@@ -23,6 +23,7 @@ from tpugen.kernels import ops
 from tpugen.kernels.lang import KernelError, Tensor, sparse
 from tpugen.kernels.ops.folding import fold
 from tpugen.kernels.ops.gathering import put, take
+from tpugen.kernels.ops.pointwise import swap_halves
 from tpugen.kernels.ops.products import contract
 from tpugen.kernels.ops.reductions import along
 from tpugen.kernels.ops.row_products import contract_rows
@@ -54,6 +55,13 @@ def merged(tensors: Sequence[Tensor], starts: Sequence[int], count: int) -> list
         )
         for n, (x, at) in enumerate(zip(tensors, starts, strict=True))
     ]
+
+
+def _swaps_halves(x: Tensor, size: int) -> bool:
+    """Within a vector, as rotary positions do. DMA would take a cycle for each half."""
+    half, each = x.shape[-1], x.itemsize
+    swapped = x.shape[-2:] == (2, half) and x.strides[-2:] == (-half * each, each)
+    return swapped and size % (2 * half) == 0 and x.dtype == "float32"
 
 
 class _Emitter:
@@ -166,6 +174,10 @@ class _Emitter:
         if (run := transposed_axis(x.shape, strides, self.p.chip.size)) is not None:
             *others, last = (axis for axis in range(len(x.shape)) if axis != run)
             ops.transpose(self.p, x.permute(*others, last, run), out.permute(*others, run, last))
+        elif _swaps_halves(x, self.p.chip.size) and out[(0,) * (len(x.shape) - 2)].is_dense:
+            pairs = x[..., ::-1, :], out
+            source, out = merged(pairs, [len(x.shape) - 2] * 2, 2)
+            swap_halves(self.p, source, x.shape[-1], out)
         elif out._in_vmem and strides[-1]:
             self.p._copy_to_vmem(x, out)
         else:
@@ -209,7 +221,8 @@ class _Emitter:
             *(a, b, out),
             row_axes=rows,
             epilogue=formula if len(kernel.nodes) > 1 else None,
-            extras=extras,
+            extras=extras[len(copies) :],
+            copies=extras[: len(copies)],
             transpose_b=by_columns,
             bundles=bundles,
             passes=_HIGHEST_PASSES if a.dtype == "float32" else 1,

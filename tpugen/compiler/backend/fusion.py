@@ -39,7 +39,7 @@ class Kernel:
     """``nodes`` has operands first. Their formula runs over ``shape``.
 
     It may start with a ``product``, and have reductions along rows, or else end in a fold. One with
-    both a product and reductions may store a ``bf16_copy`` of its result too.
+    a product may store a ``bf16_copy`` of its result too.
     """
 
     nodes: list[Node]
@@ -85,7 +85,8 @@ class Kernel:
                 own = 1 + size.bit_length() * min(size / self.shape[-1], 1)
             chains[node] = own + max(chains.get(x.node, 0) for x in node.operands)
         paired = not self.reductions and sum(x.compact().shape == x.shape for x in self.leaves) < 2
-        return max(min(chains[self.root], total * _PAIRED if paired else inf), 1)
+        copying = bool(self.bf16_copy and not self.reductions)
+        return max(min(chains[self.root], total * _PAIRED if paired else inf), 1) + copying
 
     def grown(self, node: Node, whole_rows: Callable[[Node], bool]) -> "Kernel | None":
         """With a node that only it reads, if one kernel can compute both."""
@@ -149,17 +150,11 @@ def fuse(graph: Graph, whole_rows: Callable[[Node], bool]) -> list[Kernel]:
 
 
 def _with_bf16_copies(kernels: list[Kernel]) -> list[Kernel]:
-    """Such a kernel has the time, as its MXUs take longer than its vector unit."""
+    """A product's epilogue takes a bundle more, which its MXUs mostly hide, to save a kernel."""
     result = {kernel.root: kernel for kernel in kernels}
     for kernel in kernels:
         if kernel.nodes == [kernel.root] and kernel.root.op == Cast("bf16"):
             source = result.get((x := kernel.root.operands[0]).node)
-            if (
-                source
-                and x.is_whole
-                and source.product
-                and source.reductions
-                and not source.bf16_copy
-            ):
+            if source and x.is_whole and source.product and not source.bf16_copy:
                 result[x.node] = replace(source, bf16_copy=result.pop(kernel.root).root)
     return list(result.values())

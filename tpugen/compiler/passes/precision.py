@@ -10,11 +10,20 @@ import numpy as np
 from tpugen.arch.chip import Chip
 from tpugen.compiler.ir.functions import maximum
 from tpugen.compiler.ir.graph import Graph
-from tpugen.compiler.ir.operations import Attention, Combine, Concatenate, Contract, Op
+from tpugen.compiler.ir.operations import (
+    Attention,
+    Cast,
+    Combine,
+    Concatenate,
+    Contract,
+    Op,
+    Operation,
+    Reduce,
+)
 from tpugen.compiler.ir.rewrite import rewrite
 from tpugen.compiler.ir.structure import reduce
 from tpugen.compiler.ir.types import numpy_type
-from tpugen.compiler.ir.value import Node, Value, apply, make
+from tpugen.compiler.ir.value import Node, Value, apply, in_layer, make
 
 _FP8, _FP8_LARGEST = "fp8_e4m3", 448.0
 _TINY = float(np.finfo(np.float32).tiny) * 1024
@@ -85,4 +94,27 @@ def narrow_products(graph: Graph, chip: Chip, dtype: str) -> Graph:
         sums = make(node.op, [a.onto(whole) if overlapping else whole, _packed(chip, b, batch)])
         return sums * b_scale * a_scale.reshape()
 
-    return rewrite(rewrite(graph, rule))
+    return _round_before_pooling(rewrite(rewrite(graph, rule)))
+
+
+class _Early(Cast):
+    """Marks a rounding that is all that reads a maximum or a minimum."""
+
+
+def _round_before_pooling(graph: Graph) -> Graph:
+    """Rounding keeps the order of numbers, so a pool that picks one may read half the bytes."""
+
+    def pools(node: Node) -> bool:
+        picks = isinstance(op := node.op, Reduce) and op.how in (Combine.MAX, Combine.MIN)
+        return picks and not node.operands[0].is_dense and len(graph.uses[node]) == 1
+
+    def rule(node: Node) -> Value | None:
+        if not isinstance(node.op, _Early):
+            return None
+        (x,) = node.operands
+        with in_layer(x.node.layer):
+            return x.onto(make(x.node.op, [_to_bf16(*x.node.operands)]))
+
+    casts = (x for x in graph.nodes if x.op == Cast("bf16") and pools(x.operands[0].node))
+    marked: dict[Node, Operation] = {node: _Early("bf16") for node in casts}
+    return rewrite(rewrite(graph, rule, marked)) if marked else graph

@@ -1,5 +1,5 @@
-// Threads that step some of a large grid's rows. They wait by spinning, as a step takes
-// microseconds, and the caller does whatever none of them is awake to take.
+// Threads that step bands of large grids, while Verilator goes on with the rest of the chip. They
+// wait by spinning, as a band takes microseconds. Whoever needs a result does what is left of it.
 #pragma once
 
 #include <algorithm>
@@ -9,16 +9,23 @@
 #include <deque>
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <thread>
+#include <vector>
 
 class Crew {
  public:
+  struct Job {
+    std::function<void(int)> work;
+    std::atomic<int> unfinished{0};
+  };
+
   static int threads() {
     const char* setting = std::getenv("TPUGEN_THREADS");
     return std::max<int>(1, setting && *setting ? std::atoi(setting) : std::thread::hardware_concurrency());
   }
 
-  // The grids of a chip take turns, so all that one thread opens share a crew.
+  // All the grids that one thread opens share a crew.
   static std::shared_ptr<Crew> of_this_thread(int helpers) {
     static thread_local std::weak_ptr<Crew> latest;
     auto crew = latest.lock();
@@ -26,52 +33,59 @@ class Crew {
     return crew;
   }
 
-  explicit Crew(int helpers) : helpers_(helpers) {}
+  explicit Crew(int helpers) {
+    for (int n = 0; n < helpers; ++n) helpers_.emplace_back(&Crew::serve, this);
+  }
 
-  // Calls job(0) here, and job(n) on the nth helper, whose cache then keeps that share.
-  void run(const std::function<void(int)>& job, int helper = 0) {
-    if (helper == int(helpers_.size())) return job(0);
-    Offer offer{job, helper + 1};
-    Offer* expected = nullptr;
-    auto& slot = helpers_[helper].slot;
-    const bool offered = slot.compare_exchange_strong(expected, &offer);
-    run(job, helper + 1);
-    if (!offered || slot.compare_exchange_strong(expected = &offer, nullptr)) return job(offer.share);
-    for (int spins = 0; !offer.done; ++spins)
-      if (spins > kSpins) std::this_thread::yield();
+  ~Crew() {
+    over_ = true;
+    for (auto& helper : helpers_) helper.join();
+  }
+
+  // Someone will call job.work(n) for each n below `shares`.
+  void start(Job& job, int shares) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    job.unfinished = shares;
+    for (int share = 0; share < shares; ++share) waiting_.push_back({&job, share});
+    any_waiting_ = true;
+  }
+
+  void finish(Job& job) {
+    for (int spins = 0; job.unfinished;)
+      if (!work() && ++spins > kSpins) std::this_thread::yield();
   }
 
  private:
   static constexpr int kSpins = 1 << 14;
 
-  struct Offer {
-    const std::function<void(int)>& job;
-    int share;
-    std::atomic<bool> done{false};
-  };
+  // Does the oldest share, if there is one.
+  bool work() {
+    if (!any_waiting_) return false;
+    std::unique_lock<std::mutex> lock(mutex_, std::try_to_lock);
+    if (!lock || waiting_.empty()) return false;
+    const auto [job, share] = waiting_.front();
+    waiting_.pop_front();
+    any_waiting_ = !waiting_.empty();
+    lock.unlock();
+    job->work(share);
+    --job->unfinished;
+    return true;
+  }
 
-  struct Helper {
-    ~Helper() { over = true, thread.join(); }
-
-    void serve() {
-      using namespace std::chrono;
-      for (auto last_job = steady_clock::now(); !over;) {
-        if (Offer* offer = slot ? slot.exchange(nullptr) : nullptr) {
-          offer->job(offer->share);
-          offer->done = true;
-          last_job = steady_clock::now();
-        } else if (steady_clock::now() - last_job > milliseconds(2)) {
-          std::this_thread::sleep_for(milliseconds(2));
-        } else {
-          std::this_thread::yield();
-        }
-      }
+  void serve() {
+    using namespace std::chrono;
+    for (auto last_job = steady_clock::now(); !over_;) {
+      if (work())
+        last_job = steady_clock::now();
+      else if (steady_clock::now() - last_job > milliseconds(2))
+        std::this_thread::sleep_for(milliseconds(2));
+      else
+        std::this_thread::yield();
     }
+  }
 
-    std::atomic<Offer*> slot{nullptr};
-    std::atomic<bool> over{false};
-    std::thread thread{&Helper::serve, this};
-  };
-
-  std::deque<Helper> helpers_;
+  std::mutex mutex_;
+  std::deque<std::pair<Job*, int>> waiting_;
+  std::atomic<bool> any_waiting_{false}, over_{false};
+  std::vector<std::thread> helpers_;
 };

@@ -7,14 +7,22 @@
 #include "lanes.h"
 
 // A cell reads the old state of the cells above it and to its left. So an edge runs in place, from
-// the bottom right. Each thread has a band of rows, under a copy of the row above.
+// the bottom right. Threads take bands of rows, each under a copy of what the row above passes down.
+// Only the last row's outputs are due at once; the others are finished when they are next touched.
 template <typename Cell>
 class Grid {
  public:
+  ~Grid() { finish(); }
+
   void step() {
-    for (int band = 1; band < bands_; ++band) above(band) = rows_[&above(band) - &rows_[1]];
-    if (crew_) return crew_->run([this](int band) { step(band); });
-    step(0);
+    for (int band = 1; band < bands_; ++band) Cell::pass_down(above(band), rows_[&above(band) - &rows_[1]]);
+    step(&rows_.back(), 1);
+    if (crew_) return crew_->start(job_, bands_);
+    step_band(0);
+  }
+
+  void finish() {
+    if (crew_) crew_->finish(job_);
   }
 
   // A port has an element of kWidth bits for each row or column, and a plane for each word of one.
@@ -30,6 +38,7 @@ class Grid {
 
   template <int kWidth, typename... Planes>
   void read_across(uint32_t* port, Planes... planes) {
+    finish();
     each_row([&](int index, Row& row) { pack<kWidth>(port, index, (row.*planes)[kColumns - 1]...); });
   }
 
@@ -43,14 +52,19 @@ class Grid {
  private:
   using Row = typename Cell::Row;
   static constexpr int kRows = Cell::kRows, kColumns = Cell::kColumns;
-  static constexpr int kCellsWorthAThread = 8192;
+  static constexpr int kCellsWorthAThread = 8192, kBandsOfAThread = 4;
 
   int first_row(int band) const { return band * kRows / bands_; }
   Row& above(int band) { return rows_[first_row(band) + band]; }
 
-  void step(int band) {
+  void step_band(int band) {
+    const int rows = first_row(band + 1) - first_row(band) - (band == bands_ - 1);
+    step(&above(band) + rows, rows);
+  }
+
+  __attribute__((noinline)) void step(Row* row, int rows) {
     const typename Cell::Shared same = shared;
-    for (Row *top = &above(band), *row = top + first_row(band + 1) - first_row(band); row != top; --row)
+    for (; rows; --rows, --row)
       for (int column = (kColumns - 1) / kLanes * kLanes; column >= 0; column -= kLanes)
         Cell::step(row[0], row[-1], same, column);
   }
@@ -87,7 +101,9 @@ class Grid {
     (put(words), ...);
   }
 
-  const int bands_ = std::clamp(std::min(kRows, kRows * kColumns / kCellsWorthAThread), 1, Crew::threads());
+  const int threads_ = std::clamp(std::min(kRows, kRows * kColumns / kCellsWorthAThread), 1, Crew::threads());
+  const int bands_ = threads_ > 1 ? std::min(kRows, threads_ * kBandsOfAThread) : 1;
   std::vector<Row> rows_ = std::vector<Row>(kRows + bands_);
-  const std::shared_ptr<Crew> crew_ = bands_ > 1 ? Crew::of_this_thread(bands_ - 1) : nullptr;
+  Crew::Job job_{[this](int band) { step_band(band); }};
+  const std::shared_ptr<Crew> crew_ = threads_ > 1 ? Crew::of_this_thread(threads_ - 1) : nullptr;
 };

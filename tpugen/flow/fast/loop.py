@@ -54,7 +54,8 @@ def write_loop(plan: Plan, machine: Machine) -> str:
         for port in _broadcast(plan)
         for index, name in enumerate(word_names(port, machine.inputs[port]))
     ]
-    reads = [edge("read", x, x.out, machine.outputs[x.out]) for x in _links(plan)]
+    read = (x for x in _links(plan) if x.out not in plan.joins.spent)
+    reads = [edge("read", x, x.out, machine.outputs[x.out]) for x in read]
     lines = [
         '#include "grid.h"',
         "",
@@ -72,6 +73,7 @@ def write_loop(plan: Plan, machine: Machine) -> str:
         "",
         f'extern "C" void {plan.module}_step({", ".join(arguments)}) {{',
         "  auto& grid = *static_cast<Grid<Cell>*>(handle);",
+        "  grid.finish();",
         *feeds,
         "  grid.step();",
         *reads,
@@ -106,6 +108,10 @@ def _cell(plan: Plan, machine: Machine) -> Iterator[str]:
     yield "struct Row {"
     yield from (f"  Plane<kColumns> {name}{{{word:#x}u}};" for name, word in initial.items())
     yield "};"
+    down = (word_names(out, machine.inputs[into]) for into, out in plan.joins.down)
+    yield "static void pass_down(Row& copy, const Row& row) {"
+    yield from (f"  copy.{name} = row.{name};" for names in down for name in names)
+    yield "}"
     masks = _masks(machine)
     vectors = ", ".join(f"splat({mask:#x}u)" for mask in [*masks, 0])
     yield f"OPAQUE static inline Lanes masks[] = {{{vectors}}};"

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from tpugen.arch.commands import Operand, Queue
+from tpugen.arch.commands import EXTENDED_OPERANDS, Operand, Queue
 from tpugen.arch.errors import InputError
 from tpugen.arch.isa import FIELDS, INSTRUCTIONS, REGISTER_NAMES
 from tpugen.arch.units import to_signed
@@ -94,7 +94,10 @@ class Generator:
 
     def _issue(self, issue: ir.Issue) -> None:
         for operand, value in issue.operands.items():
-            self._emit_with_value("set", value, operand=operand)
+            if operand.is_extended:
+                self._emit_with_value("set.ext", value, extended=operand - EXTENDED_OPERANDS)
+            else:
+                self._emit_with_value("set", value, operand=operand)
         types = zip(("a_type", "w_type"), issue.dtypes, strict=False)
         ticket = 0 if issue.ticket is None else self.registers[issue.ticket]
         self._emit(issue.command.name, rd=ticket, **{name: x.code for name, x in types})

@@ -8,6 +8,7 @@ from functools import cache
 from tpugen.arch.address_map import Space
 from tpugen.arch.errors import InputError, unknown
 from tpugen.arch.isa import FIELDS, INSTRUCTIONS, Instruction
+from tpugen.arch.options import Option
 from tpugen.arch.units import to_signed
 from tpugen.kernels.program import Buffer, Program, next_address
 
@@ -80,6 +81,7 @@ class _Assembler:
         self._section = self._text
         self._symbols = {space.name: space.base for space in Space}
         self._buffers: dict[str, Buffer] = {}
+        self._options: set[Option] = set()
         self._holes: list[tuple[int, _Section, int, int, Callable[[int], int]]] = []
 
     def read(self, text: str) -> None:
@@ -100,7 +102,8 @@ class _Assembler:
             self.line, at = line, address - section.base
             section.image[at : at + size] = value(address).to_bytes(size, "little")
         text, data = bytes(self._text.image), bytes(self._data.image)
-        return Program(text, data, self._symbols.get("_start", 0), self._buffers)
+        entry = self._symbols.get("_start", 0)
+        return Program(text, data, entry, self._buffers, options=frozenset(self._options))
 
     def _define(self, name: str, value: int) -> None:
         if not re.fullmatch(_NAME, name):
@@ -152,6 +155,8 @@ class _Assembler:
                 raise InputError("an instruction must start on a multiple of 4; add '.align 2'")
             instruction = INSTRUCTIONS[word]
             texts = _match_syntax(instruction, operands)
+            if word == "set.ext":
+                self._options.add(Option.TWO_TEAMS)
             if instruction.group == "branch" and self.line in self._far_branches:
                 opposite = next(
                     i for i in INSTRUCTIONS.values() if i.match == instruction.match ^ 1 << 12

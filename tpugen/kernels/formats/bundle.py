@@ -16,6 +16,7 @@ from tpugen.arch.address_map import Space
 from tpugen.arch.errors import InputError
 from tpugen.arch.files import head, read_bytes
 from tpugen.arch.isa import ISA_VERSION
+from tpugen.arch.options import from_bits, isa_version_with, to_bits
 from tpugen.kernels.program import Buffer, Program, Role, labels_from
 
 BUNDLE_FORMAT_VERSION = 1
@@ -25,9 +26,12 @@ MAGIC = b"TPUB"
 
 # The magic, the version, the file's bytes, and the CRC-32 of all that follows these four.
 _SEAL = struct.Struct("<4s3I")
-# The ISA version, the chip's hash, the entry and the count of buffers. Then `at` and the bytes of
+# The ISA's word, the chip's hash, the entry and the count of buffers. Then `at` and the bytes of
 # the text, the data, and JSON with the buffers' types and shapes.
 _HEADER = struct.Struct("<10I")
+# The ISA's word has its version, and above that the options that the program needs. So a driver
+# that knows of none takes a program that needs any for one of a version that no chip has.
+_VERSION_BITS = 8
 # Its offset in HBM, its bytes, its role, and the `at` of its name, which ends in a zero. Then that
 # of what it holds before a run, and after one: a constant or the test vector, and 0 for nothing.
 _BUFFER = struct.Struct("<2Q4I")
@@ -71,7 +75,8 @@ class Bundle:
         described["initial"] = {name: add(program.constants[name]) for name in raw}
         notes = json.dumps(described).encode()
         spans = [n for blob in (program.text, program.data, notes) for n in (add(blob), len(blob))]
-        body = _HEADER.pack(ISA_VERSION, self.config_hash, program.entry, len(types), *spans)
+        isa = isa_version_with(program.options) | to_bits(program.options) << _VERSION_BITS
+        body = _HEADER.pack(isa, self.config_hash, program.entry, len(types), *spans)
         for name, buffer in program.buffers.items():
             if "\0" in name:
                 raise InputError(f"a bundle cannot hold a buffer called {name!r}")
@@ -99,16 +104,17 @@ def load_bundle(path: Path) -> Bundle:
     try:
         if (length, crc) != (len(raw), zlib.crc32(memoryview(raw)[_SEAL.size :])):
             raise ValueError
-        isa_version, bundle = _unpack(raw)
+        isa, bundle = _unpack(raw)
     except (ValueError, LookupError, TypeError, struct.error):
         raise InputError(f"{path} is a damaged or truncated bundle") from None
-    if isa_version > ISA_VERSION:
+    options, isa_version = divmod(isa, 1 << _VERSION_BITS)
+    if isa_version > ISA_VERSION or options != to_bits(bundle.program.options):
         raise InputError(f"{path} was written by a newer tpugen; upgrade this one")
     return bundle
 
 
 def _unpack(raw: bytes) -> tuple[int, Bundle]:
-    isa_version, config_hash, entry, count, *spans = _HEADER.unpack_from(raw, _SEAL.size)
+    isa, config_hash, entry, count, *spans = _HEADER.unpack_from(raw, _SEAL.size)
     text, data, notes = (raw[at : at + n] for at, n in zip(spans[::2], spans[1::2], strict=True))
     notes, buffers, constants, inputs, expected = json.loads(notes), {}, {}, {}, {}
     for index in range(count):
@@ -122,6 +128,6 @@ def _unpack(raw: bytes) -> tuple[int, Bundle]:
                 contents[name] = raw[at : at + size]
     for name, at in notes.get("initial", {}).items():
         constants[name] = raw[at : at + buffers[name].nbytes]
-    labels = labels_from(notes.get("labels", ()))
-    program = Program(text, data, entry, buffers, notes["target"], constants, labels)
-    return isa_version, Bundle(program, config_hash, inputs, expected, notes.get("interface"))
+    labels, options = labels_from(notes.get("labels", ())), from_bits(isa >> _VERSION_BITS)
+    program = Program(text, data, entry, buffers, notes["target"], constants, labels, options)
+    return isa, Bundle(program, config_hash, inputs, expected, notes.get("interface"))

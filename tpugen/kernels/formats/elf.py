@@ -17,6 +17,7 @@ from tpugen.arch.address_map import Space, locate
 from tpugen.arch.errors import InputError
 from tpugen.arch.files import read_bytes
 from tpugen.arch.isa import ISA_VERSION
+from tpugen.arch.options import from_bits, isa_version_with, to_bits
 from tpugen.arch.text_file import decode_text
 from tpugen.arch.units import format_bytes
 from tpugen.kernels.formats.assembler import assemble
@@ -56,7 +57,8 @@ def to_elf(program: Program) -> bytes:
     """The file that :func:`load_program` reads back as ``program``."""
     description = {
         "version": PROGRAM_FORMAT_VERSION,
-        "isa_version": ISA_VERSION,
+        "isa_version": isa_version_with(program.options),
+        "options": to_bits(program.options),
         "buffers": {name: asdict(buffer) for name, buffer in program.buffers.items()},
         "target": dict(program.target),
         "constants": {name: data.hex() for name, data in program.constants.items()},
@@ -102,6 +104,7 @@ def _from_elf(elf: Any) -> Program:
         if (
             description["version"] > PROGRAM_FORMAT_VERSION
             or description["isa_version"] > ISA_VERSION
+            or to_bits(options := from_bits(bits := description.get("options", 0))) != bits
         ):
             raise InputError("it was written by a newer tpugen; upgrade this one")
         buffers = TypeAdapter(dict[str, Buffer]).validate_python(description["buffers"])
@@ -109,7 +112,7 @@ def _from_elf(elf: Any) -> Program:
         if any(len(held) != buffers[name].nbytes for name, held in constants.items()):
             raise EOFError
         target, labels = dict(description["target"]), labels_from(description.get("labels", ()))
-        return Program(text, data, elf["e_entry"], buffers, target, constants, labels)
+        return Program(text, data, elf["e_entry"], buffers, target, constants, labels, options)
     buffers = _hbm_symbols(elf)
     return Program(text, data, elf["e_entry"], buffers, constants=_initial_values(buffers, in_hbm))
 

@@ -30,6 +30,13 @@ class Reduce:
     identity: int
 
 
+@dataclass(frozen=True)
+class Rotate:
+    """Each lane takes the one so many ``lanes`` above it, wrapping round within its vector."""
+
+    lanes: int
+
+
 @dataclass
 class Call:
     """A function of the maths library. It becomes a formula only when it is computed, as what
@@ -47,7 +54,7 @@ class Array:
     """
 
     # An operation on `operands`, or a leaf: a block, an index, constant bits or a scalar.
-    kind: Op | Call | Reduce | Stored | Source | int | Expression
+    kind: Op | Call | Reduce | Rotate | Stored | Source | int | Expression
     dtype: str
     rows: Extent = ONE
     columns: Extent = ONE

@@ -1,6 +1,6 @@
 """What a kernel's body can do besides arithmetic."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
@@ -12,7 +12,7 @@ from tpugen.arch.vector import TABLE_ENTRIES, Alu, Bundle, Cross, Op, Source
 from tpugen.kernels.errors import KernelError, VmemError
 from tpugen.kernels.ir.expressions import Comparison, Expression, Value
 from tpugen.kernels.ir.statements import Use
-from tpugen.kernels.lang.arrays import INTEGERS, Array, lift
+from tpugen.kernels.lang.arrays import INTEGERS, Array, Rotate, lift
 from tpugen.kernels.lang.extents import ONE, Extent
 from tpugen.kernels.lang.lowering import Lowering
 from tpugen.kernels.lang.matrix import Piece, Product
@@ -83,6 +83,12 @@ def alternating(dtype: str, rows: Extent, columns: Extent | int) -> Ref:
     return current().alternating(dtype, rows, Extent.of(columns))
 
 
+def write_each(refs: Sequence[Ref], x: Array) -> None:
+    """Writes ``x`` to several blocks, in one pass if it can. Each has a type of its own."""
+    first, *others = refs
+    current().write(first, x, others)
+
+
 def keep(x: Array) -> Array:
     """Computes ``x`` now, into a block of its own."""
     lowering, x = current(), lift(x)
@@ -99,6 +105,11 @@ def iota(extent: Extent | int, axis: int) -> Array:
     if axis % 2:
         return Array(Source.COLUMN, "int32", ONE, Extent.of(extent))
     return Array(Source.ROW, "int32", Extent.of(extent), ONE)
+
+
+def rotated(x: Array, lanes: int) -> Array:
+    """A :class:`Rotate` of a block that is read. Lanes past its last column hold zero."""
+    return Array(Rotate(lanes), x.dtype, x.rows, x.columns, (x,)) if lanes else x
 
 
 def dot(a: Array, b: Array, *, transpose_b: bool = False) -> Array:
@@ -120,12 +131,14 @@ class Accumulator:
             raise KernelError("a kernel has either one Accumulator, or dot()")
         lowering.accumulating = True
         self._last: tuple[Product, Piece] | None = None
+        self._batch = 1
 
     def add(self, a: Array, b: Array, *, accumulate: Value = 1, transpose_b: bool = False) -> None:
         """Adds ``a @ b``, or starts afresh with it if ``accumulate`` is zero."""
         emitter, chip = self._lowering.emitter, self._lowering.chip
-        product = Product(self._lowering, a, b, transposed=transpose_b)
+        product = Product(self._lowering, a, b, transposed=transpose_b, batch=self._batch)
         rows, columns = product.rows, product.columns
+        rows = Extent.of(rows.most // self._batch) if self._batch > 1 else rows
         if not isinstance(accumulate, Expression | int):
             raise KernelError(
                 "accumulate takes an integer, such as a program id, and tests it for 0"
@@ -140,7 +153,7 @@ class Accumulator:
             raise VmemError(
                 f"the sum needs {needed} accumulator rows, and a bank has {chip.bank_rows}"
             )
-        piece = Piece(emitter, (rows.most, columns.most), 0, rows.now, 0, columns.now)
+        piece = Piece(emitter, (rows.most, columns.most), 0, rows.now, 0, columns.now, self._batch)
         emitter.order(product.uses)
         product.multiply(piece, accumulate)
         self._last = product, piece
@@ -160,6 +173,14 @@ class Accumulator:
         piece.drain(out)
         self._last = None
         return lowering.read(out)
+
+
+class BatchAccumulator(Accumulator):
+    """For so many products side by side. Their matrices are whole, and lie one below the other."""
+
+    def __init__(self, batch: int) -> None:
+        super().__init__()
+        self._batch = batch
 
 
 def _through_cross_lane(

@@ -10,6 +10,7 @@ from tpugen.arch.chip import Chip
 from tpugen.arch.commands import COMMANDS, CORE_SEMAPHORES, INBOX_SEMAPHORES, Operand, Queue
 from tpugen.arch.errors import InputError, unknown
 from tpugen.arch.ici import INBOXES, NEIGHBOUR, REMOTE_FIELDS
+from tpugen.arch.options import team_options
 from tpugen.arch.units import format_bytes, round_up
 from tpugen.kernels.codegen.linker import Text, link
 from tpugen.kernels.codegen.scalar import REGISTERS, out_of_registers
@@ -202,7 +203,15 @@ class KernelBuilder:
 
     def _program(self, text: Text) -> Program:
         buffers, constants = dict(self._buffers), {n: x for x, n in self._constants.items()}
-        return Program(text.code, b"", text.entry, buffers, self.chip.kernel_target, constants)
+        issues = (x for x in ir.walk(self._blocks[0].body) if isinstance(x, ir.Issue))
+        options = team_options(max((self._teams(x.operands) for x in issues), default=1))
+        target = self.chip.kernel_target
+        return Program(text.code, b"", text.entry, buffers, target, constants, options=options)
+
+    def _teams(self, operands: Mapping[Operand, Value]) -> int:
+        """The fewest teams that the MXUs must be able to form, for a command with those."""
+        least, batch = 1 + any(x.is_extended for x in operands), operands.get(Operand.BATCH, 1)
+        return max(self.chip.mxu_ports if isinstance(batch, Expression) else batch, least)
 
     def buffer(self, name: str, dtype: str, shape: Sequence[int], role: Role) -> int:
         """The address of an array in HBM, in any role. A "state" is an input and an output."""
@@ -239,6 +248,11 @@ class KernelBuilder:
             if isinstance(value, int) and value == known[key].default and key != "tag":
                 continue
             given[known[key]] = value
+        if (teams := self._teams(given)) > self.chip.mxu_ports:
+            raise InputError(
+                f"that {name} needs mxu_ports of {teams} or more, and chip {self.chip.name} has "
+                f"{self.chip.mxu_ports}"
+            )
         types = [self.chip.dtype(dtype) for dtype in dtypes]
         if len(types) != (count := 2 * (command.queue is Queue.MATMUL)):
             raise InputError(f"{name} takes {count} types, not {len(types)}")

@@ -1,6 +1,6 @@
 """Decides where a kernel's values are computed: fused into one pass, or kept in a block."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -102,7 +102,8 @@ class Lowering:
     def read(self, ref: Ref) -> Array:
         return Array(self.now(ref), ref.dtype, ref.rows, ref.columns)
 
-    def write(self, ref: Ref, value: Any) -> None:
+    def write(self, ref: Ref, value: Any, copies: Sequence[Ref] = ()) -> None:
+        """The ``copies`` are blocks of the same shape that nothing here reads."""
         x = lift(value, ref.dtype in FLOATS)
         if x.dtype in FLOATS and ref.dtype in INTEGERS:
             raise KernelError(f"floats never become {ref.dtype} silently; use astype() or rint()")
@@ -113,10 +114,14 @@ class Lowering:
         whole = x.shape == ref.shape and x.dtype == ref.dtype
         if isinstance(x.kind, Sums) and whole and not self.stored(x):
             x.kind.drain(ref)
+        elif whole and copies and self._compute_together(x, [ref, *copies]):
+            copies = ()
         else:
             self._compute(x, ref, whole=whole)
         if whole and _covers(ref, x) and not isinstance(x.kind, Read):
             self._settle(x, ref)
+        for copy in copies:
+            self.write(copy, x)
 
     def keep(self, x: Array) -> Ref:
         """The block that holds ``x``, which is computed now if it has none."""
@@ -202,6 +207,18 @@ class Lowering:
         fitting.emit(pairing=self._pairing)
         for total, block in outputs[1:]:
             self._settle(total, block)
+
+    def _compute_together(self, x: Array, refs: Sequence[Ref]) -> bool:
+        """Whether one pass has written ``x`` to all."""
+        if isinstance(x.kind, Reduce):
+            return False
+        self._prepare(x)
+        blocks = self._blocks(x).values()
+        apart = all(read.storage is not ref.storage for read in blocks for ref in refs)
+        fits = apart and len(blocks) + len(refs) <= len(ADDRESSES)
+        if fitting := fits and self._pass([(x.astype(ref.dtype), ref) for ref in refs]):
+            fitting.emit(pairing=self._pairing)
+        return bool(fitting)
 
     def _pass(self, outputs: list[tuple[Array, Ref]]) -> VectorPass | None:
         """The tightest schedule that has registers enough, if there is one."""

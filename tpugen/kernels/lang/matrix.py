@@ -7,11 +7,13 @@ from tpugen.arch.chip import Chip
 from tpugen.arch.commands import Queue
 from tpugen.arch.formats import DTYPES
 from tpugen.arch.units import ceil_div
+from tpugen.arch.widths import split_teams
 from tpugen.kernels.errors import KernelError
-from tpugen.kernels.ir.expressions import Value, known_remainder
+from tpugen.kernels.ir.expressions import Expression, Value, known_remainder
 from tpugen.kernels.ir.statements import Use
 from tpugen.kernels.lang.arrays import FLOATS, Array, lift
 from tpugen.kernels.lang.emitter import Emitter
+from tpugen.kernels.lang.extents import Extent
 from tpugen.kernels.lang.lowering import Lowering
 from tpugen.kernels.lang.refs import Ref
 
@@ -24,9 +26,14 @@ def operand_types(chip: Chip, a: str, b: str) -> list[str]:
 
 
 class Product:
-    """``a @ b``, or ``a @ b.T``, with both operands in VMEM, in their :func:`operand_types`."""
+    """``a @ b``, or ``a @ b.T``, with both operands in VMEM, in their :func:`operand_types`.
 
-    def __init__(self, lowering: Lowering, a: Array, b: Array, *, transposed: bool) -> None:
+    The matrices of a ``batch`` lie one below the other, in both operands and in the result.
+    """
+
+    def __init__(
+        self, lowering: Lowering, a: Array, b: Array, *, transposed: bool, batch: int = 1
+    ) -> None:
         chip, self._emitter, self._transposed = lowering.chip, lowering.emitter, transposed
         a, b = lift(a), lift(b)
         names = operand_types(chip, a.dtype, b.dtype)
@@ -44,9 +51,8 @@ class Product:
         self._a, self._b = (
             lowering.keep(x.astype(name)) for x, name in zip((a, b), names, strict=True)
         )
-        self.columns, depth = (
-            (self._b.rows, self._b.columns) if transposed else (self._b.columns, self._b.rows)
-        )
+        self._lines = lines = Extent.of(self._b.rows.most // batch) if batch > 1 else self._b.rows
+        self.columns, depth = (lines, self._b.columns) if transposed else (self._b.columns, lines)
         if self._a.columns.most != depth.most:
             raise KernelError(
                 f"cannot multiply blocks of {a.shape} and {b.shape}{'.T' * transposed}"
@@ -85,6 +91,9 @@ class Product:
                 n=columns,
                 acc=accumulator,
                 accumulate=accumulate,
+                **piece.teams(
+                    src_stride1=piece.rows * a.pitch, weight_stride1=self._lines.most * b.pitch
+                ),
             )
 
     def into(self, out: Ref) -> None:
@@ -105,7 +114,8 @@ class Product:
 class Piece:
     """A part of a result, of at most ``shape``, in the current accumulator bank.
 
-    Its columns go to the MXUs in panels, which lie one below the other in the bank.
+    Its columns go to the MXUs in panels, which lie one below the other in the bank. MXUs that a
+    panel leaves idle take a share of its rows, or else the other products of a ``batch``.
     """
 
     def __init__(
@@ -116,9 +126,19 @@ class Piece:
         rows: Value,
         column: Value,
         columns: Value,
+        batch: int = 1,
     ) -> None:
-        self._emitter, self._shape = emitter, shape
+        self._emitter, self._shape, self._batch = emitter, shape, batch
         self.row, self.rows, self._column, self._columns = row, rows, column, columns
+        # A ragged edge makes a narrow panel of any width.
+        narrowest = (
+            1 if isinstance(columns, Expression) else (columns - 1) % emitter.chip.columns + 1
+        )
+        self._split = int(shape[0] > 1 and split_teams(emitter.chip, narrowest) > 1)
+
+    def teams(self, **strides: Value) -> dict[str, Value]:
+        """The operands that say how the MXUs share it. Only a batch needs the ``strides``."""
+        return {"batch": self._batch, **strides} if self._batch > 1 else {"split": self._split}
 
     @contextmanager
     def panels(self) -> Iterator[tuple[Value, Value, Value]]:
@@ -146,5 +166,6 @@ class Piece:
                 n=columns,
                 dst=out.address + self.row * out.pitch + column * 4,
                 dst_stride0=out.pitch,
+                **self.teams(dst_stride1=self.rows * out.pitch),
             )
         emitter.assign(emitter.bank, emitter.bank ^ emitter.chip.bank_rows)

@@ -6,12 +6,13 @@ from functools import reduce
 
 from tpugen.arch.commands import ADDRESSES, Queue
 from tpugen.arch.timing import vector_cycles
-from tpugen.arch.vector import EXTENT_BITS, SUBLANES, Cross, Op, Packing, Source, Transfer
+from tpugen.arch.vector import EXTENT_BITS, Cross, Op, Packing, Source, Transfer
+from tpugen.arch.widths import register_rows
 from tpugen.kernels.codegen.routines import Immediate, Operand, Operation, Part, Scheduler, move
 from tpugen.kernels.errors import KernelError, RegisterError
 from tpugen.kernels.ir.expressions import Comparison, Expression, Value
 from tpugen.kernels.ir.statements import Use
-from tpugen.kernels.lang.arrays import Array, Reduce, post_order
+from tpugen.kernels.lang.arrays import Array, Reduce, Rotate, post_order
 from tpugen.kernels.lang.emitter import Emitter
 from tpugen.kernels.lang.extents import Extent
 from tpugen.kernels.lang.refs import Ref
@@ -79,7 +80,7 @@ class VectorPass:
             self._issue(whole > 0, m=whole, n=rows * size)
             self._issue(rest > 0, column=columns - rest, m=1, n=rows * size, lanes=rest)
         elif pair := pairing and self._pair():
-            rest = rows & 2 * SUBLANES - 1
+            rest = rows & 2 * register_rows(emitter.chip) - 1
             pair._issue(rows - rest > 0, m=rows - rest >> 1, n=columns)
             self._issue(rest > 0, row=rows - rest, m=rest, n=columns)
         else:
@@ -89,7 +90,7 @@ class VectorPass:
         """The same with two streams, if that is possible, and worth its code."""
         moving = sum(ref.rows.most > 1 for ref in self._bases.values())
         if (
-            self._rows.most < 2 * SUBLANES
+            self._rows.most < 2 * register_rows(self._emitter.chip)
             or len(self._bases) + moving > len(ADDRESSES)
             or any(x is Source.ROW for x in self._operands.values())
         ):
@@ -151,6 +152,9 @@ class VectorPass:
                 return self._scheduler.add(
                     Operation(op, tuple(map(self._operand, x.operands)), part)
                 )
+            case Rotate(lanes):
+                operands, cross = (Source.ZERO, self._operand(*x.operands)), (Cross.ROTATE, lanes)
+                return self._scheduler.add(Operation(Op.OR, operands, Part.LOOP, cross))
             case Source() as source:
                 # An index with an extent of 1 broadcasts, as any other value does.
                 extent = self._rows if source is Source.ROW else self._columns

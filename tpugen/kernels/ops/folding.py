@@ -1,11 +1,13 @@
 """Reduces over axes that are not the last, a slice at a time, as pooling does."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import reduce
 from math import inf
 from operator import or_
 
 from tpugen.arch.units import ceil_div
+from tpugen.arch.widths import register_rows, vector_pipes
 from tpugen.kernels import lang as tl
 from tpugen.kernels.lang import Array, ProgramBuilder, Ref, Tensor
 from tpugen.kernels.lang.arrays import FLOATS
@@ -25,6 +27,14 @@ _IDENTITIES = {  # of integers, and of floats
 }
 
 
+def _in_rows(x: Tensor, axis: int, size: int) -> Tensor:
+    """With each vector of its last axis as a row, along a new ``axis``."""
+    (*shape, width), (*strides, step) = x.shape, x.strides
+    shape.insert(axis, width // size)
+    strides.insert(axis, step * size)
+    return replace(x, shape=(*shape, size), strides=(*strides, step))
+
+
 def fold(
     p: ProgramBuilder,
     how: str,
@@ -38,6 +48,8 @@ def fold(
     The inputs have the shape (rows, taps, columns), and ``out`` (rows, columns). Rows and taps may
     be several axes each.
     """
+    if out.size == out.shape[-1] and out.size % p.chip.size == 0:  # one row fills no register
+        *inputs, out = (_in_rows(x, len(out.shape) - 1, p.chip.size) for x in (*inputs, out))
     *rows, width = out.shape
     taps, outer = inputs[0].shape[len(rows) : -1], len(out.shape)
     axes = [*range(len(rows)), *range(outer, outer + len(taps)), len(rows)]
@@ -55,7 +67,7 @@ def fold(
             folded[...] = finish(total[...])
 
     def build(vectors: int) -> None:
-        columns = min(width, max(vectors // 8, 1) * p.chip.size)
+        columns = min(width, max(vectors // register_rows(p.chip), 1) * p.chip.size)
         height = cut(rows, min(vectors // ceil_div(columns, p.chip.size), share(p, rows)))
         tap = (*height, *[1] * len(taps), columns)
         p.call(
@@ -68,4 +80,4 @@ def fold(
             buffers=3,
         )
 
-    first_that_fits(halving(512), build)
+    first_that_fits(halving(512 * vector_pipes(p.chip)), build)

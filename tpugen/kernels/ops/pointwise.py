@@ -1,16 +1,18 @@
 """Kernels that treat each element on its own."""
 
 from collections.abc import Callable
+from itertools import compress
 from math import prod
 from typing import Any
 
 import numpy as np
 
 from tpugen.arch.units import ceil_div, round_up
+from tpugen.arch.widths import register_rows, vector_pipes
 from tpugen.kernels import lang as tl
 from tpugen.kernels.ir.expressions import Value
 from tpugen.kernels.lang import Block, KernelError, ProgramBuilder, Ref, Tensor
-from tpugen.kernels.lang.body import transpose_block
+from tpugen.kernels.lang.body import rotated, transpose_block
 from tpugen.kernels.ops.tiling import (
     as_matrix,
     cut,
@@ -65,6 +67,16 @@ def apart(p: ProgramBuilder, x: Tensor, out: Tensor, *, in_step: bool = False) -
     return elementwise(p, lambda x: x, x)
 
 
+def _repeats_outermost(tensors: list[Tensor], row_bytes: int) -> list[Tensor]:
+    """Moves out the axes along which a table repeats, so that DMA need not repeat it in a block."""
+    *outer, last = range(len(tensors[0].shape))
+    tables = [x for x in tensors if x.strides[-1] and any(x.strides[:-1])]
+    if not tables or 2 * tensors[0].shape[-1] * tables[0].itemsize < row_bytes:
+        return tensors
+    outer.sort(key=lambda axis: all(x.strides[axis] for x in tables))
+    return [x.permute(*outer, last) for x in tensors]
+
+
 def _over_blocks(
     p: ProgramBuilder,
     body: Callable[..., None],
@@ -75,27 +87,50 @@ def _over_blocks(
     size = p.chip.size
     if all(x.is_dense for x in tensors) and prod(tensors[0].shape) % size == 0:
         tensors = [x.reshape(-1, size) for x in tensors]  # full vectors, in long bursts
-    tensors = [as_matrix(x) for x in tensors]
+    tensors = _repeats_outermost([as_matrix(x) for x in tensors], p.chip.row_bytes)
     shape = tensors[0].shape
 
     def build(vectors: int) -> None:
-        columns = min(shape[-1], max(vectors // min(shape[-2], 8), 1) * size)
+        columns = min(shape[-1], max(vectors // min(shape[-2], register_rows(p.chip)), 1) * size)
         if prod(shape[:-1]) < p.cores:
             columns = min(columns, round_up(share(p, shape[-1:]), size))
         rows = min(vectors // ceil_div(columns, size), share(p, shape[:-1]))
+        if rows < 4 * shape[-2]:  # a block that spans two axes seldom lies as VMEM needs it
+            rows = min(rows, shape[-2])
         block = (*cut(shape[:-1], rows), columns)
-        *inputs, out = (following(x, block, range(len(shape))) for x in tensors)
+        counts = steps(shape, block)
+
+        def spared(axis: int) -> int:
+            """The bytes of the blocks that stay in VMEM while this axis moves."""
+            fixed = (x for x in tensors if counts[axis] > 1 and not x.strides[axis])
+            return sum(x.itemsize * prod(compress(block, x.strides)) for x in fixed)
+
+        # The grid keeps the tensors' order, unless that would load many bytes again and again.
+        order = sorted(range(len(shape)), key=lambda axis: spared(axis) // prod(block))
+        places = [order.index(axis) for axis in range(len(shape))]
+        *inputs, out = (following(x, block, places) for x in tensors)
         p.call(
             body,
             name="elementwise",
-            grid=steps(shape, block),
+            grid=[counts[axis] for axis in order],
             inputs=[*whole, *inputs],
             outputs=[out],
             parallel=range(len(shape)),
             buffers=_BUFFERS if vectors > 8 else 2,
         )
 
-    first_that_fits(halving(_VECTORS), build)
+    first_that_fits(halving(_VECTORS * vector_pipes(p.chip)), build)
+
+
+def swap_halves(p: ProgramBuilder, x: Tensor, half: int, out: Tensor) -> None:
+    """Column *c* gets column *c* ^ ``half``. That is a power of two, and less than the size."""
+
+    def formula(x: tl.Array) -> tl.Array:
+        above, below = rotated(x, half), rotated(x, p.chip.size - half)
+        in_upper = tl.iota(x.columns, 1) & half != 0
+        return above if 2 * half == p.chip.size else tl.where(in_upper, below, above)
+
+    elementwise(p, formula, x, out=out)
 
 
 def relu(p: ProgramBuilder, x: Tensor, out: Tensor | None = None) -> Tensor:
@@ -153,8 +188,9 @@ def dropout(
     width = source.shape[1]
 
     def build(vectors: int) -> None:
-        rows = min(share(p, source.shape[:1]), 8, vectors)
-        block = (rows, min(width, max(vectors // 8, 1) * p.chip.size))
+        height = register_rows(p.chip)
+        rows = min(share(p, source.shape[:1]), height, vectors)
+        block = (rows, min(width, max(vectors // height, 1) * p.chip.size))
 
         def body(values: Ref, kept: Ref) -> None:
             corner = tl.program_id(0) * (block[0] * width) + tl.program_id(1) * block[1]
@@ -172,7 +208,7 @@ def dropout(
             parallel=(0, 1),
         )
 
-    first_that_fits(halving(_VECTORS), build)
+    first_that_fits(halving(_VECTORS * vector_pipes(p.chip)), build)
     return out
 
 

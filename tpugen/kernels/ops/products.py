@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
-from itertools import product
-from math import prod
+from itertools import chain, product
+from math import gcd, prod
 from operator import or_
 from typing import Any
 
@@ -13,12 +13,14 @@ from tpugen.arch.chip import Chip
 from tpugen.arch.cost import Tiling
 from tpugen.arch.errors import InputError
 from tpugen.arch.formats import DTYPES, Dtype, Format
+from tpugen.arch.timing import entry_cycles
 from tpugen.arch.units import ceil_div, format_bytes, round_up
+from tpugen.arch.widths import split_teams
 from tpugen.kernels import lang as tl
 from tpugen.kernels.lang import Array, Block, KernelError, ProgramBuilder, Ref, Tensor
 from tpugen.kernels.lang.arrays import FLOATS
 from tpugen.kernels.lang.blocks import pitch_in_place
-from tpugen.kernels.lang.body import alternating
+from tpugen.kernels.lang.body import BatchAccumulator, alternating, write_each
 from tpugen.kernels.lang.builder import KernelBuilder
 from tpugen.kernels.lang.matrix import operand_types
 from tpugen.kernels.lang.program import MAX_TENSOR_BYTES
@@ -88,11 +90,13 @@ def contract(
     transpose_b: bool = False,
     passes: int = 1,
     bundles: float = 1,
+    copies: Sequence[Tensor] = (),
 ) -> None:
     """A matmul in which M and K may each be several axes, as a convolution's are.
 
     The shapes are (batch, M, K) for ``a``, (batch, K, N) for ``b`` and (batch, M, N) for the rest.
-    The epilogue takes about so many ``bundles`` for each vector.
+    The epilogue takes about so many ``bundles`` for each vector. Each of ``copies`` gets the
+    result too, in its own type.
     """
     batch_axes, format = len(out.shape) - row_axes - 1, format_of(p.chip, a, b)
     if 0 in a.shape:
@@ -102,16 +106,18 @@ def contract(
     *rows, n = out.shape[batch_axes:]
     depth, ones = a.shape[batch_axes + row_axes :], (1,) * batch_axes
 
-    plain = epilogue is None and out.dtype == format.result.name
+    plain = epilogue is None and out.dtype == format.result.name and not copies
 
-    def build(t: Tiling) -> None:
+    def build(choice: tuple[Tiling, int]) -> None:
+        t, together = choice
+        group = (*ones[1:], together)[:batch_axes]
         block_m, block_k, block_n = cut(rows, t.block_m), cut(depth, t.block_k), min(n, t.block_n)
         counts = {
             "m": steps(rows, block_m),
             "n": (ceil_div(n, block_n),),
             "k": steps(depth, block_k),
         }
-        grid, axes = list(out.shape[:batch_axes]), {"batch": list(range(batch_axes))}
+        grid, axes = list(steps(out.shape[:batch_axes], group)), {"batch": list(range(batch_axes))}
         for name in "mnk" if t.rows_outer else "nmk":
             axes[name] = list(range(len(grid), len(grid) + len(counts[name])))
             grid += counts[name]
@@ -123,7 +129,7 @@ def contract(
             still = [axis < batch_axes and not x.strides[axis] for axis in order]
             return Block(
                 x,
-                ones + sizes[first] + sizes[second],
+                group + sizes[first] + sizes[second],
                 lambda *ids: [
                     0 if stays else ids[axis] for stays, axis in zip(still, order, strict=True)
                 ],
@@ -132,7 +138,7 @@ def contract(
 
         def body(left: Ref, right: Ref, *others: Ref) -> None:
             k_ids = [(tl.program_id(axis), grid[axis] - 1) for axis in axes["k"] if grid[axis] > 1]
-            sums = tl.Accumulator()
+            sums = BatchAccumulator(together)
             terms = 1 + max(i for i, _ in _PASSES[passes])
             xs, ws = (_pieces(ref[...], terms) for ref in (left, right))
             for number, (i, j) in enumerate(_PASSES[passes]):
@@ -144,10 +150,10 @@ def contract(
                     return
                 room = alternating if t.slots > 1 and prod(grid) > 1 else tl.scratch
                 taken = sums.take(room(format.result.name, left.rows, others[-1].columns))
-                operands = (ref[...] for ref in others[:-1])
-                others[-1][...] = epilogue(taken, *operands) if epilogue else taken
+                operands = (ref[...] for ref in others[: len(extras)])
+                write_each(others[len(extras) :], epilogue(taken, *operands) if epilogue else taken)
 
-        like_out = (*ones, *block_m, block_n), axes["batch"] + axes["m"] + axes["n"]
+        like_out = (*group, *block_m, block_n), axes["batch"] + axes["m"] + axes["n"]
         p.call(
             body,
             name="matmul",
@@ -157,7 +163,7 @@ def contract(
                 block(b, *("nk" if transpose_b else "kn")),
                 *(following(x, *like_out) for x in extras),
             ],
-            outputs=[block(out, "m", "n")],
+            outputs=[block(x, "m", "n") for x in (out, *copies)],
             parallel=like_out[1],
             buffers=t.slots,
         )
@@ -171,7 +177,21 @@ def contract(
     )
     sizes, work = (rows, prod(depth), n), bundles * (not plain)
     places = (a_stays, out_stays), a._in_vmem
-    first_that_fits(tilings(chip, format, *sizes, transpose_b, work, *places), build)
+    choices = ((t, 1) for t in tilings(chip, format, *sizes, transpose_b, work, *places))
+    distinct = batch_axes and all(x.strides[batch_axes - 1] for x in (a, b))
+    count = out.shape[batch_axes - 1] if distinct else 1
+    if (together := _side_by_side(chip, count // gcd(count, p.cores), prod(rows), n)) > 1:
+        whole = Tiling(
+            chip, format, prod(rows), prod(depth), n, prod(rows), prod(depth), n, True, 3
+        )
+        choices = chain([(whole, together)], choices)
+    first_that_fits(choices, build)
+
+
+def _side_by_side(chip: Chip, count: int, m: int, n: int) -> int:
+    """How many of ``count`` products should run at once. Tall ones do as well split by rows."""
+    teams = split_teams(chip, n)
+    return gcd(count, teams) if m < teams * entry_cycles(chip) and m <= chip.bank_rows else 1
 
 
 def _pieces(x: Array, count: int) -> list[Array]:
@@ -198,12 +218,21 @@ def tilings(
     m = prod(rows)
     depth, widest = chip.tile_depth(format), min(chip.columns, round_up(n, chip.size))
     most = (1 << bit for bit in range(chip.bank_rows.bit_length()))
-    heights = {even_height(m, height, vector=bool(epilogue)) for height in most}
+    heights = {even_height(chip, m, height, vector=bool(epilogue)) for height in most}
     heights = {prod(cut(rows, height)) for height in heights}  # of whole lines of pixels
     depths = {min(depth << bit, round_up(k, depth)) for bit in range(10)}
     room, settings = chip.vmem, (transposed, epilogue, stay, near)
     for width in range(widest, 0, -chip.size):
-        shapes = product(sorted(heights), sorted(depths), [width], (True, False), (3, 2, 1))
+        # A block of several panels uses its activations for longer.
+        wider = {min(width << bit, round_up(n, chip.size)) for bit in range(3) if width == widest}
+        blocks = [
+            (height, block_k, columns)
+            for columns, height, block_k in product(
+                *map(sorted, (wider | {width}, heights, depths))
+            )
+            if height * ceil_div(columns, chip.columns) <= chip.bank_rows
+        ]
+        shapes = ((*x, *rest) for x in blocks for rest in product((True, False), (3, 2, 1)))
         choices = [Tiling(chip, format, m, k, n, *shape, *settings) for shape in shapes]
         for tiling in sorted((t for t in choices if t.vmem_bytes <= room), key=lambda t: t.cost):
             if tiling.vmem_bytes <= room:

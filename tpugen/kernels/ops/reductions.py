@@ -3,9 +3,11 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import count
+from math import prod
 from typing import Any
 
 from tpugen.arch.units import ceil_div
+from tpugen.arch.widths import register_rows, vector_pipes
 from tpugen.kernels import lang as tl
 from tpugen.kernels.errors import VmemError
 from tpugen.kernels.ir.expressions import Value
@@ -83,7 +85,8 @@ def along(
         part, others = min(length, part), cut(lines, min(share(p, lines), across))
         return (*others, part) if axis else (part, *others)
 
-    per_block = max(_VECTORS // ceil_div(length, size) // 8 * 8, 8) if axis else 8 * size
+    most, height = _VECTORS * vector_pipes(p.chip), register_rows(p.chip)
+    per_block = height * (max(most // ceil_div(length, size) // height, 1) if axis else size)
     try:
         if length > 4096 * (size if axis else 1):
             raise VmemError("the lines are too long")
@@ -95,7 +98,7 @@ def along(
     for target in (*(p.temporary(kind, one_per_line) for kind in kinds), out):
 
         def build(vectors: int, target: Tensor = target) -> None:
-            across = min(vectors, 8)
+            across = min(vectors, height, prod(lines) if axis else height)
             block = (
                 blocks(vectors // across * size, across)
                 if axis
@@ -103,7 +106,7 @@ def along(
             )
             call(known, target, block, partial=target is not out)
 
-        first_that_fits(halving(_VECTORS), build)
+        first_that_fits(halving(most), build)
         known.append(target)
 
 

@@ -5,11 +5,11 @@ from math import prod
 
 from tpugen.arch.chip import Chip
 from tpugen.arch.formats import DTYPES
-from tpugen.arch.timing import product_cycles, vector_cycles
+from tpugen.arch.timing import bank_cycles, product_cycles, vector_cycles
 from tpugen.arch.units import ceil_div, round_up
 from tpugen.kernels import lang as tl
 from tpugen.kernels.lang import Array, Block, ProgramBuilder, Ref, Tensor
-from tpugen.kernels.lang.body import alternating, resident_weights
+from tpugen.kernels.lang.body import alternating, resident_weights, write_each
 from tpugen.kernels.ops.tiling import even_height, first_that_fits, following, halving
 
 # The weights come in this many parts, so that the MXUs start once the first is there.
@@ -62,8 +62,7 @@ def contract_rows(
             sums[:, columns] = tl.dot(left[...], weights[...], transpose_b=transposed)
         blocks = (x[...] for x in (sums, *refs[: len(extras)]))
         result = epilogue(lambda how, x: getattr(x, how)(), tl.iota(n, 1), *blocks)
-        for out in refs[len(extras) :]:
-            out[...] = result
+        write_each(refs[len(extras) :], result)
 
     def build(height: int) -> None:
         others = [following(x, (*ones, height, n), axes) for x in (*extras, *outs)]
@@ -76,12 +75,19 @@ def contract_rows(
             parallel=axes,
         )
 
+    def multiplying(rows: int) -> float:
+        """The parts take the two banks in turn."""
+        widths = [part.stop - part.start for part in parts]
+        busy = [product_cycles(p.chip, format, rows, k, x, transposed=transposed) for x in widths]
+        held = [
+            cycles + bank_cycles(p.chip, rows, x) for cycles, x in zip(busy, widths, strict=True)
+        ]
+        return max(sum(busy), sum(held) / 2 if len(held) % 2 else sum(held[::2]))
+
     def cycles(height: int) -> float:
         """One block's products, or its epilogue, overlap nothing. With few rows the MXUs wait."""
         blocks = [min(height, m - top) for top in range(0, m, height * p.cores)] * prod(outer)
-        products = {
-            x: product_cycles(p.chip, format, x, k, n, transposed=transposed) for x in blocks
-        }
+        products = {x: multiplying(x) for x in blocks}
         epilogues = {x: vector_cycles(p.chip, x, n, bundles) for x in blocks}
         return max(
             sum(map(products.__getitem__, blocks)) + epilogues[blocks[-1]],
@@ -89,4 +95,6 @@ def contract_rows(
         )
 
     most = (3 * p.chip.size, 3 * p.chip.size // 2, *halving(4 * p.chip.size))
-    first_that_fits(sorted({even_height(m, x, vector=True) for x in most}, key=cycles), build)
+    first_that_fits(
+        sorted({even_height(p.chip, m, x, vector=True) for x in most}, key=cycles), build
+    )

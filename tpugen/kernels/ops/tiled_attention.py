@@ -17,11 +17,12 @@ from tpugen.kernels.ir.expressions import Value
 from tpugen.kernels.lang import Array, Block, KernelError, ProgramBuilder, Ref, Tensor
 from tpugen.kernels.lang.maths.elementary import LOG2_E
 from tpugen.kernels.lang.scalars import Scalars
+from tpugen.kernels.ops.heads import Heads, block_of_heads, fill_vectors, lie_side_by_side
 from tpugen.kernels.ops.pointwise import apart
 from tpugen.kernels.ops.tiling import first_that_fits, following, halving, result, share, steps
 
-# A block of queries runs in up to this many parts, so that the MXUs work on one while the vector
-# unit works on another.
+# A step's heads and queries run in up to this many parts, so that the MXUs work on one while
+# the vector unit works on another.
 _PARTS = 8
 _LOWEST = -3.4028234663852886e38  # as a peak, it lets a bias hide a whole block of keys
 
@@ -84,31 +85,47 @@ def attend(
     if BF16 not in chip.rates:
         raise KernelError(f"attention multiplies in bf16, which chip {chip.name} lacks")
 
-    def build(sizes: tuple[int, int]) -> None:
+    def build(sizes: tuple[int, int, int]) -> None:
         block_k, block_q = min(keys, sizes[0]), min(queries, sizes[1], share(p, q.shape[:-1]))
-        grid = (*batch, *steps((queries, keys), (block_q, block_k)))
-        # Thin parts cost the MXUs time, which narrow heads leave them anyway.
-        least = chip.size * (1 if width <= 2 * chip.size else 2)
-        even = queries % block_q == 0 and block_q % least == 0
-        height = block_q // math.gcd(block_q // least, _PARTS) if even else block_q
+        # Heads share a step only if each is whole in it, and all have the same bias.
+        whole = (block_q, block_k) == (queries, keys) and not (
+            bias and any(bias.strides[:axis][-1:])
+        )
+        most_heads = math.gcd(batch[-1], share(p, batch)) if batch and whole else 1
+        narrow = width < chip.size and all(lie_side_by_side(x, chip.size) for x in (v, out))
+        counts = (n for n in range(1, sizes[2] + 1) if most_heads % n == 0)
+        heads, height, by_mxus = _parts(
+            chip,
+            (queries, block_q, block_k, depth, width),
+            [n for n in counts if all(fill_vectors(x, n, chip.size) for x in (q, k, v, out))],
+            causal=causal and whole,
+            narrow=narrow,
+        )
+        outer = [*batch[:-1], *(n // heads for n in batch[-1:])]
+        grid = (*outer, *steps((queries, keys), (block_q, block_k)))
         parts = [slice(start, start + height) for start in range(0, block_q, height)]
-        by_mxus = Attending.best(chip, height, block_k, depth, width).by_mxus
         scalars = [in_use] if in_use and grid[-1] > 1 else []
 
         def steps_for(*counts: Scalars) -> tuple[Value, ...]:
             return *grid[:-1], (counts[0][0] + block_k - 1) // block_k if counts else grid[-1]
 
         def body(*refs: Any) -> None:
-            q, k, v, *others, o = refs[len(scalars) :]
+            *blocks, out_block = refs[len(scalars) :]
+            others = blocks[3:]
+            qs, ks, vs, os = (
+                Heads(x, heads, y)
+                for x, y in zip((*blocks[:3], out_block), (q, k, v, out), strict=True)
+            )
             step, last = tl.program_id(axis + 1), steps_for(*refs[: len(scalars)])[-1] - 1
             # The last key that this block's first query may see, counted from this block's first.
             horizon = tl.program_id(axis) * block_q + (keys - queries) - step * block_k
             extra = others[0] if bias else None, others[-1] if by_mxus else None
-            head = _Head(q, k, v, *extra, horizon if causal else None, gain)
+            settings = *extra, horizon if causal else None, gain
+            group = [_Head(qs[n], ks[n], vs[n], *settings) for n in range(heads)]
             if grid[-1] == 1:
-                head.at_once(parts, o)
-                return
-            running = [_Running(q[rows], width) for rows in parts]
+                return _at_once(group, parts, os)
+            (head,), o = group, out_block
+            running = [_Running(head.q[rows], width) for rows in parts]
             with tl.when(step == 0):
                 for state in running:
                     state.start(_LOWEST if bias else -math.inf)
@@ -119,8 +136,8 @@ def attend(
                     o[rows] = state.values[...] * tl.reciprocal(state.total[...])
 
         def by(tensor: Tensor, rows: int, follows: int) -> Block:
-            return Block(
-                tensor, (*ones, rows, tensor.shape[-1]), lambda *ids: (*ids[:axis], ids[follows], 0)
+            return block_of_heads(
+                tensor, heads, rows, chip.size, lambda *ids: (*ids[:axis], ids[follows])
             )
 
         inputs = [by(q, block_q, axis), by(k, block_k, axis + 1), by(v, block_k, axis + 1)]
@@ -139,7 +156,41 @@ def attend(
 
     side = most_keys(chip)
     sizes = [(n, m) for n, m in product(halving(side), halving(side)) if m <= n <= 4 * m]
-    first_that_fits(sorted(sizes, key=math.prod, reverse=True), build)
+    sizes = [(*x, 1) for x in sorted(sizes, key=math.prod, reverse=True)]
+    first_that_fits([*((side, side, heads) for heads in (_PARTS, 4, 2)), *sizes], build)
+
+
+def _parts(
+    chip: Chip, sizes: Sequence[int], heads: Sequence[int], *, causal: bool, narrow: bool
+) -> tuple[int, int, bool]:
+    """How many of ``heads`` are best in a step, the rows of a part, and who adds up the weights.
+
+    ``narrow`` heads cost DMA a cycle for each row, unless a step's fill whole vectors.
+    """
+    queries, rows, keys, depth, width = sizes
+    even = queries % rows == 0
+    cuts = [n for n in range(1, _PARTS + 1) if n == 1 or (even and rows % (n * chip.size) == 0)]
+
+    def cycles(choice: tuple[int, int, bool]) -> float:
+        count, height, by_mxus = choice
+        seen = keys - (rows - height) // 2 * causal
+        part = Attending(chip, height, seen, depth, width, by_mxus)
+        moving = 2 * (rows + keys) * (narrow and count * width % chip.size != 0)
+        return max(part.cycles * (rows // height) + (part.alone - part.cycles) / count, moving)
+
+    choices = product(heads, cuts, (False, True))
+    return min(((n, rows // cut, x) for n, cut, x in choices if n * cut <= _PARTS), key=cycles)
+
+
+def _at_once(group: Sequence["_Head"], parts: Sequence[slice], out: Heads) -> None:
+    """For all of the keys. Each stage goes through all parts before the next begins."""
+    weighed = [[head.weigh(rows) for rows in parts] for head in group]
+    sums = [
+        [head.sums(*x, into=out.room(x[0].rows)) for x in own]
+        for head, own in zip(group, weighed, strict=True)
+    ]
+    for rows, *results in zip(parts, *sums, strict=True):
+        out.write(rows, [(values, tl.reciprocal(total)) for values, total in results])
 
 
 @dataclass(frozen=True)
@@ -154,12 +205,8 @@ class _Head:
     horizon: Value | None
     gain: float
 
-    def at_once(self, parts: Sequence[slice], out: Ref) -> None:
-        """For all of the keys. Each stage goes through all parts before the next begins."""
-        weighed = [self._weigh(s, self._highest(s)) for s in map(self._scores, parts)]
-        sums = [self._sums(*x) for x in weighed]
-        for rows, (values, total) in zip(parts, sums, strict=True):
-            out[rows] = values * tl.reciprocal(total)
+    def weigh(self, rows: slice) -> tuple[Array, Array | None]:
+        return self._weigh(scores := self._scores(rows), self._highest(scores))
 
     def add(self, parts: Sequence[slice], running: Sequence["_Running"]) -> None:
         """For some of the keys. What was summed so far fades, as the peak rises."""
@@ -171,7 +218,7 @@ class _Head:
             waiting.append((fade, self._weigh(scores, peak)))
             state.peak[...] = peak
         for state, (fade, weighed) in zip(running, waiting, strict=True):
-            values, total = self._sums(*weighed)
+            values, total = self.sums(*weighed)
             state.values[...] = state.values[...] * fade + values
             state.total[...] = state.total[...] * fade + total
 
@@ -207,13 +254,19 @@ class _Head:
         total = None if self.ones else weights.sum()
         return tl.keep(weights.astype("bf16")), total
 
-    def _sums(self, weights: Array, total: Array | None) -> tuple[Array, Array]:
-        """Of the weighted values, and of the weights."""
+    def sums(
+        self, weights: Array, total: Array | None, into: Ref | None = None
+    ) -> tuple[Array, Array]:
+        """Of the weighted values, perhaps in the first columns of a block, and of the weights."""
         keys = slice(weights.columns.most)
         if total is None:
             assert self.ones
             total = tl.keep(tl.dot(weights, self.ones[:, keys], transpose_b=True))
-        return tl.keep(tl.dot(weights, self.v[keys])), total
+        values = tl.dot(weights, self.v[keys])
+        if into is None:
+            return tl.keep(values), total
+        into[:, : values.columns.most] = values
+        return into[...], total
 
 
 class _Running:

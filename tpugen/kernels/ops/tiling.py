@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from math import prod
 from typing import TypeVar
 
+from tpugen.arch.chip import Chip
 from tpugen.arch.units import ceil_div, round_up
-from tpugen.arch.vector import SUBLANES
+from tpugen.arch.widths import register_rows
 from tpugen.kernels.errors import VmemError
 from tpugen.kernels.ir.expressions import Value
 from tpugen.kernels.lang import Block, KernelError, ProgramBuilder, Tensor
@@ -37,10 +38,10 @@ def cut(shape: Sequence[int], budget: int) -> tuple[int, ...]:
     return tuple(reversed(block))
 
 
-def even_height(rows: int, most: int, *, vector: bool) -> int:
+def even_height(chip: Chip, rows: int, most: int, *, vector: bool) -> int:
     """For blocks with no thin last one. The ``vector`` unit does best with pairs of registers."""
     height = ceil_div(rows, ceil_div(rows, most))
-    return min(round_up(height, 2 * SUBLANES), most, rows) if vector else height
+    return min(round_up(height, 2 * register_rows(chip)), most, rows) if vector else height
 
 
 def share(p: ProgramBuilder, shape: Sequence[int]) -> int:

@@ -6,6 +6,7 @@
 
 #define PAGE 4096u
 #define FORMAT_VERSION 1u
+#define OPTIONS_REGISTER 0x54u /* which only a chip of instruction set 2 or later has */
 #define MOST_HBM (((uint64_t)1 << 40) - PAGE) /* that the limit's register holds */
 
 #ifndef TPU_AXI_ADDR_WIDTH /* which the header of release 0.1 lacks */
@@ -105,9 +106,11 @@ tpugen_status tpugen_load(tpugen_job *job, const tpugen_platform *platform, cons
   memset(job, 0, sizeof *job);
   job->platform = platform;
   job->bundle = bundle;
-  if (get(job, TPU_REG_MAGIC) != TPU_MAGIC || get(job, TPU_REG_ISA_VERSION) < u32(bundle + ISA) ||
+  if (get(job, TPU_REG_MAGIC) != TPU_MAGIC || get(job, TPU_REG_ISA_VERSION) < bundle[ISA] ||
       get(job, TPU_REG_CONFIG_HASH) != u32(bundle + HASH))
     return TPUGEN_WRONG_CHIP;
+  const uint32_t options = u32(bundle + ISA) >> 8;
+  if (options && options & ~get(job, OPTIONS_REGISTER)) return TPUGEN_WRONG_CHIP;
   if (get(job, TPU_REG_STATUS) & TPU_STATUS_BUSY_MASK) return TPUGEN_BUSY;
 
   /* The code and its data go after the last buffer. */

@@ -29,7 +29,7 @@ typedef enum {
   TPUGEN_OK,
   TPUGEN_BAD_BUNDLE,   /* It is damaged, truncated, or no bundle. */
   TPUGEN_NEWER_BUNDLE, /* Its format is later than this driver's. */
-  TPUGEN_WRONG_CHIP,   /* There is no chip, or not the one that the bundle is for. */
+  TPUGEN_WRONG_CHIP,   /* There is no chip, or not the bundle's, or it lacks an option. */
   TPUGEN_BAD_MEMORY,   /* The platform's HBM is too small, misaligned, or past the chip's addresses. */
   TPUGEN_BUSY,         /* The chip is still running, or cannot finish its AXI bursts. */
   TPUGEN_FAULT,        /* See `fault` and `fault_pc`. The chip is ready for the next run. */

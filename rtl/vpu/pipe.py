@@ -1,0 +1,117 @@
+"""One pipe of the vector unit: all that a row goes through, from VMEM's answers to its write."""
+
+from typing import Any
+
+from amaranth import Module, Mux, Signal
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
+
+from tpugen.rtl.common.fifo import add_fifo
+from tpugen.rtl.common.logic import assign, delayed, up_down_counter, wire
+from tpugen.rtl.common.streams import fires
+from tpugen.rtl.engine import MOST_IN_FLIGHT
+from tpugen.rtl.memory.port import span_layout, write_port
+from tpugen.rtl.vpu import datapath, packing
+from tpugen.rtl.vpu.steps import LOADS, TRANSFERS, Step
+
+_STORES_AHEAD = 16
+
+
+def span_of(span: Any, step: Any, name: str, offset: Any) -> list[Any]:
+    """Statements that make ``span`` the bytes of the step's transfer ``name``, from ``offset``."""
+    first = offset[: len(span.first)]
+    last = first | packing.last_byte(step.bundle[name], step.place.last_lane)
+    return assign(span, row=offset[len(span.first) :], first=first, last=last)
+
+
+class Pipe(wiring.Component):
+    """Takes a ``step`` in any cycle in which it has ``room``, with the rows that it has ``loaded``.
+
+    It is pipe ``number`` of ``pipes``, and works on the step's row of that number. ``done`` pulses
+    when a command's last store has landed. ``shown`` and ``seen`` are the cross-lane unit's.
+    """
+
+    number: Signal
+    valid: Signal
+    step: Any
+    loaded: Any
+    room: Signal
+    shown: Signal
+    seen: Signal
+    write: Any
+    done: Signal
+
+    def __init__(self, *, size: int, floats: bool, pipes: int) -> None:
+        self._size, self._pipes = size, pipes
+        self._datapath = datapath.Datapath(size=size, floats=floats, pipes=pipes)
+        super().__init__(
+            {
+                "number": In(range(max(pipes, 2))),
+                "valid": In(1),
+                "step": In(Step),
+                "loaded": In(32 * size).array(len(LOADS)),
+                "room": Out(1),
+                "shown": Out(32 * size),
+                "seen": In(32 * size),
+                "write": Out(write_port(4 * size)),
+                "done": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        m.submodules.datapath = lanes = self._datapath
+        step, number = self.step, self.number[: exact_log2(self._pipes)]
+        m.d.comb += assign(lanes, number=number, valid=self.valid, step=step, seen=self.seen)
+        m.d.comb += self.shown.eq(lanes.shown)
+        live = wire(m, "live", step.live & (number <= step.last_pipe))
+        moves, offsets = {}, {}
+        for index, name in enumerate(TRANSFERS):
+            below = (number * step.bundle[name].row_stride).shift_left(exact_log2(self._size))
+            moves[name] = live & step.bundle[name].packing.any()
+            offsets[name] = wire(m, f"{name}_offset", (step.offsets[index] + below)[:32])
+        for index, name in enumerate(LOADS):
+            vector = packing.unpack(
+                m, name, self.loaded[index], offsets[name], step.bundle[name], step.place.last_lane
+            )
+            m.d.comb += lanes.loaded[index].eq(delayed(m, name, Mux(moves[name], vector, 0)))
+        self._store(m, moves["store"], offsets["store"])
+        return m
+
+    def _store(self, m: Module, stores: Any, offset: Any) -> None:
+        """Queues the stores, and each command's end behind them."""
+        note = data.StructLayout({"span": span_layout(4 * self._size), "stores": 1, "last": 1})
+        notes, rows = (
+            add_fifo(m, "notes", note, _STORES_AHEAD),
+            add_fifo(m, "rows", 32 * self._size, _STORES_AHEAD),
+        )
+        step = self.step
+        m.d.comb += span_of(notes.tail.payload.span, step, "store", offset)
+        m.d.comb += assign(notes.tail.payload, stores=stores, last=step.place.last)
+        m.d.comb += notes.tail.valid.eq(self.valid & (stores | step.place.last))
+        # Every note has a row, wanted or not, so a note with no row yet is still in the lanes.
+        transfer = delayed(m, "transfer", step.bundle.store, datapath.LATENCY)
+        m.d.comb += assign(
+            rows.tail,
+            valid=delayed(m, "noted", notes.tail.valid, datapath.LATENCY, reset=True),
+            payload=packing.pack(self._datapath.stored, transfer),
+        )
+
+        # If a command's last step stores, that write reports the end. If not, the end waits here.
+        request, head = self.write.request, notes.head.payload
+        ends = add_fifo(m, "ends", 1, _STORES_AHEAD)
+        landing = up_down_counter(
+            m, "landing", MOST_IN_FLIGHT, up=fires(request), down=self.write.done
+        )
+        quiet_end = wire(m, "quiet_end", rows.head.valid & ~head.stores & (landing == 0))
+        m.d.comb += [
+            request.valid.eq(rows.head.valid & head.stores & ends.tail.ready),
+            *assign(request.payload, span=head.span, data=rows.head.payload, notify=1),
+            *assign(ends.tail, valid=fires(request), payload=head.last),
+            ends.head.ready.eq(self.write.done),
+            rows.head.ready.eq(fires(request) | quiet_end),
+            notes.head.ready.eq(fires(rows.head)),
+            self.room.eq(notes.tail.ready),
+        ]
+        m.d.sync += self.done.eq(quiet_end | self.write.done & ends.head.payload)

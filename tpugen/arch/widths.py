@@ -1,0 +1,30 @@
+"""How much hardware works through the rows. Widths change timing, and never results."""
+
+from tpugen.arch.chip import Chip
+from tpugen.arch.options import Option, team_options
+from tpugen.arch.units import ceil_div
+from tpugen.arch.vector import ALUS, STEPS
+
+
+def vector_pipes(chip: Chip) -> int:
+    """The rows that the vector unit takes in a cycle: one for each pair of ALUs in a sublane."""
+    return chip.sublanes * chip.vector_alus // ALUS
+
+
+def register_rows(chip: Chip) -> int:
+    """The rows in a vector register. A routine takes as long for any fewer."""
+    return STEPS * vector_pipes(chip)
+
+
+def vmem_banks(chip: Chip) -> int:
+    return chip.vmem_banks * chip.vmem_subbanks
+
+
+def split_teams(chip: Chip, n: int) -> int:
+    """The teams of MXUs that share the rows of a ``split`` matmul of ``n`` columns."""
+    ports_each = ceil_div(n * chip.mxu_ports, chip.columns)
+    return max(chip.mxu_ports >> (ports_each - 1).bit_length(), 1)
+
+
+def options_of(chip: Chip) -> frozenset[Option]:
+    return team_options(chip.mxu_ports)
