@@ -21,7 +21,15 @@ from tpugen.arch.faults import Cause, Stall, Unit
 from tpugen.arch.generations import DIFFERENCES, LEGEND, comparison
 from tpugen.arch.ici import REMOTE_FIELDS, TRAILER_FIELDS
 from tpugen.arch.isa import FIELDS, INSTRUCTIONS
-from tpugen.arch.registers import COUNTERS, ICI_REGISTERS, REGISTERS, SPARSE_REGISTERS, Register
+from tpugen.arch.options import Option
+from tpugen.arch.registers import (
+    COUNTERS,
+    ICI_REGISTERS,
+    OPTIONS,
+    REGISTERS,
+    SPARSE_REGISTERS,
+    Register,
+)
 from tpugen.arch.sparse import ROLES
 from tpugen.arch.vector import Bundle, Cross, Op, Packing, Source, field_widths
 
@@ -117,7 +125,7 @@ def _tables() -> dict[str, _Rows]:
             ),
         ],
         "cross_modes": _codes(Cross),
-        "registers": list(_registers(REGISTERS.values())),
+        "registers": list(_registers([*REGISTERS.values(), OPTIONS])),
         "sparse_registers": list(_registers(SPARSE_REGISTERS.values())),
         "ici_registers": list(_registers(ICI_REGISTERS.values())),
         "remote_fields": [
@@ -141,7 +149,7 @@ def _tables() -> dict[str, _Rows]:
         ],
         **{
             f"{kind.__name__.lower()}s": _codes(kind)
-            for kind in (Queue, Operand, Cause, Unit, Stall, Source, Packing)
+            for kind in (Queue, Operand, Cause, Unit, Stall, Source, Packing, Option)
         },
     }
 

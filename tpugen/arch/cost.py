@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property, partial
+from math import prod
 
 from tpugen.arch import timing
 from tpugen.arch.chip import ACCUMULATOR_BANKS, Chip
@@ -80,11 +81,17 @@ class Tiling:
 
     @property
     def cost(self) -> float:
-        """Estimated cycles, plus a little for HBM traffic, to break ties."""
+        """Estimated cycles, plus a little for HBM traffic and for each step, to break ties."""
         steady, ends = self.times
         load_a, _, loads = self._load_cycles
         crowding = timing.FITTED.sharing * load_a * self.loads[0] * self.near
-        return max(steady.values()) + ends + crowding + 0.02 * loads
+        return (
+            max(steady.values())
+            + ends
+            + crowding
+            + 0.02 * loads
+            + 0.1 * _STEP_CYCLES * prod(self.steps)
+        )
 
     @cached_property
     def _load_cycles(self) -> tuple[float, float, float]:

@@ -102,8 +102,7 @@ REGISTERS = {
     )
 }
 
-# Only a chip with options has this.
-OPTIONS = Register("options", 0x54, "r", "A bit for each option that the chip has.")
+OPTIONS = Register("options", 0x54, "r", "A bit for each option. A chip with none lacks it.")
 
 # Only a chip with SparseCores has these. Its counters restart with each program.
 SPARSE_REGISTERS = {

@@ -56,7 +56,7 @@ def _to_fp8(x: Value, peak: Value) -> tuple[Value, Value]:
     return (x * apply(Op.RECIPROCAL, scale)).astype(_FP8), scale
 
 
-def _packed(chip: Chip, weights: Value, batch: int) -> Value:
+def packed(chip: Chip, weights: Value, batch: int) -> Value:
     """A constant as it moves fastest. The MXUs take a row of VMEM a cycle if it holds columns.
 
     Where their columns would not fill one, each column's K lie side by side instead, for DMA.
@@ -83,15 +83,15 @@ def narrow_products(graph: Graph, chip: Chip, dtype: str) -> Graph:
             return None
         (a, b), batch, rows = node.operands, node.op.batch, node.op.rows
         if a.dtype != "float32" or dtype == "float32":
-            return make(node.op, [a, _packed(chip, b, batch)])
+            return make(node.op, [a, packed(chip, b, batch)])
         if dtype == "bf16" or not b.is_constant:
-            return make(node.op, [_to_bf16(a), _packed(chip, _to_bf16(b), batch)])
+            return make(node.op, [_to_bf16(a), packed(chip, _to_bf16(b), batch)])
         overlapping = a.size > a.node.size  # as patches are, which then read all of their image
         whole = Value.of(a.node) if overlapping else a
         whole, a_scale = _to_fp8(whole, reduce(Combine.MAX, abs(whole), range(whole.rank)))
         b, b_scale = _to_fp8(b, reduce(Combine.MAX, abs(b), range(batch + 1, b.rank)))
         b_scale = b_scale.reshape(*b.shape[:batch], *[1] * rows, b.shape[batch])
-        sums = make(node.op, [a.onto(whole) if overlapping else whole, _packed(chip, b, batch)])
+        sums = make(node.op, [a.onto(whole) if overlapping else whole, packed(chip, b, batch)])
         return sums * b_scale * a_scale.reshape()
 
     return _round_before_pooling(rewrite(rewrite(graph, rule)))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tpugen.arch.units import ceil_div, round_up
-from tpugen.arch.widths import register_rows, vector_pipes
+from tpugen.arch.widths import register_rows
 from tpugen.kernels import lang as tl
 from tpugen.kernels.ir.expressions import Value
 from tpugen.kernels.lang import Block, KernelError, ProgramBuilder, Ref, Tensor
@@ -22,6 +22,7 @@ from tpugen.kernels.ops.tiling import (
     result,
     share,
     steps,
+    streamed_vectors,
 )
 
 # Short blocks start and finish soon, and four of them cover the latency of HBM.
@@ -119,7 +120,7 @@ def _over_blocks(
             buffers=_BUFFERS if vectors > 8 else 2,
         )
 
-    first_that_fits(halving(_VECTORS * vector_pipes(p.chip)), build)
+    first_that_fits(halving(streamed_vectors(p, tensors[0], _VECTORS)), build)
 
 
 def swap_halves(p: ProgramBuilder, x: Tensor, half: int, out: Tensor) -> None:
@@ -208,7 +209,7 @@ def dropout(
             parallel=(0, 1),
         )
 
-    first_that_fits(halving(_VECTORS * vector_pipes(p.chip)), build)
+    first_that_fits(halving(streamed_vectors(p, x, _VECTORS)), build)
     return out
 
 

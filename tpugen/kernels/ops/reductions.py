@@ -7,7 +7,7 @@ from math import prod
 from typing import Any
 
 from tpugen.arch.units import ceil_div
-from tpugen.arch.widths import register_rows, vector_pipes
+from tpugen.arch.widths import register_rows
 from tpugen.kernels import lang as tl
 from tpugen.kernels.errors import VmemError
 from tpugen.kernels.ir.expressions import Value
@@ -15,7 +15,16 @@ from tpugen.kernels.lang import Array, Block, KernelError, ProgramBuilder, Ref, 
 from tpugen.kernels.lang.arrays import FLOATS
 from tpugen.kernels.ops.folding import COMBINE
 from tpugen.kernels.ops.pointwise import apart, elementwise
-from tpugen.kernels.ops.tiling import cut, first_that_fits, following, halving, result, share, steps
+from tpugen.kernels.ops.tiling import (
+    cut,
+    first_that_fits,
+    following,
+    halving,
+    result,
+    share,
+    steps,
+    streamed_vectors,
+)
 
 _VECTORS = 256
 
@@ -85,7 +94,7 @@ def along(
         part, others = min(length, part), cut(lines, min(share(p, lines), across))
         return (*others, part) if axis else (part, *others)
 
-    most, height = _VECTORS * vector_pipes(p.chip), register_rows(p.chip)
+    most, height = streamed_vectors(p, inputs[0], _VECTORS), register_rows(p.chip)
     per_block = height * (max(most // ceil_div(length, size) // height, 1) if axis else size)
     try:
         if length > 4096 * (size if axis else 1):

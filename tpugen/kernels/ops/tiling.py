@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from tpugen.arch.chip import Chip
 from tpugen.arch.units import ceil_div, round_up
-from tpugen.arch.widths import register_rows
+from tpugen.arch.widths import register_rows, vector_pipes
 from tpugen.kernels.errors import VmemError
 from tpugen.kernels.ir.expressions import Value
 from tpugen.kernels.lang import Block, KernelError, ProgramBuilder, Tensor
@@ -42,6 +42,13 @@ def even_height(chip: Chip, rows: int, most: int, *, vector: bool) -> int:
     """For blocks with no thin last one. The ``vector`` unit does best with pairs of registers."""
     height = ceil_div(rows, ceil_div(rows, most))
     return min(round_up(height, 2 * register_rows(chip)), most, rows) if vector else height
+
+
+def streamed_vectors(p: ProgramBuilder, x: Tensor, each: int) -> int:
+    """For a block of ``x``: ``each`` for every pipe, if that leaves blocks enough to overlap."""
+    vectors, fewest = share(p, x.shape) // p.chip.size, 16
+    pipes = min(max(vectors // (fewest * each), 1), vector_pipes(p.chip))
+    return each << pipes.bit_length() - 1
 
 
 def share(p: ProgramBuilder, shape: Sequence[int]) -> int:
