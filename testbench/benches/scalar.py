@@ -120,7 +120,8 @@ async def _run(bench: Bench, lines: list[str]) -> tuple[_Surroundings, dict[str,
 
 def _custom_instruction(bench: Bench) -> str:
     choose = bench.random.choice
-    instruction = choose([i for i in INSTRUCTIONS.values() if i.group in ("queue", "command")])
+    custom = (i for i in INSTRUCTIONS.values() if i.group in ("queue", "command"))
+    instruction = choose([i for i in custom if options_of(bench.chip) or i.name != "set.ext"])
     fields: dict[str, Any] = {
         name: choose(list(FIELDS[name].names)[:28] or FIELDS[name].values)
         for name in instruction.fields
@@ -160,6 +161,8 @@ async def faults_name_their_instruction(bench: Bench) -> None:
         "jalr ra, 6(zero)": Cause.MISALIGNED_ADDRESS,
         f"li t0, {bench.chip.imem}\njr t0": Cause.ADDRESS_OUT_OF_RANGE,
     }
+    if not options_of(bench.chip):
+        cases["set.ext split, 1"] = Cause.ILLEGAL_INSTRUCTION
     for source, cause in cases.items():
         _, fault = await _run(bench, ["nop", source])
         assert fault["cause"] == cause, source

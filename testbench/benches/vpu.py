@@ -170,10 +170,12 @@ async def one_bundle_moves_a_row_per_cycle_in_each_pipe(bench: Bench) -> None:
 @scenario
 async def bad_bundles_and_addresses_are_faults(bench: Bench) -> None:
     load = _one_bundle(load0=_LOAD)
-    crooked = _one_bundle(load0=Transfer(Packing.WORD, row_stride=1))  # in its second row
+    # These two are wrong only in their second row.
+    crooked, far = (_one_bundle(load0=Transfer(Packing.WORD, row_stride=x)) for x in (1, 0xFFFC))
+    leaves_vmem = 0xFFFC * bench.chip.size >= bench.chip.vmem
     for code, offset, cause in (
         (crooked, 0, Cause.MISALIGNED_ADDRESS),
-        (load, bench.chip.vmem - bench.chip.row_bytes, Cause.ADDRESS_OUT_OF_RANGE),
+        *[(far, 0, Cause.ADDRESS_OUT_OF_RANGE)] * leaves_vmem,
         (_one_bundle(alu0=Alu(Op.MUL)), 0, Cause.ILLEGAL_INSTRUCTION),
         (_one_bundle(c=63), 0, Cause.ILLEGAL_INSTRUCTION),
         (load, bench.chip.size, Cause.MISALIGNED_ADDRESS),

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property, partial
-from math import prod
 
 from tpugen.arch import timing
 from tpugen.arch.chip import ACCUMULATOR_BANKS, Chip
@@ -26,6 +25,7 @@ class Tiling:
     Weights that are ``transposed`` lie as N by K. An ``epilogue`` takes so many bundles for each
     vector of results. Activations and results that ``stay`` in VMEM need no buffer and no DMA.
     Other activations that are ``near`` come from VMEM, whose banks they must share with the MXUs.
+    Other results that are ``near`` go to VMEM, by the queue that also loads.
     """
 
     chip: Chip
@@ -41,7 +41,7 @@ class Tiling:
     transposed: bool = False
     epilogue: float = 0
     stay: tuple[bool, bool] = (False, False)
-    near: bool = False
+    near: tuple[bool, bool] = (False, False)
 
     @cached_property
     def steps(self) -> tuple[int, int, int]:
@@ -81,24 +81,18 @@ class Tiling:
 
     @property
     def cost(self) -> float:
-        """Estimated cycles, plus a little for HBM traffic and for each step, to break ties."""
+        """Estimated cycles, plus a little for HBM traffic, to break ties."""
         steady, ends = self.times
         load_a, _, loads = self._load_cycles
-        crowding = timing.FITTED.sharing * load_a * self.loads[0] * self.near
-        return (
-            max(steady.values())
-            + ends
-            + crowding
-            + 0.02 * loads
-            + 0.1 * _STEP_CYCLES * prod(self.steps)
-        )
+        crowding = timing.FITTED.sharing * load_a * self.loads[0] * self.near[0]
+        return max(steady.values()) + ends + crowding + 0.02 * loads
 
     @cached_property
     def _load_cycles(self) -> tuple[float, float, float]:
         """For a block of each operand, and for all blocks."""
         each, k, n = self.format.element_bytes, min(self.block_k, self.k), min(self.block_n, self.n)
         load_a = self.block_m * self._run_cycles(k * each, self.k * each) * (not self.stay[0])
-        load_a *= timing.FITTED.copy_conflicts if self.near else 1
+        load_a *= timing.FITTED.copy_conflicts if self.near[0] else 1
         lines, length, pitch = (n, k, self.k) if self.transposed else (k, n, self.n)
         load_b = lines * self._run_cycles(length * each, pitch * each)
         return load_a, load_b, load_a * self.loads[0] + load_b * self.loads[1]
@@ -128,6 +122,7 @@ class Tiling:
         )
         load_a, load_b, loads = self._load_cycles
         store_row = self._run_cycles(4 * n, 4 * self.n) * (not self.stay[1])
+        loads += self.m * along_n * store_row * timing.FITTED.copy_conflicts * self.near[1]
         drain_row = timing.draining_cycles(chip, self.block_m, n) / self.block_m
         panels = (ceil_div(n, chip.columns) - 1) * _PANEL_CYCLES
         scalar = along_k * (_STEP_CYCLES + panels) + _BLOCK_CYCLES * (1 + bool(self.epilogue))

@@ -176,7 +176,7 @@ def contract(
         for x in (a, out)
     )
     sizes, work = (rows, prod(depth), n), bundles * (not plain)
-    places = (a_stays, out_stays), a._in_vmem
+    places = (a_stays, out_stays), (a._in_vmem, out._in_vmem)
     choices = ((t, 1) for t in tilings(chip, format, *sizes, transpose_b, work, *places))
     distinct = batch_axes and all(x.strides[batch_axes - 1] for x in (a, b))
     count = out.shape[batch_axes - 1] if distinct else 1
@@ -212,7 +212,7 @@ def tilings(
     transposed: bool,
     epilogue: float = 0,
     stay: tuple[bool, bool] = (False, False),
-    near: bool = False,
+    near: tuple[bool, bool] = (False, False),
 ) -> Iterator[Tiling]:
     """The cheapest first. After one that did not fit come only much smaller ones."""
     m = prod(rows)
