@@ -42,32 +42,34 @@ def matmul(
         np.pad(x.astype(np.float32), padding).reshape(len(x), -1, depth).T.copy() for x in (a, w.T)
     )
     total, at_once = initial, max(_ELEMENTS_AT_ONCE // (m * n), 1)
-    plain = format is BF16 and _stays_normal(a, w, initial)
-    for first in range(0, a.shape[1], at_once):
-        x, y = a[:, first : first + at_once, :, None], w[:, first : first + at_once, None, :]
-        sums = np.zeros((x.shape[1], m, n), np.float32)
+    # If every term is a multiple of 2^-126, nothing needs flushing, and NumPy's own arithmetic is
+    # the chip's. A product of bf16 has 16 significant bits. Other rows of a tile go cell by cell.
+    plain = (_least(a, axis=0) * _least(w) >= 2**-110) & (format is BF16)
+    all_plain = plain.all() and (initial is None or _least(initial) >= 2**-102)
+    for tiles in (slice(first, first + at_once) for first in range(0, a.shape[1], at_once)):
+        x, y = a[:, tiles, :, None], w[:, tiles, None, :]
+        sums, hard = np.zeros((x.shape[1], m, n), np.float32), ~plain[tiles].all(axis=0)
         with np.errstate(all="ignore"):
-            for k in range(0, depth, rate):
-                if plain:
-                    sums += x[k] * y[k]
-                else:
-                    held = (np.moveaxis(z[k : k + rate], 0, -1) for z in (x, y))
-                    sums = cell(sums, next(held), next(held), format)
+            for k in range(0 if hard.all() else depth):
+                sums += x[k] * y[k]
+            if hard.any():
+                sums[:, hard] = _by_cells(x[:, :, hard], y, format, rate)
             for tile in sums:
-                total = tile if total is None else total + tile if plain else add(total, tile)
+                total = tile if total is None else total + tile if all_plain else add(total, tile)
     return np.zeros((m, n), np.float32) if total is None else flush(total)
 
 
-def _stays_normal(a: np.ndarray, w: np.ndarray, initial: np.ndarray | None) -> bool:
-    """Whether there is nothing to flush, so that NumPy's own arithmetic is the chip's.
+def _by_cells(x: np.ndarray, y: np.ndarray, format: Format, rate: int) -> np.ndarray:
+    sums = np.zeros(np.broadcast_shapes(x.shape[1:], y.shape[1:]), np.float32)
+    for k in range(0, len(x), rate):
+        held = (np.moveaxis(z[k : k + rate], 0, -1) for z in (x, y))
+        sums = cell(sums, next(held), next(held), format)
+    return sums
 
-    That holds if every term is a multiple of 2^-126. A product of bf16 has 16 significant bits.
-    """
 
-    def least(x: np.ndarray) -> float:
-        return float(np.abs(x).min(initial=1, where=np.abs(x) > 0))
-
-    return least(a) * least(w) >= 2**-110 and (initial is None or least(initial) >= 2**-102)
+def _least(x: np.ndarray, axis: int | None = None) -> np.ndarray:
+    """The smallest magnitude that is not zero, or else 1."""
+    return np.abs(x).min(axis, initial=1, where=np.abs(x) > 0).astype(np.float64)
 
 
 class Accumulators:

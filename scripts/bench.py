@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
+from bench_bert import whole_bert
 from bench_compiler import compiler
 from bench_estimates import estimates
-from bench_layers import generations, layers, true_size_layers, two_cores, whole_bert
+from bench_layers import generations, layers, true_size_layers, two_cores
 from bench_models import accuracy, models
 from bench_pods import planner, pods
 from bench_result import Result

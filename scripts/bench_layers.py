@@ -1,12 +1,9 @@
 """Layers of real models, and whole ones, on the presets as they ship."""
 
 from collections.abc import Iterator
-from importlib import import_module
 
 import networks
-import numpy as np
 import yardsticks
-from bench_models import PARAGRAPH
 from bench_result import Result
 from yardsticks import Yardstick
 
@@ -83,22 +80,3 @@ def generations() -> Iterator[Result]:
 def two_cores() -> Iterator[Result]:
     with tpugen.Device("v3") as device:
         yield from _measured(device, _WIDE_LLAMA, _wide_llama(), 0.6)
-
-
-def whole_bert() -> Iterator[Result]:
-    """It needs torch and transformers, whose own model is the reference."""
-    torch, transformers = map(import_module, ("torch", "transformers"))
-    inputs = networks.bert_inputs(f"{PARAGRAPH} " * 4 + "Paris is the capital of [MASK].")
-    given = {name: torch.from_numpy(inputs[name]) for name in ("input_ids", "attention_mask")}
-    with torch.no_grad():
-        want = transformers.BertModel.from_pretrained(networks.BERT)(**given)[0].numpy()
-    model, name = networks.bert(), "v5e, size 128"
-    with tpugen.Device("v5e") as device:
-        outputs = device.run(model, inputs)
-    compare(outputs, tpugen.Device("v5e", backend="model").run(model, inputs))
-    got, stats = outputs["last_hidden_state"], device.stats
-    cosine = np.vdot(got, want) / np.linalg.norm(got) / np.linalg.norm(want)
-    figure, took = f"{stats.mxu_utilization:.1%} of peak", stats.sim_seconds
-    yield Result(name, "bert-base-uncased, 512 tokens", stats.cycles, figure, "", True)
-    yield Result("", "its cosine to PyTorch", None, f"{cosine:.5f}", "0.999", cosine >= 0.999)
-    yield Result("", "simulating it", None, f"{took:.0f} s", "900 s", took <= 900)

@@ -56,6 +56,13 @@ def test_it_is_close_to_the_rtl(chip, ask):
     cycles = ask("estimate v5e model.onnx --size 8 --shape x=70x99")["cycles"]
     assert cycles == pytest.approx(device.stats.cycles, rel=0.1)
 
+    text = """g (float[9, 40] x, int64[5] i) => (float y)
+        { a = Gather(x, i) t = Transpose(a) b = MatMul(x, t) y = Gather(b, i) }"""
+    onnx.save(onnx.parser.parse_model(f'<opset_import: ["" : 20]> {text}'), "model.onnx")
+    device.run("model.onnx", {"x": np.zeros((9, 40)), "i": np.zeros(5, int)})
+    cycles = ask("estimate v5e model.onnx --size 8 --shape x=9x40 --shape i=5")["cycles"]
+    assert cycles == pytest.approx(device.stats.cycles, rel=0.1)
+
     (pod := Pod(chip, 3)).all_reduce(np.zeros((3, 3000), np.float32))
     phase = Phase("", [(Collective("all_reduce", 12000, pod.topology), 1)], 0)
     assert estimate(Simulated(chip, False), phase).cycles == pytest.approx(

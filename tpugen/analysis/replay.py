@@ -24,6 +24,7 @@ from tpugen.arch.units import to_signed
 from tpugen.kernels.program import Program
 from tpugen.models.ordering import Blocked
 from tpugen.models.scalar import Scalar
+from tpugen.models.trap import Trap
 
 # Cycles, as the RTL's docstrings give them.
 _INSTRUCTION, _JUMP, _WAIT, _COMMAND = {"read": 4, "write": 3, "muldiv": 4}, 3, 2, 3
@@ -145,10 +146,12 @@ class _Core:
         return self._retire(queue, end)
 
     def _load_code(self, x: Mapping[Operand, int]) -> None:
-        """Follows a load of routines or of an overlay."""
+        """Follows a load of routines or of an overlay. Any index that it loads is taken as zero."""
         (space, offset), length = locate(x[Operand.DST]), x[Operand.LENGTH]
         if space is Space.RMEM:
             self._routines = bytes(offset) + self._run.constant(x[Operand.SRC], length)
+        elif space is Space.SMEM:
+            self._memories[space][offset : offset + length] = bytes(length)
         elif space is Space.IMEM:
             self._memories[space][offset : offset + length] = self._run.constant(
                 x[Operand.SRC], length
@@ -183,4 +186,6 @@ def replay(
                     core.step()
             except Blocked:
                 continue
+            except Trap:  # its course depends on data that a replay does not have
+                return None
     return max(core.now for core in cores) + FITTED.end
