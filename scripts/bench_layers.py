@@ -78,5 +78,5 @@ def generations() -> Iterator[Result]:
 
 
 def two_cores() -> Iterator[Result]:
-    with tpugen.Device("v3") as device:
+    with tpugen.Device("v4") as device:
         yield from _measured(device, _WIDE_LLAMA, _wide_llama(), 0.6)

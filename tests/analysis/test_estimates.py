@@ -176,6 +176,23 @@ def test_all_chips_side_by_side(ask):
     assert "cannot multiply" in report["left_out"]["v5e"]
 
 
+@pytest.mark.parametrize(
+    ("width", "work"),
+    [
+        ("mxu_ports=1,2", "--set mxus=2 --matmul 512x64x8"),
+        ("weight_rows=1,2", "--set hbm_channels=2 --matmul 4x512x64"),
+        ("hbm_channels=1,2", "--matmul 512x16x512"),
+        ("sublanes=1,2", "model.onnx --shape x=64x64"),
+        ("vector_alus=2,4", "model.onnx --shape x=64x64"),
+    ],
+)
+def test_a_sweep_shows_what_a_width_gains_and_costs(ask, width, work):
+    text = "g (int32[64, 64] x) => (int32 y) { a = Mul(x, x) b = Mul(a, a) c = Add(b, a) d = Abs(c) y = Mul(d, x) }"
+    onnx.save(onnx.parser.parse_model(f'<opset_import: ["" : 20]> {text}'), "model.onnx")
+    narrow, wide = ask(f"sweep v1 --size 16 {work} --over {width}")["points"]
+    assert wide["cycles"] < narrow["cycles"] and wide["gates"] > narrow["gates"]
+
+
 def test_a_sweep(ask, tmp_path):
     assert ask("sweep v1 --matmul 512x512x512 --over size=16,32 --over mxus=1,2 --over name==<b>")[
         "ok"

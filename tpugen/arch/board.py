@@ -28,7 +28,7 @@ def check_board(chip: Chip) -> None:
     if len(chip.axi_masters) != 1 or chip.links:
         raise InputError(
             "a board takes a chip with one AXI master and no links; set cores=1, sparsecores=0, "
-            "axi.ports=1 and links=0"
+            "axi.ports=1, hbm_channels=1 and links=0"
         )
     if chip.hbm.bit_count() != 1 or chip.hbm > 1 << 24:
         raise InputError("a board's HBM is block RAM; set hbm to a power of two, such as 128 KiB")

@@ -47,7 +47,7 @@ def limits_for(chip: Chip, backend: str, hbm: SimulatedHbm, max_cycles: int | No
     quiet = 2 * (hbm.latency + hbm.jitter) + 8 * chip.size
     quiet += chip.row_bytes * 8 // chip.axi.data_width * 64
     # Nor while a throttled HBM works off all that the ports have in flight.
-    quiet += 512 * chip.cores * chip.row_bytes * hbm.cycles_per_byte(chip)
+    quiet += 512 * chip.cores * chip.hbm_channels * chip.row_bytes * hbm.cycles_per_byte(chip)
     watchdog = min(int((kind.watchdog + quiet) / (1 - hbm.stall)), (1 << 32) - 1)
     return Limits(max_cycles or kind.max_cycles, watchdog)
 
