@@ -54,7 +54,8 @@ def report(
     print(f"chip         {chip.name} at size {chip.size}, on {device.backend}")
     if stats.cycles is not None:
         print(f"cycles       {stats.cycles:,}")
-        print(f"utilisation  {stats.mxu_utilization:.1%} of {chip.cores * chip.mxus} MXU(s)")
+        if chip.counters:
+            print(f"utilisation  {stats.mxu_utilization:.1%} of {chip.cores * chip.mxus} MXU(s)")
         _compare(outputs, golden())
         print("check        bit-exact against the golden model")
 

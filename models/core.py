@@ -14,7 +14,7 @@ from tpugen.arch.errors import HazardError
 from tpugen.arch.faults import Cause, Unit
 from tpugen.arch.formats import DTYPE_BY_CODE
 from tpugen.arch.isa import operand_of
-from tpugen.arch.widths import options_of
+from tpugen.arch.widths import is_extended
 from tpugen.models import dma
 from tpugen.models.ici import Node
 from tpugen.models.matrix_unit import MatrixUnit
@@ -103,7 +103,7 @@ class Core:
 
     def request(self, name: str, fields: Mapping[str, int], value: int) -> int:
         match name:
-            case "set.ext" if not options_of(self._chip):
+            case "set.ext" if not is_extended(self._chip):
                 raise Trap(Cause.ILLEGAL_INSTRUCTION)
             case "set" | "set.ext":
                 self._operands[operand_of(fields)] = value

@@ -25,6 +25,7 @@ from tpugen.arch.vector import (
     decode_bundle,
     legal_ops,
 )
+from tpugen.arch.widths import vector_ops
 from tpugen.models import lane
 from tpugen.models.cross_lane import CrossLane
 from tpugen.models.memory import Access, Memory, Region
@@ -73,7 +74,7 @@ class Vpu:
 
     def __init__(self, chip: Chip, memories: Mapping[Space, Memory]) -> None:
         self._chip, self._vmem, self._rmem = chip, memories[Space.VMEM], memories[Space.RMEM]
-        self._cross_lane = CrossLane(chip.size)
+        self._cross_lane, self._ops = CrossLane(chip.size), vector_ops(chip)
 
     def run(self, operands: Mapping[Operand, int], access: Access) -> None:
         size = self._chip.size
@@ -129,7 +130,7 @@ class Vpu:
             if not region.fits(self._rmem.capacity):
                 raise Trap(Cause.ADDRESS_OUT_OF_RANGE, Unit.VECTOR)
             routine.append(_decode(self._rmem.read(region, access).tobytes()))
-            if not _is_defined(routine[-1], floats=self._chip.has_floats):
+            if not _is_defined(routine[-1], self._ops):
                 raise Trap(Cause.ILLEGAL_INSTRUCTION, Unit.VECTOR)
         return routine
 
@@ -208,10 +209,10 @@ class _Run:
         return results[bundle.stored_alu]
 
 
-def _is_defined(bundle: Bundle, *, floats: bool) -> bool:
+def _is_defined(bundle: Bundle, ops: frozenset[Op]) -> bool:
     alus, transfers = (bundle.alu0, bundle.alu1), (bundle.load0, bundle.load1, bundle.store)
     return (
-        all(alu.op in legal_ops(index, floats=floats) for index, alu in enumerate(alus))
+        all(alu.op in legal_ops(index, ops) for index, alu in enumerate(alus))
         and max(bundle.c, *(source for alu in alus for source in (alu.a, alu.b))) <= max(Source)
         and all(x.packing <= max(Packing) and x.base < len(ADDRESSES) for x in transfers)
         and bundle.cross <= max(Cross)

@@ -7,6 +7,7 @@ from amaranth.lib import wiring
 from tpugen.arch.chip import Chip
 from tpugen.arch.commands import Queue
 from tpugen.arch.errors import unknown
+from tpugen.arch.widths import vector_ops
 from tpugen.rtl.arith.float_adder import FloatAdder
 from tpugen.rtl.boards.board import Board
 from tpugen.rtl.chip import Top, axi_shape, controller, interconnect, shared_memory, sparse_unit
@@ -15,7 +16,7 @@ from tpugen.rtl.ici.link import Link
 from tpugen.rtl.ici.router import Router
 from tpugen.rtl.memory.axi_adapter import AxiAdapter
 from tpugen.rtl.memory.word_memory import WordMemory
-from tpugen.rtl.mxu.cell import Cell
+from tpugen.rtl.mxu.array import cell_of
 from tpugen.rtl.mxu.geometry import Geometry
 from tpugen.rtl.mxu.mxu import Mxu
 from tpugen.rtl.scalar.dispatcher import Dispatcher
@@ -25,17 +26,17 @@ from tpugen.rtl.vpu.lane import Lane
 
 BLOCKS: dict[str, Callable[[Chip], wiring.Component]] = {
     "float_adder": lambda c: FloatAdder(depth=c.adder_depth),
-    "mxu_cell": lambda c: Cell(Geometry.of(c)),
+    "mxu_cell": lambda c: cell_of(Geometry.of(c)),
     "mxu": lambda c: Mxu(Geometry.of(c)),
     "matrix_unit": matrix_unit,
-    "vpu_lane": lambda c: Lane(floats=c.has_floats),
+    "vpu_lane": lambda c: Lane(vector_ops(c)),
     "vpu": vector_unit,
     "scalar": scalar_unit,
     "dispatcher": Dispatcher,
     "dma": lambda c: dma_engine(c, Queue.LOAD),
     "vmem": lambda c: vector_memory(c, readers=6, writers=3),
     "cmem": shared_memory,
-    "smem": lambda c: WordMemory(row_bytes=c.row_bytes, capacity=c.smem, readable=True),
+    "smem": lambda c: WordMemory(row_bytes=c.port_bytes, capacity=c.smem, readable=True),
     "sparsecore_tile": lambda c: Tile(c.sparse),
     "sparsecore": lambda c: SparseCore(c.sparse),
     "sparse_unit": sparse_unit,

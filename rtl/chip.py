@@ -23,7 +23,7 @@ from tpugen.rtl.sparsecore.unit import SparseUnit
 
 
 def axi_shape(chip: Chip) -> AxiShape:
-    return AxiShape(row_bytes=chip.row_bytes, **chip.axi.model_dump())
+    return AxiShape(row_bytes=chip.port_bytes, **chip.axi.model_dump())
 
 
 def controller(chip: Chip) -> Controller:
@@ -32,6 +32,7 @@ def controller(chip: Chip) -> Controller:
         hbm_channels=chip.hbm_channels,
         queues=chip.queues,
         formats=chip.rates,
+        counters=chip.counters,
         sparse=chip.sparse if chip.sparsecores else None,
         ici=chip.ici if chip.links else None,
         identity=identity_of(chip),
@@ -50,8 +51,10 @@ def shared_memory(chip: Chip) -> Vmem:
     """CMEM is built as VMEM is, with a read port and a write port for each core."""
     if not chip.cmem:
         raise InputError(f"chip {chip.name} has no CMEM; pick v4, or set cmem")
-    rows, cores = chip.cmem // chip.row_bytes, chip.cores
-    return Vmem(row_bytes=chip.row_bytes, rows=rows, banks=CMEM_BANKS, readers=cores, writers=cores)
+    rows, cores = chip.cmem // chip.port_bytes, chip.cores
+    return Vmem(
+        row_bytes=chip.port_bytes, rows=rows, banks=CMEM_BANKS, readers=cores, writers=cores
+    )
 
 
 class Top(wiring.Component):

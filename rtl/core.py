@@ -10,10 +10,11 @@ from amaranth.lib.wiring import In, Out, connect, flipped
 from tpugen.arch.address_map import ADDRESS_BITS, Space
 from tpugen.arch.chip import Chip
 from tpugen.arch.commands import Queue
-from tpugen.arch.widths import options_of, vector_pipes, vmem_banks
+from tpugen.arch.widths import is_extended, vmem_banks
 from tpugen.rtl.common.library import instance
 from tpugen.rtl.common.logic import assign
 from tpugen.rtl.common.ports import ports_of, several
+from tpugen.rtl.control import CopyBits, window
 from tpugen.rtl.dma.channels import share_copy
 from tpugen.rtl.dma.dma import Dma
 from tpugen.rtl.engine import Fault, engine_port
@@ -32,6 +33,7 @@ from tpugen.rtl.scalar.boot import Boot, Launch
 from tpugen.rtl.scalar.dispatcher import EVENTS, Dispatcher, signal_ports
 from tpugen.rtl.scalar.scalar import Scalar
 from tpugen.rtl.sparsecore.layouts import SPARSE_COMMAND
+from tpugen.rtl.vpu.steps import VpuShape
 from tpugen.rtl.vpu.vpu import Vpu
 
 _MOST_ROW_BYTES = 1024
@@ -62,26 +64,26 @@ class CoreStatus(data.Struct):
 
 def dma_engine(chip: Chip, queue: Queue, channel: int = 0) -> Dma:
     spaces = [Space.VMEM, Space.HBM] if channel else chip.spaces
-    return Dma(queue=queue, spaces=spaces, row_bytes=chip.row_bytes, across=channel > 0)
+    bits = CopyBits.of(chip, queue)
+    return Dma(queue=queue, spaces=spaces, row_bytes=chip.port_bytes, bits=bits, across=channel > 0)
 
 
 def scalar_unit(chip: Chip) -> Scalar:
-    return Scalar(imem_bytes=chip.imem, smem_bytes=chip.smem, extended=bool(options_of(chip)))
+    return Scalar(imem_bytes=chip.imem, smem_bytes=chip.smem, extended=is_extended(chip))
 
 
 def matrix_unit(chip: Chip) -> MatrixUnit:
-    ports, rows = chip.mxu_ports, chip.vmem_rows
+    ports, rows = chip.mxu_ports, chip.vmem // chip.port_bytes
     return MatrixUnit(Geometry.of(chip), mxus=chip.mxus, ports=ports, vmem_rows=rows)
 
 
 def vector_unit(chip: Chip) -> Vpu:
-    memories = {"vmem_bytes": chip.vmem, "rmem_bytes": chip.rmem}
-    return Vpu(size=chip.size, floats=chip.has_floats, pipes=vector_pipes(chip), **memories)
+    return Vpu(VpuShape.of(chip))
 
 
 def vector_memory(chip: Chip, *, readers: int, writers: int) -> Vmem:
-    rows, banks = chip.vmem_rows, vmem_banks(chip)
-    return Vmem(row_bytes=chip.row_bytes, rows=rows, banks=banks, readers=readers, writers=writers)
+    rows, banks = chip.vmem // chip.port_bytes, vmem_banks(chip)
+    return Vmem(row_bytes=chip.port_bytes, rows=rows, banks=banks, readers=readers, writers=writers)
 
 
 class Core(wiring.Component):
@@ -107,8 +109,8 @@ class Core(wiring.Component):
 
     def __init__(self, chip: Chip) -> None:
         self._chip = chip
-        cmem = {"cmem_read": read_port(chip.row_bytes), "cmem_write": write_port(chip.row_bytes)}
-        parcels = stream.Signature(parcel_layout(chip.row_bytes))
+        cmem = {"cmem_read": read_port(chip.port_bytes), "cmem_write": write_port(chip.port_bytes)}
+        parcels = stream.Signature(parcel_layout(chip.port_bytes))
         ici = {"pod": In(Membership), "outbound": Out(parcels), "inbound": In(parcels)}
         super().__init__(
             {
@@ -119,8 +121,8 @@ class Core(wiring.Component):
                 **{name: Out(port) for name, port in cmem.items() if chip.cmem},
                 **({"sparse": Out(engine_port(SPARSE_COMMAND))} if chip.sparsecores else {}),
                 **(ici if chip.links else {}),
-                **several("hbm_read", Out(read_port(chip.row_bytes)), chip.hbm_channels),
-                **several("hbm_write", Out(write_port(chip.row_bytes)), chip.hbm_channels),
+                **several("hbm_read", Out(read_port(chip.port_bytes)), chip.hbm_channels),
+                **several("hbm_write", Out(write_port(chip.port_bytes)), chip.hbm_channels),
                 "status": Out(CoreStatus),
                 "events": Out(core_events(chip.hbm_channels)),
             }
@@ -128,7 +130,7 @@ class Core(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        chip, row_bytes = self._chip, self._chip.row_bytes
+        chip, row_bytes = self._chip, self._chip.port_bytes
         m.submodules.scalar = scalar = scalar_unit(chip)
         m.submodules.dispatcher = dispatcher = Dispatcher(chip)
         m.submodules.matrix_unit = matrix = matrix_unit(chip)
@@ -221,11 +223,11 @@ class Core(wiring.Component):
         for channel, dma in enumerate(engines):
             m.submodules[name + f"{channel}" * channel] = dma
             m.d.comb += [dma.capacities[space].eq(chip.capacity(space)) for space in Space]
-            m.d.comb += dma.capacities[Space.HBM].eq(self.hbm_limit)
+            m.d.comb += dma.capacities[Space.HBM].eq(window(chip, self.hbm_limit))
         if len(engines) == 1:
             return engines[0].engine, engines
         port = engines[0].engine.signature.create(path=(name,))
-        share = partial(share_copy, m, row_bytes=chip.row_bytes)
+        share = partial(share_copy, m, row_bytes=chip.port_bytes)
         gang(m, name, port, [dma.engine for dma in engines], share)
         return port, engines
 
@@ -234,9 +236,9 @@ class Core(wiring.Component):
     ) -> tuple[Sender, Receiver]:
         chip, sent = self._chip, self.outbound.payload
         m.submodules.sender = sender = Sender(
-            row_bytes=chip.row_bytes, vmem_bytes=chip.vmem, hbm_bytes=chip.hbm
+            row_bytes=chip.port_bytes, vmem_bytes=chip.vmem, hbm_bytes=chip.hbm
         )
-        m.submodules.receiver = receiver = Receiver(row_bytes=chip.row_bytes)
+        m.submodules.receiver = receiver = Receiver(row_bytes=chip.port_bytes)
         connect(m, sender.parcels, flipped(self.outbound))
         connect(m, flipped(self.inbound), receiver.parcels)
         m.d.comb += assign(dispatcher, pod=self.pod, inboxes=receiver.inboxes)

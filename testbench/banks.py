@@ -8,7 +8,7 @@ from tpugen.testbench.streams import assert_back_to_back
 
 
 async def share_the_banks(bench: Bench, capacity: int, *, reads: int, writes: int) -> None:
-    random, row = bench.random, bench.chip.row_bytes
+    random, row = bench.random, bench.chip.port_bytes
     expected = np.zeros(capacity, np.uint8)
     writers = [RowWriter(bench, f"writes_{index}", expected) for index in range(writes)]
     readers = [RowReader(bench, f"reads_{index}", expected) for index in range(reads)]

@@ -23,7 +23,7 @@ class RowWriter:
         return len(self.done) == self._runs
 
     def write(self, offset: int, length: int) -> None:
-        row_bytes = self._bench.chip.row_bytes
+        row_bytes = self._bench.chip.port_bytes
         for span in spans(offset, length, row_bytes):
             row = self._bench.random.getrandbits(8 * row_bytes)
             data = np.frombuffer(span_data(span, row, row_bytes), np.uint8)
@@ -36,7 +36,7 @@ class RowReader:
     """Reads runs through ``port``, and fails unless they are as ``expected`` has them."""
 
     def __init__(self, bench: Bench, port: str, expected: np.ndarray) -> None:
-        self._row_bytes, self._expected = bench.chip.row_bytes, expected
+        self._row_bytes, self._expected = bench.chip.port_bytes, expected
         self._due: deque[tuple[dict[str, int], bytes | None]] = deque()
         self.requests = StreamDriver(bench, f"{port}_request")
         self.answers = StreamMonitor(bench, f"{port}_answer", self._check)

@@ -37,7 +37,7 @@ class RowMemory:
     """
 
     def __init__(self, bench: Bench, contents: np.ndarray, *, latency: int = 2) -> None:
-        self._bench, self._latency, self._row_bytes = bench, latency, bench.chip.row_bytes
+        self._bench, self._latency, self._row_bytes = bench, latency, bench.chip.port_bytes
         self.bytes = contents.copy()
         self.failing: set[int] = set()
         self._promised: dict[str, int | None] = {}

@@ -4,6 +4,7 @@
 quick: ''
 campaign-presets: 'test_the_campaign\[v'
 campaign-wide: 'test_the_campaign\[wide'
+campaign-lean: 'test_the_campaign\[lean'
 campaign-random-1: 'test_the_campaign\[random[0-4]\]'
 campaign-random-2: 'test_the_campaign'
 mutants: 'test_mutants'

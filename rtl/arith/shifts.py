@@ -18,6 +18,23 @@ def shift_down(m: Module, name: str, value: Value, amount: Value) -> Value:
     return value.as_signed() if signed else value
 
 
+def shift_into(m: Module, name: str, value: Value, amount: Value, bits: int) -> tuple[Value, Value]:
+    """The low ``bits`` of :func:`shift_down`, and whether all above them repeat the sign.
+
+    ``value`` is signed. What can no longer reach the result is dropped after each step.
+    """
+    sign, fits = value[-1], Const(1)
+    for top in range(len(amount), 0, -2):
+        step, choice = 1 << top - 2, amount[top - 2 : top]
+        keep, padded = bits + step - 1, Cat(value, sign.replicate(3 * step))
+        starts = range(0, 4 * step, step)
+        shifted = [Cat(padded[: at + 1].any(), padded[at + 1 : at + keep]) for at in starts]
+        above = [Cat(sign, value[at + keep :]) for at in starts]
+        fits &= select(choice, [x.all() | ~x.any() for x in above])
+        value = wire(m, f"{name}_by_{step}", select(choice, shifted))
+    return value, fits
+
+
 def normalise(m: Module, name: str, value: Value, *, at_most_one: Any = 0) -> tuple[Value, Value]:
     """``value`` with its leading one at the top, and how far it moved. Zero stays zero.
 

@@ -59,6 +59,10 @@ def buffered(m: Module, name: str, source: Stream) -> Stream:
     return registered(m, name, merged)
 
 
+def staged(m: Module, name: str, source: Stream, *, skid: bool) -> Stream:
+    return (buffered if skid else registered)(m, name, source)
+
+
 def fork(m: Module, name: str, source: Stream, sinks: Sequence[Stream], wanted: Value) -> None:
     """Offers each item to the sinks whose bit of ``wanted`` is set, and ends when all took it.
 

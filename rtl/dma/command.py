@@ -3,31 +3,31 @@
 from amaranth import signed, unsigned
 from amaranth.lib import data
 
-from tpugen.arch.address_map import ADDRESS_BITS, Space
-from tpugen.rtl.engine import PC_BITS
+from tpugen.arch.address_map import Space
+from tpugen.rtl.control import CopyBits
 from tpugen.rtl.memory.port import span_layout
 
 LOOPS = 3
 SPACE = range(len(Space))
 
 
-class Side(data.Struct):
-    """The source or the destination."""
-
-    space: SPACE
-    offset: unsigned(ADDRESS_BITS)
-    strides: data.ArrayLayout(signed(32), LOOPS)
+def _side(bits: int) -> data.StructLayout:
+    strides = data.ArrayLayout(signed(min(bits, 32)), LOOPS)
+    return data.StructLayout({"space": SPACE, "offset": bits, "strides": strides})
 
 
-class DmaCommand(data.Struct):
+def dma_command(bits: CopyBits) -> data.StructLayout:
     """Runs of ``length`` bytes, in three nested loops. No length or count is zero."""
-
-    source: Side
-    destination: Side
-    length: unsigned(32)
-    counts: data.ArrayLayout(32, LOOPS)
-    zero: unsigned(1)  # there is no source
-    pc: unsigned(PC_BITS)
+    return data.StructLayout(
+        {
+            "source": _side(bits.source),
+            "destination": _side(bits.destination),
+            "length": bits.count,
+            "counts": data.ArrayLayout(bits.count, LOOPS),
+            "zero": 1,  # there is no source
+            "pc": bits.pc,
+        }
+    )
 
 
 class Route(data.Struct):
@@ -38,30 +38,33 @@ class Route(data.Struct):
     zero: unsigned(1)
 
 
-class Run(data.Struct):
+def run_layout(bits: CopyBits) -> data.StructLayout:
     """One contiguous run."""
+    return data.StructLayout(
+        {
+            "route": Route,
+            "source": bits.source,
+            "destination": bits.destination,
+            "last_byte": bits.count,  # its length, less one
+            "last": 1,  # of its command
+        }
+    )
 
-    route: Route
-    source: unsigned(ADDRESS_BITS)
-    destination: unsigned(ADDRESS_BITS)
-    last_byte: unsigned(32)  # its length, less one
-    last: unsigned(1)  # of its command
 
-
-def step_layout(row_bytes: int) -> data.StructLayout:
+def step_layout(row_bytes: int, bits: CopyBits) -> data.StructLayout:
     """One cycle's work: it may read a source row, and it may write a destination row.
 
     The row that is read moves ``rotation`` bytes up. The written row takes its bytes below
     ``boundary`` from the row read before, and the others from this one.
     """
-    span, byte = span_layout(row_bytes), range(row_bytes)
+    byte = range(row_bytes)
     return data.StructLayout(
         {
             "route": Route,
             "reads": 1,
-            "source": span,
+            "source": span_layout(row_bytes, bits.source),
             "writes": 1,
-            "destination": span,
+            "destination": span_layout(row_bytes, bits.destination),
             "rotation": byte,
             "boundary": byte,
             "last": 1,  # of its command

@@ -30,12 +30,14 @@ from tpugen.rtl.common.streams import (
     handshake,
     new_stream,
     registered,
+    staged,
 )
-from tpugen.rtl.dma.command import SPACE, DmaCommand, step_layout
+from tpugen.rtl.control import CopyBits
+from tpugen.rtl.dma.command import SPACE, dma_command
 from tpugen.rtl.dma.walker import Walker
-from tpugen.rtl.engine import CAUSE, PC_BITS, engine_port, report_fault
+from tpugen.rtl.engine import CAUSE, engine_port, report_fault
 from tpugen.rtl.memory.bursts import IN_FLIGHT
-from tpugen.rtl.memory.port import read_port, write_port
+from tpugen.rtl.memory.port import copy_span, read_port, write_port
 
 MOST_COMMANDS = 16
 
@@ -55,15 +57,21 @@ class Dma(wiring.Component):
     capacities: Any
 
     def __init__(
-        self, *, queue: Queue, spaces: Sequence[Space], row_bytes: int, across: bool = False
+        self,
+        *,
+        queue: Queue,
+        spaces: Sequence[Space],
+        row_bytes: int,
+        bits: CopyBits,
+        across: bool = False,
     ) -> None:
-        self._queue, self._row_bytes = queue, row_bytes
+        self._queue, self._row_bytes, self._bits = queue, row_bytes, bits
         self._sources, self._destinations = reach(queue, spaces)
         if across:
             self._sources = [space for space in self._sources if space not in self._destinations]
         super().__init__(
             {
-                "engine": In(engine_port(data.Layout.cast(DmaCommand))),
+                "engine": In(engine_port(dma_command(bits))),
                 "capacities": In(data.ArrayLayout(ADDRESS_BITS, len(Space))),
                 **{f"read_{s.name.lower()}": Out(read_port(row_bytes)) for s in self._sources},
                 **{
@@ -81,9 +89,9 @@ class Dma(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        m.submodules.walker = walker = Walker(row_bytes=self._row_bytes)
+        m.submodules.walker = walker = Walker(row_bytes=self._row_bytes, bits=self._bits)
         commands = self.engine.commands
-        unretired = add_fifo(m, "unretired", PC_BITS, MOST_COMMANDS)
+        unretired = add_fifo(m, "unretired", self._bits.pc, MOST_COMMANDS)
         m.d.comb += [
             walker.commands.payload.eq(commands.payload),
             walker.commands.valid.eq(commands.valid & unretired.tail.ready),
@@ -93,13 +101,14 @@ class Dma(wiring.Component):
         ]
         pending = self._read(m, buffered(m, "checked", self._check(m, walker.steps)))
         rows = self._align(m, registered(m, "joined", self._join(m, pending)))
-        self._write(m, buffered(m, "aligned", rows), unretired.head.payload)
+        rows = staged(m, "aligned", rows, skid=not self._bits.is_narrow)
+        self._write(m, rows, unretired.head.payload)
         return m
 
     def _check(self, m: Module, steps: Stream) -> Stream:
         """Marks a step that leaves its memory. The mark travels on, so faults stay in order."""
         step, bits = steps.payload, exact_log2(self._row_bytes)
-        layout = data.StructLayout({"step": step_layout(self._row_bytes), "cause": CAUSE})
+        layout = data.StructLayout({"step": step.shape(), "cause": CAUSE})
         checked = new_stream("checking", layout)
 
         def outside(space: Value, spaces: Sequence[Space], row: Value) -> Value:
@@ -124,7 +133,7 @@ class Dma(wiring.Component):
         wanted = [step.reads & (step.route.source == space) for space in self._sources]
         fork(m, "read", checked, [*requests, pending.tail], Cat(*wanted, 1))
         m.d.comb += pending.tail.payload.eq(item)
-        m.d.comb += [request.payload.eq(step.source) for request in requests]
+        m.d.comb += [copy_span(request.payload, step.source) for request in requests]
         # A RAM's answer comes too late in its cycle to steer by. The memory's latency hides this.
         return buffered(m, "due", pending.head)
 
@@ -173,9 +182,9 @@ class Dma(wiring.Component):
             rows.valid.eq(rotated.valid & (step.writes | item.cause.any())),
             rotated.ready.eq(rows.ready),
             *assign(rows.payload, space=step.route.destination, cause=item.cause),
+            *copy_span(rows.payload.request.span, step.destination),
             *assign(
                 rows.payload.request,
-                span=step.destination,
                 data=item.data & fresh | previous & ~fresh,
                 notify=step.last,
             ),

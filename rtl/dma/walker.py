@@ -7,57 +7,62 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from tpugen.arch.address_map import ADDRESS_BITS
 from tpugen.rtl.common.logic import all_of, assign, select, wire
 from tpugen.rtl.common.streams import (
     Stream,
-    buffered,
     fires,
     handshake,
     new_stream,
     pipe,
     registered,
+    staged,
 )
-from tpugen.rtl.dma.command import LOOPS, DmaCommand, Run, step_layout
+from tpugen.rtl.control import CopyBits
+from tpugen.rtl.dma.command import LOOPS, dma_command, run_layout, step_layout
+
+_SIDES = ("source", "destination")
 
 
 class Walker(wiring.Component):
     """Gives one step per cycle, with no gap between runs or commands. Latency four cycles.
 
     A run takes a step for each row that it touches on the longer side, and at most one more.
-    Offsets wrap at 40 bits; a step cannot wrap without first leaving every memory.
+    Offsets wrap, but a step cannot wrap without first leaving every memory.
     """
 
     commands: Stream
     steps: Stream
 
-    def __init__(self, *, row_bytes: int) -> None:
-        self._row_bytes = row_bytes
+    def __init__(self, *, row_bytes: int, bits: CopyBits) -> None:
+        self._row_bytes, self._bits = row_bytes, bits
         super().__init__(
             {
-                "commands": In(stream.Signature(DmaCommand)),
-                "steps": Out(stream.Signature(step_layout(row_bytes))),
+                "commands": In(stream.Signature(dma_command(bits))),
+                "steps": Out(stream.Signature(step_layout(row_bytes, bits))),
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        runs = buffered(m, "run", self._runs(m))
+        skid = not self._bits.is_narrow
+        runs = staged(m, "run", self._runs(m), skid=skid)
         plans = registered(m, "plan", self._plan(m, runs))
-        m.d.comb += pipe(buffered(m, "step", self._steps(m, plans)), self.steps)
+        m.d.comb += pipe(staged(m, "step", self._steps(m, plans), skid=skid), self.steps)
         return m
 
     def _runs(self, m: Module) -> Stream:
         """An odometer. For each loop and side, it keeps where the current pass began."""
-        runs, new = new_stream("odometer", Run), self.commands.payload
-        command: Any = Signal(DmaCommand, reset_less=True)
-        left = [Signal(32, name=f"left{loop}", reset_less=True) for loop in range(LOOPS)]
+        runs, new = new_stream("odometer", run_layout(self._bits)), self.commands.payload
+        command: Any = Signal(new.shape(), reset_less=True)
+        # The number of each loop's next pass, from 1. Counting up takes no gate for each bit.
+        passes = [Signal.like(new.length, name=f"pass{n}", reset_less=True) for n in range(LOOPS)]
         final = [Signal(name=f"final{loop}", reset_less=True) for loop in range(LOOPS)]
         starts = {
             side: [
-                Signal(ADDRESS_BITS, name=f"{side}{loop}", reset_less=True) for loop in range(LOOPS)
+                Signal(len(new[side].offset), name=f"{side}{loop}", reset_less=True)
+                for loop in range(LOOPS)
             ]
-            for side in ("source", "destination")
+            for side in _SIDES
         }
         m.d.comb += assign(
             runs.payload.route,
@@ -75,14 +80,14 @@ class Walker(wiring.Component):
         m.d.comb += self.commands.ready.eq(~runs.valid | runs.ready & runs.payload.last)
 
         def restart(loop: int, of: Any) -> list[Any]:
-            return [left[loop].eq(of.counts[loop]), final[loop].eq(of.counts[loop] == 1)]
+            return [passes[loop].eq(2), final[loop].eq(of.counts[loop] == 1)]
 
         stepping = wire(m, "stepping", Mux(final[0], Mux(final[1], 2, 1), 0))
         following = {}
         for side, start in starts.items():
             strides = [command[side].strides[loop] for loop in range(LOOPS)]
             following[side] = select(stepping, start) + select(stepping, strides)
-            following[side] = wire(m, f"next_{side}", following[side][:ADDRESS_BITS])
+            following[side] = wire(m, f"next_{side}", following[side][: len(start[0])])
 
         with m.If(self.commands.ready):
             m.d.sync += [runs.valid.eq(self.commands.valid), command.eq(new)]
@@ -94,7 +99,8 @@ class Walker(wiring.Component):
                 with m.If(stepping >= loop):
                     m.d.sync += [start[loop].eq(following[side]) for side, start in starts.items()]
                 with m.If(stepping == loop):
-                    m.d.sync += [left[loop].eq(left[loop] - 1), final[loop].eq(left[loop] == 2)]
+                    m.d.sync += passes[loop].eq(passes[loop] + 1)
+                    m.d.sync += final[loop].eq(passes[loop] == command.counts[loop])
                 with m.Elif(stepping > loop):
                     m.d.sync += restart(loop, command)
         return runs
@@ -102,7 +108,8 @@ class Walker(wiring.Component):
     def _plan(self, m: Module, runs: Stream) -> Stream:
         """Finds where each side of a run ends, relative to the start of its first row."""
         bits, run = exact_log2(self._row_bytes), runs.payload
-        layout = data.StructLayout({"run": Run, "source_end": 33, "destination_end": 33})
+        ends = dict.fromkeys(("source_end", "destination_end"), self._bits.count + 1)
+        layout = data.StructLayout({"run": run.shape(), **ends})
         plans = new_stream("planning", layout)
         m.d.comb += handshake(runs, plans)
         m.d.comb += assign(
@@ -115,16 +122,19 @@ class Walker(wiring.Component):
 
     def _steps(self, m: Module, plans: Stream) -> Stream:
         bits, plan = exact_log2(self._row_bytes), plans.payload
-        steps = new_stream("stepper", step_layout(self._row_bytes))
+        steps = new_stream("stepper", self.steps.payload.shape())
         step = steps.payload
-        # Each side's `active` says that it has rows left, and `left` how many follow this one.
-        left = {
-            side: Signal(33 - bits, name=f"{side}_left", reset_less=True)
-            for side in ("source", "destination")
-        }
-        active = {side: Signal(name=f"{side}_active") for side in left}
+        # Each side's `active` says that it has rows left. `following` numbers the next, from 0.
+        following, last_rows = (
+            {
+                side: Signal(len(plan.source_end) - bits, name=f"{side}_{name}", reset_less=True)
+                for side in _SIDES
+            }
+            for name in ("following", "last_row")
+        )
+        active = {side: Signal(name=f"{side}_active") for side in _SIDES}
         state: Any = Signal(step.shape(), reset_less=True)
-        last_bytes = {side: Signal(bits, name=f"{side}_last", reset_less=True) for side in left}
+        last_bytes = {side: Signal(bits, name=f"{side}_last", reset_less=True) for side in _SIDES}
         priming = Signal(reset_less=True)
 
         m.d.comb += [
@@ -133,7 +143,7 @@ class Walker(wiring.Component):
             step.reads.eq(active["source"]),
             step.writes.eq(~priming),
         ]
-        for side in left:
+        for side in _SIDES:
             with m.If(~state[side].more):
                 m.d.comb += step[side].last.eq(last_bytes[side])
             with m.Else():
@@ -148,10 +158,10 @@ class Walker(wiring.Component):
             m.d.sync += priming.eq(0)
             for side, moves in (("source", step.reads), ("destination", step.writes)):
                 with m.If(moves):
-                    m.d.sync += [active[side].eq(state[side].more), left[side].eq(left[side] - 1)]
-                    m.d.sync += assign(
-                        state[side], row=state[side].row + 1, first=0, more=left[side][1:].any()
-                    )
+                    more = state[side].more & (following[side] != last_rows[side])
+                    m.d.sync += active[side].eq(state[side].more)
+                    m.d.sync += following[side].eq(following[side] + 1)
+                    m.d.sync += assign(state[side], row=state[side].row + 1, first=0, more=more)
 
         run = plan.run
         source, destination = run.source[:bits], run.destination[:bits]
@@ -170,9 +180,9 @@ class Walker(wiring.Component):
                 last=run.last,
             )
             m.d.sync += Cat(active.values()).eq(Cat(~run.route.zero, 1))
-            for side in left:
+            for side in _SIDES:
                 end, offset = plan[f"{side}_end"], run[side]
-                m.d.sync += Cat(last_bytes[side], left[side]).eq(end)
+                m.d.sync += [Cat(last_bytes[side], last_rows[side]).eq(end), following[side].eq(1)]
                 m.d.sync += assign(
                     state[side], row=offset[bits:], first=offset[:bits], more=end[bits:].any()
                 )

@@ -71,13 +71,14 @@ class Controller(wiring.Component):
         hbm_channels: int,
         queues: Collection[Queue],
         formats: Collection[Format],
+        counters: bool,
         sparse: SparseShape | None,
         ici: IciShape | None,
         identity: Mapping[str, int],
     ) -> None:
         self._cores, self._queues, self._formats = cores, queues, formats
         self._sparse, self._ici, self._identity = sparse, ici, identity
-        optional = {}
+        self._counters, optional = counters, {}
         if sparse:
             news = data.ArrayLayout(events_layout(sparse), sparse.cores)
             optional = {"sparse_events": In(news), "fault_value": In(32)}
@@ -125,7 +126,7 @@ class Controller(wiring.Component):
             with m.If(self.running):  # after which the SparseCores are in reset
                 values["fault_value"] = delayed(m, "fault_value", self.fault_value, reset=True)
         readable = {registers[name].address: value for name, value in values.items()}
-        for core in range(self._cores):
+        for core in range(self._cores if self._counters else 0):
             counters = count_events(
                 m, f"core{core}", self.events[core], self._queues, self._formats, clear=start
             )

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth import Module, Mux, Signal, Value
 
 from tpugen.arch.registers import REGISTER_ADDRESS_BITS, Register
-from tpugen.rtl.common.logic import chunks, delayed, one_of, wire
+from tpugen.rtl.common.logic import chunks, delayed, wire
 from tpugen.rtl.memory.axi import OKAY, SLVERR
 
 _WORD_BITS = REGISTER_ADDRESS_BITS - 2
@@ -64,12 +64,21 @@ def serve_reads(m: Module, axi: Any, values: Mapping[int, Value]) -> None:
     with m.If(axi.rready):
         m.d.sync += axi.rvalid.eq(0)
 
-    parts = (
-        (word == address // 4 + index, Cat(1, part))
+    words = {
+        address // 4 + index: part
         for address, value in values.items()
         for index, part in enumerate(chunks(value, 32))
-    )
-    found = wire(m, "found", one_of(parts))
+    }
+    found = wire(m, "found", word.matches(*words))
     with m.If(reading):
-        m.d.sync += [axi.rvalid.eq(1), axi.rdata.eq(found[1:])]
-        m.d.sync += axi.rresp.eq(Mux(found[0], OKAY, SLVERR))
+        m.d.sync += [axi.rvalid.eq(1), axi.rdata.eq(Mux(found, _pick(word, words), 0))]
+        m.d.sync += axi.rresp.eq(Mux(found, OKAY, SLVERR))
+
+
+def _pick(index: Value, choices: Mapping[int, Value]) -> Value:
+    """``choices[index]``, by the bits in which the keys differ. Any other gives any choice."""
+    if len(choices) == 1:
+        return next(iter(choices.values()))
+    bit = (min(choices) ^ max(choices)).bit_length() - 1
+    halves = ({k: x for k, x in choices.items() if k >> bit & 1 == side} for side in (1, 0))
+    return Mux(index[bit], *(_pick(index, half) for half in halves))

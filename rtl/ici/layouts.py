@@ -9,14 +9,15 @@ from amaranth.lib.wiring import Out
 from tpugen.arch.address_map import ADDRESS_BITS
 from tpugen.arch.ici import CHANNELS, CHIP_BITS, LINK_NAMES, REMOTE_FIELDS, TRAILER_FIELDS, IciShape
 from tpugen.arch.registers import ICI_REGISTERS, LINK_COUNTERS
-from tpugen.rtl.dma.command import DmaCommand
+from tpugen.rtl.control import CopyBits
+from tpugen.rtl.dma.command import dma_command
 from tpugen.rtl.memory.port import write_port
 
 # Where a send goes, and which inbox counts it.
 PEER = data.StructLayout({name: width for name, (_, width) in REMOTE_FIELDS.items()})
 
 # A notify is an ``empty`` send. Its ``copy`` fills one byte, which keeps its place in the order.
-SEND_COMMAND = data.StructLayout({"copy": DmaCommand, "peer": PEER, "empty": 1})
+SEND_COMMAND = data.StructLayout({"copy": dma_command(CopyBits()), "peer": PEER, "empty": 1})
 
 ROUTE_WRITE = data.FlexibleLayout(
     32, {name: data.Field(width, at) for name, (at, width) in ICI_REGISTERS["route"].fields.items()}

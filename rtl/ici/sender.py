@@ -11,6 +11,7 @@ from tpugen.arch.commands import Queue
 from tpugen.rtl.common.fifo import add_fifo
 from tpugen.rtl.common.logic import assign
 from tpugen.rtl.common.streams import Stream, fires
+from tpugen.rtl.control import CopyBits
 from tpugen.rtl.dma.dma import MOST_COMMANDS, Dma
 from tpugen.rtl.engine import engine_port
 from tpugen.rtl.ici.layouts import PEER, SEND_COMMAND, parcel_layout
@@ -41,7 +42,9 @@ class Sender(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         spaces, commands, parcels = list(self._capacities), self.engine.commands, self.parcels
-        m.submodules.dma = dma = Dma(queue=Queue.SEND, spaces=spaces, row_bytes=self._row_bytes)
+        m.submodules.dma = dma = Dma(
+            queue=Queue.SEND, spaces=spaces, row_bytes=self._row_bytes, bits=CopyBits()
+        )
         connect(m, dma.reader(Space.VMEM), flipped(self.read))
         m.d.comb += [dma.capacities[space].eq(size) for space, size in self._capacities.items()]
         m.d.comb += assign(dma.engine.commands, valid=commands.valid, payload=commands.payload.copy)

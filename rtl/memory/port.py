@@ -6,6 +6,8 @@
    that an adapter can make bursts. A run must not stop half way.
 4. ``done`` pulses for each write that sets ``notify``, once it and all earlier writes have landed.
 5. Nothing orders a read after a write, or one port after another.
+
+A row here is as wide as the port. With ``port_width``, that is a part of what programs call a row.
 """
 
 from typing import Any
@@ -20,16 +22,21 @@ from tpugen.rtl.common.logic import lanes_from, lanes_through
 from tpugen.rtl.common.streams import Stream, fires
 
 
-def span_layout(row_bytes: int) -> data.StructLayout:
+def span_layout(row_bytes: int, address_bits: int = ADDRESS_BITS) -> data.StructLayout:
     """The bytes that a request touches. ``row`` counts from the start of the memory."""
     return data.StructLayout(
         {
-            "row": ADDRESS_BITS - exact_log2(row_bytes),
+            "row": address_bits - exact_log2(row_bytes),
             "first": range(row_bytes),
             "last": range(row_bytes),
             "more": 1,
         }
     )
+
+
+def copy_span(target: Any, span: Any) -> list[Any]:
+    """Statements that set ``target`` to a ``span`` whose row may have fewer bits."""
+    return [target[name].eq(span[name]) for name, _ in span.shape()]
 
 
 def span_lanes(span: Any, row_bytes: int) -> Value:

@@ -59,7 +59,7 @@ _LANE_WIRING = Wiring(down=(("pair", "total"),), broadcast=("enable", "is_float"
 
 
 class Accumulators(wiring.Component):
-    """Two banks of rows. Each cycle, one row is updated and one is drained.
+    """Two banks of rows. Each cycle, one row is updated and one, or a part of one, is drained.
 
     ``update`` is taken while ``update_valid``, and its ``sums`` are due ``LEAD`` cycles later. It
     cannot stall. ``done`` pulses once a notifying update can be drained. A row asked for in
@@ -86,8 +86,8 @@ class Accumulators(wiring.Component):
                 "update": In(update_layout(g)),
                 "sums": In(data.ArrayLayout(32, g.size)),
                 "done": Out(1),
-                "drains": In(stream.Signature(g.accumulator)),
-                "rows": Out(stream.Signature(32 * g.size)),
+                "drains": In(stream.Signature(g.drain)),
+                "rows": Out(stream.Signature(8 * g.port_bytes)),
             }
         )
 
@@ -114,12 +114,15 @@ class Accumulators(wiring.Component):
         pairs = zip(chunks(self.sums.as_value(), 32), chunks(old, 32), strict=True)
         m.d.comb += lanes.pair.eq(Cat(Cat(pair) for pair in pairs))
 
-        drain, drain_row = wire(m, "drain", fires(self.drains)), self.drains.payload
+        drain, drain_row = wire(m, "drain", fires(self.drains)), self.drains.payload[g.part_bits :]
+        part = delayed(
+            m, "drain_part", Cat(self.drains.payload[: g.part_bits], drain_row[bank_at:])
+        )
         answers, room = answer_queue(m, "drained", self.rows, asked=drain)
         m.d.comb += [
             self.drains.ready.eq(room),
             answers.valid.eq(delayed(m, "drain", drain, reset=True)),
-            answers.payload.eq(select(delayed(m, "drain_bank", drain_row[bank_at:]), stored)),
+            answers.payload.eq(select(part, chunks(Cat(stored), 8 * g.port_bytes))),
         ]
 
         for index, bank in enumerate(banks):

@@ -8,8 +8,13 @@ from amaranth.lib.wiring import In, Out
 
 from tpugen.rtl.common.delay import DelayLines
 from tpugen.rtl.common.grid import replicate
+from tpugen.rtl.mxu import packed_cell
 from tpugen.rtl.mxu.cell import CELL_WIRING, Cell, beat_layout
 from tpugen.rtl.mxu.geometry import Geometry
+
+
+def cell_of(geometry: Geometry) -> wiring.Component:
+    return Cell(geometry) if geometry.macs_per_dsp == 1 else packed_cell.PackedCell(geometry)
 
 
 class SystolicArray(wiring.Component):
@@ -25,7 +30,8 @@ class SystolicArray(wiring.Component):
 
     def __init__(self, geometry: Geometry) -> None:
         self._geometry = g = geometry
-        self.latency = g.size * (g.adder_latency + 1) + g.term_latency
+        self._columns, self._packed = g.size // g.macs_per_dsp, g.macs_per_dsp > 1
+        self.latency = g.size * g.adder_latency + self._columns + g.term_latency + self._packed
         super().__init__(
             {
                 "enable": In(1),
@@ -37,12 +43,15 @@ class SystolicArray(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         g = self._geometry
-        cells = replicate("mxu_cell", Cell(g), CELL_WIRING, rows=g.size, columns=g.size)
+        cells = replicate("mxu_cell", cell_of(g), CELL_WIRING, rows=g.size, columns=self._columns)
         m.submodules.cells = cells
         m.d.comb += cells.enable.eq(self.enable)
         lines = DelayLines(m, self.enable, longest=g.size * g.adder_latency)
-        lanes = range(g.size)
-        skewed = (lines.delay(f"skew{r}", self.beats[r], r * g.adder_latency) for r in lanes)
-        level = (lines.delay(f"deskew{c}", cells.south[c], g.size - 1 - c) for c in lanes)
+        skewed = (lines.delay(f"skew{r}", x, r * g.adder_latency) for r, x in enumerate(self.beats))
+        level = [
+            lines.delay(f"deskew{c}", x, self._columns - 1 - c) for c, x in enumerate(cells.south)
+        ]
+        if self._packed:
+            level = [packed_cell.unpack(m, f"pair{c}", x) for c, x in enumerate(level)]
         m.d.comb += [cells.west.eq(Cat(skewed)), self.sums.eq(Cat(level))]
         return m

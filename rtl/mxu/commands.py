@@ -8,9 +8,7 @@ counted all together; ``stride`` is from one of a team's rows to its next.
 from amaranth.lib import data
 from amaranth.utils import exact_log2
 
-from tpugen.arch.commands import K_BITS
 from tpugen.arch.formats import DTYPE_BITS
-from tpugen.rtl.engine import PC_BITS
 from tpugen.rtl.mxu.geometry import Geometry
 
 
@@ -22,16 +20,16 @@ def tiles_command(g: Geometry, mxus: int, ports: int) -> data.StructLayout:
     """One operand of a matmul, as *lines* that lie ``stride`` bytes apart in VMEM."""
     return data.StructLayout(
         {
-            "offset": 32,
-            "stride": 32,
+            "offset": g.bits.vmem,
+            "stride": g.bits.vmem,
             "dtype": DTYPE_BITS,
-            "last_byte": K_BITS + 1,  # of K
+            "last_byte": g.bits.depth,  # of K
             "line_per_k": 1,  # plain weights; otherwise K runs along each line
             "last_line": range(max(ports * g.bank_rows, mxus * g.size)),  # if K runs along them
             "last_column": range(mxus * g.size),
             "accumulator": g.accumulator,
             "accumulate": 1,
-            "pc": PC_BITS,
+            "pc": g.bits.pc,
             **_teams(ports),
         }
     )
@@ -40,12 +38,12 @@ def tiles_command(g: Geometry, mxus: int, ports: int) -> data.StructLayout:
 def drain_command(g: Geometry, mxus: int, ports: int) -> data.StructLayout:
     return data.StructLayout(
         {
-            "offset": 32,
-            "stride": 32,
+            "offset": g.bits.vmem,
+            "stride": g.bits.vmem,
             "last_row": range(ports * g.bank_rows),
             "last_column": range(mxus * g.size),
             "accumulator": g.accumulator,
-            "pc": PC_BITS,
+            "pc": g.bits.pc,
             **_teams(ports),
         }
     )

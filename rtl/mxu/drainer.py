@@ -12,14 +12,14 @@ from tpugen.arch.faults import Cause, Stall, Unit
 from tpugen.rtl.common.fifo import add_fifo
 from tpugen.rtl.common.logic import assign, select, wire
 from tpugen.rtl.common.streams import Stream, buffered, fires, fork, new_stream
-from tpugen.rtl.engine import PC_BITS, engine_port, report_fault
+from tpugen.rtl.engine import engine_port, report_fault
 from tpugen.rtl.memory.port import write_port
 from tpugen.rtl.mxu.commands import drain_command
 from tpugen.rtl.mxu.geometry import Geometry
 
 
 class Drainer(wiring.Component):
-    """Copies accumulator rows to VMEM, one per cycle, the MXUs' rows side by side.
+    """Copies sums to VMEM, a port's width in a cycle, the MXUs' rows side by side.
 
     It serves the ``mxus`` of one of the ``ports``. Only the command's columns are written.
     A row outside VMEM is a fault.
@@ -36,17 +36,17 @@ class Drainer(wiring.Component):
         self._copy = data.StructLayout(
             {
                 "mxu": range(max(served, 2)),
-                "row": 32 - exact_log2(4 * g.size),
-                "last_column": range(g.size),
+                "row": g.bits.vmem - exact_log2(g.port_bytes),
+                "last_column": range(g.port_bytes // 4),
                 "last": 1,
             }
         )
         super().__init__(
             {
                 "engine": In(engine_port(drain_command(g, mxus, ports))),
-                "drains": Out(stream.Signature(g.accumulator)).array(served),
-                "rows": In(stream.Signature(32 * g.size)).array(served),
-                "vmem": Out(write_port(4 * g.size)),
+                "drains": Out(stream.Signature(g.drain)).array(served),
+                "rows": In(stream.Signature(8 * g.port_bytes)).array(served),
+                "vmem": Out(write_port(g.port_bytes)),
             }
         )
 
@@ -65,30 +65,31 @@ class Drainer(wiring.Component):
         wanted = [step.copy.mxu == index for index in range(len(self.drains))]
         fork(m, "ask", checked, [*self.drains, pending.tail], Cat(*wanted, 1))
         m.d.comb += pending.tail.payload.eq(step.copy)
-        m.d.comb += [drain.payload.eq(step.accumulator) for drain in self.drains]
+        m.d.comb += [drain.payload.eq(step.drain) for drain in self.drains]
         self._write(m, pending.head)
         return m
 
     def _walk(self, m: Module) -> Stream:
         g, commands = self._geometry, self.engine.commands
-        layout = {"copy": self._copy, "accumulator": g.accumulator, "pc": PC_BITS}
+        layout = {"copy": self._copy, "drain": g.drain, "pc": g.bits.pc}
         steps = new_stream("walk", data.StructLayout(layout))
-        copy, bits = steps.payload.copy, exact_log2(g.size)
+        copy, bits = steps.payload.copy, exact_log2(g.port_bytes // 4)
         # `offset`, `accumulator` and `last_row` of this copy advance by a row at a time.
         command: Any = Signal(commands.payload.shape(), reset_less=True)
-        mxu = Signal.like(copy.mxu)
-        row_ends = wire(m, "row_ends", mxu == command.last_column[bits:])
-        m.d.comb += assign(steps.payload, accumulator=command.accumulator, pc=command.pc)
+        piece = Signal(len(copy.mxu) + g.part_bits)  # of all the MXUs' row
+        row_ends = wire(m, "row_ends", piece == command.last_column[bits:])
+        drain = Cat(piece[: g.part_bits], command.accumulator)
+        m.d.comb += assign(steps.payload, drain=drain, pc=command.pc)
         m.d.comb += assign(
             copy,
-            mxu=mxu,
-            row=command.offset[bits + 2 :] + mxu,
-            last_column=Mux(row_ends, command.last_column[:bits], g.size - 1),
+            mxu=piece[g.part_bits :],
+            row=command.offset[bits + 2 :] + piece,
+            last_column=Mux(row_ends, command.last_column[:bits], -1),
             last=row_ends & (command.last_row == 0),
         )
         m.d.comb += commands.ready.eq(~steps.valid | steps.ready & copy.last)
         with m.If(fires(steps)):
-            m.d.sync += mxu.eq(Mux(row_ends, 0, mxu + 1))
+            m.d.sync += piece.eq(Mux(row_ends, 0, piece + 1))
             with m.If(row_ends):
                 m.d.sync += assign(
                     command,

@@ -48,7 +48,7 @@ class _Feeder(wiring.Component):
         super().__init__(
             {
                 "engine": In(engine_port(command)),
-                "vmem": Out(read_port(4 * g.size)).array(ways),
+                "vmem": Out(read_port(g.port_bytes)).array(ways),
                 "mxus": Out(stream.Signature(vector)).array(mxus),
                 **more,
             }
@@ -101,13 +101,13 @@ class WeightFeeder(_Feeder):
         wanted, number = [], wire(m, "number", line.index * g.weight_rows)
         for index, mxu in enumerate(self.mxus):
             skipped = g.by_format(line.dtype, lambda f, index=index: index * f.element_bytes)
-            quarters = [quarter + Mux(plain, skipped, 0) for quarter in line.quarters]
-            quarters = [wire(m, f"quarter{index}", quarter) for quarter in quarters]
-            in_this_row = (last_mxu >= index) & (quarters[0] >> 2 == line.part)
+            slots = [slot + Mux(plain, skipped, 0) for slot in line.slots]
+            slots = [wire(m, f"slot{index}", slot) for slot in slots]
+            in_this_row = (last_mxu >= index) & (slots[0] >> g.slot_bits == line.part)
             wanted.append(Mux(plain, in_this_row, number[bits:] == index))
             m.d.comb += assign(
                 mxu.payload,
-                vector=Cat(vector_at(g, *x) for x in zip(rows.payload.data, quarters, strict=True)),
+                vector=Cat(vector_at(g, *x) for x in zip(rows.payload.data, slots, strict=True)),
                 dtype=line.dtype,
                 transposed=~plain,
                 index=Mux(plain, number, number[:bits]),
@@ -148,7 +148,7 @@ class ActivationFeeder(_Feeder):
         rows, ends = self._read(m)
         line = rows.payload.line
         last_mxu = line.last_column[exact_log2(g.size) :]
-        vectors = zip(rows.payload.data, line.quarters, strict=True)
+        vectors = zip(rows.payload.data, line.slots, strict=True)
         vectors = [wire(m, f"vector{way}", vector_at(g, *x)) for way, x in enumerate(vectors)]
         team_sizes = [len(self.mxus) >> n for n in range(len(vectors).bit_length())]
         used = []

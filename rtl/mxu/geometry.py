@@ -5,17 +5,20 @@ from typing import Any, Self
 
 from amaranth import Const, Mux, Value, unsigned
 from amaranth.lib import data
+from amaranth.utils import exact_log2
 
 from tpugen.arch.chip import ACCUMULATOR_BANKS, Chip
 from tpugen.arch.formats import DTYPE_BITS, DTYPES, Format
 from tpugen.rtl.common.logic import any_of
+from tpugen.rtl.control import CoreBits
 from tpugen.rtl.mxu.multipliers import MULTIPLIERS
 
 
 class Geometry:
     """One MXU: ``size`` cells a side, ``rates`` MACs per cell for each format.
 
-    It takes ``weight_rows`` vectors of weights in a cycle.
+    It takes ``weight_rows`` vectors of weights in a cycle, and gives sums as wide as a port of
+    ``port_bytes``. ``macs_per_dsp`` columns share a cell.
     """
 
     def __init__(
@@ -26,8 +29,12 @@ class Geometry:
         adder_depth: int,
         bank_rows: int,
         weight_rows: int,
+        port_bytes: int,
+        macs_per_dsp: int,
+        bits: CoreBits,
     ) -> None:
-        self.weight_rows = weight_rows
+        self.weight_rows, self.port_bytes = weight_rows, port_bytes
+        self.macs_per_dsp, self.bits = macs_per_dsp, bits
         self.size, self.rates, self.bank_rows = size, dict(rates), bank_rows
         self.multipliers = {
             format: MULTIPLIERS[format](rate=rate, adder_depth=adder_depth)
@@ -47,6 +54,11 @@ class Geometry:
         self.operand = unsigned(max(x.bits for x in self.multipliers.values()))
         self.format_index = range(max(len(rates), 2))
         self.accumulator = range(ACCUMULATOR_BANKS * bank_rows)
+        # A row of sums drains in parts. A drain names the part in its low bits, and then the row.
+        self.part_bits = exact_log2(4 * size // port_bytes)
+        self.drain = range(ACCUMULATOR_BANKS * bank_rows << self.part_bits)
+        # A vector starts at a multiple of `size` bytes. A port has room for up to four such slots.
+        self.slot_bits = exact_log2(port_bytes // size)
 
         # Extents are given by their last index, so that they need no bit for a full tile.
         self.last_byte = range(self.word_bytes * size)
@@ -81,6 +93,9 @@ class Geometry:
             adder_depth=chip.adder_depth,
             bank_rows=chip.bank_rows,
             weight_rows=chip.weight_rows,
+            port_bytes=chip.port_bytes,
+            macs_per_dsp=chip.macs_per_dsp,
+            bits=CoreBits.of(chip),
         )
 
     def cell_bytes(self, format: Format) -> int:

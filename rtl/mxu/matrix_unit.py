@@ -37,7 +37,7 @@ class MatrixUnit(wiring.Component):
 
     def __init__(self, geometry: Geometry, *, mxus: int, ports: int, vmem_rows: int) -> None:
         self._geometry, self._mxus, self._ports, self._vmem_rows = geometry, mxus, ports, vmem_rows
-        row_bytes, tiles = 4 * geometry.size, engine_port(tiles_command(geometry, mxus, ports))
+        row_bytes, tiles = geometry.port_bytes, engine_port(tiles_command(geometry, mxus, ports))
         super().__init__(
             {
                 "weights": In(tiles),

@@ -45,8 +45,8 @@ class Mxu(wiring.Component):
                 "weights": In(stream.Signature(g.weights)),
                 "activations": In(stream.Signature(g.activations)),
                 "done": Out(1),
-                "drains": In(stream.Signature(g.accumulator)),
-                "rows": Out(stream.Signature(32 * g.size)),
+                "drains": In(stream.Signature(g.drain)),
+                "rows": Out(stream.Signature(8 * g.port_bytes)),
             }
         )
 

@@ -12,7 +12,7 @@ from tpugen.arch.faults import Cause, Unit
 from tpugen.arch.formats import Format
 from tpugen.rtl.common.fifo import add_fifo
 from tpugen.rtl.common.logic import all_of, assign, chunks, select, wire
-from tpugen.rtl.common.streams import Stream, buffered, fires, fork, new_stream
+from tpugen.rtl.common.streams import Stream, buffered, fires, fork, new_stream, staged
 from tpugen.rtl.engine import Fault, report_fault
 from tpugen.rtl.memory.lockstep import with_slack
 from tpugen.rtl.memory.port import read_port
@@ -22,10 +22,11 @@ from tpugen.rtl.mxu.geometry import Geometry
 _KEPT = ("dtype", "line_per_k", "last_column", "accumulator", "accumulate", "teams")
 
 
-def vector_at(g: Geometry, row: Value, quarter: Value) -> Value:
-    """The vector that starts in a ``quarter`` of a VMEM row. A half row starts in an even one."""
-    quarters = chunks(row, 8 * g.size)
-    return Cat(select(quarter, quarters), select(quarter[1], quarters[1::2]))[: g.vector_bits]
+def vector_at(g: Geometry, row: Value, slot: Value) -> Value:
+    """The vector that starts in a ``slot`` of a VMEM row. A double one starts in an even slot."""
+    slots = chunks(row, 8 * g.size)
+    halves = [select(slot, slots)] + [select(slot[1:], slots[1::2] or slots)] * (g.word_bytes - 1)
+    return Cat(halves)
 
 
 class TileReader(wiring.Component):
@@ -62,19 +63,25 @@ class TileReader(wiring.Component):
                 "first_tile": 1,
                 "last_tile": 1,
                 "last": 1,  # of its tile
-                "quarters": data.ArrayLayout(2, ways),  # where each starts in its first row
+                "slots": data.ArrayLayout(
+                    geometry.slot_bits, ways
+                ),  # where each starts in its first row
                 "part": command["last_column"].width - exact_log2(geometry.size) + 1,  # of its rows
                 "last_part": 1,
             }
         )
         self._located = data.StructLayout(
-            {"line": self._line, "offsets": data.ArrayLayout(32, ways), "pc": command["pc"].shape}
+            {
+                "line": self._line,
+                "offsets": data.ArrayLayout(geometry.bits.vmem, ways),
+                "pc": command["pc"].shape,
+            }
         )
-        row = {"line": self._line, "data": data.ArrayLayout(32 * geometry.size, ways)}
+        row = {"line": self._line, "data": data.ArrayLayout(8 * geometry.port_bytes, ways)}
         super().__init__(
             {
                 "commands": In(stream.Signature(command)),
-                "vmem": Out(read_port(4 * geometry.size)).array(ways),
+                "vmem": Out(read_port(geometry.port_bytes)).array(ways),
                 "rows": Out(stream.Signature(data.StructLayout(row))),
                 "fault": Out(Fault),
             }
@@ -82,8 +89,9 @@ class TileReader(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        lines = buffered(m, "line", self._walk(m))
-        if self._unit is Unit.WEIGHTS and self._ways == 1:
+        lines = staged(m, "line", self._walk(m), skid=not self._geometry.bits.is_narrow)
+        several_mxus = len(self.commands.payload.last_column) > exact_log2(self._geometry.size)
+        if self._unit is Unit.WEIGHTS and self._ways == 1 and several_mxus:
             lines = buffered(m, "part", self._split(m, lines))
         self._fetch(m, lines)
         return m
@@ -100,7 +108,7 @@ class TileReader(wiring.Component):
         line = lines.payload.line
         # `offset` and `last_byte` of this copy advance by a tile at a time.
         command: Any = Signal(new.shape(), reset_less=True)
-        offset = Signal(32, reset_less=True)
+        offset = Signal(g.bits.vmem, reset_less=True)
         index = Signal.like(line.index, reset_less=True)
         first_tile = Signal(reset_less=True)
 
@@ -142,9 +150,9 @@ class TileReader(wiring.Component):
         )
         m.d.comb += lines.payload.pc.eq(command.pc)
         for way in range(self._ways):
-            start = wire(m, f"offset{way}", (offset + apart * way)[:32])
+            start = wire(m, f"offset{way}", (offset + apart * way)[: len(offset)])
             m.d.comb += lines.payload.offsets[way].eq(start)
-            m.d.comb += line.quarters[way].eq(start[exact_log2(g.size) :])
+            m.d.comb += line.slots[way].eq(start[exact_log2(g.size) :])
         m.d.comb += self.commands.ready.eq(~lines.valid | lines.ready & line.last & last_tile)
 
         first, following = begin_tile(new, 0), begin_tile(command, 1)
@@ -170,12 +178,12 @@ class TileReader(wiring.Component):
         part = Signal.like(line.part)
         last_mxu = line.last_column[exact_log2(g.size) :]
         reach = g.by_format(line.dtype, lambda f: last_mxu << exact_log2(f.element_bytes))
-        final = line.quarters[0] + reach >> 2
+        final = line.slots[0] + reach >> g.slot_bits
         last_part = wire(m, "last_part", ~line.line_per_k | (part == final))
         m.d.comb += [
             parts.payload.eq(lines.payload),
             parts.payload.offsets[0].eq(
-                lines.payload.offsets[0] + (part << exact_log2(4 * g.size))
+                lines.payload.offsets[0] + (part << exact_log2(g.port_bytes))
             ),
             *assign(parts.payload.line, part=part, last_part=last_part),
             parts.valid.eq(lines.valid),
@@ -187,7 +195,7 @@ class TileReader(wiring.Component):
 
     def _fetch(self, m: Module, lines: Stream) -> None:
         item, ways = lines.payload, range(self._ways)
-        places = [offset[exact_log2(4 * self._geometry.size) :] for offset in item.offsets]
+        places = [offset[exact_log2(self._geometry.port_bytes) :] for offset in item.offsets]
         wanted = wire(m, "wanted", Cat(item.line.last_way >= way for way in ways))
         inside = all_of(~wanted[way] | (places[way] < self._vmem_rows) for way in ways)
         inside = wire(m, "inside", inside)

@@ -8,7 +8,7 @@ from amaranth.lib import data
 from amaranth.utils import exact_log2
 
 from tpugen.arch.address_map import ADDRESS_BITS, Space
-from tpugen.arch.chip import ACCUMULATOR_BANKS
+from tpugen.arch.chip import ACCUMULATOR_BANKS, Chip
 from tpugen.arch.commands import (
     ADDRESSES,
     COUNTS,
@@ -26,12 +26,13 @@ from tpugen.arch.ici import NEIGHBOUR, REMOTE_FIELDS
 from tpugen.arch.sparse import ROLES
 from tpugen.arch.vector import BUNDLE_BYTES, EXTENT_BITS
 from tpugen.rtl.common.logic import any_of, assign, delayed, select, wire
-from tpugen.rtl.dma.command import DmaCommand
+from tpugen.rtl.control import CopyBits, narrow_count, narrow_offset
+from tpugen.rtl.dma.command import dma_command
 from tpugen.rtl.ici.layouts import SEND_COMMAND
 from tpugen.rtl.mxu.commands import drain_command, tiles_command
 from tpugen.rtl.mxu.geometry import Geometry
 from tpugen.rtl.sparsecore.layouts import SPARSE_COMMAND, Verb
-from tpugen.rtl.vpu.steps import VectorCommand
+from tpugen.rtl.vpu.steps import vector_command
 
 _VERBS = {"embed": Verb.LOOKUP, "embed.update": Verb.UPDATE, "embed.pin": Verb.PIN}
 # For the address of each matrix: the stride of its lines, and that of a batch.
@@ -42,16 +43,14 @@ _STRIDES = {
 }
 
 
-def command_layouts(g: Geometry, mxus: int, ports: int) -> dict[Queue, data.Layout]:
+def command_layouts(chip: Chip) -> dict[Queue, data.Layout]:
     """What each queue that has an engine hands to it."""
-    dma, tiles = data.Layout.cast(DmaCommand), tiles_command(g, mxus, ports)
+    g, mxus, ports = Geometry.of(chip), chip.mxus, chip.mxu_ports
     return {
-        Queue.LOAD: dma,
-        Queue.STORE: dma,
-        Queue.WEIGHTS: tiles,
-        Queue.MATMUL: tiles,
+        **{queue: dma_command(CopyBits.of(chip, queue)) for queue in (Queue.LOAD, Queue.STORE)},
+        **dict.fromkeys((Queue.WEIGHTS, Queue.MATMUL), tiles_command(g, mxus, ports)),
         Queue.DRAIN: drain_command(g, mxus, ports),
-        Queue.VECTOR: data.Layout.cast(VectorCommand),
+        Queue.VECTOR: vector_command(g.bits),
         Queue.SPARSE: SPARSE_COMMAND,
         Queue.SEND: SEND_COMMAND,
     }
@@ -65,44 +64,50 @@ class Reach(NamedTuple):
     links: int
 
 
+class _Address(NamedTuple):
+    """The memory whose window holds it, and whether it is past them all. The rest comes later."""
+
+    space: Value
+    unmapped: Value
+    late_space: Value
+    offset: Value
+
+
 class CommandBuilder:
     """Adds to ``m`` the logic that reads ``operands`` for the instruction in ``request``.
 
-    ``payloads`` has each queue's command, and is valid a cycle after the operands are. ``mxus`` is
-    their number, and that of their ports.
+    ``payloads`` has each queue's command, and is valid a cycle after the operands are.
     """
 
     def __init__(
         self,
         m: Module,
-        g: Geometry,
-        mxus: tuple[int, int],
+        chip: Chip,
         operands: Mapping[Operand, Value],
         request: Any,
         *,
-        sparse: bool,
         reach: Reach | None,
     ) -> None:
-        self._m, self._g, (self._mxus, self._ports) = m, g, mxus
+        self._m, self._g = m, Geometry.of(chip)
+        self._mxus, self._ports = chip.mxus, chip.mxu_ports
         self._operands, self._request = operands, request
         self._source = self._locate("source", Operand.SRC, Operand.SRC_HI)
         self._destination = self._locate("destination", Operand.DST, Operand.DST_HI)
         self._batched = wire(m, "batched", operands[Operand.BATCH][1:].any())
         self._teams = self._count_teams()
-        layouts = command_layouts(g, *mxus)
-        dma = self._dma()
+        layouts = command_layouts(chip)
         self.payloads: dict[Queue, Any] = {
-            Queue.LOAD: dma,
-            Queue.STORE: dma,
+            Queue.LOAD: self._dma("load", layouts[Queue.LOAD]),
+            Queue.STORE: self._dma("store", layouts[Queue.STORE]),
             Queue.WEIGHTS: self._tiles(layouts[Queue.WEIGHTS], Operand.WEIGHTS),
             Queue.MATMUL: self._tiles(layouts[Queue.MATMUL], Operand.SRC),
             Queue.DRAIN: self._drain(layouts[Queue.DRAIN]),
             Queue.VECTOR: self._vector(),
         }
-        if sparse:
+        if chip.sparsecores:
             self.payloads[Queue.SPARSE] = self._sparse()
         if reach:
-            self.payloads[Queue.SEND] = self._send(dma)
+            self.payloads[Queue.SEND] = self._send()
             self._no_peer = wire(m, "no_peer", self._check_peer(reach))
         self._bad_loops = wire(
             m, "bad_loops", any_of(operands[o] == 0 for o in (Operand.LENGTH, *COUNTS))
@@ -142,7 +147,7 @@ class CommandBuilder:
             return {}
         destination = self._destination
         if command.queue is Queue.SEND:
-            destination = (*destination[:2], self._no_peer)
+            destination = destination._replace(unmapped=self._no_peer)
             if not command.destinations:
                 return {Cause.ADDRESS_OUT_OF_RANGE: self._no_peer}
         if command.destinations:
@@ -151,7 +156,7 @@ class CommandBuilder:
                 Cause.BAD_EXTENT: self._bad_loops,
                 Cause.ADDRESS_OUT_OF_RANGE: any_of(
                     unmapped | ~any_of(space == s for s in allowed if s in spaces)
-                    for (_, space, unmapped), allowed in sides
+                    for (space, unmapped, *_), allowed in sides
                     if allowed
                 ),
             }
@@ -221,39 +226,45 @@ class CommandBuilder:
             )
         )
 
-    def _locate(self, name: str, low: Operand, high: Operand) -> tuple[Value, Value, Value]:
-        """An address, the memory whose window holds it, and whether it is past all of them."""
-        address = Cat(self._operands[low], self._operands[high])
+    def _locate(self, name: str, low: Operand, high: Operand) -> _Address:
+        m, address = self._m, Cat(self._operands[low], self._operands[high])
         space: Any = 0
         for candidate in list(Space)[1:]:
             above = address[exact_log2(candidate.base) : ADDRESS_BITS].any()
             space = Mux(above, candidate, space)
-        return address, wire(self._m, f"{name}_space", space), address[ADDRESS_BITS:].any()
-
-    def _dma(self) -> Any:
-        m, operands = self._m, self._operands
-        command: Any = Signal(DmaCommand, name="dma_command")
-        for name, (address, space, _), strides in (
-            ("source", self._source, SRC_STRIDES),
-            ("destination", self._destination, DST_STRIDES),
-        ):
-            space = delayed(m, f"{name}_space", space)
-            m.d.comb += assign(
-                command[name],
-                space=space,
-                offset=address[:ADDRESS_BITS] - select(space, [s.base for s in Space]),
-                strides=Cat(operands[stride] for stride in strides),
-            )
-        counts = Cat(operands[count] for count in COUNTS)
-        m.d.comb += assign(
-            command, length=operands[Operand.LENGTH], counts=counts, pc=self._request.pc
+        late = delayed(m, f"{name}_space", space := wire(m, f"{name}_space", space))
+        offset = (address[:ADDRESS_BITS] - select(late, [s.base for s in Space]))[:ADDRESS_BITS]
+        return _Address(
+            space, address[ADDRESS_BITS:].any(), late, wire(m, f"{name}_offset", offset)
         )
+
+    def _dma(self, name: str, layout: data.Layout) -> Any:
+        m, operands = self._m, self._operands
+        command: Any = Signal(layout, name=f"{name}_copy")
+        for side, address, strides in (
+            (command.source, self._source, SRC_STRIDES),
+            (command.destination, self._destination, DST_STRIDES),
+        ):
+            m.d.comb += assign(
+                side,
+                space=address.late_space,
+                offset=narrow_offset(address.offset, len(side.offset)),
+                strides=Cat(narrow_offset(operands[x], len(side.offset)) for x in strides),
+            )
+        length, *counts = (
+            narrow_count(operands[x], len(command.length)) for x in (Operand.LENGTH, *COUNTS)
+        )
+        m.d.comb += assign(command, length=length, counts=Cat(counts), pc=self._request.pc)
         return command
 
-    def _send(self, copy: Any) -> Any:
+    def _in_vmem(self, address: Operand) -> Value:
+        """It wraps, so an address below VMEM is out of range."""
+        return narrow_offset((self._operands[address] - Space.VMEM.base)[:32], self._g.bits.vmem)
+
+    def _send(self) -> Any:
         command: Any = Signal(SEND_COMMAND, name="send_command")
         high = self._operands[Operand.DST_HI]
-        self._m.d.comb += command.copy.eq(copy)
+        self._m.d.comb += command.copy.eq(self._dma("send", command.copy.shape()))
         for name, (at, width) in REMOTE_FIELDS.items():
             self._m.d.comb += command.peer[name].eq(high[at : at + width])
         return command
@@ -281,8 +292,8 @@ class CommandBuilder:
         command: Any = Signal(layout, name=f"{address.name.lower()}_command")
         self._m.d.comb += assign(
             command,
-            offset=operands[address] - Space.VMEM.base,  # wraps, so below VMEM is out of range
-            stride=stride,
+            offset=self._in_vmem(address),
+            stride=narrow_offset(stride[:32], self._g.bits.vmem),
             teams=self._teams,
             team_stride=apart,
             last_column=operands[Operand.N] - 1,
@@ -300,10 +311,11 @@ class CommandBuilder:
         command = self._block(layout, address)
         dtype = request.w_type if of_weights else request.a_type
         k = operands[Operand.K][:K_BITS]
+        depth = self._g.by_format(dtype, lambda f: k << exact_log2(f.element_bytes))
         self._m.d.comb += assign(
             command,
             dtype=dtype,
-            last_byte=self._g.by_format(dtype, lambda f: k << exact_log2(f.element_bytes)) - 1,
+            last_byte=narrow_count((depth - 1)[: K_BITS + 1], self._g.bits.depth),
             last_line=operands[Operand.N] - 1 if of_weights else self._last_row(),
             accumulate=operands[Operand.ACCUMULATE].any(),
         )
@@ -318,11 +330,12 @@ class CommandBuilder:
         m, operands, bits = self._m, self._operands, exact_log2(self._g.size)
         last_column = wire(m, "last_column", operands[Operand.N] - 1)
         last_lane = wire(m, "last_lane", (operands[Operand.LANES] - 1)[:bits])
-        command: Any = Signal(VectorCommand, name="vector_command")
+        routine = (operands[Operand.ROUTINE] - Space.RMEM.base)[exact_log2(BUNDLE_BYTES) : 32]
+        command: Any = Signal(vector_command(self._g.bits), name="vector_command")
         m.d.comb += assign(
             command,
-            routine=(operands[Operand.ROUTINE] - Space.RMEM.base)[exact_log2(BUNDLE_BYTES) :],
-            offsets=Cat((operands[address] - Space.VMEM.base)[:32] for address in ADDRESSES),
+            routine=narrow_count(routine, self._g.bits.routine),
+            offsets=Cat(map(self._in_vmem, ADDRESSES)),
             scalars=Cat(operands[scalar] for scalar in SCALARS),
             last_row=operands[Operand.M] - 1,
             last_pass=last_column[bits:],

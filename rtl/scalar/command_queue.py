@@ -2,23 +2,19 @@
 
 from typing import Any
 
-from amaranth import Module, Mux, Signal, Value
+from amaranth import Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from tpugen.arch.commands import TAG_BITS
 from tpugen.arch.faults import Stall
 from tpugen.rtl.common.fifo import add_fifo
-from tpugen.rtl.common.logic import assign, select, up_down_counter
+from tpugen.rtl.common.logic import assign, up_down_counter
 from tpugen.rtl.common.streams import Stream, fires, pipe
 from tpugen.rtl.engine import MOST_IN_FLIGHT, Event, engine_port
+from tpugen.rtl.scalar.semaphores import has_reached, semaphores_layout
 
 DEPTH = 16
-
-
-def reached(count: Value, value: Value) -> Value:
-    """Whether a semaphore is at ``value`` or past it. Both wrap, so the difference is signed."""
-    return ~(count - value)[31]
 
 
 class CommandQueue(wiring.Component):
@@ -26,7 +22,7 @@ class CommandQueue(wiring.Component):
 
     The oldest entry takes effect a cycle after its wait is met. A wait takes two cycles at least,
     and a command three. ``retired`` is this queue's semaphore, and a wait names one of the
-    ``semaphores``.
+    ``semaphores``. If it sees those ``in_turn``, a wait takes up to a cycle more for each.
     """
 
     entries: Stream
@@ -35,7 +31,9 @@ class CommandQueue(wiring.Component):
     retired: Signal
     event: Any
 
-    def __init__(self, command: data.Layout, *, semaphores: int, depth: int = DEPTH) -> None:
+    def __init__(
+        self, command: data.Layout, *, semaphores: int, in_turn: bool = False, depth: int = DEPTH
+    ) -> None:
         self._depth = depth
         entry = data.StructLayout(
             {
@@ -50,7 +48,7 @@ class CommandQueue(wiring.Component):
         super().__init__(
             {
                 "entries": In(stream.Signature(entry)),
-                "semaphores": In(data.ArrayLayout(32, semaphores)),
+                "semaphores": In(semaphores_layout(semaphores, in_turn=in_turn)),
                 "engine": Out(engine_port(command)),
                 "retired": Out(32),
                 "event": Out(Event),
@@ -63,10 +61,9 @@ class CommandQueue(wiring.Component):
         head, entry, engine = fifo.head, fifo.head.payload, self.engine
         m.d.comb += pipe(self.entries, fifo.tail)
 
-        count = select(entry.semaphore, list(self.semaphores))
         met = Signal()
         blocked = Signal()
-        satisfied = ~entry.waits | reached(count, entry.value)
+        satisfied = ~entry.waits | met | has_reached(self.semaphores, entry.semaphore, entry.value)
         start = fires(engine.commands)
         m.d.sync += [
             met.eq(head.valid & satisfied & ~head.ready & ~start),

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from amaranth import Cat, Const, Module, Mux, Signal, Value
+from amaranth import Const, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -17,18 +17,19 @@ from tpugen.arch.commands import (
     Queue,
 )
 from tpugen.arch.faults import Cause, Unit
-from tpugen.arch.widths import options_of
+from tpugen.arch.widths import is_extended
 from tpugen.rtl.common.logic import all_of, any_of, assign, delayed, one_of, select, wire
 from tpugen.rtl.common.streams import Stream, buffered, fires
-from tpugen.rtl.engine import CAUSE, Event, Fault, engine_port, report_fault
+from tpugen.rtl.engine import CAUSE, MOST_IN_FLIGHT, Event, Fault, engine_port, report_fault
 from tpugen.rtl.ici.layouts import Membership
 from tpugen.rtl.ici.receiver import INBOX_COUNTS
-from tpugen.rtl.mxu.geometry import Geometry
 from tpugen.rtl.scalar.command_builder import CommandBuilder, Reach, command_layouts
-from tpugen.rtl.scalar.command_queue import CommandQueue, reached
+from tpugen.rtl.scalar.command_queue import DEPTH, CommandQueue
 from tpugen.rtl.scalar.requests import Action, dispatch_port
+from tpugen.rtl.scalar.semaphores import has_reached, reached, show_semaphores
 
 EVENTS = data.ArrayLayout(Event, len(Queue))
+_UNRETIRED_BITS = (DEPTH + MOST_IN_FLIGHT).bit_length()
 
 # A command of either queue waits for the other's last command on the same accumulator bank.
 _INTERLOCKED = {Queue.MATMUL: Queue.DRAIN, Queue.DRAIN: Queue.MATMUL}
@@ -65,11 +66,10 @@ class Dispatcher(wiring.Component):
     inboxes: Any
 
     def __init__(self, chip: Chip) -> None:
-        self._cores, self._links = chip.cores, chip.links
-        self._geometry, self._mxus, self._ports = Geometry.of(chip), chip.mxus, chip.mxu_ports
-        self._sets = [Action.SET, Action.SET_EXTENDED][: 1 + bool(options_of(chip))]
+        self._chip, self._cores, self._links = chip, chip.cores, chip.links
+        self._sets = [Action.SET, Action.SET_EXTENDED][: 1 + is_extended(chip)]
         self._queues, self._spaces = chip.queues, chip.spaces
-        layouts = command_layouts(self._geometry, chip.mxus, chip.mxu_ports)
+        layouts = command_layouts(chip)
         self._layouts = {queue: layouts[queue] for queue in chip.queues if queue in layouts}
         super().__init__(
             {
@@ -87,21 +87,14 @@ class Dispatcher(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        queues, semaphores = self._add_queues(m)
+        queues, semaphores, seen = self._add_queues(m)
         issued = {queue: Signal(32, name=f"{queue.name.lower()}_issued") for queue in queues}
 
         requests = buffered(m, "request", self.dispatch.requests)
         request = requests.payload
         operands = self._operands(m, requests)
-        builder = CommandBuilder(
-            m,
-            self._geometry,
-            (self._mxus, self._ports),
-            operands,
-            request,
-            sparse=Queue.SPARSE in queues,
-            reach=Reach(self.pod, self._cores, self._links) if self._links else None,
-        )
+        reach = Reach(self.pod, self._cores, self._links) if self._links else None
+        builder = CommandBuilder(m, self._chip, operands, request, reach=reach)
         # The queues know only the semaphores that the chip has, by their place among those.
         places = {number: Const(place) for place, number in enumerate(semaphores)}
         place = [places.get(number, 0) for number in range(max(semaphores) + 1)]
@@ -118,9 +111,9 @@ class Dispatcher(wiring.Component):
                 tag=operands[Operand.TAG],
                 command=builder.payloads.get(queue, 0),
             )
-        count = select(place, list(semaphores.values()))
-        synced = delayed(m, "synced", reached(count, request.value))
-        drained = delayed(m, "drained", all_of(semaphores[q] == issued[q] for q in queues))
+        synced = delayed(m, "synced", has_reached(seen, place, request.value))
+        idle = (semaphores[q][:_UNRETIRED_BITS] == issued[q][:_UNRETIRED_BITS] for q in queues)
+        drained = delayed(m, "drained", all_of(idle))
         m.d.sync += assign(self.dispatch, issued=0)
 
         # A request's first cycle has also decoded which queues it enters, and what it waits for.
@@ -143,24 +136,26 @@ class Dispatcher(wiring.Component):
         inboxes = enumerate(self.inboxes, INBOX_SEMAPHORES) if self._links else ()
         return dict([*signals, *inboxes])
 
-    def _add_queues(self, m: Module) -> tuple[dict[Queue, CommandQueue], dict[int, Value]]:
-        """The queues, and the semaphores by number, the queues' own first."""
-        count = len(self._queues) + len(self._outside())
+    def _add_queues(self, m: Module) -> tuple[dict[Queue, CommandQueue], dict[int, Value], Any]:
+        """The queues, the semaphores by number with the queues' own first, and what waits see."""
+        count, in_turn = len(self._queues) + len(self._outside()), self._chip.narrow_control
         queues = {
-            queue: CommandQueue(self._layouts.get(queue, data.StructLayout({})), semaphores=count)
+            queue: CommandQueue(
+                self._layouts.get(queue, data.StructLayout({})), semaphores=count, in_turn=in_turn
+            )
             for queue in self._queues
         }
         semaphores = {int(queue): fifo.retired for queue, fifo in queues.items()} | self._outside()
-        counts = wire(m, "semaphores", Cat(semaphores.values()))
+        seen = show_semaphores(m, list(semaphores.values()), in_turn=in_turn)
         for queue, fifo in queues.items():
             m.submodules[f"{queue.name.lower()}_queue"] = fifo
-            m.d.comb += [fifo.semaphores.eq(counts), self.events[queue.slot].eq(fifo.event)]
+            m.d.comb += [fifo.semaphores.eq(seen), self.events[queue.slot].eq(fifo.event)]
             if queue is Queue.SIGNAL:
                 m.d.comb += [fifo.engine.commands.ready.eq(1), self.signalled.eq(fifo.retired)]
                 m.d.sync += fifo.engine.done.eq(fifo.engine.commands.valid)
             else:
                 wiring.connect(m, fifo.engine, wiring.flipped(self.engine(queue)))
-        return queues, semaphores
+        return queues, semaphores, seen
 
     def _operands(self, m: Module, requests: Stream) -> dict[Operand, Value]:
         request = requests.payload
@@ -171,7 +166,7 @@ class Dispatcher(wiring.Component):
             with m.If(requests.valid & (request.action == action) & (request.operand == code)):
                 m.d.sync += register.eq(request.value)
             if operand is not Operand.TAG:
-                with m.Elif(fires(requests) & (request.action == Action.ISSUE)):
+                with m.If(fires(requests) & (request.action == Action.ISSUE)):
                     m.d.sync += register.eq(operand.default)
         return {o: operands.get(o, Const(o.default, 32)) for o in Operand}
 

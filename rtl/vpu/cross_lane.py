@@ -8,9 +8,10 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from tpugen.arch.vector import TABLE_ENTRIES, Cross
+from tpugen.arch.vector import GATHERING, TABLE_ENTRIES, Cross
 from tpugen.rtl.common.logic import assign, chunks, delayed, rotate_up, select, wire
 from tpugen.rtl.common.ram import Ram
+from tpugen.rtl.vpu.steps import VpuShape
 
 # From a step's entry until its vector is shown.
 _SHOWN_AFTER = 2
@@ -25,31 +26,42 @@ class CrossLane(wiring.Component):
     Each of the ``pipes`` has such a unit, which keeps the columns that it will give. So what is to
     be kept is ``shown`` to :func:`exchange`, and comes back as ``seen``. ``row`` is the first
     pipe's, or else the table's entry. ``kept`` has a bit for each pipe whose words are written.
+
+    With fewer lanes than ``size``, ``vector`` is one ``part`` of a row, and each RAM stands for
+    several. A row that is to be rotated first ``gathers`` in registers.
     """
 
     kept: Signal
     mode: Signal
     amount: Signal
     row: Signal
+    part: Signal
+    gathers: Signal
     vector: Signal
     result: Signal
     shown: Signal
     seen: Signal
 
-    def __init__(self, *, size: int, pipes: int) -> None:
-        self._size, self._pipes = size, pipes
-        controls = {"kept": In(pipes), "mode": In(3), "amount": In(8), "row": In(8)}
+    def __init__(self, shape: VpuShape) -> None:
+        self._lanes, self._pipes, self._part_bits = shape.lanes, shape.pipes, shape.part_bits
+        controls = {"kept": In(shape.pipes), "mode": In(3), "amount": In(8), "row": In(8)}
+        controls |= {"part": In(shape.part_bits), "gathers": In(1)}
         vectors = {"vector": In, "result": Out, "shown": Out, "seen": In}
-        super().__init__(controls | {name: flow(32 * size) for name, flow in vectors.items()})
+        super().__init__(
+            controls | {name: flow(32 * shape.lanes) for name, flow in vectors.items()}
+        )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        bits, pipes = exact_log2(self._size), self._pipes
-        rams = [Ram(width=32, depth=TABLE_ENTRIES) for _ in range(self._size)]
+        bits, pipes = exact_log2(self._lanes), self._pipes
+        rams = [Ram(width=32, depth=TABLE_ENTRIES << self._part_bits) for _ in range(self._lanes)]
         kept = delayed(m, "kept", self.kept, reset=True)
-        mode, amount, row, vector = (
-            delayed(m, name, getattr(self, name)) for name in ("mode", "amount", "row", "vector")
+        mode, amount, row, part, vector = (
+            delayed(m, name, getattr(self, name))
+            for name in ("mode", "amount", "row", "part", "vector")
         )
+        if self._part_bits:
+            vector = Mux(mode.matches(*GATHERING), self._gathered(m), vector)
         reads, writes = mode.matches(Cross.POP, Cross.LOOKUP), mode.matches(Cross.PUSH, Cross.FILL)
         source = wire(m, "source", Mux(reads, Cat(ram.read_data for ram in rams), vector))
 
@@ -62,21 +74,36 @@ class CrossLane(wiring.Component):
             with m.Case(Cross.POP):
                 m.d.comb += turn.eq(-row)
         turned = rotate_up(m, "turned", source, turn, 32)
-        result = Mux(mode == Cross.BROADCAST, turned[:32].replicate(self._size), turned)
+        result = Mux(mode == Cross.BROADCAST, turned[:32].replicate(self._lanes), turned)
         m.d.comb += self.result.eq(delayed(m, "result", Mux(writes, 0, result)))
         m.d.comb += self.shown.eq(turned)
 
         for lane, (ram, word) in enumerate(zip(rams, chunks(self.vector, 32), strict=True)):
             m.submodules[f"lane{lane}"] = ram
+            column = Cat((lane // pipes * pipes - row)[:bits], part)
+            pushed = Cat(row[bits:][: self._part_bits], column)
             m.d.comb += assign(
                 ram,
                 read_enable=self.mode.matches(Cross.POP, Cross.LOOKUP),
-                read_address=Mux(self.mode == Cross.POP, self.row, word[:8]),
+                read_address=Cat(self.part, Mux(self.mode == Cross.POP, self.row, word[:8])),
                 write_enable=kept[lane % pipes] & writes,
-                write_address=Mux(mode == Cross.PUSH, (lane // pipes * pipes - row)[:bits], row),
+                write_address=Mux(mode == Cross.PUSH, pushed, Cat(part, row)),
                 write_data=self.seen.word_select(lane, 32),
             )
         return m
+
+    def _gathered(self, m: Module) -> Value:
+        """A cycle late, each lane's word of the gathered row that the result has a use for."""
+        bits, parts = exact_log2(self._lanes), []
+        for part in range(1 << self._part_bits):
+            with m.If(self.gathers & (self.part == part)):
+                parts.append(chunks(delayed(m, f"gathered{part}", self.vector), 32))
+        first = wire(m, "first", Mux(self.mode == Cross.ROTATE, self.part, 0) + self.amount[bits:])
+        words = []
+        for lane, choices in enumerate(zip(*parts, strict=True)):
+            wanted = (first + (self.amount[:bits] > lane))[: self._part_bits]
+            words.append(select(delayed(m, f"wanted{lane}", wanted), choices))
+        return Cat(words)
 
 
 def exchange(m: Module, shown: Sequence[Value], step: Any) -> Sequence[Value]:

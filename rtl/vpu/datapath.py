@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from amaranth import Cat, Const, Module, Mux, Signal, Value
+from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
@@ -14,7 +14,7 @@ from tpugen.rtl.common.logic import assign, chunks, delayed, lanes_through, sele
 from tpugen.rtl.common.ram import Ram
 from tpugen.rtl.vpu.cross_lane import CrossLane
 from tpugen.rtl.vpu.lane import LANE_WIRING, Lane
-from tpugen.rtl.vpu.steps import LOADS, Step
+from tpugen.rtl.vpu.steps import LOADS, VpuShape
 
 # A result is written in the last cycle before the next bundle reads that row.
 LATENCY = STEPS - 1
@@ -36,52 +36,42 @@ class Datapath(wiring.Component):
     loaded: Any
     stored: Signal
 
-    def __init__(self, *, size: int, floats: bool, pipes: int) -> None:
-        self._size, self._floats, self._pipes = size, floats, pipes
+    def __init__(self, shape: VpuShape) -> None:
+        self._shape, self._lanes, self._pipes = shape, shape.lanes, shape.pipes
         super().__init__(
             {
-                "number": In(range(max(pipes, 2))),
+                "number": In(range(max(shape.pipes, 2))),
                 "valid": In(1),
-                "step": In(Step),
-                "loaded": In(32 * size).array(len(LOADS)),
-                "stored": Out(32 * size),
-                "shown": Out(32 * size),
-                "seen": In(32 * size),
+                "step": In(shape.step),
+                "loaded": In(32 * shape.lanes).array(len(LOADS)),
+                "stored": Out(32 * shape.lanes),
+                "shown": Out(32 * shape.lanes),
+                "seen": In(32 * shape.lanes),
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        size, steps, valids = self._size, [self.step], [self.valid]
+        steps, valids = [self.step], [self.valid]
         for stage in range(LATENCY):
             steps.append(delayed(m, f"step{stage}", steps[-1]))
             valids.append(delayed(m, f"valid{stage}", valids[-1], reset=True))
 
         m.submodules.lanes = lanes = replicate(
-            "vpu_lane", Lane(floats=self._floats), LANE_WIRING, rows=1, columns=size
+            "vpu_lane", Lane(self._shape.ops), LANE_WIRING, rows=1, columns=self._lanes
         )
         words = chunks(lanes.results.as_value(), 32)
         results = [wire(m, f"result{alu}", Cat(words[alu::ALUS])) for alu in range(ALUS)]
         writes = [self._write(m, alu, steps[-1], valids[-1], results[alu]) for alu in range(ALUS)]
 
-        def sources(step: Any) -> dict[str, Value]:
-            first, second = step.bundle.alu0, step.bundle.alu1
-            return {
-                "a0": first.a,
-                "b0": first.b,
-                "a1": second.a,
-                "b1": second.b,
-                "c": step.bundle.c,
-            }
-
+        first, second = self.step.bundle.alu0, self.step.bundle.alu1
+        sources = {"a0": first.a, "b0": first.b, "a1": second.a, "b1": second.b}
         operands = {}
-        for name, source in sources(steps[0]).items():
-            registers = self._read(m, name, Cat(self._slot(steps[0]), source[:4]), writes)
-            operands[name] = wire(
-                m, name, self._operand(sources(steps[1])[name], steps[1], registers)
-            )
+        for name, source in (sources | {"c": self.step.bundle.c}).items():
+            registers = self._read(m, name, Cat(self._slot(self.step), source[:4]), writes)
+            operands[name] = self._operand(m, name, source, registers)
 
-        m.submodules.cross_lane = cross = CrossLane(size=size, pipes=self._pipes)
+        m.submodules.cross_lane = cross = CrossLane(self._shape)
         bundle = steps[1].bundle
         m.d.comb += assign(
             cross, mode=Mux(valids[1], bundle.cross, 0), amount=bundle.amount, vector=operands["b0"]
@@ -91,6 +81,8 @@ class Datapath(wiring.Component):
             cross,
             kept=Mux(valids[1] & steps[1].live, rows, 0),
             row=steps[1].place.row | steps[1].turn,
+            part=steps[1].part,
+            gathers=steps[1].gathers & valids[1],
             seen=self.seen,
         )
         m.d.comb += self.shown.eq(cross.shown)
@@ -107,13 +99,15 @@ class Datapath(wiring.Component):
 
     def _slot(self, step: Any) -> Value:
         """Where in each register the step's row is."""
-        return step.place.row[exact_log2(self._pipes) :][: exact_log2(STEPS)]
+        return Cat(step.part, step.place.row[exact_log2(self._pipes) :][: exact_log2(STEPS)])
 
     def _write(
         self, m: Module, alu: int, step: Any, valid: Value, result: Value
     ) -> dict[str, Value]:
         slot = step.bundle[f"alu{alu}"]
-        lanes = Mux(slot.masked, lanes_through(step.place.last_lane, self._size), -1)[: self._size]
+        lanes = Mux(slot.masked, lanes_through(step.place.last_lane, self._lanes), -1)[
+            : self._lanes
+        ]
         return {
             "write_enable": wire(m, f"write{alu}", Mux(valid & slot.writes, lanes, 0)),
             "write_address": Cat(self._slot(step), slot.register),
@@ -123,30 +117,36 @@ class Datapath(wiring.Component):
     def _read(
         self, m: Module, name: str, address: Value, writes: Sequence[dict[str, Value]]
     ) -> list[Value]:
-        rams = [
-            Ram(width=32 * self._size, lanes=self._size, depth=REGISTERS_PER_ALU * STEPS)
-            for _ in writes
-        ]
+        depth = REGISTERS_PER_ALU * STEPS << self._shape.part_bits
+        rams = [Ram(width=32 * self._lanes, lanes=self._lanes, depth=depth) for _ in writes]
         for alu, (ram, write) in enumerate(zip(rams, writes, strict=True)):
             m.submodules[f"registers{alu}_{name}"] = ram
             m.d.comb += assign(ram, read_enable=self.valid, read_address=address, **write)
         return [ram.read_data for ram in rams]
 
-    def _operand(self, source: Value, step: Any, registers: Sequence[Value]) -> Value:
-        size, bundle = self._size, step.bundle
-        uniform = {
-            Source.ROW: step.place.row | self.number,
-            Source.IMMEDIATE0: bundle.immediate0,
-            Source.IMMEDIATE1: bundle.immediate1,
-            Source.SCALAR0: step.scalars[0],
+    def _operand(self, m: Module, name: str, source: Value, registers: Sequence[Value]) -> Value:
+        """A cycle after ``source``, as ``registers`` are. What lanes have in common comes first."""
+        step, bits = self.step, exact_log2(self._lanes)
+        words = {
             Source.SCALAR1: step.scalars[1],
-            Source.COLUMN: step.place.pass_number.shift_left(exact_log2(size)),
+            Source.IMMEDIATE0: step.bundle.immediate0,
+            Source.IMMEDIATE1: step.bundle.immediate1,
+            Source.SCALAR0: step.scalars[0],
         }
-        word: Value = Const(0, 32)
-        for code, value in uniform.items():
-            word = Mux(source == code, value, word)
-        numbers = Mux(source == Source.COLUMN, Cat(Const(lane, 32) for lane in range(size)), 0)
-        value = word.replicate(size) | numbers
-        for index, code in enumerate((Source.LOAD0, Source.LOAD1)):
-            value = Mux(source == code, self.loaded[index], value)
-        return Mux(source[5], value, select(source[4], registers))
+        assert [code % 4 for code in words] == [0, 1, 2, 3]
+        column = Cat(step.part, step.place.pass_number).shift_left(bits)
+        index = Mux(source == Source.ROW, step.place.row | self.number, column)
+        word = delayed(
+            m, f"{name}_word", Mux(source.matches(*words), select(source, [*words.values()]), 0)
+        )
+        index = delayed(
+            m, f"{name}_index", Mux(source.matches(Source.ROW, Source.COLUMN), index, 0)
+        )
+        counts = delayed(m, f"{name}_counts", source == Source.COLUMN)
+        common = Cat(word | index | Mux(counts, lane, 0) for lane in range(self._lanes))
+
+        choice = delayed(m, f"{name}_choice", Cat(Mux(source[5], source[1], source[4]), source[5]))
+        varies = delayed(
+            m, f"{name}_varies", ~source[5] | source.matches(Source.LOAD0, Source.LOAD1)
+        )
+        return wire(m, name, Mux(varies, select(choice, [*registers, *self.loaded]), common))

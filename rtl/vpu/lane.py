@@ -6,10 +6,10 @@ from amaranth import Const, EnableInserter, Module, Mux, Value, unsigned
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from tpugen.arch.vector import ALUS, legal_ops
+from tpugen.arch.vector import ALUS, Op, legal_ops
 from tpugen.rtl.common.grid import Wiring
 from tpugen.rtl.common.logic import assign, delayed, wire
-from tpugen.rtl.vpu.operations import GROUPS, Group, Inputs
+from tpugen.rtl.vpu.operations import GROUPS, Inputs
 
 # The first ALU's operands come a cycle late, from the cross-lane unit.
 LATENCIES = (4, 5)
@@ -34,10 +34,9 @@ class _Alu(wiring.Component):
     c: In(32)
     result: Out(32)
 
-    def __init__(self, index: int, *, floats: bool) -> None:
-        integers, others = GROUPS[index]
-        self._groups: list[Group] = integers + others * floats
-        self._latency, self._ops = LATENCIES[index], legal_ops(index, floats=floats)
+    def __init__(self, index: int, ops: frozenset[Op]) -> None:
+        self._latency, self._ops = LATENCIES[index], legal_ops(index, ops)
+        self._groups = [group for op, group in GROUPS.items() if op in self._ops]
         super().__init__()
 
     def elaborate(self, platform: object) -> Module:
@@ -63,8 +62,8 @@ class _Alu(wiring.Component):
 class Lane(wiring.Component):
     """Two ALUs. Both ``results`` are due five cycles after ``ops``, and never stall.
 
-    ``a0`` and ``b0`` come a cycle after the other operands. Without ``floats`` there is no float
-    logic. ``enable`` stops time.
+    ``a0`` and ``b0`` come a cycle after the other operands. There is logic only for the ``known``
+    operations. ``enable`` stops time.
     """
 
     enable: In(1)
@@ -72,15 +71,15 @@ class Lane(wiring.Component):
     operands: In(Operands)
     results: Out(data.ArrayLayout(32, ALUS))
 
-    def __init__(self, *, floats: bool) -> None:
-        self._floats = floats
+    def __init__(self, known: frozenset[Op]) -> None:
+        self._known = known
         super().__init__()
 
     def elaborate(self, platform: object) -> Any:
         m = Module()
         x = self.operands
-        m.submodules.alu0 = first = _Alu(0, floats=self._floats)
-        m.submodules.alu1 = second = _Alu(1, floats=self._floats)
+        m.submodules.alu0 = first = _Alu(0, self._known)
+        m.submodules.alu1 = second = _Alu(1, self._known)
         m.d.comb += assign(
             first, op=delayed(m, "op0", self.ops[0]), a=x.a0, b=x.b0, c=delayed(m, "c", x.c)
         )

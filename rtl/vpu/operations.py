@@ -11,7 +11,7 @@ from tpugen.rtl.arith.converters import E4M3, E5M2
 from tpugen.rtl.arith.float32 import NEGATIVE_ZERO, QUIET_NAN, Float32, is_nan
 from tpugen.rtl.arith.float_adder import FloatAdder
 from tpugen.rtl.arith.multiplier import wide_product
-from tpugen.rtl.arith.shifts import rounds_up, shift_down
+from tpugen.rtl.arith.shifts import rounds_up, shift_into
 from tpugen.rtl.common.logic import assign, delayed, view, wire
 
 
@@ -85,11 +85,10 @@ def random_bits(m: Module, x: Inputs) -> Results:
 def integer_products(m: Module, x: Inputs) -> Results:
     product = delayed(m, "product", wide_product(m, "product", x.a.as_signed(), x.b.as_signed()))
     amount = delayed(m, "amount", Mux(x.op == Op.MUL, 0, x.c[:6]), 2)
-    fixed = delayed(m, "scaled", shift_down(m, "scaled", product.shift_left(2), amount))
-    # Past 33 bits, only whether they all repeat the sign matters.
-    whole, negative = fixed[2:], delayed(m, "negative", fixed[-1])
-    near = delayed(m, "near", whole[32:].all() | ~whole[32:].any())
-    rounded = delayed(m, "rounded", whole[:33].as_signed() + rounds_up(fixed, 2))
+    scaled, near = shift_into(m, "scaled", product.shift_left(2), amount, 34)
+    fixed = delayed(m, "scaled", Cat(scaled, product[-1]))
+    near, negative = delayed(m, "near", near, 2), delayed(m, "negative", fixed[-1])
+    rounded = delayed(m, "rounded", fixed[2:].as_signed() + rounds_up(fixed, 2))
     fits = near & (rounded[31:].all() | ~rounded[31:].any())
     saturates = wire(m, "saturates", delayed(m, "requantizes", x.op == Op.REQUANTIZE, 4) & ~fits)
     result = wire(
@@ -157,8 +156,16 @@ def narrow_floats(m: Module, x: Inputs) -> Results:
     }, converters.LATENCY
 
 
-# For each ALU, its integer groups and its float groups.
-GROUPS: list[tuple[list[Group], list[Group]]] = [
-    ([simple, shifts, random_bits], [float_sums, float_comparisons, integer_conversions]),
-    ([simple, integer_products], [float_products, transcendentals, narrow_floats]),
-]
+# Each group, by one of its operations.
+GROUPS: dict[Op, Group] = {
+    Op.ADD: simple,
+    Op.SHL: shifts,
+    Op.RANDOM: random_bits,
+    Op.MUL: integer_products,
+    Op.FADD: float_sums,
+    Op.FMIN: float_comparisons,
+    Op.TO_FLOAT: integer_conversions,
+    Op.FMUL: float_products,
+    Op.EXP2: transcendentals,
+    Op.TO_BF16: narrow_floats,
+}

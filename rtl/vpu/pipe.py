@@ -2,18 +2,18 @@
 
 from typing import Any
 
-from amaranth import Module, Mux, Signal
+from amaranth import Const, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from tpugen.rtl.common.fifo import add_fifo
-from tpugen.rtl.common.logic import assign, delayed, up_down_counter, wire
+from tpugen.rtl.common.fifo import Fifo, add_fifo
+from tpugen.rtl.common.logic import assign, chunks, delayed, select, up_down_counter, wire
 from tpugen.rtl.common.streams import fires
 from tpugen.rtl.engine import MOST_IN_FLIGHT
 from tpugen.rtl.memory.port import span_layout, write_port
 from tpugen.rtl.vpu import datapath, packing
-from tpugen.rtl.vpu.steps import LOADS, TRANSFERS, Step
+from tpugen.rtl.vpu.steps import LOADS, TRANSFERS, VpuShape
 
 _STORES_AHEAD = 16
 
@@ -42,19 +42,18 @@ class Pipe(wiring.Component):
     write: Any
     done: Signal
 
-    def __init__(self, *, size: int, floats: bool, pipes: int) -> None:
-        self._size, self._pipes = size, pipes
-        self._datapath = datapath.Datapath(size=size, floats=floats, pipes=pipes)
+    def __init__(self, shape: VpuShape) -> None:
+        self._shape, self._datapath = shape, datapath.Datapath(shape)
         super().__init__(
             {
-                "number": In(range(max(pipes, 2))),
+                "number": In(range(max(shape.pipes, 2))),
                 "valid": In(1),
-                "step": In(Step),
-                "loaded": In(32 * size).array(len(LOADS)),
+                "step": In(shape.step),
+                "loaded": In(8 * shape.port_bytes).array(len(LOADS)),
                 "room": Out(1),
-                "shown": Out(32 * size),
-                "seen": In(32 * size),
-                "write": Out(write_port(4 * size)),
+                "shown": Out(32 * shape.lanes),
+                "seen": In(32 * shape.lanes),
+                "write": Out(write_port(shape.port_bytes)),
                 "done": Out(1),
             }
         )
@@ -62,18 +61,28 @@ class Pipe(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.datapath = lanes = self._datapath
-        step, number = self.step, self.number[: exact_log2(self._pipes)]
+        shape, step = self._shape, self.step
+        number = self.number[: exact_log2(shape.pipes)]
         m.d.comb += assign(lanes, number=number, valid=self.valid, step=step, seen=self.seen)
         m.d.comb += self.shown.eq(lanes.shown)
         live = wire(m, "live", step.live & (number <= step.last_pipe))
         moves, offsets = {}, {}
         for index, name in enumerate(TRANSFERS):
-            below = (number * step.bundle[name].row_stride).shift_left(exact_log2(self._size))
+            below = (number * step.bundle[name].row_stride).shift_left(exact_log2(shape.size))
             moves[name] = live & step.bundle[name].packing.any()
-            offsets[name] = wire(m, f"{name}_offset", (step.offsets[index] + below)[:32])
+            offsets[name] = wire(
+                m, f"{name}_offset", (step.offsets[index] + below)[: shape.bits.vmem]
+            )
         for index, name in enumerate(LOADS):
+            pieces = chunks(self.loaded[index], 32 * shape.lanes)
+            piece = select(offsets[name][exact_log2(4 * shape.lanes) :], pieces)
             vector = packing.unpack(
-                m, name, self.loaded[index], offsets[name], step.bundle[name], step.place.last_lane
+                m,
+                name,
+                wire(m, f"{name}_piece", piece),
+                offsets[name],
+                step.bundle[name],
+                step.place.last_lane,
             )
             m.d.comb += lanes.loaded[index].eq(delayed(m, name, Mux(moves[name], vector, 0)))
         self._store(m, moves["store"], offsets["store"])
@@ -81,11 +90,12 @@ class Pipe(wiring.Component):
 
     def _store(self, m: Module, stores: Any, offset: Any) -> None:
         """Queues the stores, and each command's end behind them."""
-        note = data.StructLayout({"span": span_layout(4 * self._size), "stores": 1, "last": 1})
-        notes, rows = (
-            add_fifo(m, "notes", note, _STORES_AHEAD),
-            add_fifo(m, "rows", 32 * self._size, _STORES_AHEAD),
+        shape = self._shape
+        span, ahead = span_layout(shape.port_bytes), max(_STORES_AHEAD, 2 << shape.part_bits)
+        notes = add_fifo(
+            m, "notes", data.StructLayout({"span": span, "stores": 1, "last": 1}), ahead
         )
+        rows = add_fifo(m, "rows", 32 * shape.lanes, ahead)
         step = self.step
         m.d.comb += span_of(notes.tail.payload.span, step, "store", offset)
         m.d.comb += assign(notes.tail.payload, stores=stores, last=step.place.last)
@@ -106,8 +116,13 @@ class Pipe(wiring.Component):
         )
         quiet_end = wire(m, "quiet_end", rows.head.valid & ~head.stores & (landing == 0))
         m.d.comb += [
-            request.valid.eq(rows.head.valid & head.stores & ends.tail.ready),
-            *assign(request.payload, span=head.span, data=rows.head.payload, notify=1),
+            request.valid.eq(
+                rows.head.valid & head.stores & ends.tail.ready & self._is_read(m, notes, ahead)
+            ),
+            *assign(request.payload, span=head.span, notify=1),
+            request.payload.data.eq(
+                rows.head.payload.replicate(shape.port_bytes // 4 // shape.lanes)
+            ),
             *assign(ends.tail, valid=fires(request), payload=head.last),
             ends.head.ready.eq(self.write.done),
             rows.head.ready.eq(fires(request) | quiet_end),
@@ -115,3 +130,13 @@ class Pipe(wiring.Component):
             self.room.eq(notes.tail.ready),
         ]
         m.d.sync += self.done.eq(quiet_end | self.write.done & ends.head.payload)
+
+    def _is_read(self, m: Module, notes: Fifo, depth: int) -> Value:
+        """Whether all of the oldest store's row has entered. It may replace what that loads."""
+        if not self._shape.part_bits:
+            return Const(1)
+        queued = up_down_counter(m, "queued", depth, up=notes.tail.valid, down=fires(notes.head))
+        unfinished = Signal(range(depth))  # of those, in the row that is entering
+        with m.If(self.valid):
+            m.d.sync += unfinished.eq(Mux(self.step.ends_row, 0, unfinished + notes.tail.valid))
+        return queued != unfinished

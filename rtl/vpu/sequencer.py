@@ -12,15 +12,22 @@ from tpugen.arch.faults import Cause, Unit
 from tpugen.arch.vector import BUNDLE_BYTES, STEPS, Cross, Packing, Source, legal_ops
 from tpugen.rtl.common.fifo import add_fifo
 from tpugen.rtl.common.logic import any_of, assign, delayed, select, up_down_counter, view, wire
-from tpugen.rtl.common.streams import Stream, buffered, fires, handshake, new_stream, registered
-from tpugen.rtl.engine import CAUSE, PC_BITS, Fault, report_fault
+from tpugen.rtl.common.streams import (
+    Stream,
+    fires,
+    handshake,
+    new_stream,
+    pipe,
+    registered,
+    staged,
+)
+from tpugen.rtl.control import narrow_count
+from tpugen.rtl.engine import CAUSE, Fault, report_fault
 from tpugen.rtl.memory.word_memory import word_port
-from tpugen.rtl.vpu.steps import BUNDLE, PIPE, TRANSFERS, Place, Step, VectorCommand
+from tpugen.rtl.vpu.parts import in_parts
+from tpugen.rtl.vpu.steps import BUNDLE, PIPE, TRANSFERS, Place, VpuShape, vector_command
 
 _WORDS = BUNDLE_BYTES // 4
-_FETCHED = data.StructLayout(
-    {"step": Step, "last_row": range(STEPS * len(PIPE)), "cause": CAUSE, "pc": PC_BITS}
-)
 
 
 class Sequencer(wiring.Component):
@@ -30,32 +37,52 @@ class Sequencer(wiring.Component):
     undefined bundle, and an address that is misaligned or out of range, are faults.
     """
 
-    commands: In(stream.Signature(VectorCommand))
-    rmem: Out(word_port())
-    steps: Out(stream.Signature(Step))
-    fault: Out(Fault)
+    commands: Stream
+    rmem: Any
+    steps: Stream
+    fault: Any
 
-    def __init__(
-        self, *, size: int, floats: bool, pipes: int, vmem_bytes: int, rmem_bytes: int
-    ) -> None:
-        self._pipes, self._register_bits = pipes, exact_log2(STEPS * pipes)
-        self._size, self._floats = size, floats
-        self._vmem_bytes, self._bundles = vmem_bytes, rmem_bytes // BUNDLE_BYTES
-        super().__init__()
+    def __init__(self, shape: VpuShape) -> None:
+        self._shape, self._size, self._pipes = shape, shape.size, shape.pipes
+        self._register_bits = exact_log2(STEPS * shape.pipes)
+        last_row, pc = range(STEPS * len(PIPE)), shape.bits.pc
+        self._fetched = data.StructLayout(
+            {"step": shape.step, "last_row": last_row, "cause": CAUSE, "pc": pc}
+        )
+        super().__init__(
+            {
+                "commands": In(stream.Signature(vector_command(shape.bits))),
+                "rmem": Out(word_port()),
+                "steps": Out(stream.Signature(shape.step)),
+                "fault": Out(Fault),
+            }
+        )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         located = registered(m, "located", self._locate(m, self._fetch(m)))
-        checked = buffered(m, "checked", self._check(m, located))
+        checked = staged(m, "checked", self._check(m, located), skid=not self._shape.part_bits)
         item, good = checked.payload, ~checked.payload.cause.any()
-        m.d.comb += assign(self.steps, valid=checked.valid & good, payload=item.step)
-        m.d.comb += checked.ready.eq(self.steps.ready & good)
+        steps = new_stream("sound", self._shape.step)
+        m.d.comb += assign(steps, valid=checked.valid & good, payload=item.step)
+        m.d.comb += checked.ready.eq(steps.ready & good)
+        if self._shape.part_bits:
+            steps = registered(m, "part", in_parts(m, self._shape, steps))
+        m.d.comb += pipe(steps, self.steps)
         with m.If(checked.valid & ~good):
             report_fault(m, self.fault, cause=item.cause, unit=Unit.VECTOR, pc=item.pc)
         return m
 
+    def _queue(self, m: Module) -> tuple[Stream, Stream, int]:
+        """Its tail, its head and its room. Bundles that run in parts are slow enough for two."""
+        if not self._shape.part_bits:
+            fifo = add_fifo(m, "bundles", self._fetched, 4)
+            return fifo.tail, fifo.head, 4
+        tail = new_stream("fetched", self._fetched)
+        return tail, registered(m, "bundle", registered(m, "next_bundle", tail)), 2
+
     def _fetch(self, m: Module) -> Stream:
-        command: Any = Signal(VectorCommand, reset_less=True)
+        command: Any = Signal(self.commands.payload.shape(), reset_less=True)
         place: Any = Signal(Place)
         active = Signal()
         word = Signal(range(_WORDS))
@@ -63,10 +90,10 @@ class Sequencer(wiring.Component):
         row = Signal.like(place.row)
         pass_number = Signal.like(place.pass_number)
 
-        fetched = add_fifo(m, "bundles", _FETCHED, 4)
+        tail, head, room = self._queue(m)
         ending = delayed(m, "last_word", word == _WORDS - 2, reset=True)
         begins = Signal()
-        reserved = up_down_counter(m, "reserved", 4, up=begins, down=fires(fetched.head))
+        reserved = up_down_counter(m, "reserved", room, up=begins, down=fires(head))
         m.d.comb += begins.eq(active & (word == 0) & ~reserved[-1])
         m.d.comb += assign(self.rmem, read=begins | word.any(), address=Cat(0, 0, word, address))
         words = Signal(32 * (_WORDS - 1), reset_less=True)
@@ -74,7 +101,7 @@ class Sequencer(wiring.Component):
 
         # By a bundle's last word, its first has long arrived, with the flags that say what is next.
         # The comparisons have had as long to settle, so they come from registers.
-        outside = delayed(m, "beyond", address >= self._bundles)
+        outside = delayed(m, "beyond", address >= self._shape.rmem_bytes // BUNDLE_BYTES)
         flags = view(BUNDLE, Cat(words[32:64], Const(0, BUNDLE.size - 32)))
         last_pass = delayed(m, "last_pass", pass_number == command.last_pass)
         repeats = wire(m, "repeats", flags.ends_loop & ~last_pass)
@@ -107,10 +134,10 @@ class Sequencer(wiring.Component):
             new = self.commands.payload
             m.d.sync += [command.eq(new), address.eq(new.routine), loop.eq(new.routine), row.eq(0)]
 
-        item, late = fetched.tail.payload, delayed(m, "command", command)
+        item, late = tail.payload, delayed(m, "command", command)
         bundle = view(BUNDLE, Cat(words, self.rmem.read_data)[: BUNDLE.size])
         bases = [late.offsets[index] for index in range(len(ADDRESSES))]
-        m.d.comb += fetched.tail.valid.eq(delayed(m, "ending", ending, reset=True))
+        m.d.comb += tail.valid.eq(delayed(m, "ending", ending, reset=True))
         m.d.comb += assign(
             item.step,
             bundle=bundle,
@@ -124,11 +151,11 @@ class Sequencer(wiring.Component):
             cause=Mux(delayed(m, "outside", outside), Cause.ADDRESS_OUT_OF_RANGE, 0),
             pc=late.pc,
         )
-        return fetched.head
+        return head
 
     def _locate(self, m: Module, bundles: Stream) -> Stream:
         """Repeats each bundle for its steps, and works out their addresses."""
-        steps, number = new_stream("step", _FETCHED), Signal(range(STEPS))
+        steps, number = new_stream("step", self._fetched), Signal(range(STEPS))
         old, new, bits = bundles.payload.step, steps.payload.step, exact_log2(self._pipes)
         row = wire(m, "row", old.place.row | number << bits)
         last_pipe, last_step = bundles.payload.last_row[:bits], bundles.payload.last_row[bits:]
@@ -136,6 +163,7 @@ class Sequencer(wiring.Component):
         m.d.comb += assign(
             new,
             live=number <= last_step,
+            ends_row=1,
             last_pipe=Mux(number == last_step, last_pipe, self._pipes - 1),
         )
         m.d.comb += assign(new.place, row=row, last=old.place.last & number.all())
@@ -145,14 +173,14 @@ class Sequencer(wiring.Component):
             offset = wire(
                 m, f"{name}_offset", old.offsets[index] + units.shift_left(exact_log2(self._size))
             )
-            m.d.comb += new.offsets[index].eq(offset[:32] | offset[32:].any() << 31)  # never wraps
+            m.d.comb += new.offsets[index].eq(narrow_count(offset, self._shape.bits.vmem))
         m.d.comb += [steps.valid.eq(bundles.valid), bundles.ready.eq(steps.ready & number.all())]
         with m.If(fires(steps)):
             m.d.sync += number.eq(number + 1)
         return steps
 
     def _check(self, m: Module, steps: Stream) -> Stream:
-        checked, step = new_stream("checking", _FETCHED), steps.payload.step
+        checked, step = new_stream("checking", self._fetched), steps.payload.step
         m.d.comb += [*handshake(steps, checked), checked.payload.eq(steps.payload)]
         bits, misaligned, outside = exact_log2(self._size), [], []
         for index, name in enumerate(TRANSFERS):
@@ -163,7 +191,7 @@ class Sequencer(wiring.Component):
             places = offset | Mux(last_pipe.any(), stride, 0)
             crooked = [places[: bits + exact_log2(p.bytes or 1)].any() for p in Packing]
             misaligned.append(moves & select(packing, crooked))
-            outside.append(moves & (offset + last_pipe * stride >= self._vmem_bytes))
+            outside.append(moves & (offset + last_pipe * stride >= self._shape.vmem_bytes))
         with m.If(steps.payload.cause.any()):
             m.d.comb += checked.payload.cause.eq(steps.payload.cause)
         with m.Elif(self._undefined(step.bundle)):
@@ -178,7 +206,7 @@ class Sequencer(wiring.Component):
         alus, transfers = (bundle.alu0, bundle.alu1), [bundle[name] for name in TRANSFERS]
         return any_of(
             [
-                *(~x.op.matches(*legal_ops(n, floats=self._floats)) for n, x in enumerate(alus)),
+                *(~x.op.matches(*legal_ops(n, self._shape.ops)) for n, x in enumerate(alus)),
                 *(source > max(Source) for x in alus for source in (x.a, x.b)),
                 *((x.packing > max(Packing)) | (x.base >= len(ADDRESSES)) for x in transfers),
                 bundle.c > max(Source),

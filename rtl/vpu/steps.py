@@ -1,13 +1,17 @@
 """A vector command, a bundle, and the step that a cycle of a bundle is."""
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 from amaranth import unsigned
 from amaranth.lib import data
+from amaranth.utils import exact_log2
 
+from tpugen.arch.chip import Chip
 from tpugen.arch.commands import ADDRESSES, SCALARS
-from tpugen.arch.vector import EXTENT_BITS, Bundle, field_widths
-from tpugen.rtl.engine import PC_BITS
+from tpugen.arch.vector import EXTENT_BITS, Bundle, Op, field_widths
+from tpugen.arch.widths import vector_ops, vector_pipes
+from tpugen.rtl.control import CoreBits
 
 TRANSFERS = ("load0", "load1", "store")
 LOADS = TRANSFERS[:2]
@@ -24,17 +28,20 @@ def _layout(widths: dict[str, Any]) -> data.StructLayout:
 BUNDLE = _layout(field_widths(Bundle))
 
 
-class VectorCommand(data.Struct):
+def vector_command(bits: CoreBits) -> data.StructLayout:
     """``routine`` counts bundles into RMEM, and ``offsets`` count bytes into VMEM."""
-
-    routine: unsigned(27)
-    offsets: data.ArrayLayout(32, len(ADDRESSES))
-    scalars: data.ArrayLayout(32, len(SCALARS))
-    last_row: unsigned(EXTENT_BITS)
-    last_pass: unsigned(EXTENT_BITS)
-    last_lane: LANE
-    final_lane: LANE  # the last in the last pass
-    pc: unsigned(PC_BITS)
+    return data.StructLayout(
+        {
+            "routine": bits.routine,
+            "offsets": data.ArrayLayout(bits.vmem, len(ADDRESSES)),
+            "scalars": data.ArrayLayout(32, len(SCALARS)),
+            "last_row": EXTENT_BITS,
+            "last_pass": EXTENT_BITS,
+            "last_lane": LANE,
+            "final_lane": LANE,  # the last in the last pass
+            "pc": bits.pc,
+        }
+    )
 
 
 class Place(data.Struct):
@@ -46,17 +53,48 @@ class Place(data.Struct):
     last: unsigned(1)  # of its command
 
 
-class Step(data.Struct):
-    """It has a row for each pipe. ``place`` and ``offsets`` are those of the first.
+@dataclass(frozen=True)
+class VpuShape:
+    """``pipes`` of ``lanes`` each, which do ``ops`` on rows of ``size`` words."""
 
-    The rows past ``last_pipe`` are past the command's last. A step that has no other is not
-    ``live``: it only takes its cycle. ``turn`` is the pipe whose row a fill keeps.
-    """
+    size: int
+    lanes: int
+    pipes: int
+    ops: frozenset[Op]
+    port_bytes: int
+    vmem_bytes: int
+    rmem_bytes: int
+    bits: CoreBits
 
-    bundle: BUNDLE
-    place: Place
-    live: unsigned(1)
-    last_pipe: PIPE
-    turn: PIPE
-    scalars: data.ArrayLayout(32, len(SCALARS))
-    offsets: data.ArrayLayout(32, len(TRANSFERS))
+    @classmethod
+    def of(cls, chip: Chip) -> Self:
+        widths = chip.size, chip.lanes, vector_pipes(chip)
+        memories = chip.port_bytes, chip.vmem, chip.rmem
+        return cls(*widths, vector_ops(chip), *memories, CoreBits.of(chip))
+
+    @property
+    def part_bits(self) -> int:
+        """With fewer lanes than ``size``, a step has only a part of a row."""
+        return exact_log2(self.size // self.lanes)
+
+    @property
+    def step(self) -> data.StructLayout:
+        """It has a row for each pipe. ``place`` and ``offsets`` are those of the first.
+
+        The rows past ``last_pipe`` are past the command's last. A step that has no other is not
+        ``live``: it only takes its cycle. ``turn`` is the pipe whose row a fill keeps.
+        """
+        return data.StructLayout(
+            {
+                "bundle": BUNDLE,
+                "place": Place,
+                "live": 1,
+                "last_pipe": PIPE,
+                "turn": PIPE,
+                "part": self.part_bits,
+                "gathers": min(self.part_bits, 1),  # it only shows its part to the cross-lane unit
+                "ends_row": 1,
+                "scalars": data.ArrayLayout(32, len(SCALARS)),
+                "offsets": data.ArrayLayout(self.bits.vmem, len(TRANSFERS)),
+            }
+        )

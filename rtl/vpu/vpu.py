@@ -23,7 +23,7 @@ from tpugen.rtl.memory.word_memory import word_port
 from tpugen.rtl.vpu.cross_lane import exchange
 from tpugen.rtl.vpu.pipe import Pipe, span_of
 from tpugen.rtl.vpu.sequencer import Sequencer
-from tpugen.rtl.vpu.steps import LOADS, Step, VectorCommand
+from tpugen.rtl.vpu.steps import LOADS, VpuShape, vector_command
 
 
 class Vpu(wiring.Component):
@@ -31,6 +31,7 @@ class Vpu(wiring.Component):
 
     A step has a row for each of the ``pipes``. They go in step, each with two of the ``reads`` and
     a ``write`` port. A load that is the same for every row is made by the first pipe alone.
+    With fewer lanes than ``size``, a step has a part of a row.
 
     Loads are asked for ahead of time. A step enters the lanes when its rows have come and its
     stores have room, and nothing stalls from there on. A command takes about 35 cycles more than
@@ -41,20 +42,15 @@ class Vpu(wiring.Component):
     rmem: Any
     reads: Sequence[Any]
 
-    def __init__(
-        self, *, size: int, floats: bool, pipes: int, vmem_bytes: int, rmem_bytes: int
-    ) -> None:
-        self._size, self._pipes = size, pipes
-        self._sequencer = Sequencer(
-            size=size, floats=floats, pipes=pipes, vmem_bytes=vmem_bytes, rmem_bytes=rmem_bytes
-        )
-        self._pipe = Pipe(size=size, floats=floats, pipes=pipes)
+    def __init__(self, shape: VpuShape) -> None:
+        self._shape, self._size, self._pipes = shape, shape.size, shape.pipes
+        self._sequencer, self._pipe = Sequencer(shape), Pipe(shape)
         super().__init__(
             {
-                "engine": In(engine_port(data.Layout.cast(VectorCommand))),
+                "engine": In(engine_port(vector_command(shape.bits))),
                 "rmem": Out(word_port()),
-                "reads": Out(read_port(4 * size)).array(len(LOADS) * pipes),
-                **several("write", Out(write_port(4 * size)), pipes),
+                "reads": Out(read_port(shape.port_bytes)).array(len(LOADS) * shape.pipes),
+                **several("write", Out(write_port(shape.port_bytes)), shape.pipes),
             }
         )
 
@@ -97,13 +93,17 @@ class Vpu(wiring.Component):
             stride, moves = step.bundle[name].row_stride, step.bundle[name].packing.any()
             for number, request in enumerate(with_slack(m, f"{name}_asks", self._ports(index))):
                 below = (stride * number).shift_left(exact_log2(self._size))
-                offset = wire(m, f"{name}_offset{number}", (step.offsets[index] + below)[:32])
+                offset = wire(
+                    m,
+                    f"{name}_offset{number}",
+                    (step.offsets[index] + below)[: self._shape.bits.vmem],
+                )
                 m.d.comb += span_of(request.payload, step, name, offset)
                 own = (step.last_pipe >= number) & stride.any() if number else 1
                 requests.append(request)
                 wanted.append(step.live & moves & own)
         asked = wire(m, "asked", Cat(wanted))
-        layout = {"step": Step, "asked": len(asked), "reads_cross": unsigned(1)}
+        layout = {"step": step.shape(), "asked": len(asked), "reads_cross": unsigned(1)}
         depth = 16 if self._pipes == 1 else 32
         pending = add_fifo(m, "pending", data.StructLayout(layout), depth)
         fork(m, "ask", steps, [*requests, pending.tail], Cat(asked, 1))
@@ -148,7 +148,7 @@ class Vpu(wiring.Component):
         final = wire(m, "final_turn", ~fills | (turn == step.last_pipe))
         with m.If(enters):
             m.d.sync += turn.eq(Mux(final, 0, turn + 1))
-        entering: Any = Signal(Step)
+        entering: Any = Signal(step.shape())
         m.d.comb += [entering.eq(step), entering.turn.eq(turn)]
         with m.If(~final):
             bundle = entering.bundle

@@ -12,7 +12,7 @@ from tpugen.testbench.streams import assert_back_to_back
 class _Adapter:
     def __init__(self, bench: Bench) -> None:
         chip, self._bench = bench.chip, bench
-        self.capacity = max(16384, 512 * chip.row_bytes)
+        self.capacity = max(16384, 512 * chip.port_bytes)
         base = (1 << chip.axi.addr_width) - 4 * self.capacity
         jitter, seed = 60 * bool(bench.stall), bench.random.getrandbits(20)
         small = chip.model_copy(update={"hbm": self.capacity})
@@ -47,7 +47,7 @@ class _Adapter:
 
 @scenario
 async def odd_runs_cross_pages(bench: Bench) -> None:
-    adapter, random, row = _Adapter(bench), bench.random, bench.chip.row_bytes
+    adapter, random, row = _Adapter(bench), bench.random, bench.chip.port_bytes
     half = adapter.capacity // 2
     for reading, writing in ((0, half), (half, 0)):
         at = writing + 4096 - random.randint(1, min(20 * row, 4096))
@@ -64,7 +64,7 @@ async def odd_runs_cross_pages(bench: Bench) -> None:
 
 @scenario
 async def carries_a_row_per_cycle_each_way(bench: Bench) -> None:
-    adapter, axi, row = _Adapter(bench), bench.chip.axi, bench.chip.row_bytes
+    adapter, axi, row = _Adapter(bench), bench.chip.axi, bench.chip.port_bytes
     adapter.writer.write(0, 192 * row)
     adapter.reader.read(adapter.capacity // 2, 192 * row)
     await adapter.finish()
@@ -77,7 +77,7 @@ async def carries_a_row_per_cycle_each_way(bench: Bench) -> None:
 @scenario
 async def a_memory_that_is_not_ready_loses_nothing(bench: Bench) -> None:
     """Short runs fill the queues of bursts first, and long ones the queues of rows."""
-    for runs, length in ((60, 1), (2, 48 * bench.chip.row_bytes)):
+    for runs, length in ((60, 1), (2, 48 * bench.chip.port_bytes)):
         adapter = _Adapter(bench)
         for start in range(0, runs * length, length):
             adapter.writer.write(start, length)
@@ -102,8 +102,8 @@ async def stopping_begins_no_burst(bench: Bench) -> None:
 @scenario
 async def errors_reach_the_port(bench: Bench) -> None:
     adapter = _Adapter(bench)
-    adapter.reader.read(adapter.capacity + 5, 3 * bench.chip.row_bytes, fails=True)
-    adapter.reader.read(5, 3 * bench.chip.row_bytes)
+    adapter.reader.read(adapter.capacity + 5, 3 * bench.chip.port_bytes, fails=True)
+    adapter.reader.read(5, 3 * bench.chip.port_bytes)
     adapter.writer.write(adapter.capacity, 4)
     await adapter.finish()
     assert len(adapter.writer.errors) == 1
@@ -111,7 +111,7 @@ async def errors_reach_the_port(bench: Bench) -> None:
 
 @scenario
 async def stopping_finishes_every_burst(bench: Bench) -> None:
-    adapter, row = _Adapter(bench), bench.chip.row_bytes
+    adapter, row = _Adapter(bench), bench.chip.port_bytes
     adapter.writer.write(1, 200 * row)
     adapter.reader.read(adapter.capacity // 2, 200 * row)
     await bench.cycles(bench.random.randint(70, 120))

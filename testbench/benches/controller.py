@@ -58,10 +58,14 @@ async def _start(dut: Any) -> tuple[Bench, _Host]:
 @cocotb.test(**_TIMEOUT)
 async def registers_follow_their_declaration(dut: Any) -> None:
     bench, host = await _start(dut)
+    chip = bench.chip
     identity = [await host.read(name) for name in ("magic", "isa_version", "config_hash")]
-    assert identity == [MAGIC, 1 + (bench.chip.mxu_ports > 1), bench.chip.config_hash]
-    if bench.chip.mxu_ports > 1:
-        assert await host.read("options") == (1 << bench.chip.mxu_ports.bit_length() - 1) - 1
+    options = (1 << chip.mxu_ports.bit_length() - 1) - 1 | chip.random << 3 | chip.multiplier << 4
+    assert identity == [MAGIC, 1 + (options != 0b11000), chip.config_hash]
+    if identity[1] > 1:
+        assert await host.read("options") == options
+    answer = await host.master.read(counter_address("instructions", 0), 4)
+    assert answer.resp == (AxiResp.OKAY if chip.counters else AxiResp.SLVERR)
     for name, register in REGISTERS.items():
         value = bench.random.getrandbits(32 * register.words)
         if register.access == "r":
@@ -103,7 +107,7 @@ async def a_run_ends_with_the_interrupt(dut: Any) -> None:
         macs = f"macs_{bench.chip.dtypes[-1].format.name}"
         counts = {"instructions": 7, "hbm_write_bytes": 21, "hbm_read_bytes": 0, macs: 7000}
         counts |= {"load_waiting": 7, "load_stalled": 0, "store_stalled": 7, "drain_busy": 7}
-        for name, count in counts.items():
+        for name, count in counts.items() if bench.chip.counters else ():
             assert (
                 await host.master.read_qword(counter_address(name, bench.chip.cores - 1)) == count
             )
@@ -161,6 +165,8 @@ async def every_counter_adds_up_its_events(dut: Any) -> None:
     bench.drive(bus_idle=1, **{port: 0 for port, present in quiet.items() if present})
     await host.control("abort")
     for (name, number), total in totals.items():
+        if name in COUNTERS and not chip.counters:
+            continue
         if name in COUNTERS:
             found = await host.master.read_qword(counter_address(name, number))
         else:

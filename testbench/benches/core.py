@@ -38,7 +38,7 @@ async def another_chip_writes_no_more_than_the_host_allows(bench: Bench) -> None
     if not bench.chip.links:
         assert not hasattr(bench.dut, "inbound_valid")
         return
-    rows = 4096 // bench.chip.row_bytes
+    rows = 4096 // bench.chip.port_bytes
     for row, cause in ((rows, Cause.ADDRESS_OUT_OF_RANGE), (5, Cause.AXI_ERROR)):
         hbm, _ = _spin(bench)
         hbm.failing.add(5)
@@ -48,13 +48,13 @@ async def another_chip_writes_no_more_than_the_host_allows(bench: Bench) -> None
         await bench.until(lambda: bench.read("status")["fault"]["cause"])
         await bench.cycles(60)
         assert bench.read("status")["fault"] == {"cause": cause, "unit": Unit.RECEIVE, "pc": 0}
-        assert hbm.bytes[4096 - bench.chip.row_bytes] == 7 and not hbm.bytes[4096:].any()
+        assert hbm.bytes[4096 - bench.chip.port_bytes] == 7 and not hbm.bytes[4096:].any()
         await bench.reset()
 
 
 @scenario
 async def stores_and_other_chips_take_turns_at_hbm(bench: Bench) -> None:
-    half, row = 2048, bench.chip.row_bytes
+    half, row = 2048, bench.chip.port_bytes
     _, writes = _spin(bench, f"li t0, HBM + {half}\nset dst, t0\nset length, 2047\nstore.zero zero")
     await bench.until(lambda: writes.items)
     theirs = [{"hbm": 1, "write": {"span": span}} for span in spans(0, half, row)]
@@ -69,7 +69,7 @@ async def stores_and_other_chips_take_turns_at_hbm(bench: Bench) -> None:
 @scenario
 async def random_programs_match_the_model(bench: Bench) -> None:
     # The other cores and the SparseCores are left to the chip bench.
-    chip = load_chip(bench.chip, overrides={"cores": 1, "sparsecores": 0})
+    chip = load_chip(bench.chip, overrides={"cores": 1, "sparsecores": 0, "counters": True})
     case = random_program(chip, bench.random.getrandbits(32), commands=30)
     model = Device(chip, backend="model")
     expected = model.execute(case.program, case.inputs)

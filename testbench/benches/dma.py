@@ -18,7 +18,7 @@ class _Engine:
     """Runs commands on the block and on the model. Every memory has 256 rows."""
 
     def __init__(self, bench: Bench) -> None:
-        self._bench, self.capacity = bench, 256 * bench.chip.row_bytes
+        self._bench, self.capacity = bench, 256 * bench.chip.port_bytes
         self.sources, self.destinations = reach(Queue.LOAD, bench.chip.spaces)
         bench.drive(capacities=[self.capacity] * len(Space))
         self.memories, self._golden = {}, {}
@@ -73,7 +73,7 @@ class _Engine:
 def _region(bench: Bench, window: range, length: int, counts: list[int]) -> Region | None:
     loops, span = [], length
     for count in counts:
-        stride = span + bench.random.choice([0, bench.random.randrange(bench.chip.row_bytes)])
+        stride = span + bench.random.choice([0, bench.random.randrange(bench.chip.port_bytes)])
         loops.insert(0, (count, stride * bench.random.choice([1, 1, -1])))
         span += (count - 1) * stride
     if span > len(window):
@@ -84,7 +84,7 @@ def _region(bench: Bench, window: range, length: int, counts: list[int]) -> Regi
 
 @scenario
 async def strided_copies_match_the_model(bench: Bench) -> None:
-    engine, random, row = _Engine(bench), bench.random, bench.chip.row_bytes
+    engine, random, row = _Engine(bench), bench.random, bench.chip.port_bytes
     half, slot = engine.capacity // 2, engine.capacity // 8
     for _ in range(12):
         # Four commands in flight at once, each into its own part of the second half.
@@ -103,7 +103,7 @@ async def strided_copies_match_the_model(bench: Bench) -> None:
 @scenario
 async def moves_a_row_per_cycle(bench: Bench) -> None:
     """Through 40 cycles of latency: a misaligned run, whole rows, and short runs that move down."""
-    engine, row = _Engine(bench), bench.chip.row_bytes
+    engine, row = _Engine(bench), bench.chip.port_bytes
     rows = [(60, row)]
     for source, destination in (
         (Region(3, 100 * row), Region(5, 100 * row)),
@@ -146,7 +146,7 @@ async def a_stride_below_zero_is_a_fault(bench: Bench) -> None:
 
 @scenario
 async def a_failed_read_is_a_fault(bench: Bench) -> None:
-    engine, row = _Engine(bench), bench.chip.row_bytes
+    engine, row = _Engine(bench), bench.chip.port_bytes
     engine.memories[Space.HBM].failing.add(21)
     await _expect_fault(
         bench, engine, (Region(20 * row, 3 * row), Region(0, 3 * row)), Cause.AXI_ERROR

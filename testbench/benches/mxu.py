@@ -1,15 +1,19 @@
 """One MXU against the model."""
 
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from tpugen.arch.formats import Dtype
+from tpugen.arch.units import ceil_div
 from tpugen.models import mxu
 from tpugen.rtl.mxu.geometry import Geometry
 from tpugen.testbench.bench import Bench, scenario
 from tpugen.testbench.stimulus import kinds, operands
 from tpugen.testbench.streams import StreamDriver, StreamMonitor, assert_back_to_back
+
+_Operand = tuple[np.ndarray, Dtype]
 
 
 class _Mxu:
@@ -22,14 +26,19 @@ class _Mxu:
         )
         self.rows, self._done = StreamMonitor(bench, "rows"), bench.pulses("done")
         self._expected: dict[int, np.ndarray] = {}
-        self._matmuls = 0
+        self._matmuls, self._parts = 0, bench.chip.row_bytes // bench.chip.port_bytes
 
     def multiply(
         self, dtype: Dtype, shape: tuple[int, int, int], first: int, *, transposed: bool
     ) -> None:
-        bench, chip, format = self._bench, self._bench.chip, dtype.format
-        other = bench.random.choice([t for t in chip.dtypes if t.format is format])
+        bench = self._bench
+        other = bench.random.choice([t for t in bench.chip.dtypes if t.format is dtype.format])
         a, w = operands(bench.numpy, bench.random.choice(kinds(dtype)), shape, dtype, other)
+        self.feed((a, dtype), (w, other), first, transposed=transposed)
+
+    def feed(self, left: _Operand, right: _Operand, first: int, *, transposed: bool) -> None:
+        (a, dtype), (w, other), chip = left, right, self._bench.chip
+        format, shape = dtype.format, (len(a), *w.shape)
         depth = chip.tile_depth(format)
         for k in range(0, shape[1], depth):
             tile = w[k : k + depth]
@@ -56,13 +65,17 @@ class _Mxu:
         expected, self._expected = self._expected, {}
         self.rows.items.clear()
         self.rows.times.clear()
-        self._drains.queue.extend(expected)
+        self._drains.queue += (
+            row * self._parts + n for row in expected for n in range(self._parts)
+        )
         return expected
 
     async def check(self, expected: dict[int, np.ndarray]) -> None:
-        await self._bench.until(lambda: len(self.rows.items) == len(expected))
-        for (row, want), bits in zip(expected.items(), self.rows.items, strict=True):
-            got = np.frombuffer(bits.to_bytes(self._bench.chip.row_bytes, "little"), np.uint32)
+        chip, drained = self._bench.chip, self.rows.items
+        await self._bench.until(lambda: len(drained) == len(expected) * self._parts)
+        raw = b"".join(bits.to_bytes(chip.port_bytes, "little") for bits in drained)
+        rows = np.frombuffer(raw, np.uint32).reshape(-1, chip.size)
+        for (row, want), got in zip(expected.items(), rows, strict=True):
             assert (got[: len(want)] == want).all(), f"accumulator {row} is {got}, not {want}"
 
     def _vector(self, *lines: np.ndarray) -> dict[str, Any]:
@@ -94,6 +107,23 @@ async def ragged_tiles_match_the_model(bench: Bench) -> None:
         await block.check(draining)
         draining = await block.start_drain()
     await block.check(draining)
+
+
+@scenario
+async def the_largest_integer_sums_come_out_whole(bench: Bench) -> None:
+    """Whole columns of extremes, with each beside each, for all four pairs of signs."""
+    block, chip = _Mxu(bench), bench.chip
+    integers = [dtype for dtype in chip.dtypes if not dtype.format.is_float]
+    for left, right in product(integers, repeat=2):
+        rows, weights = (
+            np.array([x.min, x.max, x.min + 1, 1], x.dtype)
+            for x in (np.iinfo(t.numpy) for t in (left, right))
+        )
+        depth, columns = chip.tile_depth(left.format), np.ravel(list(product(weights, repeat=2)))
+        a = np.repeat(rows[:, None], depth, axis=1)
+        for tile in np.resize(columns, (ceil_div(len(columns), chip.size), chip.size)):
+            block.feed((a, left), (np.tile(tile, (depth, 1)), right), 0, transposed=False)
+            await block.check(await block.start_drain())
 
 
 @scenario

@@ -48,8 +48,40 @@ def _draw(bench: Bench, weight: tuple[np.ndarray, Dtype] | None) -> dict[str, An
     }
 
 
+async def _multiply_pairs(bench: Bench) -> None:
+    """A packed cell. Each round loads two weights, swaps them in, and adds one pair of products."""
+    random, size = bench.random, bench.chip.size
+    bench.drive(enable=1)
+    await bench.cycles(3)  # it has no reset
+    for _ in range(200):
+        a, low, high = (random.choice([-128, 0, 255, random.randint(-128, 255)]) for _ in range(3))
+        north = {"both": random.randint(-(1 << 32), 1 << 32), "residue": random.randrange(size)}
+        north["negative"] = random.random() < 0.3
+        beats = [{"weight": low, "load": 1}, {"weight": high}, {"activation": a, "swap": 1}, {}, {}]
+        loads = []
+        for number, beat in enumerate(beats):
+            while number > 2 and bench.holds_back():
+                bench.drive(enable=0, west={"activation": 77, "weight": 99})
+                await bench.cycles()
+            bench.drive(enable=1, west=beat, north=north)
+            await bench.cycles()
+            loads.append(bench.read("east")["load"])
+        bench.drive(enable=0)
+        await bench.cycles()
+        assert loads[1:] == [0, 0, 1, 0]
+        assert bench.read("south") == {
+            "both": north["both"] + a * (high * 65536 + low),
+            "residue": (north["residue"] + a * high) % size,
+            "negative": north["negative"] or min(a, low) < 0,
+        }
+
+
 @scenario
 async def multiplies_and_adds(bench: Bench) -> None:
+    await (_multiply_pairs if bench.chip.macs_per_dsp > 1 else _multiply)(bench)
+
+
+async def _multiply(bench: Bench) -> None:
     g = Geometry.of(bench.chip)
     to_north = 1 + g.term_latency
     to_south = to_north + g.adder_latency

@@ -7,7 +7,7 @@ from tpugen.arch.address_map import Space
 from tpugen.arch.commands import COMMANDS, Queue
 from tpugen.arch.faults import Cause, Unit
 from tpugen.arch.isa import FIELDS, INSTRUCTIONS
-from tpugen.arch.widths import options_of
+from tpugen.arch.widths import is_extended
 from tpugen.kernels.formats.assembler import assemble
 from tpugen.models.scalar import Scalar
 from tpugen.models.trap import Trap
@@ -56,7 +56,7 @@ class _Golden:
             return _CORE_ID
         if name == "chipid":
             return _CHIP_ID
-        if name == "set.ext" and not options_of(self._chip):
+        if name == "set.ext" and not is_extended(self._chip):
             raise Trap(Cause.ILLEGAL_INSTRUCTION)
         request = {key: fields[key] for key in REQUEST_FIELDS if key in fields}
         request |= {"operand": fields["extended"]} if name == "set.ext" else {}
@@ -121,7 +121,7 @@ async def _run(bench: Bench, lines: list[str]) -> tuple[_Surroundings, dict[str,
 def _custom_instruction(bench: Bench) -> str:
     choose = bench.random.choice
     custom = (i for i in INSTRUCTIONS.values() if i.group in ("queue", "command"))
-    instruction = choose([i for i in custom if options_of(bench.chip) or i.name != "set.ext"])
+    instruction = choose([i for i in custom if is_extended(bench.chip) or i.name != "set.ext"])
     fields: dict[str, Any] = {
         name: choose(list(FIELDS[name].names)[:28] or FIELDS[name].values)
         for name in instruction.fields
@@ -161,7 +161,7 @@ async def faults_name_their_instruction(bench: Bench) -> None:
         "jalr ra, 6(zero)": Cause.MISALIGNED_ADDRESS,
         f"li t0, {bench.chip.imem}\njr t0": Cause.ADDRESS_OUT_OF_RANGE,
     }
-    if not options_of(bench.chip):
+    if not is_extended(bench.chip):
         cases["set.ext split, 1"] = Cause.ILLEGAL_INSTRUCTION
     for source, cause in cases.items():
         _, fault = await _run(bench, ["nop", source])

@@ -30,7 +30,7 @@ async def _use_words(bench: Bench, expected: np.ndarray, area: range) -> None:
 @scenario
 async def words_and_rows_see_each_other(bench: Bench) -> None:
     capacity = bench.chip.smem
-    size = min(capacity // 4, 40 * bench.chip.row_bytes)
+    size = min(capacity // 4, 40 * bench.chip.port_bytes)
     expected = np.zeros(capacity, np.uint8)
     writer, reader = RowWriter(bench, "write", expected), RowReader(bench, "read", expected)
     words = range(capacity - size, capacity)

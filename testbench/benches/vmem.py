@@ -15,7 +15,7 @@ async def ports_share_the_banks(bench: Bench) -> None:
 
 @scenario
 async def a_power_of_two_stride_leaves_room_for_others(bench: Bench) -> None:
-    chip, row = bench.chip, bench.chip.row_bytes
+    chip, row = bench.chip, bench.chip.port_bytes
     expected = np.zeros(chip.vmem, np.uint8)
     writer = RowWriter(bench, "writes_0", expected)
     first, second = (RowReader(bench, f"reads_{index}", expected) for index in range(2))

@@ -1,5 +1,7 @@
 """The vector unit against the model's vector command."""
 
+from itertools import product
+
 import numpy as np
 
 from tpugen.arch.address_map import Space
@@ -7,6 +9,7 @@ from tpugen.arch.commands import ADDRESSES, SCALARS, Operand
 from tpugen.arch.faults import Cause, Unit
 from tpugen.arch.vector import (
     BUNDLE_BYTES,
+    GATHERING,
     Alu,
     Bundle,
     Cross,
@@ -156,6 +159,28 @@ async def tiles_and_tables_go_through_the_cross_lane_unit(bench: Bench) -> None:
 
 
 @scenario
+async def words_move_along_a_row(bench: Bench) -> None:
+    unit, size, row = _Unit(bench), bench.chip.size, bench.chip.row_bytes
+    for number, (cross, amount) in enumerate(product(GATHERING, range(size))):
+        code = _one_bundle(load0=_LOAD, cross=cross, amount=amount, alu0=_MOVE, store=_STORE)
+        unit.run(code, 2, size - number % 2, [0, unit.half + 2 * number * row % unit.half])
+    await unit.finish()
+
+
+@scenario
+async def a_store_may_replace_what_its_row_loads(bench: Bench) -> None:
+    """One word becomes four bytes, each of which needs all of the word."""
+    unit, load = _Unit(bench), Transfer(Packing.WORD, single=1, row_stride=4)
+    code = _one_bundle(
+        load0=load,
+        alu0=Alu(Op.SHR, Source.LOAD0, Source.COLUMN),
+        store=Transfer(Packing.UNSIGNED_BYTE, row_stride=4),
+    )
+    unit.run(code, 40, 4, [unit.half])
+    await unit.finish()
+
+
+@scenario
 async def one_bundle_moves_a_row_per_cycle_in_each_pipe(bench: Bench) -> None:
     unit, row = _Unit(bench), bench.chip.row_bytes
     rows = max(32, 8 * len(unit.writes))
@@ -177,6 +202,8 @@ async def bad_bundles_and_addresses_are_faults(bench: Bench) -> None:
         (crooked, 0, Cause.MISALIGNED_ADDRESS),
         *[(far, 0, Cause.ADDRESS_OUT_OF_RANGE)] * leaves_vmem,
         (_one_bundle(alu0=Alu(Op.MUL)), 0, Cause.ILLEGAL_INSTRUCTION),
+        *[(_one_bundle(alu0=Alu(Op.RANDOM)), 0, Cause.ILLEGAL_INSTRUCTION)]
+        * (not bench.chip.random),
         (_one_bundle(c=63), 0, Cause.ILLEGAL_INSTRUCTION),
         (load, bench.chip.size, Cause.MISALIGNED_ADDRESS),
         (load, bench.chip.vmem, Cause.ADDRESS_OUT_OF_RANGE),

@@ -3,6 +3,7 @@
 import numpy as np
 
 from tpugen.arch.vector import ALUS, Op, legal_ops
+from tpugen.arch.widths import vector_ops
 from tpugen.models.lane import compute
 from tpugen.rtl.vpu.lane import LATENCIES
 from tpugen.testbench.bench import Bench, scenario
@@ -15,9 +16,7 @@ async def every_operation_matches_the_model(bench: Bench) -> None:
     a, b = float_pairs(random, 2000)
     b = np.where(random.random(len(b)) < 0.1, random.choice([a, 0 * a]), b).astype(np.uint32)
     c = (random.integers(0, 64, len(a)) * (random.random(len(a)) < 0.8)).astype(np.uint32)
-    ops = [
-        random.choice(legal_ops(alu, floats=bench.chip.has_floats), len(a)) for alu in range(ALUS)
-    ]
+    ops = [random.choice(legal_ops(alu, vector_ops(bench.chip)), len(a)) for alu in range(ALUS)]
     table = {op: compute(Op(op), a, b, c) for op in np.unique(ops)}
     for now in range(len(a)):
         while bench.holds_back():

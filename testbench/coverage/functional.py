@@ -11,6 +11,7 @@ from tpugen.arch.ici import link_name
 from tpugen.arch.isa import INSTRUCTIONS
 from tpugen.arch.registers import LINK_COUNTERS
 from tpugen.arch.vector import ALUS, BUNDLE_BYTES, Cross, Op, Packing, decode_bundle, legal_ops
+from tpugen.arch.widths import vector_ops
 from tpugen.runtime.timeline import Timeline, Track
 from tpugen.testbench.programs.trials import Outcome
 
@@ -30,7 +31,7 @@ class FunctionalCoverage:
 
     def __init__(self, chip: Chip) -> None:
         self._chip = chip
-        alus = [(n, op) for n in range(ALUS) for op in legal_ops(n, floats=chip.has_floats)]
+        alus = [(n, op) for n in range(ALUS) for op in legal_ops(n, vector_ops(chip))]
         plan = {
             "instructions": list(INSTRUCTIONS),
             "vector operations": [f"ALU {n} {op.name}" for n, op in alus],

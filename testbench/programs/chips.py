@@ -43,6 +43,16 @@ WIDTHS = {
 }
 WIDE = {"mxu_ports": 4, "weight_rows": 2, "sublanes": 2, "vector_alus": 4, "vmem_subbanks": 2}
 WIDE |= {"hbm_channels": 2}
+# The narrow side. Most of it goes only with the least of those.
+NARROW: dict[str, list[object]] = {
+    "port_width": [32, 64, 128],
+    "vector_lanes": [0, 1, 2],
+    "narrow_control": [True, True, False],
+    "macs_per_dsp": [2, 1],
+    **{key: [True, False] for key in ("counters", "random", "multiplier")},
+}
+LEAN = {"port_width": 64, "vector_lanes": 2, "macs_per_dsp": 2, "narrow_control": True}
+LEAN |= {"random": False, "axi.data_width": 32, "vmem": "64 KiB", "hbm": "256 MiB"}
 
 
 def random_settings(seed: int | str) -> tuple[str, int, dict[str, object]]:
@@ -53,7 +63,9 @@ def random_settings(seed: int | str) -> tuple[str, int, dict[str, object]]:
         if any(rate for key, rate in settings.items() if key.startswith("formats")):
             break
     preset, size, settings["hbm"] = r.choice(PRESETS), r.choice([4, 4, 8]), "1 GiB"
-    for key, widths in WIDTHS.items():
+    if narrow := r.random() < 0.3:
+        settings |= {"links": 0, "sparsecores": 0, "axi.data_width": 32}
+    for key, widths in (NARROW if narrow else WIDTHS).items():
         for width in r.sample(widths, len(widths)):
             with suppress(InputError):
                 load_chip(preset, size, settings | {key: width})
@@ -78,7 +90,7 @@ def _work(chip: Chip) -> float:
 
 
 def campaign(seed: int, programs: int) -> dict[str, tuple[Chip, int]]:
-    """Every preset at size 4, three wide chips, and a dozen random ones that are no larger.
+    """Every preset at size 4, wide and lean chips, and a dozen random ones that are no larger.
 
     Each has some of ``programs``, and at least a hundredth.
     The rest go mostly to the chips that simulate soonest.
@@ -90,6 +102,10 @@ def campaign(seed: int, programs: int) -> dict[str, tuple[Chip, int]]:
         "v1", 16, {"mxus": 6, "mxu_ports": 2, "sublanes": 8, "vector_alus": 4}
     )
     chips["wide2"] = load_chip("v1", 4, WIDE | {"mxus": 8, "mxu_ports": 8, "vmem_subbanks": 8})
+    chips["lean0"] = load_chip("v1", 8, LEAN)
+    chips["lean1"] = load_chip("v1", 16, LEAN | {"port_width": 128, "vector_lanes": 4, "mxus": 2})
+    floats = {"macs_per_dsp": 1, "vector_lanes": 1, "links": 0, "mxus": 3, "multiplier": False}
+    chips["lean2"] = load_chip("v5e", 4, LEAN | floats)
     drawn = (load_chip(*random_settings(f"{seed} {number}")) for number in count())
     fitting = islice((chip for chip in drawn if _work(chip) <= largest), 12)
     chips |= {f"random{number}": chip for number, chip in enumerate(fitting)}

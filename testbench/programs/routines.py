@@ -18,7 +18,7 @@ from tpugen.arch.vector import (
     encode_bundle,
     legal_ops,
 )
-from tpugen.arch.widths import register_rows
+from tpugen.arch.widths import register_rows, vector_ops
 from tpugen.models.memory import Region
 
 
@@ -107,7 +107,7 @@ def _bundles(chip: Chip, source: random.Random, transfers: list[Transfer]) -> li
         for n, (a, b) in enumerate(operands):
             register = source.choice([0, 1, REGISTERS_PER_ALU - 1])
             masked = REGISTERS_PER_ALU * n + register in before and source.random() < 0.5
-            op = source.choice(legal_ops(n, floats=chip.has_floats))
+            op = source.choice(legal_ops(n, vector_ops(chip)))
             alus.append(Alu(op, a, b, source.random() < 0.8, register, masked))
             written += [REGISTERS_PER_ALU * n + register] * alus[-1].writes
         bundle = Bundle(

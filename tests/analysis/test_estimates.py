@@ -187,7 +187,8 @@ def test_all_chips_side_by_side(ask):
     ],
 )
 def test_a_sweep_shows_what_a_width_gains_and_costs(ask, width, work):
-    text = "g (int32[64, 64] x) => (int32 y) { a = Mul(x, x) b = Mul(a, a) c = Add(b, a) d = Abs(c) y = Mul(d, x) }"
+    body = "a = Mul(x, x) b = Mul(a, a) c = Add(b, a) d = Abs(c) y = Mul(d, x)"
+    text = f"g (int32[64, 64] x) => (int32 y) {{ {body} }}"
     onnx.save(onnx.parser.parse_model(f'<opset_import: ["" : 20]> {text}'), "model.onnx")
     narrow, wide = ask(f"sweep v1 --size 16 {work} --over {width}")["points"]
     assert wide["cycles"] < narrow["cycles"] and wide["gates"] > narrow["gates"]

@@ -10,7 +10,7 @@ from tpugen.flow.cocotb_build import SIMULATORS
 from tpugen.flow.export import export_to
 from tpugen.rtl.blocks import BLOCKS
 from tpugen.testbench import run_bench
-from tpugen.testbench.programs.chips import WIDE
+from tpugen.testbench.programs.chips import LEAN, WIDE
 
 # Two MXUs show all that four would, and Icarus is slow.
 SMALL = load_chip("v5e", 4, {"mxus": 2})
@@ -22,7 +22,19 @@ SLOW = [(block, "verilator") for block in LARGE]
 # The default chip has no FP8, and no second core.
 QUICK_VARIANTS = [("mxu", "v7", 4, {}), ("mxu_cell", "v7", 4, {}), ("dma", "v4", 4, {})]
 QUICK_VARIANTS += [(block, "v5e", 4, WIDE) for block in ("mxu_cell", "mxu", "vpu", "matrix_unit")]
+QUICK_VARIANTS += [(block, "v1", 8, LEAN) for block in ("mxu_cell", "mxu", "vpu", "dma")]
 VARIANTS = [
+    *(
+        (block, "v1", 8, LEAN)
+        for block in ("dispatcher", "vmem", "smem", "axi_adapter", "core", "top")
+    ),
+    ("matrix_unit", "v1", 8, LEAN | {"mxus": 3}),
+    ("matrix_unit", "v5e", 4, {"port_width": 64, "axi.data_width": 64, "links": 0}),
+    ("mxu", "v1", 16, {"macs_per_dsp": 2}),
+    ("vpu", "v5e", 4, {"vector_lanes": 1}),
+    ("vpu", "v1", 16, {"vector_lanes": 4}),
+    ("vpu_lane", "v1", 4, {"random": False, "multiplier": False}),
+    ("controller", "v1", 4, {"counters": False, "multiplier": False}),
     *((block, "v5e", 4, WIDE) for block in ("dispatcher", "scalar", "controller", "core", "top")),
     ("mxu", "v7", 8, {"mxu_ports": 2, "weight_rows": 2}),
     ("mxu", "v1", 4, {"weight_rows": 2}),

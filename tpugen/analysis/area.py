@@ -29,7 +29,9 @@ class Area(NamedTuple):
 
 def _gates(chip: Chip, block: str) -> float:
     """By Yosys. The block depends on few settings, so most chips find it in the cache."""
-    keys = chip.model_dump(include={"formats", "adder_depth", "weight_rows"})
+    keys = chip.model_dump(
+        include={"formats", "adder_depth", "weight_rows", "random", "multiplier"}
+    )
     alike = load_chip("v5e", 4, keys | {"mxus": 1})
     found = synthesise(export(alike, block), _UNMAPPED)
     return found.total("gates") + _GATES_PER_FLIP_FLOP * found.total("ff")
@@ -40,12 +42,13 @@ def _crossbar_gates(chip: Chip) -> int:
     pipes, dma = vector_pipes(chip), chip.hbm_channels + bool(chip.links)
     readers = chip.mxu_ports * (1 + chip.weight_rows) + 2 * pipes + dma + 1
     writers, banks = chip.mxu_ports + pipes + dma, vmem_banks(chip)
-    return 8 * chip.row_bytes * (readers * (banks - 1) + banks * (writers - 1))
+    return 8 * chip.port_bytes * (readers * (banks - 1) + banks * (writers - 1))
 
 
 def area_of(chip: Chip) -> Area:
     pipes = vector_pipes(chip)
-    gates = chip.size * (chip.columns * _gates(chip, "mxu_cell") + pipes * _gates(chip, "vpu_lane"))
+    gates = chip.size * chip.columns * _gates(chip, "mxu_cell")
+    gates += pipes * chip.lanes * _gates(chip, "vpu_lane")
     core = chip.vmem + chip.smem + chip.imem + chip.rmem + chip.mxus * chip.accumulators
     core += pipes * _ROWS_OF_A_PIPE * chip.row_bytes
     shared = chip.cmem + chip.sparsecores * chip.sparse_tiles * chip.spmem

@@ -13,7 +13,8 @@ from tpugen.arch.ici import PAYLOAD_FLITS, QUEUE_FLITS, REMOTE_FIELDS
 from tpugen.arch.timing import BUFFERED_TILES, FITTED, HALVED_ROWS, HBM_LATENCY
 from tpugen.arch.topology import Topology
 from tpugen.arch.units import ceil_div
-from tpugen.arch.vector import BUNDLE_BYTES, decode_bundle
+from tpugen.arch.vector import BUNDLE_BYTES, GATHERING, decode_bundle
+from tpugen.arch.widths import row_parts
 
 Operands = Mapping[Operand, int]
 _GROUPED_ROWS = 16
@@ -40,7 +41,7 @@ class Engines:
     def copy(self, queue: Queue, x: Operands, start: float) -> float:
         chip, k, runs = self._chip, self._k, prod(x[count] for count in COUNTS)
         far = Operand.SRC if queue is Queue.LOAD else Operand.DST
-        each = max(_touched(x, side, chip.row_bytes) for side in (Operand.SRC, Operand.DST))
+        each = max(_touched(x, side, chip.port_bytes) for side in (Operand.SRC, Operand.DST))
         latency = k.load if queue is Queue.LOAD else k.store
         if (space := locate(x[far])[0]) is not Space.HBM:
             crowded = space is Space.VMEM and self._free[Queue.MATMUL] > max(
@@ -58,7 +59,9 @@ class Engines:
             if self._byte_cycles
             else 0,
         )
-        burst = min(beats, _GROUPED_ROWS * chip.row_bytes / beat) * k.burst * (queue is Queue.STORE)
+        burst = (
+            min(beats, _GROUPED_ROWS * chip.port_bytes / beat) * k.burst * (queue is Queue.STORE)
+        )
         return end + HBM_LATENCY + latency + burst
 
     def matmul(
@@ -90,7 +93,7 @@ class Engines:
         """``routines`` is what RMEM holds."""
         code = routines[x[Operand.ROUTINE] - Space.RMEM.base :]
         if code not in self._routines:
-            self._routines[code] = _bundles(code)
+            self._routines[code] = _bundles(code, gathers=row_parts(self._chip) > 1)
         once, looped = self._routines[code]
         cycles = timing.vector_cycles(self._chip, x[Operand.M], x[Operand.N], looped, once)
         return self._occupy(Queue.VECTOR, start, cycles) + self._k.vector
@@ -139,12 +142,14 @@ def _routes(topology: Topology, axis: int) -> float:
     return (across / 2 if topology.closes(axis) and extent > 2 else across) / extent
 
 
-def _bundles(code: bytes) -> tuple[int, int]:
-    """How many of a routine's run once, and how many in each pass."""
+def _bundles(code: bytes, *, gathers: bool) -> tuple[int, int]:
+    """How many of a routine's run once, and how many in each pass. Any that ``gathers`` is two."""
     counts, looping = [0, 0], False
     for at in range(0, len(code), BUNDLE_BYTES):
         bundle = decode_bundle(code[at : at + BUNDLE_BYTES])
-        counts[looping := looping or bool(bundle.starts_loop)] += 1
+        counts[looping := looping or bool(bundle.starts_loop)] += 1 + (
+            gathers and bundle.cross in GATHERING
+        )
         looping &= not bundle.ends_loop
         if bundle.ends_routine:
             break

@@ -50,7 +50,7 @@ class _Core:
         self._banks: dict[tuple[Queue, int], float] = defaultdict(float)
         self._cycles: dict[int, float] = {}
         self.scalar = Scalar(self, entry=program.entry, imem_bytes=chip.imem, smem_bytes=chip.smem)
-        self.now = self._k.boot + len(program.text + program.data) / chip.row_bytes
+        self.now = self._k.boot + len(program.text + program.data) / chip.port_bytes
 
     def step(self) -> None:
         word, following = self.fetch(self.scalar.pc), self.scalar.pc + 4

@@ -47,12 +47,15 @@ def _page(simulated: Device | Pod, timelines: Sequence[Timeline]) -> Iterator[st
     pod = f"{simulated.topology} of " if isinstance(simulated, Pod) else ""
     title = text_of(f"{pod}{chip.name} at size {chip.size}")
     bandwidth = hbm_bytes_per_cycle(chip, throttle=simulated._hbm.throttle)
+    counted = ""
+    if stats.mxu_utilization is not None:
+        counted = f", at {stats.mxu_utilization:.1%} of the MXUs' peak"
+        counted += f", with {stats.hbm_bytes:,} bytes to and from HBM"
     yield f"""<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <title>tpugen: {title}</title><style>{_STYLE}</style></head><body>
 <h1>Bound by {bound}</h1>
-<p>{title}: {stats.cycles:,} cycles, at {stats.mxu_utilization:.1%} of the MXUs' peak, with
-{stats.hbm_bytes:,} bytes to and from HBM.</p>
+<p>{title}: {stats.cycles:,} cycles{counted}.</p>
 <p>Of the cores' cycles: {shares}. A cycle is compute if an MXU or the vector unit works in it, or
 else communication if a link does, or else memory if DMA or a SparseCore does. In the other
 {1 - activity.total() / total:.0%}, a core runs only scalar code, or waits.</p>

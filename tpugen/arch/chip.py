@@ -3,7 +3,7 @@
 import json
 import zlib
 from collections.abc import Iterable
-from math import gcd, prod
+from math import prod
 from typing import Annotated, Any, Self
 
 from pydantic import (
@@ -24,12 +24,11 @@ from tpugen.arch.ici import PAYLOAD_FLITS, IciShape
 from tpugen.arch.sparse import ROW_VECTORS, WINDOW, SparseShape
 from tpugen.arch.topology import Topology, format_shape, parse_shape
 from tpugen.arch.units import format_bytes, parse_bytes, parse_integer
-from tpugen.arch.vector import ALUS
+from tpugen.arch.width_rules import complaints
 
 CHIP_FORMAT_VERSION = 1
 ACCUMULATOR_BANKS = 2
 MIN_VMEM_ROWS = 64
-MOST_VMEM_BANKS = 32
 CMEM_BANKS = 4
 
 # The keys that a compiled kernel depends on.
@@ -122,6 +121,20 @@ class Chip(_Settings):
     """Sublanes of the vector unit, of `size` lanes each."""
     vector_alus: Annotated[_Int, _within(2, 4, power_of_two=True)] = 2
     """ALUs in each lane of a sublane. Each pair of them takes a row in a cycle."""
+    vector_lanes: Annotated[_Int, _within(0, 256)] = 0
+    """Lanes that the vector unit really has, or 0 for as many as a port feeds."""
+    port_width: Annotated[_Int, _within(0, 8192)] = 0
+    """Bits that a memory's port or a DMA engine moves in a cycle, or 0 for a whole row."""
+    macs_per_dsp: Annotated[_Int, _within(1, 2)] = 1
+    """With 2, neighbouring int8 cells share a multiplier of 25 by 9 bits, as a DSP48 has."""
+    narrow_control: bool = False
+    """Whether addresses, strides and counts have only the bits that the memories need."""
+    counters: bool = True
+    """Whether there are performance counters. There is always `cycles`."""
+    random: bool = True
+    """Whether the vector unit makes random numbers."""
+    multiplier: bool = True
+    """Whether the vector unit multiplies int32s, as quantised models need."""
     sparsecores: Annotated[_Int, _within(0, 8)] = 0
     """SparseCores: 0, 1, 2, 4 or 8."""
     sparse_tiles: Annotated[_Int, _within(1, 32, power_of_two=True)] = 1
@@ -238,36 +251,24 @@ class Chip(_Settings):
 
     @model_validator(mode="after")
     def _check_widths(self) -> Self:
-        most_sublanes = self.size * ALUS // self.vector_alus
-        most_subbanks = gcd(self.vmem_rows, MOST_VMEM_BANKS) // self.vmem_banks
-        if self.mxus % self.mxu_ports:
-            raise ValueError(
-                f"mxu_ports must divide the {self.mxus} MXUs, and {self.mxu_ports} does not; "
-                f"{gcd(self.mxus, self.mxu_ports)} would"
-            )
-        if self.weight_rows > 1 and self.mxu_ports != self.mxus:
-            ports = f", or mxu_ports to {self.mxus}" * (self.mxus.bit_count() == 1)
-            raise ValueError(
-                f"weight_rows of {self.weight_rows} needs a port for each of the {self.mxus} MXUs, "
-                f"and mxu_ports is {self.mxu_ports}; set weight_rows to 1{ports}"
-            )
-        if self.sublanes > most_sublanes:
-            raise ValueError(
-                f"the vector unit takes at most a tile of {self.size} rows in a cycle, so with "
-                f"{self.vector_alus} ALUs sublanes must be at most {most_sublanes}, not "
-                f"{self.sublanes}"
-            )
-        if self.vmem_subbanks > most_subbanks:
-            raise ValueError(
-                f"VMEM has at most {MOST_VMEM_BANKS} banks in all, with as many rows in each, so "
-                f"vmem_subbanks must be at most {most_subbanks}, not {self.vmem_subbanks}"
-            )
+        if complaint := next(complaints(self), None):
+            raise ValueError(complaint)
         return self
 
     @property
     def row_bytes(self) -> int:
-        """The width of every memory port."""
+        """A row of VMEM, as programs see it."""
         return 4 * self.size
+
+    @property
+    def port_bytes(self) -> int:
+        """The width of every memory port."""
+        return self.port_width // 8 or self.row_bytes
+
+    @property
+    def lanes(self) -> int:
+        """Those of one sublane."""
+        return self.vector_lanes or self.port_bytes // 4
 
     @property
     def vmem_rows(self) -> int:

@@ -1,8 +1,9 @@
-"""Features past the first instruction set. A chip has some, and a program lists those it needs."""
+"""Features that a chip may lack. A program lists those that it needs."""
 
 from collections.abc import Collection, Iterable
 
 from tpugen.arch.documented import Documented
+from tpugen.arch.vector import Op
 
 
 class Option(Documented):
@@ -11,16 +12,34 @@ class Option(Documented):
     TWO_TEAMS = 0, "`set.ext`, `split`, and a `batch` of 2. It needs `mxu_ports` of 2 or more."
     FOUR_TEAMS = 1, "A `batch` of 4. It needs `mxu_ports` of 4 or more."
     EIGHT_TEAMS = 2, "A `batch` of 8. It needs `mxu_ports` of 8."
+    RANDOM = 3, "The vector operation `random`. It needs `random: true`."
+    MULTIPLIER = 4, "The vector operations `mul` and `requantize`. It needs `multiplier: true`."
+
+
+# Every chip of the first instruction set has these.
+BASIC = frozenset({Option.RANDOM, Option.MULTIPLIER})
+_NEEDS = {Op.RANDOM: Option.RANDOM, Op.MUL: Option.MULTIPLIER, Op.REQUANTIZE: Option.MULTIPLIER}
 
 
 def team_options(teams: int) -> frozenset[Option]:
     """Those of MXUs that can work in so many teams."""
-    return frozenset(option for option in Option if 2 << option <= teams)
+    return frozenset(option for option in set(Option) - BASIC if 2 << option <= teams)
+
+
+def options_for(ops: Iterable[int]) -> frozenset[Option]:
+    """Those that the vector unit needs for ``ops``."""
+    return frozenset(_NEEDS[Op(op)] for op in ops if op in _NEEDS)
+
+
+def lack_of(option: Option) -> str:
+    """The end of a message that refuses what needs ``option``."""
+    meaning = option.meaning.replace("`", "")
+    return f"needs the option {option.name.lower()}, which the chip lacks: {meaning}"
 
 
 def isa_version_with(options: Collection[Option]) -> int:
-    """A chip or a program with no option is one of the first instruction set."""
-    return 2 if options else 1
+    """That of a program which needs ``options``."""
+    return 1 if set(options) <= BASIC else 2
 
 
 def to_bits(options: Iterable[Option]) -> int:

@@ -11,7 +11,7 @@ from tpugen.arch.chip import Chip
 from tpugen.arch.commands import Queue
 from tpugen.arch.formats import FORMATS
 from tpugen.arch.ici import CHIP_BITS
-from tpugen.arch.options import isa_version_with, to_bits
+from tpugen.arch.options import BASIC, to_bits
 from tpugen.arch.widths import options_of
 
 MAGIC = 0x5450_5547  # "TPUG"
@@ -46,7 +46,9 @@ REGISTERS = {
     register.name: register
     for register in (
         Register("magic", 0x00, "r", f"Always {MAGIC:#x}."),
-        Register("isa_version", 0x04, "r", "That of the instruction set: 2 with options, else 1."),
+        Register(
+            "isa_version", 0x04, "r", "That of the instruction set: 1, or 2 if there is `options`."
+        ),
         Register("config_hash", 0x08, "r", "A hash of the chip's hardware settings."),
         Register(
             "control",
@@ -102,7 +104,7 @@ REGISTERS = {
     )
 }
 
-OPTIONS = Register("options", 0x54, "r", "A bit for each option. A chip with none lacks it.")
+OPTIONS = Register("options", 0x54, "r", "A bit for each option, unless `isa_version` is 1.")
 
 # Only a chip with SparseCores has these. Its counters restart with each program.
 SPARSE_REGISTERS = {
@@ -157,16 +159,16 @@ def register_map(*, sparse: bool, ici: bool, options: bool) -> dict[str, Registe
 
 
 def registers_of(chip: Chip) -> dict[str, Register]:
-    options = bool(options_of(chip))
+    options = options_of(chip) != BASIC
     return register_map(sparse=bool(chip.sparsecores), ici=bool(chip.links), options=options)
 
 
 def identity_of(chip: Chip) -> dict[str, int]:
     """The registers that never change, by name."""
-    options = options_of(chip)
-    fixed = {"magic": MAGIC, "isa_version": isa_version_with(options)}
-    fixed["config_hash"] = chip.config_hash
-    return fixed | ({OPTIONS.name: to_bits(options)} if options else {})
+    fixed = {"magic": MAGIC, "isa_version": 1, "config_hash": chip.config_hash}
+    if (options := options_of(chip)) == BASIC:
+        return fixed
+    return fixed | {"isa_version": 2, OPTIONS.name: to_bits(options)}
 
 
 COUNTER_BASE = 0x400

@@ -11,7 +11,7 @@ from tpugen.arch.chip import Chip
 from tpugen.arch.formats import Format
 from tpugen.arch.units import ceil_div, round_up
 from tpugen.arch.vector import STEPS
-from tpugen.arch.widths import register_rows, split_teams
+from tpugen.arch.widths import register_rows, row_parts, split_teams
 
 HBM_LATENCY = 40
 QUEUE_ENTRIES = 16
@@ -62,7 +62,7 @@ def hbm_run_cycles(chip: Chip, length: int, *steps: int, start: int = 0) -> floa
     """For one run of a DMA command, on HBM's side."""
     rows, beats = (
         units_touched(width, length, *steps, start=start)
-        for width in (chip.row_bytes, chip.axi.data_width // 8)
+        for width in (chip.port_bytes, chip.axi.data_width // 8)
     )
     return max(rows, beats / chip.axi.ports) / chip.hbm_channels
 
@@ -70,14 +70,14 @@ def hbm_run_cycles(chip: Chip, length: int, *steps: int, start: int = 0) -> floa
 def hbm_bytes_per_cycle(chip: Chip, *, throttle: bool) -> float:
     """What the cores' ports can read, or if it is less, what a throttled HBM can move."""
     ports = chip.cores * chip.hbm_channels
-    ports *= min(chip.row_bytes, chip.axi.ports * chip.axi.data_width // 8)
+    ports *= min(chip.port_bytes, chip.axi.ports * chip.axi.data_width // 8)
     return min(ports, chip.hbm_gbps / chip.clock_ghz) if throttle else ports
 
 
 def tile_reads(chip: Chip, format: Format, k: int, n: int, *, transposed: bool) -> float:
     """The mean cycles in which a port reads its MXUs' tile of weights, if nothing hinders it."""
     lines, n = k / ceil_div(k, chip.tile_depth(format)), min(n, chip.columns // chip.mxu_ports)
-    rows = n if transposed else lines * ceil_div(n * format.element_bytes, chip.row_bytes)
+    rows = n if transposed else lines * ceil_div(n * format.element_bytes, chip.port_bytes)
     return rows / chip.weight_rows
 
 
@@ -115,12 +115,13 @@ def product_cycles(
 
 def array_latency(chip: Chip) -> float:
     """From a product's last vector to its retirement."""
-    return chip.size * ((chip.adder_depth if chip.has_floats else 1) + 1) + FITTED.array
+    down = chip.size * (chip.adder_depth if chip.has_floats else 1)
+    return down + chip.size // chip.macs_per_dsp + FITTED.array
 
 
 def drain_cycles(chip: Chip, m: int, n: int) -> int:
     """For one panel, if each MXU has ``m`` rows."""
-    return m * min(ceil_div(n, chip.size), chip.mxus // chip.mxu_ports)
+    return m * ceil_div(4 * min(n, chip.columns // chip.mxu_ports), chip.port_bytes)
 
 
 def draining_cycles(chip: Chip, m: int, n: int) -> int:
@@ -138,7 +139,8 @@ def bank_cycles(chip: Chip, m: int, n: int) -> float:
 def vector_cycles(chip: Chip, m: int, n: int, looped: float, once: float = 0) -> float:
     """For a routine with so many bundles in its loop, and outside it."""
     bundles = once + looped * ceil_div(n, chip.size)
-    return bundles * STEPS * ceil_div(m, register_rows(chip)) * FITTED.vector_conflicts
+    steps = STEPS * ceil_div(m, register_rows(chip)) + m * (row_parts(chip) - 1)
+    return bundles * steps * FITTED.vector_conflicts
 
 
 def side_by_side(mxus: float, vector: float) -> float:

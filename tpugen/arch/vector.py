@@ -1,5 +1,6 @@
 """The vector unit's instruction set: a routine is a list of 256-bit bundles."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Annotated, Any, get_type_hints
 
@@ -107,6 +108,10 @@ class Cross(Documented):
     LOOKUP = 6, "Each lane gives its table's entry for the operand's low byte."
 
 
+# A unit with fewer lanes than a row goes over the row twice for these: first to gather it.
+GATHERING = (Cross.ROTATE, Cross.BROADCAST)
+
+
 @dataclass(frozen=True)
 class Transfer:
     """A load or a store, at the command's address ``base``. Strides count ``size`` bytes."""
@@ -186,5 +191,6 @@ def decode_bundle(raw: bytes) -> Bundle:
     return _unpack(Bundle, int.from_bytes(raw, "little"))[0]
 
 
-def legal_ops(alu: int, *, floats: bool) -> list[Op]:
-    return [op for op in Op if alu in op.alus and (floats or not op.is_float)]
+def legal_ops(alu: int, ops: Collection[Op]) -> list[Op]:
+    """One ALU's share of a chip's ``ops``."""
+    return [op for op in Op if alu in op.alus and op in ops]

@@ -1,14 +1,19 @@
 """How much hardware works through the rows. Widths change timing, and never results."""
 
 from tpugen.arch.chip import Chip
-from tpugen.arch.options import Option, team_options
+from tpugen.arch.options import Option, options_for, team_options
 from tpugen.arch.units import ceil_div
-from tpugen.arch.vector import ALUS, STEPS
+from tpugen.arch.vector import ALUS, STEPS, Op
 
 
 def vector_pipes(chip: Chip) -> int:
     """The rows that the vector unit takes in a cycle: one for each pair of ALUs in a sublane."""
     return chip.sublanes * chip.vector_alus // ALUS
+
+
+def row_parts(chip: Chip) -> int:
+    """The cycles that the vector unit takes over a row."""
+    return chip.size // chip.lanes
 
 
 def register_rows(chip: Chip) -> int:
@@ -27,4 +32,16 @@ def split_teams(chip: Chip, n: int) -> int:
 
 
 def options_of(chip: Chip) -> frozenset[Option]:
-    return team_options(chip.mxu_ports)
+    basic = {Option.RANDOM: chip.random, Option.MULTIPLIER: chip.multiplier}
+    return team_options(chip.mxu_ports) | {option for option, has in basic.items() if has}
+
+
+def is_extended(chip: Chip) -> bool:
+    """Whether it has ``set.ext``."""
+    return Option.TWO_TEAMS in options_of(chip)
+
+
+def vector_ops(chip: Chip) -> frozenset[Op]:
+    """All that its ALUs can do."""
+    has, floats = options_of(chip), chip.has_floats
+    return frozenset(op for op in Op if options_for([op]) <= has and (floats or not op.is_float))

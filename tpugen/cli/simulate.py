@@ -220,10 +220,10 @@ def _report(device: Device, results: _Arrays, checked: str, json: bool) -> None:
     rows = [("chip", f"{device.chip.name} at size {device.chip.size}, on {device.backend}")]
     rows += [("output", f"{name}: {x.dtype}{list(x.shape)}") for name, x in results.items()]
     if stats.cycles is not None:
-        rows += [
-            ("cycles", f"{stats.cycles:,}"),
-            ("MXU utilisation", f"{stats.mxu_utilization:.2%}"),
-        ]
-    rows += [("MACs", f"{stats.macs:,}"), ("HBM bytes", f"{stats.hbm_bytes:,}")]
+        rows += [("cycles", f"{stats.cycles:,}")]
+    if stats.mxu_utilization is not None:
+        rows += [("MXU utilisation", f"{stats.mxu_utilization:.2%}")]
+    if device.chip.counters:
+        rows += [("MACs", f"{stats.macs:,}"), ("HBM bytes", f"{stats.hbm_bytes:,}")]
     rows += [("time", f"{stats.build_seconds:.1f} s to build, {stats.sim_seconds:.1f} s to run")]
     print_table(rows + [("check", f"bit-exact against {checked}")] * bool(checked))

@@ -43,7 +43,9 @@ def _constants(chip: Chip) -> Iterator[tuple[str, dict[str, int]]]:
             constants[f"{register.name}_{name}_mask"] = (1 << width) - 1 << position
         yield register.summary, constants
     counters = {f"counter_{name}": counter.address for name, counter in COUNTERS.items()}
-    yield "Core 0's counters, of two words each", counters | {"counter_stride": COUNTER_CORE_STRIDE}
+    if chip.counters:
+        stride = {"counter_stride": COUNTER_CORE_STRIDE}
+        yield "Core 0's counters, of two words each", counters | stride
     for codes in (Cause, Unit, Queue, Option):
         yield f"{codes.__name__}s", {f"{codes.__name__}_{code.name}": code for code in codes}
     for field, title in (("operand", "Operands"), ("extended", "Operands for SET_EXT")):

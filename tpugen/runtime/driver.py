@@ -11,7 +11,7 @@ from tpugen.arch.chip import Chip
 from tpugen.arch.errors import ChipFault, HazardError, InputError, MismatchError
 from tpugen.arch.faults import Cause, Unit
 from tpugen.arch.ici import link_name
-from tpugen.arch.options import Option, from_bits
+from tpugen.arch.options import BASIC, Option, from_bits, lack_of
 from tpugen.arch.registers import (
     COUNTERS,
     LINK_COUNTERS,
@@ -82,8 +82,7 @@ def check_program(chip: Chip, program: Program, topology: Topology = LONE_CHIP) 
 
 def _check_options(program: Program, present: frozenset[Option]) -> None:
     if lacking := program.options - present:
-        name, meaning = max(lacking).name.lower(), max(lacking).meaning.replace("`", "")
-        raise InputError(f"the program needs the option {name}, which the chip lacks: {meaning}")
+        raise InputError(f"the program {lack_of(max(lacking))}")
 
 
 class Driver:
@@ -101,7 +100,7 @@ class Driver:
             if (found := self.read(name)) != value:
                 raise MismatchError(f"the chip's {name} register is {found:#x}, not {value:#x}")
         # The hash leaves the widths out, so a board may have other options than its description.
-        self._options = from_bits(self.read("options") if self.read("isa_version") > 1 else 0)
+        self._options = from_bits(self.read("options")) if self.read("isa_version") > 1 else BASIC
         self._hbm_base, self._start, self._size, self.host_bytes = hbm_base, 0, 0, 0
         self.open_window(0, chip.hbm)
 
@@ -129,8 +128,9 @@ class Driver:
             self.backend.write_register(address, (value >> 32 * word) % (1 << 32))
 
     def counters(self, core: int) -> dict[str, int]:
-        """One core's counters of the last run."""
-        return {name: self._read_words(counter_address(name, core), 2) for name in COUNTERS}
+        """One core's counters of the last run, if the chip has any."""
+        names = COUNTERS if self.chip.counters else ()
+        return {name: self._read_words(counter_address(name, core), 2) for name in names}
 
     def tile_counters(self, tile: int) -> dict[str, int]:
         self.write("tile", tile)

@@ -30,6 +30,7 @@ class Stats:
     ``layers`` shares the run among the program's labels, on ``fast`` and ``verilator``.
     ``host_bytes`` is what the host wrote to HBM and read from it. ``copy_cycles`` come before
     ``cycles``: in them the chip copied DeviceArrays, which the other figures leave out.
+    A chip with ``counters: false`` has no ``mxu_utilization``, and counts no MACs and no bytes.
     """
 
     cycles: int | None = None
@@ -67,7 +68,7 @@ def combine(chips: Sequence[Stats], *, build: float, sim: float) -> PodStats:
     return PodStats(
         cycles=cycles or None,
         macs=sum(chip.macs for chip in chips),
-        mxu_utilization=busy / (cycles * len(chips)) if cycles else None,
+        mxu_utilization=busy / (cycles * len(chips)) if first.mxu_utilization is not None else None,
         hbm_bytes=sum(chip.hbm_bytes for chip in chips),
         build_seconds=build,
         sim_seconds=sim,
@@ -92,13 +93,13 @@ def measure(driver: Driver, *, timed: bool, sim: float, links: int = 0) -> Stats
         counters[name] = driver.read(name)
         moved.append(name)
     cycles = driver.read("cycles") if timed else None
-    macs = {format: counters[f"macs_{format.name}"] for format in chip.rates}
+    macs = {format: counters.get(f"macs_{format.name}", 0) for format in chip.rates}
     busy = sum(count / chip.peak_macs(format) for format, count in macs.items())
     return Stats(
         cycles=cycles,
         macs=sum(macs.values()),
-        mxu_utilization=busy / cycles if cycles else None,
-        hbm_bytes=sum(counters[name] for name in moved),
+        mxu_utilization=busy / cycles if cycles and chip.counters else None,
+        hbm_bytes=sum(counters.get(name, 0) for name in moved),
         sim_seconds=sim,
         counters=counters,
         core_counters=cores,

@@ -51,7 +51,7 @@ def is_better_from_hbm(chip: Chip, product: Node) -> bool:
     (extent, stride), *outer = a.runs
     run, each = min(extent, k) if stride == 1 else 1, format.element_bytes
     steps = [each * step for _, step in outer]
-    near = timing.units_touched(chip.row_bytes, run * each, *steps) * timing.FITTED.copy_conflicts
+    near = timing.units_touched(chip.port_bytes, run * each, *steps) * timing.FITTED.copy_conflicts
     far = timing.hbm_run_cycles(chip, run * each, *steps)
     multiplying = timing.product_cycles(chip, format, a.size // k, k, n, transposed=True)
     return near > max(far, multiplying * run / a.size)

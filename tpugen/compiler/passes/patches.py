@@ -41,7 +41,7 @@ def gather_patches(graph: Graph, chip: Chip) -> Graph:
 
         def moving(x: Value, run: int) -> float:
             each = format.element_bytes
-            return x.size / run * units_touched(chip.row_bytes, run * each, each)
+            return x.size / run * units_touched(chip.port_bytes, run * each, each)
 
         run = a.runs[0][0] if a.runs[0][1] == 1 else 1
         least = product_cycles(chip, format, a.size // k, k, b.shape[op.batch], transposed=True)

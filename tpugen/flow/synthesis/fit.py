@@ -8,13 +8,13 @@ from tpugen.arch.units import ceil_div
 from tpugen.flow.synthesis.targets import BRAM_BITS, RESOURCES, Part
 
 # Well under what they take on any target, so that nothing that would fit is refused.
-_FLOAT_CELL_LUTS, _FLOAT_LANE_LUTS, _LANE_LUTS = 350, 2500, 800
+_FLOAT_CELL_LUTS, _FLOAT_LANE_LUTS, _LANE_LUTS = 350, 2500, 300
 
 # The settings that make each block smaller.
 _KEYS = {
     "mxu": "size, mxus or accumulators",
-    "vpu": "size",
-    "vmem": "vmem or vmem_banks",
+    "vpu": "vector_lanes",
+    "vmem": "vmem, vmem_banks or port_width",
     "cmem": "cmem",
     "imem": "imem",
     "rmem": "rmem",
@@ -30,7 +30,7 @@ Blocks = Mapping[str, Mapping[str, float]]
 
 def least_area(chip: Chip, *, hbm: bool = False) -> Blocks:
     """Lower bounds for a whole chip, from its settings alone. A board holds its ``hbm`` too."""
-    cells, lanes = chip.cores * chip.mxus * chip.size**2, chip.cores * chip.size
+    cells, lanes = chip.cores * chip.mxus * chip.size**2, chip.cores * chip.lanes
     memories = {name: chip.cores * getattr(chip, name) for name in ("vmem", "imem", "rmem", "smem")}
     memories |= {"cmem": chip.cmem, "hbm": chip.hbm * hbm}
     memories |= {"sparse_unit": chip.sparsecores * chip.sparse_tiles * chip.spmem}
@@ -41,9 +41,12 @@ def least_area(chip: Chip, *, hbm: bool = False) -> Blocks:
         for name, size in memories.items()
     }
     multipliers = max(rate * (format.name != "fp8") for format, rate in chip.rates.items())
-    blocks["mxu"] |= {"dsp": cells * multipliers, "lut": cells * _FLOAT_CELL_LUTS * chip.has_floats}
+    blocks["mxu"] |= {
+        "dsp": cells * multipliers // chip.macs_per_dsp,
+        "lut": cells * _FLOAT_CELL_LUTS * chip.has_floats,
+    }
     blocks["vpu"] = {
-        "dsp": lanes,
+        "dsp": lanes * chip.multiplier,
         "lut": lanes * (_FLOAT_LANE_LUTS if chip.has_floats else _LANE_LUTS),
     }
     return blocks

@@ -88,6 +88,7 @@ PARTS = {
     part.name: part
     for part in (
         Part("ecp5-85f", "ecp5", {"lut": 83_640, "ff": 83_640, "dsp": 156, "bram": 208}),
+        Part("xc7a35t", "xc7", {"lut": 20_800, "ff": 41_600, "dsp": 90, "bram": 100}),
         Part("xc7z020", "xc7", {"lut": 53_200, "ff": 106_400, "dsp": 220, "bram": 280}),
         Part("xc7a200t", "xc7", {"lut": 134_600, "ff": 269_200, "dsp": 740, "bram": 730}),
     )

@@ -16,7 +16,7 @@ from tpugen.arch.address_map import Space
 from tpugen.arch.errors import InputError
 from tpugen.arch.files import head, read_bytes
 from tpugen.arch.isa import ISA_VERSION
-from tpugen.arch.options import from_bits, isa_version_with, to_bits
+from tpugen.arch.options import BASIC, from_bits, isa_version_with, to_bits
 from tpugen.kernels.program import Buffer, Program, Role, labels_from
 
 BUNDLE_FORMAT_VERSION = 1
@@ -31,6 +31,7 @@ _SEAL = struct.Struct("<4s3I")
 _HEADER = struct.Struct("<10I")
 # The ISA's word has its version, and above that the options that the program needs. So a driver
 # that knows of none takes a program that needs any for one of a version that no chip has.
+# That would be wrong for the basic options, so the JSON starts with those: `{"basic": 16, ...`.
 _VERSION_BITS = 8
 # Its offset in HBM, its bytes, its role, and the `at` of its name, which ends in a zero. Then that
 # of what it holds before a run, and after one: a constant or the test vector, and 0 for nothing.
@@ -65,6 +66,7 @@ class Bundle:
 
         types = [(buffer.dtype, buffer.shape) for buffer in program.buffers.values()]
         described: dict[str, object] = {
+            "basic": to_bits(program.options & BASIC),
             "types": types,
             "target": dict(program.target),
             "labels": program.labels,
@@ -75,7 +77,7 @@ class Bundle:
         described["initial"] = {name: add(program.constants[name]) for name in raw}
         notes = json.dumps(described).encode()
         spans = [n for blob in (program.text, program.data, notes) for n in (add(blob), len(blob))]
-        isa = isa_version_with(program.options) | to_bits(program.options) << _VERSION_BITS
+        isa = isa_version_with(program.options) | to_bits(program.options - BASIC) << _VERSION_BITS
         body = _HEADER.pack(isa, self.config_hash, program.entry, len(types), *spans)
         for name, buffer in program.buffers.items():
             if "\0" in name:
@@ -108,7 +110,7 @@ def load_bundle(path: Path) -> Bundle:
     except (ValueError, LookupError, TypeError, struct.error):
         raise InputError(f"{path} is a damaged or truncated bundle") from None
     options, isa_version = divmod(isa, 1 << _VERSION_BITS)
-    if isa_version > ISA_VERSION or options != to_bits(bundle.program.options):
+    if isa_version > ISA_VERSION or options != to_bits(bundle.program.options - BASIC):
         raise InputError(f"{path} was written by a newer tpugen; upgrade this one")
     return bundle
 
@@ -128,6 +130,7 @@ def _unpack(raw: bytes) -> tuple[int, Bundle]:
                 contents[name] = raw[at : at + size]
     for name, at in notes.get("initial", {}).items():
         constants[name] = raw[at : at + buffers[name].nbytes]
-    labels, options = labels_from(notes.get("labels", ())), from_bits(isa >> _VERSION_BITS)
+    labels = labels_from(notes.get("labels", ()))
+    options = from_bits(isa >> _VERSION_BITS | notes.get("basic", 0))
     program = Program(text, data, entry, buffers, notes["target"], constants, labels, options)
     return isa, Bundle(program, config_hash, inputs, expected, notes.get("interface"))

@@ -8,8 +8,10 @@ from typing import Literal
 from tpugen.arch.address_map import Space
 from tpugen.arch.chip import Chip
 from tpugen.arch.commands import TAG_BITS, Queue
+from tpugen.arch.options import Option, lack_of, options_for
 from tpugen.arch.units import format_bytes, round_up
 from tpugen.arch.vector import BUNDLE_BYTES, Bundle, encode_bundle
+from tpugen.arch.widths import options_of
 from tpugen.kernels.codegen.linker import Overlays, link
 from tpugen.kernels.codegen.scalar import Generator
 from tpugen.kernels.errors import KernelError, RmemError, VmemError
@@ -74,6 +76,7 @@ class Emitter(KernelBuilder):
         self._zeroed: list[int] = []
         self.layer = ""
         self._tagged: list[Label] = []
+        self._options: set[Option] = set()
 
     @property
     def blocks(self) -> Sequence[ir.Scope]:
@@ -101,7 +104,8 @@ class Emitter(KernelBuilder):
                 buffers={**program.buffers, name: home(len(text.overlays))},
                 constants={**program.constants, name: text.overlays},
             )
-        return replace(program, data=bytes(4 * self._words), labels=tuple(self._tagged))
+        data, options = bytes(4 * self._words), program.options | self._options
+        return replace(program, data=data, labels=tuple(self._tagged), options=options)
 
     def _placed(self, buffer: Buffer) -> Buffer:
         """Pointers have 32 bits, so no buffer lies across a multiple of 4 GiB."""
@@ -277,6 +281,10 @@ class Emitter(KernelBuilder):
 
     def routine(self, bundles: Sequence[Bundle]) -> int:
         """The address of a routine, which the kernel will load as it starts."""
+        self._options |= options_for(alu.op for x in bundles for alu in (x.alu0, x.alu1))
+        if lacking := self._options - options_of(self.chip):
+            self._options -= lacking
+            raise KernelError(f"a formula {lack_of(max(lacking))}")
         code, known = b"".join(map(encode_bundle, bundles)), self._routines
         starts = range(0, len(known), BUNDLE_BYTES)
         if (at := next((s for s in starts if known.startswith(code, s)), None)) is None:

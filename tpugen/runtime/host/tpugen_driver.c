@@ -15,7 +15,7 @@
 
 /* Bytes into a bundle, and into the record of a buffer. */
 enum { VERSION = 4, LENGTH = 8, CRC = 12, ISA = 16, HASH = 20, ENTRY = 24, COUNT = 28 };
-enum { TEXT = 32, DATA = 40, BUFFERS = 56 };
+enum { TEXT = 32, DATA = 40, NOTES = 48, BUFFERS = 56 };
 enum { OFFSET = 0, BYTES = 8, ROLE = 16, NAME = 20, BEFORE = 24, AFTER = 28, RECORD = 32 };
 enum { INPUT, OUTPUT, STATE, INTERNAL, RAW };
 
@@ -85,7 +85,8 @@ static tpugen_status check(const uint8_t *bundle, size_t bytes) {
   if (length > bytes || !inside(BUFFERS, (uint64_t)u32(bundle + COUNT) * RECORD, length) ||
       crc32(bundle + ISA, length - ISA) != u32(bundle + CRC) ||
       !inside(u32(bundle + TEXT), u32(bundle + TEXT + 4), length) ||
-      !inside(u32(bundle + DATA), u32(bundle + DATA + 4), length))
+      !inside(u32(bundle + DATA), u32(bundle + DATA + 4), length) ||
+      !inside(u32(bundle + NOTES), u32(bundle + NOTES + 4), length))
     return TPUGEN_BAD_BUNDLE;
   EACH_BUFFER(record, bundle) {
     const uint32_t name = u32(record + NAME), before = u32(record + BEFORE);
@@ -96,6 +97,17 @@ static tpugen_status check(const uint8_t *bundle, size_t bytes) {
       return TPUGEN_BAD_BUNDLE;
   }
   return TPUGEN_OK;
+}
+
+/* The ISA's word has all but the basic options, with which the notes start. */
+static uint32_t options_needed(const uint8_t *bundle) {
+  static const char key[] = "{\"basic\": ";
+  const uint8_t *notes = bundle + u32(bundle + NOTES);
+  const uint32_t bytes = u32(bundle + NOTES + 4);
+  uint32_t basic = 0, at = sizeof key - 1;
+  if (bytes > at && !memcmp(notes, key, at))
+    while (at < bytes && notes[at] >= '0' && notes[at] <= '9') basic = 10 * basic + notes[at++] - '0';
+  return u32(bundle + ISA) >> 8 | basic;
 }
 
 tpugen_status tpugen_load(tpugen_job *job, const tpugen_platform *platform, const void *file,
@@ -109,8 +121,8 @@ tpugen_status tpugen_load(tpugen_job *job, const tpugen_platform *platform, cons
   if (get(job, TPU_REG_MAGIC) != TPU_MAGIC || get(job, TPU_REG_ISA_VERSION) < bundle[ISA] ||
       get(job, TPU_REG_CONFIG_HASH) != u32(bundle + HASH))
     return TPUGEN_WRONG_CHIP;
-  const uint32_t options = u32(bundle + ISA) >> 8;
-  if (options && options & ~get(job, OPTIONS_REGISTER)) return TPUGEN_WRONG_CHIP;
+  if (get(job, TPU_REG_ISA_VERSION) > 1 && options_needed(bundle) & ~get(job, OPTIONS_REGISTER))
+    return TPUGEN_WRONG_CHIP;
   if (get(job, TPU_REG_STATUS) & TPU_STATUS_BUSY_MASK) return TPUGEN_BUSY;
 
   /* The code and its data go after the last buffer. */
