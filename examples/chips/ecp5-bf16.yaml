@@ -4,6 +4,10 @@ name: ecp5-bf16
 size: 4
 mxus: 1
 links: 0
+vector_lanes: 1
+port_width: 64
+narrow_control: true
+random: false
 formats:
   int8: 0
 vmem_banks: 2

@@ -2,6 +2,10 @@
 base: v1
 name: ecp5-int8
 size: 8
+vector_lanes: 2
+port_width: 64
+narrow_control: true
+random: false
 vmem: 64 KiB
 vmem_banks: 2
 imem: 16 KiB

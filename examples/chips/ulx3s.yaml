@@ -2,6 +2,9 @@
 base: v1
 name: ulx3s
 size: 4
+vector_lanes: 1
+port_width: 32
+narrow_control: true
 vmem: 32 KiB
 vmem_banks: 2
 imem: 16 KiB

@@ -85,7 +85,10 @@ class Tiling:
         steady, ends = self.times
         load_a, _, loads = self._load_cycles
         crowding = timing.FITTED.sharing * load_a * self.loads[0] * self.near[0]
-        return max(steady.values()) + ends + crowding + 0.02 * loads
+        slack, bound = sorted(steady.values())
+        # Two sides that are nearly as busy keep waiting for each other.
+        waiting = timing.FITTED.sharing * slack * (slack / bound) ** 4
+        return bound + waiting + ends + crowding + 0.02 * loads
 
     @cached_property
     def _load_cycles(self) -> tuple[float, float, float]:

@@ -33,6 +33,7 @@ from tpugen.compiler.passes.integers import without_floats
 from tpugen.compiler.passes.layout import isolate_transposes
 from tpugen.compiler.passes.overflow import flag_overflows
 from tpugen.compiler.passes.patches import gather_patches
+from tpugen.compiler.passes.pools import separate_pools
 from tpugen.compiler.passes.precision import narrow_products
 from tpugen.kernels.lang.program import MAX_TENSOR_BYTES
 
@@ -102,7 +103,7 @@ def schedule_model(
         graph = stage("attention", fuse_attention(graph, chip))
     graph = stage("precision", narrow_products(graph, chip, products))
     graph = stage("idioms", shorten_gelus(graph))
-    graph = stage("patches", gather_patches(graph, chip))
+    graph = stage("patches", separate_pools(gather_patches(graph, chip)))
     graph = stage("layouts", isolate_transposes(store_attention_as_read(graph), chip))
     graph = stage("stores", with_own_places(graph))
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from tpugen.compiler.backend.fusion import Kernel
 from tpugen.compiler.ir.operations import Bitcast, Call, Cast, Op, Reduce
+from tpugen.compiler.ir.ranges import fits
 from tpugen.compiler.ir.types import STORED_AS, Unsupported, kind_of
 from tpugen.compiler.ir.value import Node, Value
 from tpugen.kernels import lang as tl
@@ -48,6 +49,8 @@ def _number(x: Value) -> tl.Array:
 def _compute(node: Node, operands: list[tl.Array]) -> tl.Array:
     x, stored = operands[0], STORED_AS[node.dtype]
     match node.op:
+        case Cast(dtype) if fits(node.operands[0], dtype):
+            return x
         case Cast(dtype):
             return x != 0 if dtype == "bool" else x.astype(stored, saturate=stored == "fp8_e4m3")
         case Bitcast():
@@ -72,7 +75,7 @@ def write_formula(
     """
     arrays = {x: block != 0 if x.dtype == "bool" else block for x, block in blocks.items()}
     passes: dict[Node, int] = {}  # the reductions that lie before each node
-    kept: dict[Node, None] = {}
+    kept: dict[Node, None] = dict.fromkeys(filter(None, [kernel.midpoint]))
     for node in kernel.nodes:
         if node is kernel.product:
             continue

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from math import inf
+from math import inf, prod
 
+from tpugen.arch.commands import ADDRESSES
 from tpugen.compiler.ir.graph import Graph
 from tpugen.compiler.ir.operations import (
     Bitcast,
@@ -15,6 +16,7 @@ from tpugen.compiler.ir.operations import (
     Op,
     Reduce,
 )
+from tpugen.compiler.ir.ranges import fits
 from tpugen.compiler.ir.strides import Shape
 from tpugen.compiler.ir.value import Node, Value
 from tpugen.kernels.lang import maths
@@ -23,10 +25,16 @@ from tpugen.kernels.lang import maths
 _MOST_TENSORS, _MOST_SLOTS = 5, 96
 # Bundles for each slot: of a library function alone, and of any formula in two streams.
 _CHAINED, _PAIRED = 0.75, 0.56
+_BYTES = ("int8", "uint8")
 
 
 def is_along_rows(node: Node) -> bool:
     return isinstance(node.op, Reduce) and node.op.axes == (len(node.shape) - 1,)
+
+
+def _is_free(node: Node) -> bool:
+    keeps_value = isinstance(node.op, Cast) and fits(node.operands[0], node.dtype)
+    return keeps_value or isinstance(node.op, Bitcast)
 
 
 def slots(node: Node) -> int:
@@ -74,17 +82,32 @@ class Kernel:
         operands = (x for node in self.nodes if node is not self.product for x in node.operands)
         return [x for x in dict.fromkeys(operands) if x in self.reads]
 
+    @property
+    def _pairs(self) -> bool:
+        """Whether it can run as two streams, each with its own address for a tensor of rows."""
+        moving = 1 + bool(self.product) + sum(prod(x.shape[:-1]) > 1 for x in self.leaves)
+        tensors = 1 + bool(self.product) + len(self.leaves)
+        return not self.reductions and tensors + moving <= len(ADDRESSES)
+
+    @property
+    def midpoint(self) -> Node | None:
+        """Bytes to keep in VMEM on the way, so that the passes on both sides can run in pairs."""
+        if self._pairs or self.reductions or not self.product:
+            return None
+        inner = (x for x in self.nodes[:-1] if x.shape == self.shape)
+        return next((x for x in inner if x.dtype in _BYTES), None)
+
     def bundles(self, size: int) -> float:
         """About how many each vector takes: its longest chain, or for two streams, its slots."""
         chains, total = dict[Node, float](), 0
         for node in self.nodes:
-            own = node is not self.product and not isinstance(node.op, Bitcast)
+            own = node is not self.product and not _is_free(node)
             total += (own := slots(node) * (own and node.shape == self.shape))
             own = max(own * _CHAINED, bool(own))
             if is_along_rows(node):  # the lanes' totals meet in a few steps more
                 own = 1 + size.bit_length() * min(size / self.shape[-1], 1)
             chains[node] = own + max(chains.get(x.node, 0) for x in node.operands)
-        paired = not self.reductions and sum(x.compact().shape == x.shape for x in self.leaves) < 2
+        paired = self._pairs or bool(self.midpoint)
         copying = bool(self.bf16_copy and not self.reductions)
         return max(min(chains[self.root], total * _PAIRED if paired else inf), 1) + copying
 
@@ -92,20 +115,20 @@ class Kernel:
         """With a node that only it reads, if one kernel can compute both."""
         shape, product, per_row = self.shape, self.product, node.shape == (*self.shape[:-1], 1)
         if isinstance(node.op, Elementwise):
-            fits = (node.shape == shape or per_row) and not _rearranges(node)
+            joins = (node.shape == shape or per_row) and not _rearranges(node)
         elif is_along_rows(node):
             shape = node.operands[0].shape
-            fits = per_row and not self.folds and self.shape[-1] in (1, shape[-1])
-            fits = fits and (not product or (shape == self.shape and whole_rows(product)))
+            joins = per_row and not self.folds and self.shape[-1] in (1, shape[-1])
+            joins = joins and (not product or (shape == self.shape and whole_rows(product)))
         else:
-            fits = (
+            joins = (
                 isinstance(node.op, Contract)
                 and node.shape == shape
                 and not (product or self.folds)
             )
-            fits, product = fits and (not self.reductions or whole_rows(node)), node
+            joins, product = joins and (not self.reductions or whole_rows(node)), node
         reads = self.reads - {Value.of(node)} | _reads(node)
-        return Kernel([node, *self.nodes], shape, product, reads) if fits else None
+        return Kernel([node, *self.nodes], shape, product, reads) if joins else None
 
 
 def _reads(node: Node) -> set[Value]:
@@ -122,13 +145,33 @@ def _is_formula(node: Node) -> bool:
     return isinstance(node.op, Elementwise | Reduce)
 
 
+def _narrower_edge(kernel: Kernel) -> Node | None:
+    """Bytes that it makes from another kernel's sums. That kernel had better store those."""
+    from_sums: set[Node] = set()
+    for node in kernel.nodes[:-1]:
+        for x in node.operands if node is not kernel.product else ():
+            stored = x in kernel.reads and x.node.operands and x.dtype == "int32"
+            if x.node in from_sums or (stored and x.node.size == kernel.root.size):
+                from_sums.add(node)
+        if node in from_sums and node.dtype in _BYTES:
+            return node
+    return None
+
+
 def _largest_kernel(root: Node, graph: Graph, whole_rows: Callable[[Node], bool]) -> Kernel:
+    edges: set[Node] = set()
+    while edge := _narrower_edge(kernel := _grow(root, graph, whole_rows, edges)):
+        edges.add(edge)
+    return kernel
+
+
+def _grow(root: Node, graph: Graph, whole_rows: Callable[[Node], bool], edges: set[Node]) -> Kernel:
     """It takes in the latest node first. On the way it may read more tensors than it can keep."""
     shape = root.operands[0].shape if isinstance(root.op, Reduce) else root.shape
     best = kernel = Kernel(
         [root], shape, root if isinstance(root.op, Contract) else None, _reads(root)
     )
-    tried: set[Node] = set()
+    tried = set(edges)
     while untried := {x.node for x in kernel.reads} - tried:
         tried.add(node := max(untried, key=lambda x: x.serial))
         if sum(map(slots, [node, *kernel.nodes])) <= _MOST_SLOTS and all(

@@ -36,6 +36,9 @@ def spare_vmem(chip: Chip, kernel: Kernel) -> int:
             return chip.vmem - room_for_rows(chip, a.dtype, k, b.shape[0])
         line = k * numpy_type(STORED_AS[a.dtype]).itemsize
         needed = _SLOTS * ((rows + chip.columns) * line + 8 * rows * chip.columns)
+        # Patches are copied even from VMEM. Behind a narrow port, only large blocks copy less.
+        if not a.is_dense and chip.port_bytes < chip.row_bytes:
+            return max(chip.vmem - needed, 0)
     elif kernel.reductions or isinstance(kernel.root.op, Attention):
         needed = chip.vmem
     return chip.vmem - min(needed, chip.vmem // 2)

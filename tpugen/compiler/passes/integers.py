@@ -5,7 +5,8 @@ function that fixed point cannot follow becomes a table, if it depends on one 8-
 left of the floats is at the model's two ends, where the host converts them.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from math import prod
 
 import numpy as np
 
@@ -23,78 +24,14 @@ from tpugen.compiler.ir.operations import (
     Op,
     Reduce,
 )
+from tpugen.compiler.ir.ranges import limits_of, range_of
+from tpugen.compiler.ir.rewrite import rewrite
 from tpugen.compiler.ir.types import Unsupported
-from tpugen.compiler.ir.value import Node, Value, apply, constant, filled, in_layer, make
+from tpugen.compiler.ir.value import Node, Value, constant, filled, in_layer, make
+from tpugen.compiler.passes.fixed_point import Fixed, compact, step, unit_for
 from tpugen.compiler.passes.overflow import magnitudes
 
-_RANGE = 1 << 30
-_MOST_ERROR = 1 / 32  # of a quantisation's step
 _BYTES = ("int8", "uint8")
-
-
-@dataclass(frozen=True)
-class _Fixed:
-    """``whole`` is int32, and no larger than ``most``, which is 0 for a constant.
-
-    ``error`` is the most that fixed point has cost so far, and ``step`` the coarsest step of the
-    quantisations that it comes from. If it is ``padded``, a low number is minus infinity.
-    """
-
-    whole: Value
-    most: float
-    scale: np.ndarray
-    offset: np.ndarray
-    error: float = 0
-    step: float = 0
-    padded: bool = False
-
-    @property
-    def bound(self) -> float:
-        offset = np.abs(self.offset)
-        return self.most * np.abs(self.scale).max() + offset.max(initial=0, where=offset < np.inf)
-
-    @property
-    def own_step(self) -> float | None:
-        """Its scale, if it is exactly a small whole number of those, as when just dequantised."""
-        if self.error or self.scale.size > 1 or not (step := abs(self.scale.item())):
-            return None
-        steps = self.offset / step
-        return step if self.bound < 2**15 * step and np.allclose(steps, np.rint(steps)) else None
-
-    def through(self, view: Value) -> "_Fixed":
-        def seen(x: np.ndarray) -> np.ndarray:
-            if x.min() == x.max():
-                return np.asarray(x.max())
-            return view.of_array(np.broadcast_to(x, view.node.shape))
-
-        scale, offset = seen(self.scale), seen(self.offset)
-        return replace(self, whole=view.onto(self.whole), scale=scale, offset=offset)
-
-    def in_units(self, unit: float) -> Value:
-        offset = constant(_compact(np.rint(self.offset / unit).clip(-_RANGE, _RANGE)), "int32")
-        if not self.most:
-            return offset.broadcast(self.whole.shape)
-        ratio = _compact(self.scale / unit)
-        shift = np.clip(30 - np.frexp(ratio)[1], 0, 62)
-        factors = (constant(x, "int32") for x in (np.rint(np.ldexp(ratio, shift)), shift))
-        return apply(Op.REQUANTIZE, self.whole, *factors) + offset
-
-
-def _compact(x: np.ndarray) -> np.ndarray:
-    x = np.asarray(x)
-    for axis in range(x.ndim):
-        first = x.take([0], axis)
-        x = first if (x == first).all() else x
-    return x
-
-
-def _fixed(whole: Value, most: float, unit: float = 1.0) -> _Fixed:
-    return _Fixed(whole, most, np.asarray(unit, np.float64), np.zeros(()), step=unit)
-
-
-def _unit(bound: float) -> float:
-    """The finest power of two in which ``bound`` fits."""
-    return 2.0 ** (np.frexp(max(bound, 1e-20))[1] - 30)
 
 
 class _Rewriter:
@@ -102,7 +39,7 @@ class _Rewriter:
 
     def __init__(self, graph: Graph) -> None:
         self._graph, self._most = graph, magnitudes(graph)
-        self.new: dict[Node, Value | _Fixed | str] = {}
+        self.new: dict[Node, Value | Fixed | str] = {}
         self.inputs: dict[str, Scaling] = {}
         self._tables: dict[Node, tuple[Value, np.ndarray]] = {}
         for node in graph.nodes:
@@ -110,12 +47,11 @@ class _Rewriter:
                 self._tabulate(node)
                 self.new[node] = self._rewrite(node)
 
-    def seen(self, x: Value) -> Value | _Fixed | str:
+    def seen(self, x: Value) -> Value | Fixed | str:
         if not x.size:
             return filled(0, x.dtype.replace("float", "int"), x.shape)
         if x.is_constant and x.dtype == "float32":
-            zeros = constant(0, "int32").broadcast(x.shape)
-            return _Fixed(zeros, 0, np.zeros(()), x.compact().array.astype(np.float64))
+            return Fixed(x.shape, (), x.compact().array.astype(np.float64))
         new = self.new[x.node]
         if isinstance(new, str):
             return new
@@ -142,7 +78,7 @@ class _Rewriter:
             return source if x.is_whole else x.onto(source.broadcast(x.node.shape)), table
         return (x, np.arange(256, dtype=np.uint8).view(x.dtype)) if x.dtype in _BYTES else None
 
-    def _rewrite(self, node: Node) -> Value | _Fixed | str:
+    def _rewrite(self, node: Node) -> Value | Fixed | str:
         if isinstance(node.op, Input) and node.dtype == "float32":
             return self._input(node, node.op.name)
         if not node.operands:
@@ -154,18 +90,43 @@ class _Rewriter:
                 if isinstance(bytes_in := self.seen(source), Value):
                     return make(Lookup(table), [bytes_in])
             return failed
-        if floats := [x for x in operands if isinstance(x, _Fixed)]:
+        if floats := [x for x in operands if isinstance(x, Fixed)]:
             if isinstance(node.op, Gather) and isinstance(ids := operands[1], Value):
                 return _gathered(floats[0], ids) or node.layer
+            if pooled := self._pooled(node):
+                return pooled
             return (len(floats) == len(operands) and _of_floats(node, floats)) or node.layer
         integers = [x for x in operands if isinstance(x, Value)]
         if node.dtype == "float32" and isinstance(node.op, Cast):
-            return _fixed(
-                integers[0].astype("int32"), min(self._most[node.operands[0].node], 2**31)
-            )
+            return _of_integers(integers[0], min(self._most[node.operands[0].node], 2**31))
         return node.layer if node.dtype == "float32" else make(node.op, integers)
 
-    def _input(self, node: Node, name: str) -> _Fixed | str:
+    def _pooled(self, node: Node) -> Fixed | None:
+        """The greatest of some floats that rise with their integers is that of the integers."""
+        if not (isinstance(node.op, Reduce) and node.op.how is Combine.MAX):
+            return None
+        (view,), source = node.operands, node.operands[0].node
+        joined = isinstance(source.op, Concatenate)
+        pieces = source.operands if joined else [Value.of(source)]
+        real = [x for x in pieces if x.number != -np.inf]
+        if len(real) > 1 or not isinstance(inner := self.seen(real[0]), Fixed):
+            return None
+        if not (term := inner.uniform) or term.scale < 0:
+            return None
+        whole = term.whole
+        if joined:
+            marks = fold(
+                source.op, [np.full(x.shape, x in real) for x in pieces], "bool", source.shape
+            )
+            if not view.of_array(marks).any(node.op.axes).all():  # a window has only padding
+                return None
+            low = limits_of(whole.dtype)[0]
+            padded = (whole if x in real else filled(low, whole.dtype, x.shape) for x in pieces)
+            whole = make(source.op, list(padded))
+        pooled = term._replace(whole=make(node.op, [view.onto(whole)]))
+        return replace(inner, shape=node.shape, terms=(pooled,))
+
+    def _input(self, node: Node, name: str) -> Fixed | str:
         """The host rounds it to its quantisation's step, so it may have no other use."""
         reached, factors = [node], set[float | None]()
         for here in reached:
@@ -181,30 +142,56 @@ class _Rewriter:
             return f"the input {name}"
         self.inputs[name] = Scaling(np.asarray(1 / factor), np.zeros(()))
         whole = make(Input(name, "int32", node.shape), [])
-        return _fixed(whole, INPUT_LIMIT, 1 / factor)
+        return Fixed.of(whole, INPUT_LIMIT, 1 / factor)
 
 
-def _gathered(table: _Fixed, ids: Value) -> _Fixed | None:
-    if table.most and table.scale.size == table.offset.size == 1:
-        return replace(table, whole=make(Gather(), [table.whole.dense(), ids]))
-    unit = _unit(table.bound)
+def _of_integers(x: Value, most: float) -> Fixed:
+    """A constant that was last taken off them, as a zero point's is, joins the offset instead."""
+    node = x.node
+    if x.is_whole and node.op is Op.SUB and most < 2**30 and node.operands[1].is_constant:
+        rest, taken = node.operands[0], node.operands[1].compact().array.astype(np.float64)
+        if rest.is_whole and rest.shape == x.shape and x.dtype == "int32":
+            return replace(Fixed.of(rest, most), offset=-taken)
+    return Fixed.of(x.astype("int32") if x.dtype == "bool" else x, most)
+
+
+def _gathered(table: Fixed, ids: Value) -> Fixed | None:
+    if term := table.uniform:
+        whole = make(Gather(), [term.whole.dense(), ids])
+        return replace(table, shape=whole.shape, terms=(term._replace(whole=whole),))
+    unit = unit_for(table.bound)
     whole = make(Gather(), [table.in_units(unit).dense(), ids])
-    return _from(whole, table.bound, unit, [table]) if np.isfinite(table.offset).all() else None
+    return (
+        Fixed.after(whole, table.bound, unit, [table]) if np.isfinite(table.offset).all() else None
+    )
 
 
-def _from(
-    whole: Value, bound: float, unit: float, operands: list[_Fixed], terms: float = 1
-) -> _Fixed:
-    """The result of an operation on ``operands`` in that ``unit``, each ``terms`` times."""
-    error, step = sum(x.error + unit for x in operands) * terms, max(x.step for x in operands)
-    return replace(_fixed(whole, bound / unit, unit), error=error, step=step)
+def _padded_as_integers(node: Node, operands: list[Fixed]) -> Fixed | None:
+    """If one piece varies, and its own integers can stand for the others."""
+    inner, *others = sorted(operands, key=lambda x: not x.terms)
+    if any(x.terms for x in others) or not (term := inner.uniform):
+        return None
+    steps = [(x.offset - inner.offset.item()) / term.scale.item() for x in operands]
+    (low, high), numbers = limits_of(term.whole.dtype), np.concatenate([x.ravel() for x in steps])
+    if not (
+        low <= numbers.min()
+        and numbers.max() <= high
+        and np.allclose(numbers, np.rint(numbers), 0, 1e-4)
+    ):
+        return None
+    pieces = [
+        term.whole if x is inner else constant(np.rint(own), term.whole.dtype).broadcast(x.shape)
+        for x, own in zip(operands, steps, strict=True)
+    ]
+    joined = term._replace(whole=make(node.op, pieces), most=max(term.most, np.abs(numbers).max()))
+    return replace(inner, shape=node.shape, terms=(joined,))
 
 
-def _of_floats(node: Node, operands: list[_Fixed]) -> Value | _Fixed | None:
+def _of_floats(node: Node, operands: list[Fixed]) -> Value | Fixed | None:
     a, b = operands[0], operands[-1]
-    if node.op in (Op.ADD, Op.MUL, Op.MIN, Op.MAX) and not a.most:
+    if node.op in (Op.ADD, Op.MUL, Op.MIN, Op.MAX) and not a.terms:
         a, b = b, a
-    if node.op in (Op.MIN, Op.MAX) and not b.most:  # a limit that is never reached costs no range
+    if node.op in (Op.MIN, Op.MAX) and not b.terms:  # a limit that is never reached costs no range
         limited = (
             np.minimum(b.offset, a.bound) if node.op is Op.MIN else np.maximum(b.offset, -a.bound)
         )
@@ -217,32 +204,61 @@ def _of_floats(node: Node, operands: list[_Fixed]) -> Value | _Fixed | None:
     bounds = [x.bound for x in operands]
     match node.op:
         case Op.COPY:
-            return replace(a, whole=a.whole.dense())
-        case Op.MUL if not b.most:
-            most, whole = np.abs(b.offset).max(), a.whole.broadcast(node.shape)
-            scale, offset = a.scale * b.offset, a.offset * b.offset
-            return _Fixed(whole, a.most, scale, offset, a.error * most, a.step * most)
+            return replace(a, terms=tuple(x._replace(whole=x.whole.dense()) for x in a.terms))
+        case Op.MUL if not b.terms:
+            return a.broadcast(node.shape).scaled(b.offset)
         case Op.MUL if (first := a.own_step) and (second := b.own_step):
             whole = a.in_units(first) * b.in_units(second)
-            return _fixed(whole, a.bound / first * b.bound / second, first * second)
-        case Op.ADD | Op.SUB if not b.most:
-            offset = a.offset + (b.offset if node.op is Op.ADD else -b.offset)
-            return replace(a, whole=a.whole.broadcast(node.shape), offset=offset)
-        case Op.ADD | Op.SUB | Op.MIN | Op.MAX:
-            unit = _unit(bound := sum(bounds) if node.op in (Op.ADD, Op.SUB) else max(bounds))
-            whole = apply(node.op, *(x.in_units(unit) for x in operands))
-            return _from(whole, bound, unit, operands)
+            return Fixed.of(whole, a.bound / first * b.bound / second, first * second)
+        case Op.ADD | Op.SUB:
+            b = b if node.op is Op.ADD else b.scaled(np.asarray(-1.0))
+            return a.broadcast(node.shape).plus(b.broadcast(node.shape))
+        case Op.MIN | Op.MAX:
+            unit = unit_for(bound := max(bounds))
+            whole = step(node.op, *(x.in_units(unit).broadcast(node.shape) for x in operands))
+            return Fixed.after(whole, bound, unit, operands)
+        case Concatenate() if joined := _padded_as_integers(node, operands):
+            return joined
         case Concatenate() if not any(x.padded for x in operands):
-            unit = _unit(max(bounds))
+            unit = unit_for(max(bounds))
             whole = make(node.op, [x.in_units(unit) for x in operands])
-            return replace(_from(whole, max(bounds), unit, operands), padded=padded)
-        case Reduce(how) if how is not Combine.PRODUCT:
-            terms = a.whole.size / node.size if how is Combine.SUM else 1
-            unit = _unit(a.bound * terms)
-            whole = make(node.op, [a.in_units(unit)])
-            return _from(whole, a.bound * terms, unit, operands, terms)
-        case Op.ROUND if a.error + (unit := _unit(a.bound)) <= _MOST_ERROR:
-            return apply(Op.REQUANTIZE, a.in_units(unit), 1, min(-int(np.log2(unit)), 62))
+            return replace(Fixed.after(whole, max(bounds), unit, operands), padded=padded)
+        case Reduce(Combine.SUM, axes):
+            times, offset = prod(a.shape) / node.size, compact(a.offset)
+            offset = np.broadcast_to(offset, a.shape).sum(axes, keepdims=True)
+            a = replace(a, offset=np.zeros(()))
+            if (term := a.uniform) and term.most * times < 2**31:
+                total = term._replace(whole=make(node.op, [term.wide]), most=term.most * times)
+                return Fixed(node.shape, (total,), offset, a.error * times, a.step)
+            unit = unit_for(a.bound * times)
+            total = Fixed.after(
+                make(node.op, [a.in_units(unit)]), a.bound * times, unit, [a], times
+            )
+            return replace(total, offset=offset)
+        case Reduce(Combine.MAX | Combine.MIN):
+            unit = unit_for(a.bound)
+            return Fixed.after(make(node.op, [a.in_units(unit)]), a.bound, unit, operands)
+        case Op.ROUND:
+            return a.rounded()
+    return None
+
+
+def _without_idle_step(node: Node) -> Value | None:
+    """As are left where bytes are quantised again with the scale that they had."""
+    if not node.operands:
+        return None
+    x, number = node.operands[0], node.operands[-1].number
+    if x.dtype != "int32" or x.shape != node.shape:
+        return None
+    inner = x.node
+    if node.op in (Op.MIN, Op.MAX) and number is not None:
+        low, high = range_of(x)
+        return x if (high <= number if node.op is Op.MIN else low >= number) else None
+    if node.op is Op.ADD is inner.op and number and inner.operands[1].number == -number:
+        return x.onto(inner.operands[0].broadcast(inner.shape))
+    if isinstance(node.op, Cast) and isinstance(inner.op, Cast):
+        source = inner.operands[0]
+        return x.onto(source) if source.dtype == node.dtype and node.dtype in _BYTES else None
     return None
 
 
@@ -253,13 +269,16 @@ def without_floats(graph: Graph, chip: str) -> tuple[Graph, dict[str, Scaling], 
         match rewriter.seen(x):
             case Value() as whole:
                 outputs[name] = whole
-            case _Fixed() as fixed if not fixed.padded and fixed.error <= fixed.step:
-                outputs[name] = fixed.whole
-                scalings[name] = Scaling(_compact(fixed.scale), _compact(fixed.offset))
+            case Fixed() as fixed if not fixed.padded and fixed.error <= fixed.step:
+                (term,), offset = fixed.single.terms, fixed.single.offset
+                outputs[name], scalings[name] = (
+                    term.wide,
+                    Scaling(compact(term.scale), compact(offset)),
+                )
             case other:
                 layer = other if isinstance(other, str) else x.node.layer
                 raise Unsupported(
                     f"chip {chip} has no floats, and {layer} needs them; pick a chip such as v5e, "
                     "or a model that has only int8 products, sums, pools and activations"
                 )
-    return Graph(outputs), rewriter.inputs, scalings
+    return rewrite(Graph(outputs), _without_idle_step), rewriter.inputs, scalings

@@ -224,7 +224,7 @@ def tilings(
     room, settings = chip.vmem, (transposed, epilogue, stay, near)
     for width in range(widest, 0, -chip.size):
         # A block of several panels uses its activations for longer.
-        wider = {min(width << bit, round_up(n, chip.size)) for bit in range(3) if width == widest}
+        wider = {min(width << bit, round_up(n, chip.size)) for bit in range(5) if width == widest}
         blocks = [
             (height, block_k, columns)
             for columns, height, block_k in product(
