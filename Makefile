@@ -21,7 +21,7 @@ label = $(call quote,$(basename $(notdir $(1)))-$(SIZE))
 WAVING := $(filter-out 0,$(WAVES))
 ROUTING := $(if $(filter ecp5,$(TARGET)),$(if $(filter 0,$(ROUTE)),,--route))
 
-.PHONY: help sim test regress shards replay truesize verilog synth bench lint docs operators clean
+.PHONY: help sim test regress shards replay truesize verilog synth soc bench lint docs operators clean
 
 help: ## Show this list
 	@sed -n 's/^\([a-z]*\):.* ## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-9s %s\n", $$1, $$2}'
@@ -77,6 +77,9 @@ endif
 synth: .venv/dev ## Area by block, and on ecp5 Fmax unless ROUTE=0 [GEN SIZE BLOCK TARGET=xc7|generic]
 	@$(BIN)/tpugen synth $(CHIP) --target $(call quote,$(TARGET)) -o build/synth/$(call label,$(GEN)) \
 		$(SIZED_UNLESS_FILE) $(ROUTING) $(if $(BLOCK),--block $(call quote,$(BLOCK)))
+
+soc: .venv/dev ## Run a CNN on a LiteX SoC in its simulator, or build it for a board [ULX3S=1]
+	@$(BIN)/python examples/litex_soc.py $(if $(filter-out 0,$(ULX3S)),--ulx3s)
 
 bench: .venv/dev ## Measure cycles and utilisation against their targets [ONLY="kernels v7"]
 	@PYTHONPATH=examples $(BIN)/python scripts/bench.py $(foreach group,$(ONLY),$(call quote,$(group)))

@@ -15,10 +15,12 @@ import numpy as np
 import onnx
 from huggingface_hub import hf_hub_download
 from onnx import TensorProto, helper, numpy_helper
+from onnxruntime import InferenceSession
 from onnxruntime.quantization import quant_pre_process, quantize_static
 from PIL import Image, ImageOps
 from safetensors.numpy import load_file
-from sklearn.datasets import load_sample_image
+from sklearn.datasets import load_digits, load_sample_image
+from sklearn.linear_model import RidgeClassifier
 from tokenizers import CompiledTokenizer, Tokenizer
 
 import tpugen
@@ -211,6 +213,33 @@ def in_int8(model: onnx.ModelProto, samples: list[dict[str, np.ndarray]]) -> onn
         quant_pre_process(source, source, skip_symbolic_shape=True, skip_optimization=True)
         quantize_static(source, target := Path(folder, "int8.onnx"), reader, per_channel=True)
         return onnx.load(target)
+
+
+def digit_images(count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The last of scikit-learn's digits, and their labels. A negative count gives the rest."""
+    pixels, labels = load_digits(return_X_y=True)
+    part = slice(-count, None) if count > 0 else slice(count)
+    return np.asarray(pixels, np.float32).reshape(-1, 1, 8, 8)[part] / 16, np.asarray(labels)[part]
+
+
+def digit_cnn() -> onnx.ModelProto:
+    """From ``images`` to ``logits``, in int8. Its convolutions are random, and the rest fitted."""
+    random, g, x = np.random.default_rng(0), Writer({}), "images"
+    for name, shape, stride in (("conv1", (16, 1, 3, 3), 1), ("conv2", (32, 16, 3, 3), 2)):
+        weights = random.standard_normal(shape, np.float32) / np.float32(3 * shape[1] ** 0.5)
+        x = g.add("Conv", name, x, weights, strides=[stride] * 2, pads=[1] * 4)
+        x = g.add("Relu", f"{name}.relu", x)
+    x = g.add("Flatten", "features", g.add("Transpose", "pixels", x, perm=[0, 2, 3, 1]))
+    inputs, (images, labels) = (
+        {"images": (TensorProto.FLOAT, ["batch", 1, 8, 8])},
+        digit_images(-256),
+    )
+    (features,) = InferenceSession(g.model(inputs, [x]).SerializeToString()).run(
+        None, {"images": images}
+    )
+    fit = RidgeClassifier().fit(features, labels)
+    g.add("Gemm", "logits", x, np.float32(fit.coef_.T), np.float32(fit.intercept_))
+    return in_int8(g.model(inputs, ["logits"]), [{"images": images}])
 
 
 def distilgpt2(*, every_position: bool = False, room: int | None = None) -> onnx.ModelProto:

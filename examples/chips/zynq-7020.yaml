@@ -9,7 +9,7 @@ narrow_control: true
 random: false
 vmem: 256 KiB
 accumulators: 64 KiB
-hbm: 256 MiB
+hbm: 64 MiB  # which PYNQ can allocate in one piece
 axi:
   addr_width: 32
   data_width: 64

@@ -24,10 +24,14 @@ Settings = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Prints one JSON object, on failure too.")]
 Backend = Annotated[
-    str | None, Option(metavar="NAME", help="fast (default), verilator, icarus, model or serial.")
+    str | None,
+    Option(metavar="NAME", help="fast (default), verilator, icarus, model, serial or pynq."),
 ]
 Port = Annotated[
-    str | None, Option(metavar="DEVICE", help="The board's serial port. Default: TPUGEN_PORT.")
+    str | None,
+    Option(
+        metavar="DEVICE", help="A board's serial port, or pynq's bitstream. Default: TPUGEN_PORT."
+    ),
 ]
 Inputs = Annotated[list[str] | None, Option("--input", "-i", metavar="NAME=X.npy")]
 Dtypes = Annotated[

@@ -14,7 +14,7 @@ from tpugen.arch.chip import Chip
 from tpugen.arch.chip_file import dump_chip
 from tpugen.arch.errors import InputError
 from tpugen.arch.files import check_folder
-from tpugen.flow import fusesoc
+from tpugen.flow import fusesoc, vivado
 from tpugen.flow.cache import Kind, cached, digest
 from tpugen.flow.generated import BANNER, chip_file, has_banner, write_generated
 from tpugen.flow.header import c_header
@@ -98,6 +98,10 @@ def export(chip: Chip, block: str = "top", prefix: str = "tpu") -> Export:
         library = Library(prefix)
         library.define(block, BLOCKS[block](chip))
         modules = {f"{name}.v": text for name, text in convert_library(library).items()}
+        scripts = vivado.scripts(chip, prefix) if block == "top" else {}
+        if scripts:
+            top = f"{prefix}_top.v"
+            modules[top] = vivado.with_interfaces(modules[top], chip)
         waivers = [f'lint_off -rule {rule} -file "*{prefix}_*.v"\n' for rule in _WAIVED]
         described = f"The {block} block of {chip.name} at size {chip.size}"
         core = fusesoc.core_file(
@@ -111,7 +115,7 @@ def export(chip: Chip, block: str = "top", prefix: str = "tpu") -> Export:
             f"{prefix}.yaml": chip_file(chip),
             _GRIDS: TypeAdapter(list[Plan]).dump_json(plans(library)).decode(),
         }
-        for name, text in files.items():
+        for name, text in (files | scripts).items():
             (folder / name).write_text(text, encoding="utf-8", newline="\n")
 
     key = digest(_generator_hash(), dump_chip(chip), block, prefix)
@@ -161,6 +165,7 @@ def _generator_hash() -> str:
     """Changes whenever an export could."""
     flow = Path(__file__).parent
     sources = [flow / name for name in ("export.py", "fusesoc.py", "generated.py", "header.py")]
+    sources += [flow / "vivado.py", *sorted(flow.glob("*.tcl"))]
     for package in ("arch", "rtl", "flow/verilog"):
         sources += sorted(
             p for p in (flow.parent / package).rglob("*") if p.suffix in (".py", ".v")

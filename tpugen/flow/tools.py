@@ -12,16 +12,16 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tpugen.arch.errors import ToolError
-from tpugen.flow.cache import Kind, Store, cache_root, cached
+from tpugen.flow.cache import Kind, Store, cache_root, cached, digest
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,14 @@ def _installed(name: str, root: Path) -> Path:
     """Remembered for each cache's ``root``, as checking a tool's files takes a while."""
     recipe = RECIPES[name]
     key, what = tool_key(name, recipe.version), f"installing {name} {recipe.version}"
-    return cached(Kind.TOOLS, key, what, lambda folder: _install(recipe, folder)).path
+    return cached(Kind.TOOLS, key, what, partial(_install, recipe.packages)).path
+
+
+def libraries(*packages: str) -> Path:
+    """A prefix with conda-forge's ``packages``, for another project's build to link with."""
+    names = [package.split()[0] for package in packages]
+    key, what = tool_key("libraries", digest(*packages)), f"installing {', '.join(names)}"
+    return cached(Kind.TOOLS, key, what, partial(_install, packages)).path
 
 
 def child_environment(*tools: Tool) -> dict[str, str]:
@@ -107,13 +114,13 @@ def cxx() -> tuple[list[str], dict[str, str]]:
     return command + ["-static-libstdc++"] * (sys.platform != "darwin"), environment
 
 
-def _install(recipe: _Recipe, prefix: Path) -> None:
+def _install(specs: Sequence[str], prefix: Path) -> None:
     from rattler import Gateway, VirtualPackage, install, solve  # slow to import, seldom needed
 
     async def fetch() -> None:
         records = await solve(
             ["conda-forge"],
-            recipe.packages,
+            specs,
             gateway=Gateway(cache_dir=Store.REPODATA.path),
             virtual_packages=VirtualPackage.detect(),
         )

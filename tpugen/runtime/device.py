@@ -21,7 +21,7 @@ from tpugen.kernels.ops.products import check_matmul_size, matmul_program
 from tpugen.kernels.program import Program
 from tpugen.runtime.arrays import DeviceArray, as_held
 from tpugen.runtime.backends.base import SimulatedHbm
-from tpugen.runtime.backends.kinds import NO_LIMIT, backend_name, check_traceable
+from tpugen.runtime.backends.kinds import BOARDS, NO_LIMIT, backend_name, check_traceable
 from tpugen.runtime.driver import check_program, footprint
 from tpugen.runtime.embeddings import Embedding, as_table
 from tpugen.runtime.executable import Executable
@@ -42,8 +42,9 @@ class Device:
     """A chip, with its HBM, on a simulator that is built when it is first needed.
 
     ``chip``, ``size`` and ``overrides`` are as for :func:`load_chip`. ``backend`` is ``fast``,
-    ``verilator``, ``icarus``, ``model``, or ``serial`` for a board at ``port`` or else
-    ``TPUGEN_PORT``. ``waves`` names an FST file, which is complete once the device is closed.
+    ``verilator``, ``icarus``, ``model``, ``serial`` for a board at ``port`` or else
+    ``TPUGEN_PORT``, or ``pynq``, whose port is a bitstream.
+    ``waves`` names an FST file, which is complete once the device is closed.
     ``stats`` describes the last call. With ``trace``, :func:`save_trace` and :func:`save_report`
     can describe it too.
     """
@@ -67,13 +68,13 @@ class Device:
         self._hbm = hbm = hbm or SimulatedHbm()
         hbm.check(self.chip)
         waves = None if waves is None else Path(waves).absolute()
-        if waves and self.backend in ("model", "serial"):
+        if waves and self.backend in ("model", *BOARDS):
             what = "the model has" if self.backend == "model" else "a board shows"
             raise InputError(f"{what} no signals; take waves from fast, verilator or icarus")
-        if self.backend == "serial":
-            port = _serial_port(self.chip, hbm, port)
+        if self.backend in BOARDS:
+            port = _board_port(self.chip, self.backend, hbm, port)
         elif port is not None:
-            raise InputError(f"a port goes with the serial back end, not {self.backend}")
+            raise InputError(f"a port goes with the serial back end or pynq, not {self.backend}")
         if waves:
             check_writable(waves)
         self._setup = Setup(self.chip, self.backend, hbm, waves, port, traced)
@@ -265,10 +266,11 @@ class Device:
         return outputs
 
 
-def _serial_port(chip: Chip, hbm: SimulatedHbm, port: str | None) -> str:
-    check_board(chip)
+def _board_port(chip: Chip, backend: str, hbm: SimulatedHbm, port: str | None) -> str:
+    if backend == "serial":
+        check_board(chip)
     if hbm != SimulatedHbm():
         raise InputError("a board's HBM is real, and takes no simulated settings")
     if not (port := port or os.environ.get("TPUGEN_PORT")):
-        raise InputError("the serial back end needs a port, such as /dev/ttyUSB0, or TPUGEN_PORT")
+        raise InputError(f"the {backend} back end needs {BOARDS[backend]}, or TPUGEN_PORT")
     return os.fspath(port)

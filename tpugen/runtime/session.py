@@ -45,10 +45,11 @@ class Session:
         module = importlib.import_module(f"tpugen.runtime.backends.{setup.backend}")
         factory = getattr(module, BACKENDS[setup.backend].factory)
         backend: Backend = factory(
-            *((setup.port,) if setup.port else (chip, setup.hbm, setup.waves))
+            *((chip, setup.port) if setup.port else (chip, setup.hbm, setup.waves))
         )
         self._release = weakref.finalize(self, backend.close)
-        self._driver: Driver | None = Driver(backend, chip, hbm_base=setup.hbm.base)
+        base = getattr(backend, "hbm_base", setup.hbm.base)
+        self._driver: Driver | None = Driver(backend, chip, hbm_base=base)
         self._build_seconds, self._copy_cycles = backend.build_seconds, 0
         self.stats, self.timelines = Stats(), list[Timeline]()
 

@@ -21,7 +21,10 @@ BACKENDS = {
     "verilator": _Kind("VerilatorBackend", 5_000_000, 10_000),
     "fast": _Kind("FastBackend", 5_000_000, 10_000),
     "serial": _Kind("SerialBackend", 3_000_000_000, 1_000_000),
+    "pynq": _Kind("PynqBackend", 6_000_000_000, 1_000_000),
 }
+# The back ends of real chips, and what the `port` of each is.
+BOARDS = {"serial": "a port, such as /dev/ttyUSB0", "pynq": "its bitstream as the port"}
 DEFAULT_BACKEND = "fast"
 NO_LIMIT = 1 << 62  # for our own kernels, which always end. The watchdog catches a hang
 
@@ -54,7 +57,7 @@ def limits_for(chip: Chip, backend: str, hbm: SimulatedHbm, max_cycles: int | No
 
 def warn_of_cost(chip: Chip, backend: str) -> None:
     cells = chip.cores * chip.mxus * chip.size**2
-    if backend not in ("model", "serial") and chip.size > 32:
+    if backend not in ("model", *BOARDS) and chip.size > 32:
         minutes, speed = (2 + cells // 65536, 40) if backend == "fast" else (3 + cells // 32768, 3)
         notice(
             f"{chip.name} at size {chip.size} has {cells:,} cells. Unless it is cached, its "

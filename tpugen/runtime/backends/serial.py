@@ -7,11 +7,11 @@ from importlib import metadata
 from typing import Any
 
 from tpugen.arch.board import BAUD, MOST_BYTES, Request
+from tpugen.arch.chip import Chip
 from tpugen.arch.errors import InputError, MismatchError, ToolError
-from tpugen.arch.registers import REGISTERS
+from tpugen.runtime.backends.hardware import abort, poll
 
 _TIMEOUT_SECONDS = 10
-_CONTROL, _STATUS, _CYCLES = (REGISTERS[name] for name in ("control", "status", "cycles"))
 
 
 def _answer_at_once(port: Any) -> None:
@@ -26,7 +26,7 @@ def _answer_at_once(port: Any) -> None:
 class SerialBackend:
     """``port`` is a device such as /dev/ttyUSB0, or any URL that pyserial opens."""
 
-    def __init__(self, port: str) -> None:
+    def __init__(self, chip: Chip, port: str) -> None:
         try:
             import serial
         except ImportError:
@@ -43,7 +43,7 @@ class SerialBackend:
             _answer_at_once(self._port)
             self._port.reset_input_buffer()
             # An earlier host may have left a program running.
-            self.write_register(_CONTROL.address, _CONTROL.pack(abort=1))
+            abort(self)
         except BaseException:
             self.close()
             raise
@@ -64,14 +64,7 @@ class SerialBackend:
         self._ask(Request.REGISTER | Request.WRITE, address, 4, value.to_bytes(4, "little"))
 
     def run(self, limit: int) -> bool:
-        """The chip runs by itself, and so overshoots ``limit`` by the time that a poll takes."""
-        began = None
-        while not _STATUS.unpack(self.read_register(_STATUS.address))["done"]:
-            now = self.read_register(_CYCLES.address)
-            began = now if began is None else began
-            if (now - began) % (1 << 32) >= min(limit, 1 << 31):
-                return False
-        return True
+        return poll(self, limit)
 
     def close(self) -> None:
         self._port.close()

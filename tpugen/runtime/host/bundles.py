@@ -52,12 +52,19 @@ def as_arrays(program: Program, contents: Mapping[str, bytes]) -> dict[str, np.n
     return {n: np.frombuffer(contents[n], x.numpy).reshape(x.shape) for n, x in buffers.items()}
 
 
-def write_bundle(folder: Path, chip: Chip, bundle: Bundle) -> list[str]:
-    """Fills ``folder``, in place of an earlier bundle but no other file. Returns the names."""
+def driver_files(chip: Chip) -> dict[str, bytes]:
+    """The C driver's sources, and the header that it includes."""
     sources = {name: Path(__file__).with_name(name).read_text() for name in _DRIVER}
     sources["tpu.h"] = c_header(chip, "tpu")
-    texts = {name: f"/* {BANNER} */\n{text}" for name, text in sources.items()}
-    texts |= {"tpu.yaml": chip_file(chip)}
-    files = {BUNDLE_FILE: bundle.to_bytes()} | {name: text.encode() for name, text in texts.items()}
+    return {name: f"/* {BANNER} */\n{text}".encode() for name, text in sources.items()}
+
+
+def write_bundle(folder: Path, chip: Chip, bundle: Bundle) -> list[str]:
+    """Fills ``folder``, in place of an earlier bundle but no other file. Returns the names."""
+    files = {
+        BUNDLE_FILE: bundle.to_bytes(),
+        **driver_files(chip),
+        "tpu.yaml": chip_file(chip).encode(),
+    }
     write_generated(folder, chip, files, lambda x: has_banner(x) or head(x).startswith(MAGIC))
     return list(files)

@@ -23,6 +23,7 @@ from tpugen.kernels.program import Program
 from tpugen.runtime.backends.base import SimulatedHbm
 from tpugen.runtime.backends.kinds import (
     BACKENDS,
+    BOARDS,
     NO_LIMIT,
     backend_name,
     check_traceable,
@@ -62,7 +63,7 @@ class Pod:
         trace: bool = False,
     ) -> None:
         self.chip, self.backend = load_chip(chip, size, overrides), backend_name(backend)
-        if self.backend in ("icarus", "serial"):
+        if self.backend in ("icarus", *BOARDS):
             raise InputError(
                 f"a pod needs a compiled back end or the model, and not {self.backend}"
             )
