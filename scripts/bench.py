@@ -9,6 +9,7 @@ import numpy as np
 from bench_bert import whole_bert
 from bench_compiler import compiler
 from bench_estimates import estimates
+from bench_fpga import area, networks_on_fpgas, routing
 from bench_layers import generations, layers, true_size_layers, two_cores
 from bench_models import accuracy, models
 from bench_pods import planner, pods
@@ -175,6 +176,7 @@ GROUPS = {"kernels": kernels, "sparse": sparsecores, "pods": pods, "planner": pl
 GROUPS |= {"speed": speed, "models": models, "accuracy": accuracy, "estimates": estimates}
 GROUPS |= {"layers": layers, "true-size": true_size_layers, "compiler": compiler}
 GROUPS |= {"generations": generations, "two-cores": two_cores, "bert": whole_bert}
+GROUPS |= {"area": area, "lean": networks_on_fpgas, "routing": routing}
 GROUPS |= {name: partial(whole_chip, name) for name in PRESETS}
 
 

@@ -1,8 +1,9 @@
-"""Single layers of real models, and ResNet-50, with random weights.
+"""Single layers of real models, and ResNet-50 and MobileNet, with random weights.
 
 They are in the operators that PyTorch exports, with fp32 inputs and outputs and constant weights.
 """
 
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -140,3 +141,26 @@ def resnet50(batch: int = 1) -> Yardstick:
             x, channels = relu(g.add("Add", name, x, y)), 4 * width
     x = g.add("Flatten", "flat", g.add("GlobalAveragePool", "mean", x))
     return g.finish(g.dense("fc", x, 2048, 1000, bias=True), (batch, 3, 224, 224), batch * macs)
+
+
+def mobilenet(side: int = 96, first: int = 8) -> Yardstick:
+    """MobileNet v1, a quarter as wide: 13 depthwise convolutions, each with a pointwise one."""
+    g, shape, macs = _Layer(), (1, 3, side, side), 0
+
+    def conv(name: str, x: str, weights: tuple[int, ...], stride: int, group: int = 1) -> str:
+        nonlocal macs, side
+        side //= stride
+        macs += side**2 * prod(weights)
+        window = {"strides": [stride] * 2, "pads": [weights[-1] // 2] * 4, "group": group}
+        values = g.normal(*weights, scale=(2 / prod(weights[1:])) ** 0.5)
+        y = g.add("Conv", name, x, values, g.normal(weights[0], scale=0.1), **window)
+        return g.add("Clip", f"{name}.relu6", y, np.float32(0), np.float32(6))
+
+    x, channels = conv("stem", "x", (first, 3, 3, 3), 2), first
+    for block in range(13):
+        stride = 1 + (block in (1, 3, 5, 11))
+        features = channels * (2 if stride == 2 or not block else 1)
+        x = conv(f"{block}.depthwise", x, (channels, 1, 3, 3), stride, channels)
+        x, channels = conv(f"{block}.pointwise", x, (features, channels, 1, 1), 1), features
+    x = g.add("Flatten", "flat", g.add("GlobalAveragePool", "mean", x))
+    return g.finish(g.dense("fc", x, channels, 10, bias=True), shape, macs + channels * 10)

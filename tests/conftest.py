@@ -12,7 +12,7 @@ from hypothesis import settings
 
 import tpugen
 from tpugen.arch.chip_file import PRESETS
-from tpugen.testbench.programs.chips import WIDE
+from tpugen.testbench.programs.chips import LEAN, WIDE
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("quick")
@@ -73,6 +73,7 @@ CONFIGS = {
     **{f"{name}-4": (name, 4, {"links": 0}) for name in ("v2", "v3", "v5p", "v6e")},
     **{f"{name}-{size}": (name, size, {}) for name in ("v1", "v5e") for size in (8, 16)},
     "wide": ("v5e", 4, WIDE),
+    "lean": ("v1", 8, LEAN),
     "narrow": (
         "v5e",
         4,
@@ -88,7 +89,7 @@ CONFIGS = {
     ),
 }
 # The builds that `make test` has time for. A test of any other is left to `make regress`.
-ALWAYS_BUILT = ("v1-4", "v1-8", "v5e-4", "v5e-8", "two-ports", "wide")
+ALWAYS_BUILT = ("v1-4", "v1-8", "v5e-4", "v5e-8", "two-ports", "wide", "lean")
 
 
 @pytest.fixture

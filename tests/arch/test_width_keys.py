@@ -1,4 +1,4 @@
-"""The keys that make a chip wider: their rules, and how presets scale them."""
+"""The keys that make a chip wider or narrower: their rules, and how presets scale them."""
 
 import re
 
@@ -7,7 +7,7 @@ import pytest
 from tpugen import InputError, load_chip
 from tpugen.arch.chip_file import PRESETS
 from tpugen.arch.timing import hbm_bytes_per_cycle
-from tpugen.testbench.programs.chips import WIDE
+from tpugen.testbench.programs.chips import LEAN, WIDE
 
 LEAST = dict.fromkeys(WIDE, 1) | {"vector_alus": 2}
 
@@ -72,3 +72,29 @@ def test_an_impossible_mix_is_refused_with_a_value_that_works(settings, rule, ke
     with pytest.raises(InputError, match=rule) as refusal:
         load_chip("v5e", 4, settings)
     assert load_chip("v5e", 4, settings | {key: re.search(rule, str(refusal.value))[1]})
+
+
+def test_a_narrow_chip_takes_no_width_from_its_preset():
+    chip = load_chip("v1", 64, {"port_width": 512, "axi.data_width": 128})
+    assert (widths(chip) | {"vmem_subbanks": 1}, chip.lanes) == (LEAST, 16)
+    assert load_chip("v1", overrides={"vector_lanes": 64}).sublanes == 1
+
+
+@pytest.mark.parametrize(
+    ("settings", "rule", "key"),
+    [
+        ({"port_width": 32}, r"port_width must be a power of two from (\d+)", "port_width"),
+        ({"port_width": 96}, r"port_width must be .* to (\d+), not 96", "port_width"),
+        ({"port_width": 7}, r"port_width must be .* to (\d+), not 7", "port_width"),
+        ({"axi.data_width": 128}, r"at most the port_width, (\d+)", "axi.data_width"),
+        ({"vector_lanes": 4}, r"vector_lanes must be .* to (\d+)", "vector_lanes"),
+        ({"vector_lanes": 3}, r"vector_lanes must be a power of two from (\d+)", "vector_lanes"),
+        ({"links": 4}, r"port_width of 64 does not go with links of 4; set links to (\d)", "links"),
+        ({"port_width": 0, "sublanes": 2}, r"vector_lanes of 2 .* sublanes to (\d)", "sublanes"),
+        ({"formats.bf16": 1, "port_width": 128}, r"one int8 MAC.*set it to (\d)", "macs_per_dsp"),
+    ],
+)
+def test_an_impossible_narrow_chip_is_refused_likewise(settings, rule, key):
+    with pytest.raises(InputError, match=rule) as refusal:
+        load_chip("v1", 8, LEAN | settings)
+    assert load_chip("v1", 8, LEAN | settings | {key: re.search(rule, str(refusal.value))[1]})

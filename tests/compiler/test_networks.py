@@ -7,7 +7,7 @@ import onnx
 import pytest
 from onnxruntime.quantization import QuantFormat, QuantType, quantize_dynamic, quantize_static
 
-from tpugen import Device, InputError
+from tpugen import Device, InputError, load_chip
 from tpugen.compiler.pipeline import compile_model
 from tpugen.runtime.compare import compare
 
@@ -102,7 +102,7 @@ def test_fp8_is_scaled(chip, net):
     assert (stats.counters["macs_fp8"], stats.counters["macs_bf16"]) == (9 * 40 * 7, 0)
 
 
-@pytest.mark.parametrize("config", ["v1-4", "v5e-4"])
+@pytest.mark.parametrize("config", ["v1-4", "v5e-4", "lean"])
 @pytest.mark.parametrize(
     ("style", "activations", "weights"),
     [
@@ -184,6 +184,14 @@ def qdq(net, x, scale):
         lambda net, x: net.Mul(x, qdq(net, net.Sigmoid(x), 1 / 120)),
         lambda net, x: net.Mul(x, qdq(net, net.GlobalAveragePool(x), 0.01)),
         lambda net, x: net.Tanh(net.Slice(x, [1], [4], [3])),
+        lambda net, x: net.MaxPool(x, kernel_shape=[3, 2], strides=[2, 1], pads=[1, 0, 1, 1]),
+        lambda net, x: net.MaxPool(net.Mul(x, -0.7), kernel_shape=[2, 2], pads=[1] * 4),
+        lambda net, x: net.MaxPool(x, kernel_shape=[5, 3], pads=[2, 1, 0, 0]),
+        lambda net, x: net.AveragePool(net.Add(x, 0.013), kernel_shape=[3, 3], pads=[1] * 4),
+        lambda net, x: net.Pad(x, [0, 0, 1, 0, 0, 0, 0, 2], 0.12),
+        lambda net, x: net.Pad(x, [0, 0, 1, 0, 0, 0, 0, 2], 0.1),
+        lambda net, x: net.Sub(net.Add(x, qdq(net, net.Tanh(x), 0.011)), net.Mul(x, 0.37)),
+        lambda net, x: net.Sub(0.31, net.Add(x, qdq(net, net.GlobalMaxPool(x), 0.017))),
         lambda net, x: net.Resize(x, "", np.float32([1, 1, 2, 2])),
         lambda net, x: net.MatMul(net.Flatten(x), qdq(net, net.normal(50, 3, scale=0.1), 0.01)),
     ],
@@ -193,6 +201,23 @@ def test_fixed_point_is_within_a_step(net, between):
     model = net.model(y := qdq(net, between(net, x), 0.02))
     difference = np.abs(Device("v1", 4, "model").run(model, net.inputs)[y] - net.expected(model)[y])
     assert difference.max() < 0.021 and np.median(difference) < 1e-6
+
+
+def test_a_quantised_block_stores_only_bytes(net):
+    def conv(x, side):
+        weights = net.DequantizeLinear(
+            net.normal(8, 8, side, side, scale=25).astype(np.int8), 0.0041
+        )
+        return qdq(net, net.Conv(x, weights, pads=[side // 2] * 4), 0.03)
+
+    x = qdq(net, net.input(net.normal(1, 8, 12, 12)), 0.03)
+    x = qdq(net, net.MaxPool(conv(x, 1), kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4), 0.03)
+    model = net.model(y := qdq(net, conv(qdq(net, net.Add(conv(x, 3), conv(x, 1)), 0.05), 1), 0.03))
+    kernels = "\n".join(stages(load_chip("v1", 8), model, net.inputs)["kernels"]).split("\nkernel")
+    stored = [kernel.splitlines()[-1].split()[1] for kernel in kernels if "contract" in kernel]
+    assert [dtype.startswith("int8") for dtype in stored[:-1]] == [True] * 3
+    got = Device("v1", 8, "model").run(model, net.inputs)[y]
+    assert np.mean(np.abs(got - net.expected(model)[y]) < 1e-6) > 0.95
 
 
 @pytest.mark.parametrize(

@@ -33,16 +33,18 @@ def test_a_small_chip_keeps_to_its_budget():
 
 
 @pytest.mark.parametrize(
-    ("name", "block", "simulator"),
+    ("spec", "block", "simulator"),
     [
-        ("v1", "mxu", "icarus"),
-        pytest.param("v5e", "mxu", "verilator", marks=slow),
-        pytest.param("v1", "top", "verilator", marks=slow),
+        (("v1", 4, {"macs_per_dsp": 2}), "mxu", "icarus"),
+        pytest.param(("v1", 4), "mxu", "icarus", marks=slow),
+        pytest.param((CHIPS / "zynq-7020.yaml",), "mxu", "verilator", marks=slow),
+        pytest.param(("v5e", 4), "mxu", "verilator", marks=slow),
+        pytest.param(("v1", 4), "top", "verilator", marks=slow),
     ],
 )
-def test_a_netlist_multiplies_negative_numbers(name, block, simulator, seed, tmp_path):
-    """These benches run matmuls of full-range operands against the model."""
-    chip = load_chip(name, 4)
+def test_a_netlist_multiplies_negative_numbers(spec, block, simulator, seed, tmp_path):
+    """These benches run matmuls of full-range operands, and of the worst, against the model."""
+    chip = load_chip(*spec)
     folder = synthesise(export(chip, block), TARGETS["xc7"], keep_rams=True).folder
     assert "DSP48E1" in (folder / NETLIST).read_text()
     sources = sorted(folder.glob("*.v"))
@@ -87,10 +89,18 @@ def test_a_block_is_routed(tmp_path, capsys):
 
 
 @slow
-@pytest.mark.parametrize(("name", "part"), [("zynq-7020", "xc7z020"), ("artix-200t", "xc7a200t")])
-def test_the_examples_fit_their_parts(name, part):
-    found = implement(load_chip(CHIPS / f"{name}.yaml"), None, part=part)
-    assert found.synthesis.total("lut") < 0.85 * found.part.capacity["lut"]
+@pytest.mark.parametrize(
+    ("name", "part", "macs", "budget"),
+    [
+        ("zynq-7020", "xc7z020", 256, {"lut": 28_000, "dsp": 160, "bram": 260}),
+        ("artix-35t", "xc7a35t", 64, {"lut": 18_000, "dsp": 60, "bram": 90}),
+        ("artix-200t", "xc7a200t", 1024, {"lut": 100_000}),
+    ],
+)
+def test_the_examples_keep_to_their_budgets(name, part, macs, budget):
+    found = implement(chip := load_chip(CHIPS / f"{name}.yaml"), None, part=part).synthesis
+    assert chip.size * chip.columns == macs == 2 * found.blocks["mxu"]["dsp"]
+    assert all(found.total(resource) <= most for resource, most in budget.items()), found.blocks
 
 
 @pytest.mark.parametrize(

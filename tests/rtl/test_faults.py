@@ -22,7 +22,7 @@ def check(device, cases):
         assert_still_works(device)
 
 
-@pytest.mark.parametrize("config", ["v1-4", "two-ports"])
+@pytest.mark.parametrize("config", ["v1-4", "two-ports", "wide", "lean"])
 @pytest.mark.parametrize("backend", ["model", "fast"])
 def test_every_fault(chip, backend, rough_hbm):
     check(Device(chip, backend=backend, hbm=rough_hbm), faulty_programs(chip))

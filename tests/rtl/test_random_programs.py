@@ -20,7 +20,7 @@ from tpugen.testbench.programs.chips import campaign
 from tpugen.testbench.programs.scalar import SMEM_USED, ScalarCode
 from tpugen.testbench.programs.trials import draw_trial, run_trial
 
-CONFIGS = ["v1-4", "v5e-4", "v1-8", "v5e-8", "v1-16", "narrow", "two-ports", "wide"]
+CONFIGS = ["v1-4", "v5e-4", "v1-8", "v5e-8", "v1-16", "narrow", "two-ports", "wide", "lean"]
 PROGRAMS = 10_000
 
 

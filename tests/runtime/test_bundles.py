@@ -65,7 +65,7 @@ def layer(chip, random):
 class Host:
     """A processor whose cache never writes back or refills by itself: only the hooks move data."""
 
-    def __init__(self, chip, folder):
+    def __init__(self, chip, folder, base=BASE):
         command = [
             "cc",
             "-std=c99",
@@ -83,10 +83,10 @@ class Host:
         self.driver, self.job = c.CDLL(folder / "driver.so"), Job()
         self.driver.tpugen_buffer.restype = c.c_void_p
         self.cache, self.patience = c.create_string_buffer(WINDOW), 1000
-        self.chip = rtl = FastBackend(chip, SimulatedHbm(base=BASE, stall=0.2), None)
+        self.chip = rtl = FastBackend(chip, SimulatedHbm(base=base, stall=0.2), None)
         start = c.addressof(self.cache)
         self.platform = Platform(
-            *(None, start, BASE, WINDOW),
+            *(None, start, base, WINDOW),
             READ(lambda _, at: rtl.read_register(at)),
             WRITE(lambda _, at, value: rtl.write_register(at, value)),
             CACHE(lambda _, at, n: rtl.write_hbm(at - start, c.string_at(at, n))),
@@ -136,6 +136,18 @@ def test_the_c_driver_refuses_a_chip_that_lacks_an_option(chip, random, tmp_path
     assert Host(load_chip("v5e", 4), tmp_path).load(bundle.to_bytes()) == WRONG_CHIP
     greedy = replace(bundle, program=replace(bundle.program, options=frozenset(Option)))
     assert Host(chip, tmp_path).load(greedy.to_bytes()) == WRONG_CHIP
+
+
+@pytest.mark.parametrize("config", ["lean"])
+def test_a_basic_option_leaves_a_bundle_fit_for_the_first_driver(chip, random, tmp_path):
+    bundle, _ = layer(chip, random)
+    write_bundle(tmp_path, chip, bundle)
+    host = Host(chip, tmp_path, base=0x1234_5000)
+    for option, status in ((Option.MULTIPLIER, OK), (Option.RANDOM, WRONG_CHIP)):
+        needy = replace(bundle, program=replace(bundle.program, options=frozenset({option})))
+        (tmp_path / "bundle.bin").write_bytes(raw := needy.to_bytes())
+        assert (host.load(raw), raw[16:20]) == (status, b"\1\0\0\0")
+        assert load_bundle(tmp_path).program.options == {option}
 
 
 @pytest.mark.parametrize("config", ["v1-4"])

@@ -34,7 +34,6 @@ class Kind(StrEnum):
     VERILATOR = auto()
     ICARUS = auto()
     SYNTHESIS = auto()
-    PLACER = auto()
     ROUTING = auto()
 
 

@@ -44,9 +44,8 @@ class Session:
         # Imported late: the model needs neither Amaranth nor cocotb.
         module = importlib.import_module(f"tpugen.runtime.backends.{setup.backend}")
         factory = getattr(module, BACKENDS[setup.backend].factory)
-        backend: Backend = factory(
-            *((chip, setup.port) if setup.port else (chip, setup.hbm, setup.waves))
-        )
+        boards = {"serial": (setup.port,), "pynq": (chip, setup.port)}
+        backend: Backend = factory(*boards.get(setup.backend, (chip, setup.hbm, setup.waves)))
         self._release = weakref.finalize(self, backend.close)
         base = getattr(backend, "hbm_base", setup.hbm.base)
         self._driver: Driver | None = Driver(backend, chip, hbm_base=base)

@@ -7,7 +7,6 @@ from importlib import metadata
 from typing import Any
 
 from tpugen.arch.board import BAUD, MOST_BYTES, Request
-from tpugen.arch.chip import Chip
 from tpugen.arch.errors import InputError, MismatchError, ToolError
 from tpugen.runtime.backends.hardware import abort, poll
 
@@ -26,7 +25,7 @@ def _answer_at_once(port: Any) -> None:
 class SerialBackend:
     """``port`` is a device such as /dev/ttyUSB0, or any URL that pyserial opens."""
 
-    def __init__(self, chip: Chip, port: str) -> None:
+    def __init__(self, port: str) -> None:
         try:
             import serial
         except ImportError:
