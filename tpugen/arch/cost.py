@@ -86,8 +86,9 @@ class Tiling:
         load_a, _, loads = self._load_cycles
         crowding = timing.FITTED.sharing * load_a * self.loads[0] * self.near[0]
         slack, bound = sorted(steady.values())
-        # Two sides that are nearly as busy keep waiting for each other.
-        waiting = timing.FITTED.sharing * slack * (slack / bound) ** 4
+        # Behind a narrow port, loads that are nearly as busy as the MXUs keep holding them up.
+        narrow = self.chip.port_bytes < self.chip.row_bytes
+        waiting = timing.FITTED.sharing * slack * (slack / bound) ** 4 * narrow
         return bound + waiting + ends + crowding + 0.02 * loads
 
     @cached_property
