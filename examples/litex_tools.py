@@ -1,12 +1,13 @@
 """Runs LiteX's build scripts, and a C compiler, with the tools that tpugen installs."""
 
+import shlex
 import shutil
 from pathlib import Path
 
 import litex
 
 from tpugen.flow.process import run_process
-from tpugen.flow.synthesis.nextpnr import find_nextpnr, find_packer
+from tpugen.flow.synthesis.nextpnr import PLACER, find_nextpnr, find_packer
 from tpugen.flow.tools import child_environment, cxx, libraries, require
 
 _FIRMWARE = Path(__file__).parent / "firmware"
@@ -38,12 +39,14 @@ def build_simulator(folder: Path) -> dict[str, str]:
 
 
 def build_on_fpga(folder: Path) -> Path:
-    """The bitstream. LiteX's script knows the tools only by their native names."""
-    environment, names = child_environment(require("yosys")), folder / "bin"
-    shutil.rmtree(names, ignore_errors=True)
-    names.mkdir()
-    for name, program in (("nextpnr-ecp5", find_nextpnr()[0]), ("ecppack", find_packer())):
-        (names / name).symlink_to(shutil.which(program, path=environment["PATH"]) or program)
+    """The bitstream. LiteX's script calls the tools by their native names, so it is given those."""
+    tools = {"nextpnr-ecp5": [find_nextpnr()[0], "--placer", PLACER], "ecppack": [find_packer()]}
+    (names := folder / "bin").mkdir(exist_ok=True)
+    environment = child_environment(require("yosys"))
+    for name, (program, *options) in tools.items():
+        command = shlex.join([shutil.which(program, path=environment["PATH"]) or program, *options])
+        (names / name).write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+        (names / name).chmod(0o755)
     environment["PATH"] = f"{names}:{environment['PATH']}"
     run_process(["bash", "build_soc.sh"], log=folder / "build.log", env=environment)
     return folder / "soc.bit"

@@ -22,7 +22,7 @@ def range_of(x: Value, steps: int = _STEPS) -> tuple[int, int]:
         return limits
     if not (isinstance(node.op, Cast) or node.op in (Op.ADD, Op.MIN, Op.MAX)):
         return limits
-    combine = {Op.MIN: min, Op.MAX: max}.get(node.op, sum)  # pyright: ignore[reportArgumentType]
+    combine = min if node.op is Op.MIN else max if node.op is Op.MAX else sum
     low, high = map(combine, zip(*(range_of(y, steps - 1) for y in node.operands), strict=True))
     return (low, high) if limits[0] <= low and high <= limits[1] else limits
 
