@@ -58,7 +58,7 @@ def test_a_chip_file_keeps_its_settings(path):
 
 def test_a_new_key_changes_no_hash():
     axi = create_model("Axi", __base__=Axi, outstanding=(int, 4))
-    later = create_model("Chip", __base__=Chip, axi=(axi, ...), lanes=(int, 1))
+    later = create_model("Chip", __base__=Chip, axi=(axi, ...), gears=(int, 1))
     chip = tpugen.load_chip("v4")
     grown = later.model_validate(chip.model_dump())
     assert (grown.config_hash, grown.kernel_target) == (chip.config_hash, chip.kernel_target)
@@ -88,9 +88,9 @@ def test_a_program_gives_the_same_bits(path, config, backend):
         *(
             pytest.param(*case, marks=pytest.mark.regress)
             for case in [
-                ("v5e-4.attention", {"mxu_ports": 2, "sublanes": 2}),
+                ("v5e-4.attention", {"mxu_ports": 2, "subgears": 2}),
                 ("v1-4.layer", {"weight_rows": 2, "vector_alus": 4, "vmem_subbanks": 8}),
-                ("v1-8.assembly", {"sublanes": 8, "hbm_channels": 2}),
+                ("v1-8.assembly", {"subgears": 8, "hbm_channels": 2}),
             ]
         ),
     ],

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tpugen import Device, load_chip
+from tpugen.compiler.ir.operations import Op
 from tpugen.compiler.pipeline import schedule_model
 from tpugen.runtime.compare import compare
 
@@ -89,4 +90,5 @@ def test_a_pool_that_feeds_a_product_reads_bf16(chip, net):
     y = net.GlobalAveragePool(net.Conv(x, net.normal(12, 8, 1, 1)))
     run(chip, net, y)
     kernels = schedule_model(chip, net.model(y), net.inputs).kernels
-    assert [x.root.dtype for x in kernels if x.folds] == ["bf16", "float32"]
+    pools = [x for x in kernels if x.root.op is Op.MAX]
+    assert [{leaf.dtype for leaf in x.leaves} for x in pools] == [{"bf16"}] * 2

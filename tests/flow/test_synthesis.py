@@ -17,7 +17,7 @@ CHIPS = Path(__file__).parents[2] / "examples" / "chips"
 slow = pytest.mark.regress
 
 # Of ulx3s.yaml on xc7. LUTs have 3% to spare, as ABC's result moves that much with any change.
-BUDGET = {"lut": 28_000, "dsp": 42, "bram": 100}
+BUDGET = {"lut": 12_800, "dsp": 30, "bram": 63}
 
 
 def test_a_small_chip_keeps_to_its_budget():

@@ -204,7 +204,7 @@ def test_the_c_driver_refuses_a_window_past_the_chips_addresses(chip, bits, base
 
 
 def test_the_manuals_cache_hooks_have_the_drivers_types(tmp_path):
-    (hooks,) = re.findall(r"```c\n(.*?)```", (ROOT / "docs/integration.md").read_text(), re.DOTALL)
+    (hooks,) = re.findall(r"```c\n(static.*?)```", (ROOT / "docs/fpga.md").read_text(), re.DOTALL)
     xilinx = "typedef intptr_t INTPTR; void Xil_DCacheFlushRange(INTPTR, uint32_t);"
     xilinx += "void Xil_DCacheInvalidateRange(INTPTR, uint32_t);"
     use = "tpugen_platform platform = {.flush = flush, .invalidate = invalidate};"
