@@ -88,14 +88,16 @@ def test_a_program_gives_the_same_bits(path, config, backend):
         *(
             pytest.param(*case, marks=pytest.mark.regress)
             for case in [
-                ("v5e-4.attention", {"mxu_ports": 2, "subgears": 2}),
+                ("v5e-4.attention", {"mxu_ports": 2, "sublanes": 2}),
                 ("v1-4.layer", {"weight_rows": 2, "vector_alus": 4, "vmem_subbanks": 8}),
-                ("v1-8.assembly", {"subgears": 8, "hbm_channels": 2}),
+                ("v1-8.assembly", {"sublanes": 8, "hbm_channels": 2}),
+                ("v1-4.layer", {"vector_lanes": 1, "narrow_control": True, "macs_per_dsp": 2}),
+                ("v5e-4.attention", {"vector_lanes": 2, "random": False}),
             ]
         ),
     ],
 )
-def test_a_program_gives_the_same_bits_on_a_wider_chip(config, name, widths):
+def test_a_program_gives_the_same_bits_at_other_widths(config, name, widths):
     path, chip = RELEASES / f"0.1/programs/{name}.elf", name.partition(".")[0]
     inputs, outputs = (dict(np.load(path.with_suffix(f".{x}.npz"))) for x in ("inputs", "outputs"))
     device = tpugen.Device(RELEASES / f"0.1/chips/{chip}.yaml", overrides=widths)
