@@ -41,14 +41,14 @@ class StreamDriver:
 class StreamMonitor:
     """Takes the items of the stream ``name`` into ``items``, and their cycles into ``times``.
 
-    ``on_item`` is called with each item.
+    ``on_item`` is called with each item. While ``paused``, it takes none.
     """
 
     def __init__(
         self, bench: Bench, name: str, on_item: Callable[[Any], None] | None = None
     ) -> None:
         self._bench, self._name, self._on_item = bench, name, on_item
-        self._ready = False
+        self._ready = self.paused = False
         self.items: list[Any] = []
         self.times: list[int] = []
         bench.agents.append(self._cycle)
@@ -60,7 +60,7 @@ class StreamMonitor:
             self.times.append(bench.now)
             if self._on_item:
                 self._on_item(self.items[-1])
-        self._ready = not bench.holds_back()
+        self._ready = not bench.holds_back() and not self.paused
         bench.drive(**{f"{name}_ready": self._ready})
 
 

@@ -79,6 +79,9 @@ async def registers_follow_their_declaration(dut: Any) -> None:
             assert value == (
                 bench.get(name) if "hbm" in name else bench.read("launch").get(name, value)
             )
+    if chip.links:
+        await host.write("chip_id", 5)
+        assert bench.read("ici_pod")["chip_id"] == 5
     assert (await host.master.read(0x3F0, 4)).resp == AxiResp.SLVERR
 
 

@@ -170,9 +170,18 @@ async def a_row_outside_vmem_is_a_fault(bench: Bench) -> None:
     unit = _Unit(bench)
     for name, code in zip(_QUEUES, (Unit.WEIGHTS, Unit.MATMUL, Unit.DRAIN), strict=True):
         command: dict[str, Any] = {"offset": bench.chip.vmem, "pc": 0x40 + 4 * code}
-        unit.queues[name].queue += [command, command | {"pc": 4}]
+        unit.queues[name].queue += [
+            command,
+            command | {"pc": 4, "last_column": bench.chip.columns - 1},
+        ]
         await bench.until(lambda name=name: bench.now and bench.get(f"{name}_fault"))
         await bench.cycles(30)  # the first fault stands
         expected = {"cause": Cause.ADDRESS_OUT_OF_RANGE, "unit": code, "pc": command["pc"]}
         assert bench.read(f"{name}_fault") == expected
         assert not unit.done[name]
+    await bench.reset()  # which must forget the commands that never ended
+    unit = _Unit(bench)
+    for _ in range(2):
+        unit.matmul((2, 3, 1), 0, accumulate=False, transposed=False)
+    await unit.finish("matmul")
+    assert len(unit.done["weights"]) == 2

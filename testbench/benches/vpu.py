@@ -41,8 +41,7 @@ class _Unit:
         self.half = min(chip.vmem // 2, 256 * chip.row_bytes)
         contents = (float_bits(bench.numpy, (self.half,), 120, 134) >> 16).astype(np.uint16)
         self._vmem, self._rmem = RowMemory(bench, contents.view(np.uint8)), b""
-        for port in range(2 * vector_pipes(chip)):
-            self._vmem.serve_reads(f"reads_{port}")
+        self.reads = [self._vmem.serve_reads(f"reads_{n}") for n in range(2 * vector_pipes(chip))]
         self.writes = [self._vmem.serve_writes(x) for x in port_names("write", vector_pipes(chip))]
         self._commands, self.done = (
             StreamDriver(bench, "engine_commands"),
@@ -188,8 +187,19 @@ async def one_bundle_moves_a_row_per_cycle_in_each_pipe(bench: Bench) -> None:
         code = _one_bundle(load0=_LOAD, alu0=_MOVE, store=_STORE)
         unit.run(code, rows, bench.chip.size, [start % unit.half, unit.half + start % unit.half])
     await unit.finish()
+    assert not any(port.items for port in unit.reads[1::2]), "it read for a load that is absent"
     for writes in unit.writes if not bench.stall else ():
         assert_back_to_back(writes.times)
+
+
+@scenario
+async def a_port_that_is_held_up_loses_nothing(bench: Bench) -> None:
+    unit, code = _Unit(bench), _one_bundle(load0=_LOAD, alu0=_MOVE, store=_STORE)
+    unit.reads[0].paused = True
+    unit.run(code, 96, bench.chip.size, [0, unit.half])
+    await bench.cycles(100)
+    unit.reads[0].paused = False
+    await unit.finish()
 
 
 @scenario

@@ -8,3 +8,7 @@ smem:
   1b9e3e11: The answer queue's level only says that it is full, and its room is reserved instead.
 core:
   01e20067: After the second of two users it prefers the first, which wrapping round does anyway.
+scalar:
+  036bdeb4: Only the ALU asks whether an instruction uses rs2. The divider always reads it.
+vpu:
+  033b5a8c: With two pipes at size 4 a step's row is 0 or 2, each of which is its own negative.
