@@ -91,8 +91,9 @@ lint: .venv/dev ## Check style, types, import layers and the generated docs
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/python scripts/reference.py --check
 
-docs: .venv/run ## Write the reference tables in docs/ again
+docs: .venv/run ## Write the reference tables and timing diagrams in docs/ again
 	@$(BIN)/python scripts/reference.py
+	@$(BIN)/python scripts/timing_diagrams.py
 
 operators: .venv/run ## Run all of ONNX's node tests, and write docs/operators.md from them
 	@$(BIN)/python scripts/operators.py

@@ -108,8 +108,8 @@ def _matrices(
     operands: _Operands, place: Sequence[Operand], lines: int, length: int, alignment: int
 ) -> Region:
     """``place`` is the address, the stride of lines, and that of the batch's matrices."""
-    batch, (address, stride, apart) = operands[Operand.BATCH], (operands[x] for x in place)
-    if (address | stride | apart * (batch > 1)) % alignment:
+    batch, (address, stride, batch_stride) = operands[Operand.BATCH], (operands[x] for x in place)
+    if (address | stride | batch_stride * (batch > 1)) % alignment:
         raise Trap(Cause.MISALIGNED_ADDRESS)
-    loops = [(batch, to_signed(apart)), (lines, to_signed(stride))]
+    loops = [(batch, to_signed(batch_stride)), (lines, to_signed(stride))]
     return Region(address - Space.VMEM.base, length, loops)

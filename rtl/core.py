@@ -1,7 +1,7 @@
 """One TensorCore."""
 
 from functools import partial
-from typing import Any
+from typing import cast
 
 from amaranth import Module, Mux, Signal, unsigned
 from amaranth.lib import data, stream, wiring
@@ -11,28 +11,34 @@ from tpugen.arch.address_map import ADDRESS_BITS, Space
 from tpugen.arch.chip import Chip
 from tpugen.arch.commands import Queue
 from tpugen.arch.widths import is_extended, vmem_banks
-from tpugen.rtl.common.library import instance
 from tpugen.rtl.common.logic import assign
-from tpugen.rtl.common.ports import ports_of, several
+from tpugen.rtl.common.ports import port_names, ports_of, several
+from tpugen.rtl.common.sharing import Shared
+from tpugen.rtl.common.types import Stream, View
 from tpugen.rtl.control import CopyBits, window
 from tpugen.rtl.dma.channels import share_copy
+from tpugen.rtl.dma.decoder import DmaDecoder
 from tpugen.rtl.dma.dma import Dma
-from tpugen.rtl.engine import Fault, engine_port
+from tpugen.rtl.engine import EnginePort, Fault, engine_port
 from tpugen.rtl.gang import gang
+from tpugen.rtl.ici.decoder import SendDecoder
 from tpugen.rtl.ici.layouts import Membership, parcel_layout
 from tpugen.rtl.ici.receiver import Receiver
 from tpugen.rtl.ici.sender import Sender
-from tpugen.rtl.memory.port import bytes_moved, read_port, write_port
+from tpugen.rtl.memory.port import ReadPort, WritePort, bytes_moved, read_port, write_port
 from tpugen.rtl.memory.shared_writes import share_writes
 from tpugen.rtl.memory.vmem import Vmem
 from tpugen.rtl.memory.word_memory import WordMemory
+from tpugen.rtl.mxu.decoder import MatrixDecoder
 from tpugen.rtl.mxu.feeders import WORK
 from tpugen.rtl.mxu.geometry import Geometry
 from tpugen.rtl.mxu.matrix_unit import MatrixUnit
 from tpugen.rtl.scalar.boot import Boot, Launch
 from tpugen.rtl.scalar.dispatcher import EVENTS, Dispatcher, signal_ports
 from tpugen.rtl.scalar.scalar import Scalar
+from tpugen.rtl.sparsecore.decoder import SparseDecoder
 from tpugen.rtl.sparsecore.layouts import SPARSE_COMMAND
+from tpugen.rtl.vpu.decoder import VectorDecoder
 from tpugen.rtl.vpu.steps import VpuShape
 from tpugen.rtl.vpu.vpu import Vpu
 
@@ -72,6 +78,10 @@ def scalar_unit(chip: Chip) -> Scalar:
     return Scalar(imem_bytes=chip.imem, smem_bytes=chip.smem, extended=is_extended(chip))
 
 
+def command_dispatcher(chip: Chip) -> Dispatcher:
+    return Dispatcher(chip, [DmaDecoder, MatrixDecoder, VectorDecoder, SparseDecoder, SendDecoder])
+
+
 def matrix_unit(chip: Chip) -> MatrixUnit:
     ports, rows = chip.mxu_ports, chip.vmem // chip.port_bytes
     return MatrixUnit(Geometry.of(chip), mxus=chip.mxus, ports=ports, vmem_rows=rows)
@@ -91,21 +101,38 @@ class Core(wiring.Component):
 
     It ends with ``status.finished`` or ``status.fault``. Only a reset stops it, or starts the next.
     It has ports for CMEM, signals, SparseCores and ICI only if the chip has a use for them.
+
+    Ports:
+        launch: Where the program is in HBM, and where it starts.
+        core_id: This core's number on its chip.
+        hbm_limit: The bytes of HBM that it may reach.
+        signalled: This core's signal semaphore.
+        signals: The signal semaphores of all cores.
+        cmem_read: Reads CMEM.
+        cmem_write: Writes CMEM.
+        sparse: Its commands for the SparseCores.
+        pod: The chip's place in its pod.
+        outbound: Rows that it sends to other chips.
+        inbound: Rows that other chips send to it.
+        hbm_read*: Reads HBM, over one channel.
+        hbm_write*: Writes HBM, over one channel.
+        status: Whether the program has ended, where it is, and any fault.
+        events: What the core did in this cycle, for counters and traces.
     """
 
-    launch: Any
+    launch: Launch
     core_id: Signal
     hbm_limit: Signal
     signalled: Signal
-    signals: Any
-    cmem_read: Any
-    cmem_write: Any
-    sparse: Any
-    pod: Any
-    outbound: Any
-    inbound: Any
-    status: Any
-    events: Any
+    signals: View
+    cmem_read: ReadPort
+    cmem_write: WritePort
+    sparse: EnginePort
+    pod: Membership
+    outbound: Stream
+    inbound: Stream
+    status: CoreStatus
+    events: View
 
     def __init__(self, chip: Chip) -> None:
         self._chip = chip
@@ -128,16 +155,22 @@ class Core(wiring.Component):
             }
         )
 
+    @property
+    def hbm_ports(self) -> list[tuple[ReadPort, WritePort]]:
+        """Those of each channel."""
+        names = (port_names(name, self._chip.hbm_channels) for name in ("hbm_read", "hbm_write"))
+        return [(getattr(self, r), getattr(self, w)) for r, w in zip(*names, strict=True)]
+
     def elaborate(self, platform: object) -> Module:
         m = Module()
         chip, row_bytes = self._chip, self._chip.port_bytes
         m.submodules.scalar = scalar = scalar_unit(chip)
-        m.submodules.dispatcher = dispatcher = Dispatcher(chip)
+        m.submodules.dispatcher = dispatcher = command_dispatcher(chip)
         m.submodules.matrix_unit = matrix = matrix_unit(chip)
         loading, loads = self._add_dma(m, Queue.LOAD)
         storing, stores = self._add_dma(m, Queue.STORE)
         load, store = loads[0], stores[0]
-        hbm_reads, hbm_writes = ports_of(self, "hbm_read"), ports_of(self, "hbm_write")
+        hbm_reads, hbm_writes = [x for x, _ in self.hbm_ports], [x for _, x in self.hbm_ports]
         m.submodules.imem = imem = WordMemory(
             row_bytes=row_bytes, capacity=chip.imem, readable=False
         )
@@ -148,7 +181,8 @@ class Core(wiring.Component):
         m.submodules.rmem = rmem = WordMemory(
             row_bytes=row_bytes, capacity=chip.rmem, readable=False
         )
-        m.submodules.vpu = vpu = instance("vpu", vector_unit(chip))
+        vpu = vector_unit(chip)
+        m.submodules.vpu = Shared("vpu", vpu)
 
         # In order of priority: what an MXU waits for goes first.
         readers = [*ports_of(matrix, "read_activations"), *ports_of(matrix, "read_weights")]
@@ -166,7 +200,7 @@ class Core(wiring.Component):
             Queue.VECTOR: vpu.engine,
         }
         if chip.sparsecores:
-            engines[Queue.SPARSE] = flipped(self.sparse)
+            engines[Queue.SPARSE] = cast(EnginePort, flipped(self.sparse))
         faults = [scalar.fault, dispatcher.fault]
         if chip.links:
             sender, receiver = self._reach_the_pod(m, scalar, dispatcher)
@@ -216,7 +250,7 @@ class Core(wiring.Component):
         )
         return m
 
-    def _add_dma(self, m: Module, queue: Queue) -> tuple[Any, list[Dma]]:
+    def _add_dma(self, m: Module, queue: Queue) -> tuple[EnginePort, list[Dma]]:
         """An engine for each channel to HBM, and the port at which they serve ``queue``."""
         chip, name = self._chip, queue.name.lower()
         engines = [dma_engine(chip, queue, channel) for channel in range(chip.hbm_channels)]
@@ -226,7 +260,7 @@ class Core(wiring.Component):
             m.d.comb += dma.capacities[Space.HBM].eq(window(chip, self.hbm_limit))
         if len(engines) == 1:
             return engines[0].engine, engines
-        port = engines[0].engine.signature.create(path=(name,))
+        port = cast(EnginePort, engines[0].engine.signature.create(path=(name,)))
         share = partial(share_copy, m, row_bytes=chip.port_bytes)
         gang(m, name, port, [dma.engine for dma in engines], share)
         return port, engines

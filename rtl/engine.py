@@ -1,13 +1,13 @@
 """What every engine behind a command queue has in common."""
 
-from typing import Any
-
-from amaranth import Module, unsigned
+from amaranth import Module, Signal, unsigned
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from tpugen.arch.commands import TAG_BITS
 from tpugen.arch.faults import Cause, Stall, Unit
+from tpugen.rtl.common.ports import Bus
+from tpugen.rtl.common.types import Stream, ValueLike
 
 # Commands carry the address of the instruction that issued them, for fault reports.
 PC_BITS = 20
@@ -39,24 +39,41 @@ class Event(data.Struct):
     stall: STALL
 
 
-def engine_port(command: data.Layout) -> wiring.Signature:
-    """An engine, as its queue sees it.
+class EnginePort(wiring.PureInterface):
+    """Joins a command queue to the engine that carries its commands out.
 
-    ``done`` pulses once per command, in order, when its last write has landed. In each cycle the
-    engine says whether it is ``moving`` data and, if it has data to move but cannot, why.
+    Ports:
+        commands: The commands, in order.
+        done: Pulses once for each command, in order, when its last write has landed.
+        moving: The engine moves data in this cycle.
+        stall: If it has data to move but cannot, the reason.
+        fault: What has stopped it, if ``cause`` is not zero. Only a reset clears that.
     """
-    return wiring.Signature(
+
+    commands: Stream
+    done: Signal
+    moving: Signal
+    stall: Signal
+    fault: Fault
+
+
+def engine_port(command: data.Layout) -> Bus[EnginePort]:
+    """As the queue sees it."""
+    return Bus(
+        EnginePort,
         {
             "commands": Out(stream.Signature(command)),
             "done": In(1),
             "moving": In(1),
             "stall": In(STALL),
             "fault": In(Fault),
-        }
+        },
     )
 
 
-def report_fault(m: Module, fault: Any, *, cause: Any, unit: Any, pc: Any) -> None:
+def report_fault(
+    m: Module, fault: Fault, *, cause: ValueLike, unit: ValueLike, pc: ValueLike
+) -> None:
     """Under the caller's condition, latches a fault into ``fault``, unless it has one."""
     with m.If(fault.cause == Cause.NONE):
         m.d.sync += [fault.cause.eq(cause), fault.unit.eq(unit), fault.pc.eq(pc)]

@@ -1,7 +1,6 @@
 """Several engines behind one queue."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from amaranth import Cat, Module, Mux, Value
 from amaranth.lib import wiring
@@ -9,15 +8,16 @@ from amaranth.lib import wiring
 from tpugen.rtl.common.fifo import add_fifo
 from tpugen.rtl.common.logic import all_of, any_of, up_down_counter, wire
 from tpugen.rtl.common.streams import fires, fork, registered
-from tpugen.rtl.engine import MOST_IN_FLIGHT
+from tpugen.rtl.common.types import Stream, ValueLike, View
+from tpugen.rtl.engine import MOST_IN_FLIGHT, EnginePort
 
 
 def gang(
     m: Module,
     name: str,
-    engine: Any,
-    members: Sequence[Any],
-    share: Callable[[Any, Any, int], Any],
+    engine: EnginePort,
+    members: Sequence[EnginePort],
+    share: Callable[[View, View, int], ValueLike],
 ) -> None:
     """Serves ``engine`` with ``members``. A command is done when all its shares are.
 
@@ -50,7 +50,7 @@ def gang(
             m.d.sync += engine.fault.eq(member.fault)
 
 
-def all_done(m: Module, name: str, pulses: Sequence[Value], awaited: Any) -> Value:
+def all_done(m: Module, name: str, pulses: Sequence[Value], awaited: Stream) -> Value:
     """Whether each of ``pulses`` whose bit is set in the ``awaited`` item has come, once for it."""
     finished = []
     for index, pulse in enumerate(pulses):

@@ -1,4 +1,4 @@
-"""Writes the manual's reference tables from the declarations in ``tpugen.arch``.
+"""Writes the manual's reference tables from the declarations in ``tpugen.arch`` and the RTL.
 
 A table stands between ``<!-- table: NAME -->`` and ``<!-- end -->`` in a page under docs/.
 """
@@ -10,8 +10,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from textwrap import fill
 
+from amaranth import Shape
+from amaranth.lib import data, wiring
 from pydantic import BaseModel
 
+from tpugen import rtl
 from tpugen.arch.address_map import Space
 from tpugen.arch.chip import Axi, Chip, Rule
 from tpugen.arch.chip_file import PRESETS, load_chip
@@ -32,6 +35,9 @@ from tpugen.arch.registers import (
 )
 from tpugen.arch.sparse import ROLES
 from tpugen.arch.vector import Bundle, Cross, Op, Packing, Source, field_widths
+from tpugen.rtl.common import manual
+from tpugen.rtl.common.sharing import unbuilt
+from tpugen.rtl.engine import engine_port
 
 _Rows = Iterable[Sequence[object]]
 
@@ -85,6 +91,35 @@ def _registers(registers: Iterable[Register]) -> Iterator[Sequence[object]]:
         yield f"`{r.address:#05x}`", f"`{r.name}`", r.words, r.access, fields, r.summary
 
 
+def _carries(member: wiring.Member) -> str:
+    if member.is_signature:
+        inner = member.signature.members
+        return f"a stream of {_carries(inner['payload'])}" if "payload" in inner else _code(inner)
+    layout = data.Layout.cast(member.shape) if isinstance(member.shape, type) else member.shape  # pyright: ignore
+    if isinstance(layout, data.StructLayout):
+        return _code(name for name, field in layout if field.width)
+    return "a bit" if Shape.cast(layout).width == 1 else "bits"
+
+
+def _ports(kind: type, signature: wiring.Signature) -> _Rows:
+    rows: list[Sequence[object]] = [("Port", "Way", "Carries", "Meaning")]
+    for name, member in signature.members.items():
+        label = f"`{name}{'[]' * len(member.dimensions)}`"
+        rows.append((label, member.flow.value, _carries(member), manual.meaning(kind, name)))
+    return rows
+
+
+def _port_tables() -> dict[str, _Rows]:
+    chips = dict.fromkeys(("mxu", "vpu", "scalar", "dispatcher", "dma"), "v1")
+    chips |= {"sparsecore": "v4", "ici_link": "v5e", "ici": "v5e"}
+    blocks = {name: unbuilt(rtl.block(name, chip, 4)) for name, chip in chips.items()}
+    engine = engine_port(data.ArrayLayout(1, 2))
+    buses = {"read": rtl.read_port(16), "write": rtl.write_port(16), "engine": engine}
+    tables = {name: _ports(type(block), block.signature) for name, block in blocks.items()}
+    tables |= {name: _ports(bus.interface, bus) for name, bus in buses.items()}
+    return {f"{name}_ports": rows for name, rows in tables.items()}
+
+
 def _tables() -> dict[str, _Rows]:
     custom = [i for i in INSTRUCTIONS.values() if i.summary]
     fields = sorted({name for instruction in custom for name in instruction.fields})
@@ -124,6 +159,7 @@ def _tables() -> dict[str, _Rows]:
                 for op in Op
             ),
         ],
+        **_port_tables(),
         "cross_modes": _codes(Cross),
         "registers": list(_registers([*REGISTERS.values(), OPTIONS])),
         "sparse_registers": list(_registers(SPARSE_REGISTERS.values())),

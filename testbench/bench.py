@@ -3,19 +3,18 @@
 import functools
 import os
 import random
-import warnings
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 import cocotb
 import numpy as np
-from amaranth.hdl import UnusedElaboratable
 from amaranth.lib import wiring
 from cocotb.clock import Clock
 from cocotb.triggers import RisingEdge
 from cocotb.types import LogicArray
 
 from tpugen.arch.chip import Chip
+from tpugen.flow.verilog.library import as_exported
 from tpugen.rtl.blocks import BLOCKS
 from tpugen.testbench.monitors import monitors_for
 from tpugen.testbench.payloads import pack, unpack
@@ -44,8 +43,7 @@ class Bench:
         self.stall = 0.0
         self.now = 0
         self._interrupt_at = -1
-        warnings.simplefilter("ignore", UnusedElaboratable)  # it is built only for its signature
-        block = BLOCKS[os.environ["TPUGEN_BENCH_BLOCK"]](self.chip)
+        block = as_exported(BLOCKS[os.environ["TPUGEN_BENCH_BLOCK"]](self.chip))
         self._ports = {
             "_".join(map(str, path)): member for path, member, _ in block.signature.flatten(block)
         }

@@ -3,9 +3,11 @@
 import importlib
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnxruntime
@@ -15,12 +17,15 @@ import tpugen
 
 ROOT = Path(__file__).parents[1]
 SLOW = ("sparsecore.md",)  # which builds a whole v4
+timing = SimpleNamespace(**runpy.run_path(ROOT / "scripts" / "timing_diagrams.py"))
+DIAGRAMS = list(timing.diagrams())
 EXAMPLES = [
     pytest.param(
         code, id=f"{page.name}-{number}", marks=[pytest.mark.regress] * (page.name in SLOW)
     )
     for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
     for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+    if code not in (diagram.code for diagram in DIAGRAMS)
 ]
 
 
@@ -39,6 +44,25 @@ def test_the_commands_on_a_page(page, config, tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     assert subprocess.run(["sh", "-ec", "".join(blocks)], cwd=tmp_path, env=env).returncode == 0
+
+
+@pytest.mark.parametrize("diagram", DIAGRAMS, ids=lambda diagram: diagram.name)
+def test_a_timing_diagram_is_what_its_example_does(diagram):
+    assert timing.draw(diagram) == diagram.path.read_text(encoding="utf-8"), "run `make docs`"
+
+
+def test_an_mxu_in_a_users_own_design():
+    run_example("own_design.py")
+
+
+@pytest.mark.regress
+def test_a_users_own_design_builds_for_an_ecp5(tmp_path, monkeypatch):
+    for tool in ("yosys", "nextpnr-ecp5", "ecppack"):
+        path = Path(sys.executable).with_name(f"yowasp-{tool}")
+        monkeypatch.setenv(tool.upper().replace("-", "_"), str(path))
+    run_example("own_design.py", "--build", tmp_path)
+    assert (tmp_path / "top.bit").stat().st_size > 100_000
+    assert re.search(r"MULT18X18D: +(9|1[0-6])/", (tmp_path / "top.tim").read_text())
 
 
 def test_links_lead_somewhere():

@@ -1,8 +1,11 @@
 """An open generator of TPU-style accelerators.
 
-The names here, in ``lang``, ``ops``, ``tpugen.onnx_backend`` and ``tpugen.testbench`` are the
+The names here, in ``lang``, ``ops``, ``rtl``, ``litex``, ``onnx_backend`` and ``testbench`` are the
 public interface. Every other module is private, and may change in any release.
 """
+
+import importlib as _importlib
+from types import ModuleType as _ModuleType
 
 from tpugen.analysis.report import save_report
 from tpugen.analysis.trace import save_trace
@@ -63,3 +66,10 @@ __all__ = [
     "save_trace",
     "to_elf",
 ]
+
+
+def __getattr__(name: str) -> _ModuleType:
+    """Modules that are slow to import, or need an extra, are imported at their first use."""
+    if name in ("litex", "onnx_backend", "rtl", "testbench"):
+        return _importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

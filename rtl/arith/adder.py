@@ -11,7 +11,12 @@ from tpugen.rtl.common.logic import assign, delayed
 class Adder(wiring.Component):
     """``total = a + b``, ``latency`` cycles later. Takes a pair every cycle.
 
-    Integers wrap at 32 bits. ``is_float`` matters only if the adder has both kinds.
+    Integers wrap at 32 bits.
+
+    Ports:
+        a, b: The two terms, as int32 or fp32.
+        is_float: Whether they are fp32. It matters only if the adder has both kinds.
+        total: Their sum.
     """
 
     a: In(32)

@@ -1,9 +1,9 @@
 """The layout of fp32, and its special values."""
 
-from typing import Any
-
 from amaranth import Cat, Const, Mux, Value, unsigned
 from amaranth.lib import data
+
+from tpugen.rtl.common.types import View
 
 BIAS = 127
 SPECIAL_EXPONENT = 0xFF
@@ -17,7 +17,7 @@ class Float32(data.Struct):
     sign: unsigned(1)
 
 
-def is_nan(x: Any) -> Value:
+def is_nan(x: View) -> Value:
     return (x.exponent == SPECIAL_EXPONENT) & x.fraction.any()
 
 

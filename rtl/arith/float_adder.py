@@ -1,14 +1,14 @@
 """The fp32 adder."""
 
-from typing import Any
-
-from amaranth import Cat, Const, Module, Mux, Signal, Value, unsigned
+from amaranth import Cat, Const, Module, Mux, Value, unsigned
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from tpugen.rtl.arith.float32 import SPECIAL_EXPONENT, Float32, pack
 from tpugen.rtl.arith.shifts import normalise, rounds_up, shift_down
-from tpugen.rtl.common.logic import assign, delayed, view, wire
+from tpugen.rtl.common import parameters
+from tpugen.rtl.common.logic import assign, delayed, struct, view, wire
+from tpugen.rtl.common.types import Shaped
 
 # Below the 24-bit significand lie a guard, a round and a sticky bit.
 _EXTRA = 3
@@ -69,6 +69,11 @@ class FloatAdder(wiring.Component):
 
     A pair marked ``is_integer`` is added as int32, and wraps. Its low 23 bits go the significands'
     way, unshifted, and the others the exponent's. That costs a third of an adder of its own.
+
+    Ports:
+        a, b: The two terms.
+        is_integer: Adds this pair as int32.
+        total: Their sum.
     """
 
     a: In(32)
@@ -77,13 +82,14 @@ class FloatAdder(wiring.Component):
     total: Out(32)
 
     def __init__(self, *, depth: int) -> None:
+        parameters.count("depth", depth, min(_CUTS), max(_CUTS))
         self._cuts = _CUTS[depth]
         super().__init__()
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
 
-        def cut(step: str, value: Any) -> Any:
+        def cut(step: str, value: Shaped) -> Shaped:
             return delayed(m, step, value) if step in self._cuts else value
 
         ordered = cut(
@@ -96,7 +102,7 @@ class FloatAdder(wiring.Component):
         return m
 
 
-def _order(m: Module, a: Any, b: Any, integer: Value) -> Any:
+def _order(m: Module, a: Float32, b: Float32, integer: Value) -> _Ordered:
     """Puts the larger magnitude first. A subnormal is sent so far down that it cannot count."""
     swap = wire(m, "swap", Cat(a.fraction, a.exponent) < Cat(b.fraction, b.exponent))
     a_zero, b_zero = wire(m, "a_zero", a.exponent == 0), wire(m, "b_zero", b.exponent == 0)
@@ -108,7 +114,7 @@ def _order(m: Module, a: Any, b: Any, integer: Value) -> Any:
     sign = Mux(a_zero & b_zero, a.sign & b.sign, Mux(swap, b.sign, a.sign))
     high = Cat(a.exponent, a.sign) + Cat(b.exponent, b.sign)
 
-    out: Any = Signal(_Ordered, name="ordered")
+    out = struct(_Ordered, name="ordered")
     m.d.comb += assign(
         out.head,
         sign=Mux(integer, high[8], sign),
@@ -132,29 +138,29 @@ def _order(m: Module, a: Any, b: Any, integer: Value) -> Any:
     return out
 
 
-def _align(m: Module, ordered: Any) -> Any:
+def _align(m: Module, ordered: _Ordered) -> _Aligned:
     """Shifts the smaller operand down. The bits that fall off gather in the sticky bit."""
     small = shift_down(m, "small", Cat(Const(0, _EXTRA), ordered.small), ordered.distance)
-    out: Any = Signal(_Aligned, name="aligned")
+    out = struct(_Aligned, name="aligned")
     m.d.comb += assign(out, head=ordered.head, large=ordered.large, small=small)
     return out
 
 
-def _add(m: Module, aligned: Any) -> Any:
+def _add(m: Module, aligned: _Aligned) -> _Added:
     subtract = aligned.head.subtract
     large = Cat(Const(0, _EXTRA), aligned.large)
     small = Cat(aligned.small, 0) ^ subtract.replicate(_WIDE + 1)
-    out: Any = Signal(_Added, name="added")
+    out = struct(_Added, name="added")
     # One carry chain does both: the extra low bit carries the 1 that completes the negation.
     m.d.comb += assign(out, head=aligned.head, total=(Cat(1, large) + Cat(subtract, small))[1:])
     return out
 
 
-def _normalise(m: Module, added: Any) -> Any:
+def _normalise(m: Module, added: _Added) -> _Normal:
     """Shifts the leading one to the top, and decides the rounding."""
     integer = added.head.integer
     total, shift = normalise(m, "total", added.total, at_most_one=integer)
-    out: Any = Signal(_Normal, name="normal")
+    out = struct(_Normal, name="normal")
     m.d.comb += assign(
         out,
         head=added.head,
@@ -166,7 +172,7 @@ def _normalise(m: Module, added: Any) -> Any:
     return out
 
 
-def _round(m: Module, normal: Any) -> Value:
+def _round(m: Module, normal: _Normal) -> Value:
     head = normal.head
     exponent = wire(m, "exponent", head.exponent + 1 - normal.shift)
     rounded = wire(m, "rounded", Cat(normal.fraction, exponent[:8]) + normal.round_up)

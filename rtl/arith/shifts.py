@@ -1,7 +1,5 @@
 """The shifts and the rounding that number formats are made of."""
 
-from typing import Any
-
 from amaranth import Cat, Const, Module, Mux, Value
 
 from tpugen.rtl.common.logic import select, wire
@@ -35,7 +33,9 @@ def shift_into(m: Module, name: str, value: Value, amount: Value, bits: int) -> 
     return value, fits
 
 
-def normalise(m: Module, name: str, value: Value, *, at_most_one: Any = 0) -> tuple[Value, Value]:
+def normalise(
+    m: Module, name: str, value: Value, *, at_most_one: Value | int = 0
+) -> tuple[Value, Value]:
     """``value`` with its leading one at the top, and how far it moved. Zero stays zero.
 
     While ``at_most_one`` is high, it moves no further than that.

@@ -1,7 +1,5 @@
 """exp2, log2, reciprocal and rsqrt, from the parabolas in ``arch.curves``."""
 
-from typing import Any
-
 from amaranth import Cat, Const, Module, Mux, Signal, Value, signed, unsigned
 from amaranth.lib import data
 
@@ -9,7 +7,7 @@ from tpugen.arch.curves import CURVES, OFFSET_BITS, POINT
 from tpugen.arch.vector import Op
 from tpugen.rtl.arith.float32 import BIAS, SPECIAL_EXPONENT, Float32, is_nan, pack
 from tpugen.rtl.arith.shifts import normalise
-from tpugen.rtl.common.logic import assign, delayed, view, wire
+from tpugen.rtl.common.logic import assign, delayed, struct, view, wire
 from tpugen.rtl.common.rom import Rom
 
 LATENCY = 5
@@ -75,9 +73,9 @@ def _coefficients(m: Module, index: Value, enable: Value) -> list[Value]:
     return [wire(m, name, view(layout, rom.word)[name]) for name in layout.members]
 
 
-def _reduce(m: Module, op: Value, x: Any) -> tuple[Any, Value, Value]:
+def _reduce(m: Module, op: Value, x: Float32) -> tuple[_Outline, Value, Value]:
     """Splits the work into what the exponent settles, and a fraction to look up in a table."""
-    outline: Any = Signal(_Outline)
+    outline = struct(_Outline)
     table = Signal(range(len(_TABLES)))
     fraction = Signal(23)
     power = wire(m, "power", x.exponent - BIAS)

@@ -1,22 +1,41 @@
 """Block RAM that stands in for HBM."""
 
-from typing import Any
-
-from amaranth import Module, Mux, Signal
+from amaranth import Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from tpugen.rtl.common.fifo import answer_queue
 from tpugen.rtl.common.logic import assign, chunks, delayed, select, wire
+from tpugen.rtl.common.ports import Bus
 from tpugen.rtl.common.ram import Ram
 from tpugen.rtl.common.streams import new_stream
-from tpugen.rtl.memory.axi import OKAY, SLVERR, axi4
+from tpugen.rtl.memory.axi import OKAY, SLVERR, Axi, axi4
 
 
-def byte_port() -> wiring.Signature:
-    """The host's way in. A write never waits. Hold ``read`` until it is ``answered``."""
-    return wiring.Signature(
+class BytePort(wiring.PureInterface):
+    """Reads and writes single bytes.
+
+    Ports:
+        address: The byte's address.
+        write: Writes it, and never waits.
+        write_data: What it becomes.
+        read: Reads it. Hold this until it is ``answered``.
+        answered: Pulses when ``read_data`` has the byte.
+        read_data: The byte that was read.
+    """
+
+    address: Signal
+    write: Signal
+    write_data: Signal
+    read: Signal
+    answered: Signal
+    read_data: Signal
+
+
+def byte_port() -> Bus[BytePort]:
+    return Bus(
+        BytePort,
         {
             "address": Out(32),
             "write": Out(1),
@@ -24,7 +43,7 @@ def byte_port() -> wiring.Signature:
             "read": Out(1),
             "answered": In(1),
             "read_data": In(8),
-        }
+        },
     )
 
 
@@ -33,10 +52,14 @@ class AxiRam(wiring.Component):
 
     It reads a beat and writes one per cycle, with a cycle between bursts. The ``host`` goes first,
     and its addresses wrap.
+
+    Ports:
+        axi: The chip's AXI4 master.
+        host: The host's way in, a byte at a time.
     """
 
-    axi: Any
-    host: Any
+    axi: Axi
+    host: BytePort
 
     def __init__(self, *, capacity: int, addr_width: int, data_width: int) -> None:
         self._beat_bytes, self._capacity = data_width // 8, capacity
@@ -51,7 +74,9 @@ class AxiRam(wiring.Component):
         self._write(m, ram)
         return m
 
-    def _burst(self, m: Module, name: str, address: Any, taken: Any, moves: Any) -> tuple[Any, Any]:
+    def _burst(
+        self, m: Module, name: str, address: Value, taken: Value, moves: Value
+    ) -> tuple[Value, Value]:
         """The word that a burst has come to, and whether it lies outside."""
         low, high = exact_log2(self._beat_bytes), exact_log2(self._capacity)
         word, outside = Signal(high - low, name=f"{name}_word"), Signal(name=f"{name}_outside")

@@ -9,11 +9,17 @@ from tpugen.arch.chip import Chip
 from tpugen.rtl.boards.axi_ram import AxiRam
 from tpugen.rtl.boards.bridge import Bridge
 from tpugen.rtl.chip import Top
-from tpugen.rtl.common.library import instance
+from tpugen.rtl.common.sharing import Shared
 
 
 class Board(wiring.Component):
-    """The host reaches the chip's registers and its HBM, in block RAM, over ``rx`` and ``tx``."""
+    """The host reaches the chip's registers and its HBM, in block RAM, over ``rx`` and ``tx``.
+
+    Ports:
+        rx: The serial line from the host.
+        tx: The serial line to the host.
+        irq: The chip's interrupt, for a lamp.
+    """
 
     rx: In(1)
     tx: Out(1)
@@ -27,13 +33,14 @@ class Board(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         axi = self._chip.axi
-        m.submodules.top = top = instance("top", Top(self._chip))
+        top = Top(self._chip)
+        m.submodules.top = Shared("top", top)
         m.submodules.bridge = bridge = Bridge()
         m.submodules.hbm = hbm = AxiRam(
             capacity=self._chip.hbm, addr_width=axi.addr_width, data_width=axi.data_width
         )
         connect(m, bridge.axil, top.s_axil)
         connect(m, bridge.hbm, hbm.host)
-        connect(m, top.m00_axi, hbm.axi)
+        connect(m, getattr(top, self._chip.axi_masters[0]), hbm.axi)
         m.d.comb += [bridge.rx.eq(self.rx), self.tx.eq(bridge.tx), self.irq.eq(top.irq)]
         return m

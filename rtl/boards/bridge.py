@@ -1,17 +1,16 @@
 """Carries out the host's requests that come over the UART."""
 
-from typing import Any
-
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import enum, wiring
 from amaranth.lib.wiring import In, Out
 
 from tpugen.arch.board import BIT_CYCLES, PATIENCE_CYCLES, Request
 from tpugen.arch.registers import REGISTER_ADDRESS_BITS
-from tpugen.rtl.boards.axi_ram import byte_port
+from tpugen.rtl.boards.axi_ram import BytePort, byte_port
 from tpugen.rtl.boards.uart import Uart
 from tpugen.rtl.common.logic import assign
-from tpugen.rtl.memory.axi import axi4_lite
+from tpugen.rtl.common.types import ValueLike
+from tpugen.rtl.memory.axi import Axi, axi4_lite
 
 _HEADER_BYTES = 6
 
@@ -27,12 +26,19 @@ class _State(enum.Enum, shape=3):
 
 
 class Bridge(wiring.Component):
-    """Speaks the protocol of :mod:`tpugen.arch.board`. It is deaf while it replies."""
+    """Speaks the protocol of :mod:`tpugen.arch.board`. It is deaf while it replies.
+
+    Ports:
+        rx: The serial line from the host.
+        tx: The serial line to the host.
+        axil: To the chip's registers.
+        hbm: To the memory that stands in for HBM.
+    """
 
     rx: Signal
     tx: Signal
-    axil: Any
-    hbm: Any
+    axil: Axi
+    hbm: BytePort
 
     def __init__(self) -> None:
         axil = axi4_lite(addr_width=REGISTER_ADDRESS_BITS)
@@ -60,7 +66,7 @@ class Bridge(wiring.Component):
             with m.If(getattr(axil, f"{channel}ready")):
                 m.d.sync += getattr(axil, f"{channel}valid").eq(0)
 
-        def step(following: Any) -> None:
+        def step(following: ValueLike) -> None:
             m.d.sync += [left.eq(left - 1), address.eq(address + ~register)]
             with m.If(left == 0):
                 m.d.sync += state.eq(following)

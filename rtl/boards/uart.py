@@ -4,12 +4,21 @@ from amaranth import Cat, Module, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
+from tpugen.rtl.common import parameters
 from tpugen.rtl.common.logic import delayed
 from tpugen.rtl.common.streams import fires
 
 
 class Uart(wiring.Component):
-    """A bit lasts ``bit_cycles``. ``received`` pulses with each ``byte``, which cannot wait."""
+    """A bit lasts ``bit_cycles``. ``received`` pulses with each ``byte``, which cannot wait.
+
+    Ports:
+        rx: The line that it listens to, which need not follow the clock.
+        tx: The line that it drives.
+        received: Pulses when a byte has come in.
+        byte: That byte.
+        sends: Bytes to send.
+    """
 
     rx: In(1)
     tx: Out(1, init=1)
@@ -18,6 +27,7 @@ class Uart(wiring.Component):
     sends: In(stream.Signature(8))
 
     def __init__(self, *, bit_cycles: int) -> None:
+        parameters.count("bit_cycles", bit_cycles, 2)
         self._bit_cycles = bit_cycles
         super().__init__()
 

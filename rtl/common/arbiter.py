@@ -1,12 +1,12 @@
 """Takes turns among streams."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from amaranth import Cat, Const, Module, Mux, Signal, Value
 
 from tpugen.rtl.common.logic import lanes_through, select, wire
-from tpugen.rtl.common.streams import Stream, fires, new_stream
+from tpugen.rtl.common.streams import fires, new_stream
+from tpugen.rtl.common.types import Stream, ValueLike, View
 
 
 def lowest_set(bits: Value) -> Value:
@@ -24,7 +24,11 @@ def next_turn(m: Module, name: str, wanting: Value, previous: Value) -> Value:
 
 
 def round_robin(
-    m: Module, name: str, sources: Sequence[Stream], *, holds: Callable[[Any], Any] = lambda _: 0
+    m: Module,
+    name: str,
+    sources: Sequence[Stream],
+    *,
+    holds: Callable[[View], ValueLike] = lambda _: 0,
 ) -> tuple[Stream, Value]:
     """One stream of the items of ``sources``, and the number of the source that is offering.
 

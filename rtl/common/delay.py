@@ -1,12 +1,11 @@
 """Delay lines that advance together, on one enable."""
 
-from typing import Any
-
 from amaranth import Module, Signal, Value
 from amaranth.utils import ceil_log2
 
-from tpugen.rtl.common.logic import assign, delayed
+from tpugen.rtl.common.logic import assign, delayed, like
 from tpugen.rtl.common.ram import Ram
+from tpugen.rtl.common.types import Shaped
 
 # Longer lines are ring buffers, which cost far less to export and to simulate.
 _MOST_REGISTERS = 8
@@ -24,13 +23,13 @@ class DelayLines:
         with m.If(enable):
             m.d.sync += self._now.eq(self._now + 1)
 
-    def delay(self, name: str, value: Any, cycles: int) -> Any:
+    def delay(self, name: str, value: Shaped, cycles: int) -> Shaped:
         m = self._m
         if cycles <= _MOST_REGISTERS:
             with m.If(self._enable):
                 return delayed(m, name, value, cycles)
         m.submodules[name] = ring = Ram(width=len(Value.cast(value)), depth=1 << ceil_log2(cycles))
-        out = Signal(value.shape(), name=f"{name}_d{cycles}")
+        out = like(value, f"{name}_d{cycles}")
         m.d.comb += assign(
             ring,
             write_enable=self._enable,
@@ -39,5 +38,5 @@ class DelayLines:
             read_enable=self._enable,
             read_address=self._now - (cycles - 1),
         )
-        m.d.comb += out.eq(ring.read_data)
+        m.d.comb += Value.cast(out).eq(ring.read_data)
         return out

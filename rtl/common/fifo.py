@@ -1,27 +1,32 @@
 """First-in, first-out queues in RAM."""
 
-from typing import Any
-
 from amaranth import Module, Shape, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
+from tpugen.rtl.common import parameters
 from tpugen.rtl.common.logic import assign, up_down_counter
 from tpugen.rtl.common.ram import Ram
-from tpugen.rtl.common.streams import Stream, fires
+from tpugen.rtl.common.streams import fires
+from tpugen.rtl.common.types import ShapeLike, Stream
 
 
 class Fifo(wiring.Component):
     """Holds ``depth`` items, a power of two. Latency two cycles; one item per cycle each way.
 
     ``tail.ready`` and ``head.valid`` come straight from registers.
+
+    Ports:
+        tail: Items that join the queue.
+        head: The oldest item.
     """
 
     tail: Stream
     head: Stream
 
-    def __init__(self, shape: Any, depth: int) -> None:
+    def __init__(self, shape: ShapeLike, depth: int) -> None:
+        parameters.power_of_two("depth", depth, 2)
         self._width, self._depth = Shape.cast(shape).width, depth
         items = stream.Signature(shape)
         super().__init__({"tail": In(items), "head": Out(items)})
@@ -54,7 +59,7 @@ class Fifo(wiring.Component):
         return m
 
 
-def add_fifo(m: Module, name: str, shape: Any, depth: int) -> Fifo:
+def add_fifo(m: Module, name: str, shape: ShapeLike, depth: int) -> Fifo:
     m.submodules[name] = fifo = Fifo(shape, depth)
     return fifo
 

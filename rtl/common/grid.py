@@ -1,13 +1,16 @@
 """The replication primitive: one RAM-free cell, and its wiring as data."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
-from typing import Any
+from typing import TYPE_CHECKING
 
 from amaranth import Module, Shape, Value
 from amaranth.lib import data, wiring
 
-from tpugen.rtl.common.library import Library, instance
+from tpugen.rtl.common.sharing import Shared, unbuilt
+from tpugen.rtl.common.types import View
 
 # Grids are built from tiles of this side, and those from smaller tiles. No module then has more
 # than 16 instances, and a simulator can compile a tile once for all of its copies.
@@ -28,51 +31,52 @@ class Wiring:
     spent: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class Plan:
-    """A grid as data. ``module`` and ``cell`` are the names of their Verilog modules."""
-
-    module: str
-    cell: str
-    rows: int
-    columns: int
-    joins: Wiring
-
-
 class Grid(wiring.Component):
-    """``rows`` by ``columns`` instances of ``cell``, which is emitted once, as ``name``.
+    """Rows and columns of one kind of cell, each joined to its neighbours.
 
-    The grid has the cell's ports, as arrays along its edges: an element per row for ``across``
-    ports, and one per column for ``down`` ports. It adds no logic and no latency.
+    It adds no logic and no latency.
+
+    Ports:
+        *: The cell's port of this name: one for all cells, or one for each row or column.
     """
 
     def __init__(
-        self, name: str, cell: wiring.Component, joins: Wiring, *, rows: int, columns: int
+        self,
+        name: str,
+        make_cell: Callable[[], wiring.Component],
+        joins: Wiring,
+        *,
+        rows: int,
+        columns: int,
     ) -> None:
-        self.name, self.cell, self.joins = name, cell, joins
+        self.name, self._make_cell, self.joins = name, make_cell, joins
         self.rows, self.columns = rows, columns
         self.module = f"{name}_{rows}x{columns}"
-        members = {port: cell.signature.members[port] for port in joins.broadcast}
+        cell = unbuilt(make_cell()).signature.members
+        members = {port: cell[port] for port in joins.broadcast}
         for pairs, count in ((joins.across, rows), (joins.down, columns)):
             for port in (port for pair in pairs for port in pair):
-                member = cell.signature.members[port]
-                members[port] = member.flow(data.ArrayLayout(member.shape, count))
+                members[port] = cell[port].flow(data.ArrayLayout(cell[port].shape, count))
         super().__init__(members)
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, port: str) -> View: ...
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        name, unit, rows, columns = self.name, self.cell, self.rows, self.columns
+        name, make, rows, columns = self.name, self._make_cell, self.rows, self.columns
         side = 1
         while side * TILE < max(rows, columns):
             side *= TILE
         if side > 1:
-            tile = Grid(name, unit, self.joins, rows=min(rows, side), columns=min(columns, side))
-            name, unit = tile.module, tile
-            rows, columns = rows // tile.rows, columns // tile.columns
+            high, wide = min(rows, side), min(columns, side)
+            make = partial(Grid, name, make, self.joins, rows=high, columns=wide)
+            name, rows, columns = f"{name}_{high}x{wide}", rows // high, columns // wide
 
-        units = [[instance(name, unit) for _ in range(columns)] for _ in range(rows)]
+        units = [[make() for _ in range(columns)] for _ in range(rows)]
         for row, column in product(range(rows), range(columns)):
-            m.submodules[f"r{row}c{column}"] = units[row][column]
+            m.submodules[f"r{row}c{column}"] = Shared(name, units[row][column])
             for port in self.joins.broadcast:
                 m.d.comb += getattr(units[row][column], port).eq(getattr(self, port))
         for pair in self.joins.across:
@@ -97,17 +101,7 @@ class Grid(wiring.Component):
             m.d.comb += share(out_of, index).eq(wire)
 
 
-def replicate(name: str, cell: wiring.Component, joins: Wiring, *, rows: int, columns: int) -> Any:
-    """An instance of a :class:`Grid`. Its module and its tiles' are called ``name_RxC``."""
-    grid = Grid(name, cell, joins, rows=rows, columns=columns)
-    return instance(grid.module, grid)
-
-
-def plans(library: Library) -> list[Plan]:
-    """The whole grids of an elaborated design, without the tiles that they are built from."""
-    grids = [block for block in library.blocks.values() if isinstance(block, Grid)]
-    largest = {grid.name: grid for grid in sorted(grids, key=lambda x: x.rows * x.columns)}
-    return [
-        Plan(f"{library.prefix}_{x.module}", f"{library.prefix}_{name}", x.rows, x.columns, x.joins)
-        for name, x in sorted(largest.items())
-    ]
+def add_grid(m: Module, label: str, grid: Grid) -> Grid:
+    """As a submodule. Exported, it and its tiles are modules called ``name_RxC``."""
+    m.submodules[label] = Shared(grid.module, grid)
+    return grid

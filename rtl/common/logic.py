@@ -1,53 +1,79 @@
 """Small combinational and register idioms."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar, cast, overload
 
-from amaranth import Cat, Const, Module, Mux, Signal, Value
+from amaranth import Cat, Const, Module, Mux, Shape, Signal, Value
 from amaranth.lib import data
 
+from tpugen.rtl.common.types import Shaped, ShapeLike, Statements, ValueLike, View
 
-def wire(m: Module, name: str, value: Any) -> Any:
+_View = TypeVar("_View", bound=View)
+
+
+def like(value: Shaped, name: str, *, reset: bool = True) -> Shaped:
+    """A new signal of the same shape, which starts at zero."""
+    return cast(Shaped, Signal(cast(Shape, value.shape()), name=name, reset_less=not reset))
+
+
+def wire(m: Module, name: str, value: Shaped) -> Shaped:
     """``value`` under a name, which it keeps in the Verilog and the waves."""
-    signal = Signal(value.shape(), name=name)
-    m.d.comb += signal.eq(value)
+    signal = like(value, name)
+    m.d.comb += Value.cast(signal).eq(value)
     return signal
 
 
-def delayed(m: Module, name: str, value: Any, cycles: int = 1, *, reset: bool = False) -> Any:
+def delayed(m: Module, name: str, value: Shaped, cycles: int = 1, *, reset: bool = False) -> Shaped:
     """``value`` through ``cycles`` registers. Only control bits need ``reset``."""
     for cycle in range(cycles):
-        register = Signal(value.shape(), name=f"{name}_d{cycle + 1}", reset_less=not reset)
-        m.d.sync += register.eq(value)
+        register = like(value, f"{name}_d{cycle + 1}", reset=reset)
+        m.d.sync += Value.cast(register).eq(value)
         value = register
     return value
 
 
-def assign(target: Any, **fields: Any) -> list[Any]:
+def assign(target: object, **fields: ValueLike) -> Statements:
     """Statements that set the named fields or ports of ``target``."""
     return [getattr(target, name).eq(value) for name, value in fields.items()]
 
 
-def view(layout: Any, bits: Any) -> Any:
+@overload
+def struct(layout: type[_View], *, name: str | None = None, reset_less: bool = False) -> _View: ...
+@overload
+def struct(layout: ShapeLike, *, name: str | None = None, reset_less: bool = False) -> View: ...
+def struct(layout: object, *, name: str | None = None, reset_less: bool = False) -> object:
+    """A new signal with fields. It is ``Signal``, with a type that says so."""
+    return Signal(cast(Shape, layout), name=name, reset_less=reset_less, src_loc_at=1)
+
+
+@overload
+def view(layout: type[_View], bits: ValueLike) -> _View: ...
+@overload
+def view(layout: data.Layout, bits: ValueLike) -> View: ...
+def view(layout: Callable[..., object], bits: ValueLike) -> object:
     """``bits``, seen as a struct or an array."""
     return layout(Value.cast(bits))
 
 
-def join_fields(layout: data.StructLayout, **fields: Any) -> Value:
+def elements(array: View) -> list[Value]:
+    return [array[index] for index in range(len(array))]
+
+
+def join_fields(layout: data.StructLayout, **fields: ValueLike) -> Value:
     """A struct's bits, from all its fields, so that an array of structs is one assignment."""
     padded = ((Cat(fields[str(name)], Const(0, f.width)), f.width) for name, f in layout)
     return Cat(bits[:width] for bits, width in padded)
 
 
-def any_of(bits: Iterable[Any]) -> Value:
+def any_of(bits: Iterable[ValueLike]) -> Value:
     return Cat(*bits).any()
 
 
-def all_of(bits: Iterable[Any]) -> Value:
+def all_of(bits: Iterable[ValueLike]) -> Value:
     return Cat(*bits).all()
 
 
-def select(index: Value, choices: Sequence[Any]) -> Value:
+def select(index: Value, choices: Sequence[ValueLike]) -> Value:
     """``choices[index]``, as a tree of multiplexers. An index past the end gives any choice."""
     level = [Value.cast(choice) for choice in choices]
     for bit in range((len(level) - 1).bit_length()):
@@ -56,7 +82,7 @@ def select(index: Value, choices: Sequence[Any]) -> Value:
     return level[0]
 
 
-def one_of(cases: Iterable[tuple[Value, Any]]) -> Value:
+def one_of(cases: Iterable[tuple[Value, ValueLike]]) -> Value:
     """The value whose condition holds, or zero. At most one may hold.
 
     A ``Switch`` is a chain of multiplexers, which synthesis seldom shortens. This is a tree.

@@ -1,18 +1,15 @@
 """Stages that join streams. In all of them ``valid`` never waits for ``ready``."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import stream
 
 from tpugen.rtl.common.logic import wire
-
-# A stream's payload is a view whose fields depend on the chip, so a type checker cannot see them.
-Stream = Any
+from tpugen.rtl.common.types import ShapeLike, Statements, Stream
 
 
-def new_stream(name: str, shape: Any) -> Stream:
+def new_stream(name: str, shape: ShapeLike) -> Stream:
     return stream.Signature(shape).create(path=(name,))
 
 
@@ -21,12 +18,12 @@ def fires(channel: Stream) -> Value:
     return channel.valid & channel.ready
 
 
-def pipe(source: Stream, sink: Stream) -> list[Any]:
+def pipe(source: Stream, sink: Stream) -> Statements:
     """Statements that join two streams."""
     return [sink.payload.eq(source.payload), *handshake(source, sink)]
 
 
-def handshake(source: Stream, sink: Stream) -> list[Any]:
+def handshake(source: Stream, sink: Stream) -> Statements:
     """Statements that join two streams, and leave the payload to the caller."""
     return [sink.valid.eq(source.valid), source.ready.eq(sink.ready)]
 

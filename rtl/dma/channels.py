@@ -1,19 +1,20 @@
 """How two DMA engines share a copy between HBM and VMEM."""
 
-from typing import Any
-
 from amaranth import Module, Signal, Value
 from amaranth.utils import exact_log2
 
 from tpugen.arch.address_map import Space
 from tpugen.arch.timing import HALVED_ROWS
 from tpugen.rtl.common.logic import all_of, wire
+from tpugen.rtl.common.types import View
 from tpugen.rtl.dma.command import LOOPS
 
 _SIDES = ("source", "destination")
 
 
-def share_copy(m: Module, command: Any, part: Any, channel: int, *, row_bytes: int) -> Value | int:
+def share_copy(
+    m: Module, command: View, part: View, channel: int, *, row_bytes: int
+) -> Value | int:
     """Each takes half of a long run. Of short runs, they take every other one.
 
     Channel 0 takes the whole of a copy between other memories, or that is too small to share.

@@ -1,7 +1,6 @@
 """The DMA engine."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
@@ -11,6 +10,7 @@ from amaranth.utils import exact_log2
 from tpugen.arch.address_map import ADDRESS_BITS, Space
 from tpugen.arch.commands import Queue, reach
 from tpugen.arch.faults import Cause, Stall
+from tpugen.rtl.common import parameters
 from tpugen.rtl.common.fifo import add_fifo
 from tpugen.rtl.common.logic import (
     any_of,
@@ -23,7 +23,6 @@ from tpugen.rtl.common.logic import (
     wire,
 )
 from tpugen.rtl.common.streams import (
-    Stream,
     buffered,
     fires,
     fork,
@@ -32,12 +31,13 @@ from tpugen.rtl.common.streams import (
     registered,
     staged,
 )
+from tpugen.rtl.common.types import Stream, View
 from tpugen.rtl.control import CopyBits
 from tpugen.rtl.dma.command import SPACE, dma_command
 from tpugen.rtl.dma.walker import Walker
-from tpugen.rtl.engine import CAUSE, engine_port, report_fault
+from tpugen.rtl.engine import CAUSE, EnginePort, engine_port, report_fault
 from tpugen.rtl.memory.bursts import IN_FLIGHT
-from tpugen.rtl.memory.port import copy_span, read_port, write_port
+from tpugen.rtl.memory.port import ReadPort, WritePort, copy_span, read_port, write_port
 
 MOST_COMMANDS = 16
 
@@ -46,15 +46,21 @@ class Dma(wiring.Component):
     """Copies or zero-fills strided runs of bytes, at any alignment, a row per cycle.
 
     It has a port for each of ``spaces`` that ``queue`` reaches, such as ``read_hbm``. Reads run up
-    to 128 rows ahead of writes, across commands too. ``capacities`` has each memory's bytes.
+    to 128 rows ahead of writes, across commands too.
     One that only copies ``across`` reads no memory that it writes.
 
     A row out of range or an AXI error is a fault of the command that it belongs to. Earlier
     commands still finish, and nothing after it is written.
+
+    Ports:
+        engine: Copies to carry out. Each is runs of ``length`` bytes, in three nested loops.
+        capacities: The bytes in each memory, by the number of its address space.
+        read_*: Reads the memory of this name.
+        write_*: Writes the memory of this name.
     """
 
-    engine: Any
-    capacities: Any
+    engine: EnginePort
+    capacities: View
 
     def __init__(
         self,
@@ -65,6 +71,7 @@ class Dma(wiring.Component):
         bits: CopyBits,
         across: bool = False,
     ) -> None:
+        parameters.choice("queue", queue, (Queue.LOAD, Queue.STORE, Queue.SEND))
         self._queue, self._row_bytes, self._bits = queue, row_bytes, bits
         self._sources, self._destinations = reach(queue, spaces)
         if across:
@@ -81,10 +88,10 @@ class Dma(wiring.Component):
             }
         )
 
-    def reader(self, space: Space) -> Any:
+    def reader(self, space: Space) -> ReadPort:
         return getattr(self, f"read_{space.name.lower()}")
 
-    def writer(self, space: Space) -> Any:
+    def writer(self, space: Space) -> WritePort:
         return getattr(self, f"write_{space.name.lower()}")
 
     def elaborate(self, platform: object) -> Module:

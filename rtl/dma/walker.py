@@ -1,15 +1,12 @@
 """Walks a DMA command's loops, and cuts each run into steps."""
 
-from typing import Any
-
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from tpugen.rtl.common.logic import all_of, assign, select, wire
+from tpugen.rtl.common.logic import all_of, assign, select, struct, wire
 from tpugen.rtl.common.streams import (
-    Stream,
     fires,
     handshake,
     new_stream,
@@ -17,6 +14,7 @@ from tpugen.rtl.common.streams import (
     registered,
     staged,
 )
+from tpugen.rtl.common.types import Statements, Stream, View
 from tpugen.rtl.control import CopyBits
 from tpugen.rtl.dma.command import LOOPS, dma_command, run_layout, step_layout
 
@@ -28,6 +26,11 @@ class Walker(wiring.Component):
 
     A run takes a step for each row that it touches on the longer side, and at most one more.
     Offsets wrap, but a step cannot wrap without first leaving every memory.
+
+    Ports:
+        commands: Copies to walk.
+        steps: A cycle's work each: a row to read, a row to write, and how to shift the one into the
+            other.
     """
 
     commands: Stream
@@ -53,7 +56,7 @@ class Walker(wiring.Component):
     def _runs(self, m: Module) -> Stream:
         """An odometer. For each loop and side, it keeps where the current pass began."""
         runs, new = new_stream("odometer", run_layout(self._bits)), self.commands.payload
-        command: Any = Signal(new.shape(), reset_less=True)
+        command = struct(new.shape(), reset_less=True)
         # The number of each loop's next pass, from 1. Counting up takes no gate for each bit.
         passes = [Signal.like(new.length, name=f"pass{n}", reset_less=True) for n in range(LOOPS)]
         final = [Signal(name=f"final{loop}", reset_less=True) for loop in range(LOOPS)]
@@ -79,7 +82,7 @@ class Walker(wiring.Component):
         )
         m.d.comb += self.commands.ready.eq(~runs.valid | runs.ready & runs.payload.last)
 
-        def restart(loop: int, of: Any) -> list[Any]:
+        def restart(loop: int, of: View) -> Statements:
             return [passes[loop].eq(2), final[loop].eq(of.counts[loop] == 1)]
 
         stepping = wire(m, "stepping", Mux(final[0], Mux(final[1], 2, 1), 0))
@@ -133,7 +136,7 @@ class Walker(wiring.Component):
             for name in ("following", "last_row")
         )
         active = {side: Signal(name=f"{side}_active") for side in _SIDES}
-        state: Any = Signal(step.shape(), reset_less=True)
+        state = struct(step.shape(), reset_less=True)
         last_bytes = {side: Signal(bits, name=f"{side}_last", reset_less=True) for side in _SIDES}
         priming = Signal(reset_less=True)
 

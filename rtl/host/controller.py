@@ -1,7 +1,6 @@
 """Starts and stops the chip for the host."""
 
 from collections.abc import Collection, Mapping
-from typing import Any
 
 from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
@@ -19,19 +18,20 @@ from tpugen.arch.registers import (
     register_map,
 )
 from tpugen.arch.sparse import SparseShape
-from tpugen.rtl.common.logic import all_of, any_of, assign, delayed, wire
+from tpugen.rtl.common.logic import all_of, any_of, assign, delayed, struct, wire
+from tpugen.rtl.common.types import View
 from tpugen.rtl.core import CoreStatus, core_events
 from tpugen.rtl.engine import Fault
 from tpugen.rtl.host.counters import count_events, count_sparse_events
 from tpugen.rtl.host.links import control_links
 from tpugen.rtl.host.register_file import serve_reads, serve_writes
-from tpugen.rtl.ici.unit import control_port
-from tpugen.rtl.memory.axi import axi4_lite
+from tpugen.rtl.ici.unit import IciControl, control_port
+from tpugen.rtl.memory.axi import Axi, axi4_lite
 from tpugen.rtl.scalar.boot import Launch
 from tpugen.rtl.sparsecore.layouts import events_layout
 
 
-def _view(name: str, value: Value | None = None) -> Any:
+def _view(name: str, value: Value | None = None) -> View:
     """The fields of a register, over ``value`` or over a new signal."""
     fields: dict[int | str, data.Field] = {
         f: data.Field(width, at) for f, (at, width) in REGISTERS[name].fields.items()
@@ -47,21 +47,37 @@ class Controller(wiring.Component):
     at the first fault, they go back into reset and the chip stays ``busy`` until ``bus_idle``. Then
     ``irq`` rises. If the bus hangs, it rises after the watchdog's time, with ``busy`` still set.
     A link that goes down is a fault even after that, and raises ``irq`` again.
+
+    Ports:
+        s_axil: The host's AXI4-Lite port to the registers.
+        irq: High from the end of a program until the host acknowledges it.
+        running: The cores are out of reset.
+        busy: A program is running, or its last bursts are still on the bus.
+        bus_idle: No AXI master has a burst open.
+        launch: The registers that describe the program.
+        hbm_base: The AXI address at which the chip's window on HBM starts.
+        hbm_limit: The bytes in that window.
+        status: Each core's end, address and fault.
+        events: What each core did in this cycle.
+        sparse_events: What each SparseCore did in this cycle.
+        fault_value: The bad id or offset behind a SparseCore's fault.
+        ici: The interconnect's settings and events.
+        unlinked: Holds the interconnect in reset.
     """
 
-    s_axil: Any
+    s_axil: Axi
     irq: Signal
     running: Signal
     busy: Signal
     bus_idle: Signal
-    launch: Any
+    launch: Launch
     hbm_base: Signal
     hbm_limit: Signal
-    status: Any
-    events: Any
-    sparse_events: Any
+    status: View
+    events: View
+    sparse_events: View
     fault_value: Signal
-    ici: Any
+    ici: IciControl
     unlinked: Signal
 
     def __init__(
@@ -149,11 +165,11 @@ class Controller(wiring.Component):
         return expired
 
     def _run(
-        self, m: Module, control: Any, start: Value, expired: Value, link_down: Value
+        self, m: Module, control: View, start: Value, expired: Value, link_down: Value
     ) -> dict[str, Value]:
         """The state of a run, and the registers that describe it."""
         cores = [self.status[core] for core in range(self._cores)]
-        found: Any = Signal(Fault)
+        found = struct(Fault)
         found_core = Signal(8)
         # Last in this order wins: a core's own fault, then the lowest core.
         for index, core in reversed(list(enumerate(cores))):

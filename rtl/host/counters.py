@@ -1,7 +1,6 @@
 """The performance counters, which add up the event ports."""
 
 from collections.abc import Collection
-from typing import Any
 
 from amaranth import Const, Module, Mux, Signal, Value
 
@@ -10,12 +9,13 @@ from tpugen.arch.faults import Stall
 from tpugen.arch.formats import DTYPES, Format
 from tpugen.arch.registers import COUNTER_BITS, COUNTERS, TILE_COUNTERS
 from tpugen.rtl.common.logic import any_of, delayed, select
+from tpugen.rtl.common.types import View
 
 
 def count_events(
     m: Module,
     prefix: str,
-    events: Any,
+    events: View,
     queues: Collection[Queue],
     formats: Collection[Format],
     *,
@@ -44,7 +44,9 @@ def count_events(
     return counters
 
 
-def count_sparse_events(m: Module, events: Any, chosen: Value, *, clear: Value) -> dict[str, Value]:
+def count_sparse_events(
+    m: Module, events: View, chosen: Value, *, clear: Value
+) -> dict[str, Value]:
     """The SparseCores' counters, by register. Those of the tiles are for the ``chosen`` one."""
     counters = {}
     for name in ("read_bytes", "write_bytes"):

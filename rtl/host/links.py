@@ -1,7 +1,6 @@
 """The host's side of the interconnect."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from amaranth import Cat, Module, Mux, Signal, Value
 
@@ -9,10 +8,11 @@ from tpugen.arch.registers import LINK_COUNTERS
 from tpugen.rtl.common.logic import assign, delayed, select
 from tpugen.rtl.host.counters import counter
 from tpugen.rtl.ici.layouts import Membership
+from tpugen.rtl.ici.unit import IciControl
 
 
 def control_links(
-    m: Module, ici: Any, written: Mapping[str, Value], *, start: Value, unlink: Value
+    m: Module, ici: IciControl, written: Mapping[str, Value], *, start: Value, unlink: Value
 ) -> tuple[Value, dict[str, Value]]:
     """Drives ``ici`` from the registers. Returns when to reset it, and the registers that read it.
 
@@ -20,15 +20,14 @@ def control_links(
     """
     m.d.comb += assign(ici.pod, **{name: written[name] for name in Membership.as_shape().members})
     m.d.comb += assign(ici, timeout=written["link_timeout"], route_write=written["route"])
+    links = [ici.events[link] for link in range(len(ici.events))]
     linked = Signal()
-    down = Signal(len(ici.events))
+    down = Signal(len(links))
     m.d.sync += linked.eq(start | linked & ~unlink)
-    m.d.sync += down.eq(Mux(start, 0, down | Cat(link.down for link in ici.events)))
+    m.d.sync += down.eq(Mux(start, 0, down | Cat(link.down for link in links)))
 
     values: dict[str, Value] = {"links_down": down}
     for name in LINK_COUNTERS:
-        each = [
-            counter(m, f"link{n}_{name}", link[name], start) for n, link in enumerate(ici.events)
-        ]
+        each = [counter(m, f"link{n}_{name}", link[name], start) for n, link in enumerate(links)]
         values[f"link_{name}"] = delayed(m, name, select(written["link"], each), reset=True)
     return start | ~linked, values

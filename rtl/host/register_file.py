@@ -1,19 +1,18 @@
 """The AXI4-Lite slave, built from the register map's declaration."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from amaranth import Module, Mux, Signal, Value
 
 from tpugen.arch.registers import REGISTER_ADDRESS_BITS, Register
 from tpugen.rtl.common.logic import chunks, delayed, wire
-from tpugen.rtl.memory.axi import OKAY, SLVERR
+from tpugen.rtl.memory.axi import OKAY, SLVERR, Axi
 
 _WORD_BITS = REGISTER_ADDRESS_BITS - 2
 
 
 def serve_writes(
-    m: Module, axi: Any, registers: Mapping[str, Register], *, locked: Value
+    m: Module, axi: Axi, registers: Mapping[str, Register], *, locked: Value
 ) -> dict[str, Value]:
     """Adds the writable ``registers``, and returns their values by name.
 
@@ -53,7 +52,7 @@ def serve_writes(
     return values
 
 
-def serve_reads(m: Module, axi: Any, values: Mapping[int, Value]) -> None:
+def serve_reads(m: Module, axi: Axi, values: Mapping[int, Value]) -> None:
     """Answers reads of ``values``, which are keyed by address. Other addresses give SLVERR."""
     reading = Signal()
     word = Signal(_WORD_BITS)

@@ -1,39 +1,47 @@
 """The receiving half of a link."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from tpugen.arch.ici import CHANNELS, IciShape
+from tpugen.arch.ici import CHANNELS, LinkShape
 from tpugen.rtl.common.logic import assign, delayed, view, wire
 from tpugen.rtl.common.ram import Ram
-from tpugen.rtl.common.streams import Stream
+from tpugen.rtl.common.types import Stream, View
 from tpugen.rtl.ici.crc import Crc
-from tpugen.rtl.ici.layouts import feedback_layout, flit_layout, trailer_layout, wire_port
+from tpugen.rtl.ici.layouts import Cable, cable, feedback_layout, flit_layout, trailer_layout
 
 
 class Checker(wiring.Component):
     """Passes on a packet once its frame has proved whole, and is the next in order.
 
     A damaged frame is dropped in silence. The next sound one shows the gap, so no timer is needed.
+
+    Ports:
+        rx: The wire from the far end.
+        plugged: Whether to listen to it.
+        arrivals: The flits of sound packets, on a stream for each virtual channel.
+        feedback: What the transmitter is to tell the far end.
+        heard: The far end's trailer.
+        hearing: High when ``heard`` is new and sound.
+        damaged: Pulses for each frame with a bad CRC.
     """
 
-    rx: Any
+    rx: Cable
     plugged: Signal
     arrivals: Sequence[Stream]
-    feedback: Any
-    heard: Any
+    feedback: View
+    heard: View
     hearing: Signal
     damaged: Signal
 
-    def __init__(self, shape: IciShape, crc: Crc) -> None:
+    def __init__(self, shape: LinkShape, crc: Crc) -> None:
         self._crc, self._depth, self._bits = crc, shape.buffer_flits, shape.count_bits
         super().__init__(
             {
-                "rx": In(wire_port(shape)),
+                "rx": In(cable(shape.flit_bytes)),
                 "plugged": In(1),
                 "arrivals": Out(stream.Signature(flit_layout(shape))).array(CHANNELS),
                 "feedback": Out(feedback_layout(shape)),

@@ -1,17 +1,26 @@
 """What travels between the interconnect's blocks, and over its wires."""
 
-from typing import Any
-
-from amaranth import unsigned
+from amaranth import Signal, unsigned
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import Out
 
 from tpugen.arch.address_map import ADDRESS_BITS
-from tpugen.arch.ici import CHANNELS, CHIP_BITS, LINK_NAMES, REMOTE_FIELDS, TRAILER_FIELDS, IciShape
+from tpugen.arch.ici import (
+    CHANNELS,
+    CHIP_BITS,
+    LINK_NAMES,
+    REMOTE_FIELDS,
+    TRAILER_FIELDS,
+    IciShape,
+    LinkShape,
+)
 from tpugen.arch.registers import ICI_REGISTERS, LINK_COUNTERS
+from tpugen.rtl.common import parameters
+from tpugen.rtl.common.ports import Bus
+from tpugen.rtl.common.types import ShapeLike
 from tpugen.rtl.control import CopyBits
 from tpugen.rtl.dma.command import dma_command
-from tpugen.rtl.memory.port import write_port
+from tpugen.rtl.memory.port import write_layout
 
 # Where a send goes, and which inbox counts it.
 PEER = data.StructLayout({name: width for name, (_, width) in REMOTE_FIELDS.items()})
@@ -41,17 +50,17 @@ class Route(data.Struct):
     here: unsigned(1)
 
 
-def flit_layout(shape: IciShape, **more: Any) -> data.StructLayout:
+def flit_layout(shape: LinkShape, **more: ShapeLike) -> data.StructLayout:
     """``last`` ends a packet, and the next flit is a header."""
     return data.StructLayout({"data": 8 * shape.flit_bytes, "last": 1, **more})
 
 
-def trailer_layout(shape: IciShape) -> data.StructLayout:
+def trailer_layout(shape: LinkShape) -> data.StructLayout:
     counts = dict.fromkeys(("position", "accepted", "freed"), shape.count_bits)
     return data.StructLayout({name: width for name, (width, _) in TRAILER_FIELDS.items()} | counts)
 
 
-def feedback_layout(shape: IciShape) -> data.StructLayout:
+def feedback_layout(shape: LinkShape) -> data.StructLayout:
     """What a link's receiving half has to say to the far end."""
     freed = data.ArrayLayout(shape.count_bits, CHANNELS)
     return data.StructLayout({"accepted": shape.count_bits, "wanted": 1, "freed": freed})
@@ -75,10 +84,25 @@ def header_layout(shape: IciShape) -> data.StructLayout:
 
 def parcel_layout(row_bytes: int) -> data.StructLayout:
     """One row of a send. The last has ``write.notify``, and an ``empty`` one writes nothing."""
-    write = write_port(row_bytes).members["request"].signature.members["payload"].shape
+    write = write_layout(row_bytes)
     return data.StructLayout({"peer": PEER, "hbm": 1, "empty": 1, "write": write})
 
 
-def wire_port(shape: IciShape) -> wiring.Signature:
-    """One direction of a cable. ``last`` marks a frame's trailer. Nothing can hold it up."""
-    return wiring.Signature({"valid": Out(1), "last": Out(1), "data": Out(8 * shape.flit_bytes)})
+class Cable(wiring.PureInterface):
+    """One direction of a link's wires. Nothing can hold it up.
+
+    Ports:
+        valid: There is a flit in this cycle.
+        last: It is a frame's trailer.
+        data: The flit.
+    """
+
+    valid: Signal
+    last: Signal
+    data: Signal
+
+
+def cable(flit_bytes: int) -> Bus[Cable]:
+    """As its sender sees it."""
+    parameters.power_of_two("flit_bytes", flit_bytes, 8, 128)
+    return Bus(Cable, {"valid": Out(1), "last": Out(1), "data": Out(8 * flit_bytes)})

@@ -1,31 +1,44 @@
 """One end of a link."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from amaranth import Module, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out, connect, flipped
 
-from tpugen.arch.ici import CHANNELS, IciShape
+from tpugen.arch.ici import CHANNELS, LinkShape
+from tpugen.rtl.common import parameters
 from tpugen.rtl.common.logic import assign
-from tpugen.rtl.common.streams import Stream, pipe
+from tpugen.rtl.common.ports import Bus
+from tpugen.rtl.common.streams import pipe
+from tpugen.rtl.common.types import Stream, View
 from tpugen.rtl.ici.checker import Checker
-from tpugen.rtl.ici.crc import Crc, frame_crc
-from tpugen.rtl.ici.layouts import LINK_EVENTS, flit_layout, wire_port
+from tpugen.rtl.ici.crc import frame_crc
+from tpugen.rtl.ici.layouts import LINK_EVENTS, Cable, cable, flit_layout
 from tpugen.rtl.ici.transmitter import Transmitter
 
 
-def departure_port(shape: IciShape) -> wiring.Signature:
-    """A link, as the router sees it. It never stalls a flit that is ``valid``.
+class Departures(wiring.PureInterface):
+    """Hands packets to a link, which never stalls one that has begun.
 
-    So a packet may start only on a channel that has ``room``, and must then go on to its end.
+    Ports:
+        valid: Takes ``flit``.
+        flit: A flit, its virtual channel, and whether it is the ``last`` of its packet.
+        room: For each virtual channel, whether a packet of up to 33 flits may begin.
     """
+
+    valid: Signal
+    flit: View
+    room: Signal
+
+
+def departure_port(shape: LinkShape) -> Bus[Departures]:
+    """As the router sees it."""
     flit = flit_layout(shape, channel=1)
-    return wiring.Signature({"valid": Out(1), "flit": Out(flit), "room": In(CHANNELS)})
+    return Bus(Departures, {"valid": Out(1), "flit": Out(flit), "room": In(CHANNELS)})
 
 
-class Link(wiring.Component):
+class IciLink(wiring.Component):
     """Carries packets both ways over wires that may damage or drop flits: once each, and in order.
 
     A packet of *n* flits takes *n* + 1 cycles. It leaves four cycles after it came, and is passed
@@ -33,26 +46,36 @@ class Link(wiring.Component):
     about 30 cycles each way. The ends may leave reset at different times, but neither may go back
     into it alone.
 
-    ``events.down`` rises for good after ``timeout`` cycles in which it had packets and got none
-    across. A link that is not ``plugged`` is silent and deaf.
+    Ports:
+        departures: Packets to send.
+        arrivals: Packets that have come, on a stream for each virtual channel.
+        tx: The wire to the far end.
+        rx: The wire from the far end.
+        plugged: Whether there is a far end. If not, the link is silent and deaf.
+        timeout: The cycles without progress after which the link is down. Zero means never.
+        events: Pulses for each flit taken, damaged frame and replay. ``down`` stays high until
+            reset.
     """
 
-    departures: Any
+    departures: Departures
     arrivals: Sequence[Stream]
-    tx: Any
-    rx: Any
+    tx: Cable
+    rx: Cable
     plugged: Signal
     timeout: Signal
-    events: Any
+    events: View
 
-    def __init__(self, shape: IciShape, crc: Crc = frame_crc) -> None:
-        self._shape, self._crc = shape, crc
+    _shape_of, _crc = staticmethod(LinkShape), staticmethod(frame_crc)  # which the proof shrinks
+
+    def __init__(self, *, flit_bytes: int) -> None:
+        parameters.power_of_two("flit_bytes", flit_bytes, 8, 128)
+        self._shape = shape = self._shape_of(flit_bytes)
         super().__init__(
             {
                 "departures": In(departure_port(shape)),
                 "arrivals": Out(stream.Signature(flit_layout(shape))).array(CHANNELS),
-                "tx": Out(wire_port(shape)),
-                "rx": In(wire_port(shape)),
+                "tx": Out(cable(shape.flit_bytes)),
+                "rx": In(cable(shape.flit_bytes)),
                 "plugged": In(1),
                 "timeout": In(32),
                 "events": Out(LINK_EVENTS),

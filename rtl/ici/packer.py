@@ -1,7 +1,6 @@
 """Cuts the cores' sends into packets, and queues those by link."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
@@ -11,9 +10,10 @@ from amaranth.utils import exact_log2
 from tpugen.arch.ici import CHIP_BITS, PAYLOAD_FLITS, QUEUE_FLITS, IciShape
 from tpugen.rtl.common.arbiter import round_robin
 from tpugen.rtl.common.fifo import add_fifo
-from tpugen.rtl.common.library import instance
-from tpugen.rtl.common.logic import assign, byte_mask, chunks, select, wire
-from tpugen.rtl.common.streams import Stream, buffered, fires, new_stream, pipe, registered
+from tpugen.rtl.common.logic import assign, byte_mask, chunks, select, struct, wire
+from tpugen.rtl.common.sharing import Shared
+from tpugen.rtl.common.streams import buffered, fires, new_stream, pipe, registered
+from tpugen.rtl.common.types import Stream, View
 from tpugen.rtl.ici.layouts import ROUTE_WRITE, Route, header_layout, parcel_layout
 from tpugen.rtl.ici.router import routed_flit
 from tpugen.rtl.ici.routes import Question, add_routes
@@ -27,7 +27,13 @@ def _packet_layout(shape: IciShape) -> data.StructLayout:
 
 
 class _Lane(wiring.Component):
-    """One link's queue. A packet is given with its last row, and then leaves a flit per cycle."""
+    """One link's queue. A packet is given with its last row, and then leaves a flit per cycle.
+
+    Ports:
+        packets: Each packet's header and route, given with its last row.
+        rows: The packets' data.
+        flits: The packets, header first.
+    """
 
     packets: Stream
     rows: Stream
@@ -75,12 +81,18 @@ class Packer(wiring.Component):
 
     A packet enters the router only once all of it is here, so a core that stops holds up no link.
     A full queue holds up every core, whichever link they want.
+
+    Ports:
+        parcels: The rows that each core sends.
+        injected: Packets with their routes, on a stream for each link.
+        chip_id: This chip's number in its pod.
+        route_write: Stores an entry of the routing table.
     """
 
     parcels: Sequence[Stream]
     injected: Sequence[Stream]
     chip_id: Signal
-    route_write: Any
+    route_write: View
 
     def __init__(self, shape: IciShape, *, cores: int) -> None:
         self._shape = shape
@@ -113,29 +125,28 @@ class Packer(wiring.Component):
         # Bytes that are not sent leave as zeros, not as whatever lay beside them.
         row = wire(m, "row", parcel.write.data & byte_mask(self._lanes(m, parcel)))
 
-        block = _Lane(shape)
-        lanes = [instance("ici_lane", block) for _ in range(shape.links)]
+        lanes = [_Lane(shape) for _ in range(shape.links)]
         ready = select(route.link, [lane.rows.ready & lane.packets.ready for lane in lanes])
         m.d.comb += routed.ready.eq(ready)
         for link, lane in enumerate(lanes):
-            m.submodules[f"lane{link}"] = lane
+            m.submodules[f"lane{link}"] = Shared("ici_lane", lane)
             mine = fires(routed) & (route.link == link)
             m.d.comb += assign(lane.rows, valid=mine & ~parcel.empty, payload=row)
             m.d.comb += assign(lane.packets, valid=mine & ends, payload=packet)
             m.d.comb += pipe(lane.flits, self.injected[link])
         return m
 
-    def _lanes(self, m: Module, parcel: Any) -> Value:
+    def _lanes(self, m: Module, parcel: View) -> Value:
         return wire(m, "lanes", span_lanes(parcel.write.span, self._shape.row_bytes))
 
-    def _ends(self, parcel: Any) -> Value:
+    def _ends(self, parcel: View) -> Value:
         span = parcel.write.span
         return ~span.more | span.row[: exact_log2(self._shape.packet_rows)].all()
 
-    def _describe(self, m: Module, routed: Stream) -> Any:
+    def _describe(self, m: Module, routed: Stream) -> View:
         """The packet up to and including the row that is on offer."""
         parcel, span = routed.payload.item, routed.payload.item.write.span
-        packet: Any = Signal(_packet_layout(self._shape))
+        packet = struct(_packet_layout(self._shape))
         opened = Signal()
         offset = Signal.like(packet.header.offset, reset_less=True)
         m.d.comb += assign(

@@ -1,7 +1,5 @@
 """Writes what other chips send to a core, and counts it in the inboxes."""
 
-from typing import Any
-
 from amaranth import Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
@@ -11,11 +9,12 @@ from tpugen.arch.address_map import ADDRESS_BITS
 from tpugen.arch.faults import Cause, Unit
 from tpugen.arch.ici import INBOXES
 from tpugen.rtl.common.fifo import add_fifo
-from tpugen.rtl.common.logic import assign, select, up_down_counter, wire
-from tpugen.rtl.common.streams import Stream, buffered, fires
+from tpugen.rtl.common.logic import assign, elements, select, up_down_counter, wire
+from tpugen.rtl.common.streams import buffered, fires
+from tpugen.rtl.common.types import Stream, View
 from tpugen.rtl.engine import Fault, report_fault
 from tpugen.rtl.ici.layouts import parcel_layout
-from tpugen.rtl.memory.port import write_port
+from tpugen.rtl.memory.port import WritePort, write_port
 
 INBOX_COUNTS = data.ArrayLayout(32, INBOXES)
 _MOST_LANDING = 32
@@ -26,15 +25,24 @@ class Receiver(wiring.Component):
 
     It waits for nothing but the memories, so no program can block the network. In reset it takes
     every row and drops it. A row past ``hbm_limit``, or an AXI error, is a fault with no ``pc``.
+
+    Ports:
+        parcels: Rows that other chips have sent to this core.
+        write_vmem: Writes those that are for VMEM.
+        write_hbm: Writes those that are for HBM.
+        hbm_limit: The bytes of HBM that it may reach.
+        inboxes: For each inbox, the sends that have landed.
+        moving: Pulses for each row.
+        fault: What has stopped it, if anything.
     """
 
     parcels: Stream
-    write_vmem: Any
-    write_hbm: Any
+    write_vmem: WritePort
+    write_hbm: WritePort
     hbm_limit: Signal
-    inboxes: Any
+    inboxes: View
     moving: Signal
-    fault: Any
+    fault: Fault
 
     def __init__(self, *, row_bytes: int) -> None:
         self._row_bytes = row_bytes
@@ -81,7 +89,7 @@ class Receiver(wiring.Component):
             report_fault(m, self.fault, cause=Cause.ADDRESS_OUT_OF_RANGE, unit=Unit.RECEIVE, pc=0)
         with m.Elif((done | fires(rows) & row.empty) & ~self.fault.cause.any()):
             counted = wire(m, "counted", Mux(done, unlanded.head.payload, row.peer.inbox))
-            for inbox, count in enumerate(self.inboxes):
+            for inbox, count in enumerate(elements(self.inboxes)):
                 with m.If(counted == inbox):
                     m.d.sync += count.eq(count + 1)
         return m

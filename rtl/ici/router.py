@@ -1,7 +1,7 @@
 """The router."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
@@ -10,9 +10,10 @@ from amaranth.lib.wiring import In, Out
 from tpugen.arch.ici import CHANNELS, CHIP_BITS, IciShape
 from tpugen.rtl.common.arbiter import next_turn
 from tpugen.rtl.common.logic import any_of, assign, select, view, wire
-from tpugen.rtl.common.streams import Stream, buffered, fires, new_stream, pipe
+from tpugen.rtl.common.streams import buffered, fires, new_stream, pipe
+from tpugen.rtl.common.types import Stream, View
 from tpugen.rtl.ici.layouts import ROUTE_WRITE, Route, flit_layout, header_layout
-from tpugen.rtl.ici.link import departure_port
+from tpugen.rtl.ici.link import Departures, departure_port
 from tpugen.rtl.ici.routes import Question, add_routes
 
 
@@ -34,14 +35,22 @@ class Router(wiring.Component):
 
     Each output serves its channels in turn, and each channel its bidders. A packet bids only when
     its channel has room for all of it, so one channel never blocks the other.
+
+    Ports:
+        arrivals: Packets from each link, on a stream for each virtual channel.
+        departures: Packets for each link.
+        injected: This chip's own packets, with their routes, on a stream for each link.
+        ejected: Packets for this chip, on a stream for each link.
+        chip_id: This chip's number in its pod.
+        route_write: Stores an entry of the routing table.
     """
 
     arrivals: Sequence[Sequence[Stream]]
-    departures: Sequence[Any]
+    departures: Sequence[Departures]
     injected: Sequence[Stream]
     ejected: Sequence[Stream]
     chip_id: Signal
-    route_write: Any
+    route_write: View
 
     def __init__(self, shape: IciShape) -> None:
         self._shape = shape

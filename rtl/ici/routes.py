@@ -1,15 +1,16 @@
 """Looks routes up in a table."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from amaranth import Const, Module, Mux, Signal, Value
+from amaranth import Const, Module, Mux, Value
 from amaranth.lib import data
 
 from tpugen.arch.ici import NEIGHBOUR, IciShape
-from tpugen.rtl.common.logic import assign, delayed, wire
+from tpugen.rtl.common.logic import assign, delayed, struct, wire
 from tpugen.rtl.common.ram import Ram
-from tpugen.rtl.common.streams import Stream, fires, new_stream, registered
+from tpugen.rtl.common.streams import fires, new_stream, registered
+from tpugen.rtl.common.types import Stream, View
 from tpugen.rtl.ici.layouts import Route
 
 _ENTRY = data.StructLayout({"link": 3, "channel": 1})
@@ -30,7 +31,7 @@ def add_routes(
     questions: Sequence[Question],
     *,
     chip_id: Value,
-    write: Any,
+    write: View,
     arrived: bool,
 ) -> list[Stream]:
     """Each stream a cycle later, as ``item`` and ``route``. They share one copy of the table.
@@ -54,10 +55,10 @@ def add_routes(
         in_use |= reading
 
         direct = chip >= NEIGHBOUR
-        known: Any = Signal(Route, name=f"{label}_known", reset_less=True)
+        known = struct(Route, name=f"{label}_known", reset_less=True)
         here = (chip == chip_id) | direct & arrived
         fresh = delayed(m, f"{label}_fresh", reading & ~here & ~direct, reset=True)
-        route: Any = Signal(Route, name=f"{label}_route")
+        route = struct(Route, name=f"{label}_route")
         m.d.comb += route.eq(Mux(fresh, ram.read_data, known))
         m.d.sync += known.eq(route)
         with m.If(reading):

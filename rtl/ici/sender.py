@@ -1,7 +1,5 @@
 """The engine behind the send queue."""
 
-from typing import Any
-
 from amaranth import Module
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out, connect, flipped
@@ -10,22 +8,28 @@ from tpugen.arch.address_map import Space
 from tpugen.arch.commands import Queue
 from tpugen.rtl.common.fifo import add_fifo
 from tpugen.rtl.common.logic import assign
-from tpugen.rtl.common.streams import Stream, fires
+from tpugen.rtl.common.streams import fires
+from tpugen.rtl.common.types import Stream
 from tpugen.rtl.control import CopyBits
 from tpugen.rtl.dma.dma import MOST_COMMANDS, Dma
-from tpugen.rtl.engine import engine_port
+from tpugen.rtl.engine import EnginePort, engine_port
 from tpugen.rtl.ici.layouts import PEER, SEND_COMMAND, parcel_layout
-from tpugen.rtl.memory.port import read_port
+from tpugen.rtl.memory.port import ReadPort, read_port
 
 
 class Sender(wiring.Component):
     """A :class:`Dma` whose writes become ``parcels``. A command is done when its last is taken.
 
     The chips of a pod are alike, so it checks destinations against this chip's own memories.
+
+    Ports:
+        engine: Sends to carry out.
+        read: Reads their data from VMEM.
+        parcels: Their rows, each with the core that it is for.
     """
 
-    engine: Any
-    read: Any
+    engine: EnginePort
+    read: ReadPort
     parcels: Stream
 
     def __init__(self, *, row_bytes: int, vmem_bytes: int, hbm_bytes: int) -> None:

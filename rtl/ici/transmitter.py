@@ -1,16 +1,15 @@
 """The sending half of a link."""
 
-from typing import Any
-
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from tpugen.arch.ici import CHANNELS, IciShape
-from tpugen.rtl.common.logic import assign, delayed, select, view, wire
+from tpugen.arch.ici import CHANNELS, LinkShape
+from tpugen.rtl.common.logic import assign, delayed, select, struct, view, wire
 from tpugen.rtl.common.ram import Ram
+from tpugen.rtl.common.types import View
 from tpugen.rtl.ici.crc import Crc
-from tpugen.rtl.ici.layouts import feedback_layout, flit_layout, trailer_layout, wire_port
+from tpugen.rtl.ici.layouts import Cable, cable, feedback_layout, flit_layout, trailer_layout
 
 
 class Transmitter(wiring.Component):
@@ -18,21 +17,34 @@ class Transmitter(wiring.Component):
 
     Every packet is followed by a trailer, and when there is no packet, trailers follow each other.
     ``heard`` is a trailer from the far end, in the cycles that are ``hearing``.
+
+    Ports:
+        flit: A flit to send, with its virtual channel.
+        valid: Takes ``flit``.
+        room: For each virtual channel, whether a whole packet may start.
+        feedback: What this end's receiver has to tell the far end.
+        heard: The far end's trailer.
+        hearing: High when ``heard`` is new and sound.
+        plugged: Whether to drive the wire.
+        timeout: The cycles without progress after which the link is down. Zero means never.
+        replaying: Pulses when it goes back to send again.
+        down: The timeout has passed. It stays high until reset.
+        tx: The wire to the far end.
     """
 
-    flit: Any
+    flit: View
     valid: Signal
     room: Signal
-    feedback: Any
-    heard: Any
+    feedback: View
+    heard: View
     hearing: Signal
     plugged: Signal
     timeout: Signal
     replaying: Signal
     down: Signal
-    tx: Any
+    tx: Cable
 
-    def __init__(self, shape: IciShape, crc: Crc) -> None:
+    def __init__(self, shape: LinkShape, crc: Crc) -> None:
         self._crc, self._depth, self._bits = crc, shape.buffer_flits, shape.count_bits
         # `room` promises a whole packet, and has yet to see the last few flits of the one before.
         self._most = shape.buffer_flits - (1 + shape.payload_flits) - 3
@@ -48,7 +60,7 @@ class Transmitter(wiring.Component):
                 "timeout": In(32),
                 "replaying": Out(1),
                 "down": Out(1),
-                "tx": Out(wire_port(shape)),
+                "tx": Out(cable(shape.flit_bytes)),
             }
         )
 
@@ -123,7 +135,7 @@ class Transmitter(wiring.Component):
         with m.Elif(ram.read_enable):
             m.d.sync += [read_at.eq(read_at + 1), has_head.eq(1)]
 
-        trailer: Any = Signal(self.heard.shape())
+        trailer = struct(self.heard.shape())
         m.d.comb += assign(trailer, position=position, attempt=attempt, channel=channel)
         m.d.comb += assign(
             trailer,

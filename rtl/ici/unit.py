@@ -1,39 +1,57 @@
 """A chip's whole interconnect, as the rest of the chip sees it."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from amaranth import Module
+from amaranth import Module, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out, connect, flipped
 
 from tpugen.arch.ici import IciShape
-from tpugen.rtl.common.library import instance
 from tpugen.rtl.common.logic import assign
-from tpugen.rtl.common.streams import Stream, pipe
-from tpugen.rtl.ici.layouts import LINK_EVENTS, ROUTE_WRITE, Membership, parcel_layout, wire_port
-from tpugen.rtl.ici.link import Link
+from tpugen.rtl.common.ports import Bus
+from tpugen.rtl.common.sharing import Shared
+from tpugen.rtl.common.streams import pipe
+from tpugen.rtl.common.types import Stream, View
+from tpugen.rtl.ici.layouts import LINK_EVENTS, ROUTE_WRITE, Membership, cable, parcel_layout
+from tpugen.rtl.ici.link import IciLink
 from tpugen.rtl.ici.packer import Packer
 from tpugen.rtl.ici.router import Router
 from tpugen.rtl.ici.unpacker import Unpacker
 
 
-def control_port(shape: IciShape) -> wiring.Signature:
-    """The interconnect, as the controller sees it."""
-    return wiring.Signature(
+class IciControl(wiring.PureInterface):
+    """Joins the controller to the interconnect.
+
+    Ports:
+        pod: The chip's number, the size of its pod, and the links that are in use.
+        timeout: The cycles without progress after which a link is down. Zero means never.
+        route_write: Stores an entry of the routing tables.
+        events: What each link did in this cycle.
+    """
+
+    pod: Membership
+    timeout: Signal
+    route_write: View
+    events: View
+
+
+def control_port(shape: IciShape) -> Bus[IciControl]:
+    """As the controller sees it."""
+    return Bus(
+        IciControl,
         {
             "pod": Out(Membership),
             "timeout": Out(32),
             "route_write": Out(ROUTE_WRITE),
             "events": In(data.ArrayLayout(LINK_EVENTS, shape.links)),
-        }
+        },
     )
 
 
 def cable_ports(shape: IciShape) -> dict[str, wiring.Member]:
     """``ici0_tx``, ``ici0_rx`` and so on."""
     return {
-        f"ici{link}_{name}": flow(wire_port(shape))
+        f"ici{link}_{name}": flow(cable(shape.flit_bytes))
         for link in range(shape.links)
         for name, flow in (("tx", Out), ("rx", In))
     }
@@ -44,9 +62,16 @@ class Ici(wiring.Component):
 
     Rows from one chip to one chip number stay in order. It needs nothing of the cores in order to
     pass other chips' packets on, and its tables keep their contents through a reset.
+
+    Ports:
+        control: The controller's settings, and the links' events.
+        outbound: The rows that each core sends.
+        inbound: The rows that each core receives.
+        ici*_tx: The wire to the chip beyond this link.
+        ici*_rx: The wire from the chip beyond this link.
     """
 
-    control: Any
+    control: IciControl
     outbound: Sequence[Stream]
     inbound: Sequence[Stream]
 
@@ -66,7 +91,8 @@ class Ici(wiring.Component):
         m = Module()
         shape, control, cores = self._shape, self.control, len(self.outbound)
         m.submodules.packer = packer = Packer(shape, cores=cores)
-        m.submodules.router = router = instance("ici_router", Router(shape))
+        router = Router(shape)
+        m.submodules.router = Shared("ici_router", router)
         m.submodules.unpacker = unpacker = Unpacker(shape, cores=cores)
         for user in (packer, router):
             m.d.comb += assign(user, chip_id=control.pod.chip_id, route_write=control.route_write)
@@ -78,9 +104,9 @@ class Ici(wiring.Component):
         ):
             m.d.comb += [pipe(*pair) for pair in zip(sources, sinks, strict=True)]
 
-        block = Link(shape)
         for index in range(shape.links):
-            m.submodules[f"link{index}"] = link = instance("ici_link", block)
+            link = IciLink(flit_bytes=shape.flit_bytes)
+            m.submodules[f"link{index}"] = Shared("ici_link", link)
             connect(m, router.departures[index], link.departures)
             connect(m, link.tx, flipped(getattr(self, f"ici{index}_tx")))
             connect(m, flipped(getattr(self, f"ici{index}_rx")), link.rx)

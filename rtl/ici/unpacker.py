@@ -1,7 +1,6 @@
 """Turns the packets that are for this chip back into rows."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import stream, wiring
@@ -10,14 +9,20 @@ from amaranth.utils import exact_log2
 
 from tpugen.arch.ici import IciShape
 from tpugen.rtl.common.arbiter import round_robin
-from tpugen.rtl.common.library import instance
-from tpugen.rtl.common.logic import assign, chunks, delayed, select, view
-from tpugen.rtl.common.streams import Stream, fires, new_stream, pipe, registered
+from tpugen.rtl.common.logic import assign, chunks, delayed, select, struct, view
+from tpugen.rtl.common.sharing import Shared
+from tpugen.rtl.common.streams import fires, new_stream, pipe, registered
+from tpugen.rtl.common.types import Stream
 from tpugen.rtl.ici.layouts import flit_layout, header_layout, parcel_layout
 
 
 class _Gatherer(wiring.Component):
-    """One link's packets, a flit per cycle. Its rows promise no ``more``."""
+    """One link's packets, a flit per cycle. Its rows promise no ``more``.
+
+    Ports:
+        flits: Packets, header first.
+        parcels: Their rows.
+    """
 
     flits: Stream
     parcels: Stream
@@ -36,7 +41,7 @@ class _Gatherer(wiring.Component):
         shape, flit, layout = self._shape, self.flits.payload, header_layout(self._shape)
         flit_bits, row_bits = exact_log2(shape.flit_bytes), exact_log2(shape.row_bytes)
         out = new_stream("row", parcel_layout(shape.row_bytes))
-        parcel: Any = Signal(out.payload.shape(), reset_less=True)
+        parcel = struct(out.payload.shape(), reset_less=True)
         m.d.comb += [out.payload.eq(parcel), self.flits.ready.eq(out.ready | ~out.valid)]
         with m.If(out.ready):
             m.d.sync += out.valid.eq(0)
@@ -68,7 +73,12 @@ class _Gatherer(wiring.Component):
 
 
 class Unpacker(wiring.Component):
-    """Gives the cores a row per cycle, from the links in turn. Each link's rows stay in order."""
+    """Gives the cores a row per cycle, from the links in turn. Each link's rows stay in order.
+
+    Ports:
+        ejected: Packets for this chip, on a stream for each link.
+        parcels: The rows that each core receives.
+    """
 
     ejected: Sequence[Stream]
     parcels: Sequence[Stream]
@@ -84,10 +94,9 @@ class Unpacker(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        block = _Gatherer(self._shape)
-        gatherers = [instance("ici_gatherer", block) for _ in self.ejected]
+        gatherers = [_Gatherer(self._shape) for _ in self.ejected]
         for link, gatherer in enumerate(gatherers):
-            m.submodules[f"gatherer{link}"] = gatherer
+            m.submodules[f"gatherer{link}"] = Shared("ici_gatherer", gatherer)
             m.d.comb += pipe(self.ejected[link], gatherer.flits)
         merged, _ = round_robin(m, "link", [gatherer.parcels for gatherer in gatherers])
         core = merged.payload.peer.core

@@ -1,18 +1,17 @@
 """Splits or narrows a core's HBM port to AXI4."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from amaranth import Module, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from tpugen.rtl.common.logic import assign
-from tpugen.rtl.memory.axi import axi4
+from tpugen.rtl.memory.axi import Axi, axi4
 from tpugen.rtl.memory.axi_reader import AxiReader
 from tpugen.rtl.memory.axi_writer import AxiWriter
 from tpugen.rtl.memory.bursts import AxiShape
-from tpugen.rtl.memory.port import read_port, write_port
+from tpugen.rtl.memory.port import ReadPort, WritePort, read_port, write_port
 
 
 class AxiAdapter(wiring.Component):
@@ -21,11 +20,19 @@ class AxiAdapter(wiring.Component):
     Row 0 is at the AXI address ``base``, a multiple of 4 KiB. Bursts are incrementing, use ID 0 and
     stay within a page. To abandon a program, raise ``stop``, wait for ``idle`` and reset the
     adapter: every burst that had begun is then finished.
+
+    Ports:
+        read: The rows that its user reads.
+        write: The rows that its user writes.
+        axi: The AXI4 masters.
+        base: The AXI address of row 0.
+        stop: Lets no burst begin.
+        idle: No burst is open.
     """
 
-    read: Any
-    write: Any
-    axi: Sequence[Any]
+    read: ReadPort
+    write: WritePort
+    axi: Sequence[Axi]
     base: Signal
     stop: Signal
     idle: Signal

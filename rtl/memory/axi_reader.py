@@ -1,7 +1,6 @@
 """Serves a row read port from AXI."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
@@ -9,9 +8,10 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from tpugen.rtl.common.fifo import add_fifo
-from tpugen.rtl.common.logic import all_of, assign, select, up_down_counter, wire
-from tpugen.rtl.common.streams import Stream, buffered, fires, pipe
-from tpugen.rtl.memory.axi import axi_reads
+from tpugen.rtl.common.logic import all_of, assign, select, struct, up_down_counter, wire
+from tpugen.rtl.common.streams import buffered, fires, pipe
+from tpugen.rtl.common.types import Stream, View
+from tpugen.rtl.memory.axi import Axi, axi_reads
 from tpugen.rtl.memory.bursts import (
     AxiShape,
     describe_group,
@@ -19,15 +19,23 @@ from tpugen.rtl.memory.bursts import (
     split_group,
     take_turns,
 )
-from tpugen.rtl.memory.port import read_port
+from tpugen.rtl.memory.port import ReadPort, read_port
 
 
 class _Master(wiring.Component):
-    """Reads ``groups`` and gives back their ``rows``, for which the caller has reserved room."""
+    """Reads ``groups`` and gives back their ``rows``, for which the caller has reserved room.
+
+    Ports:
+        groups: Runs of consecutive rows to read.
+        rows: Those rows, with ``ends`` on the last of each group.
+        axi: The read channels of an AXI4 master.
+        stop: Lets no burst begin.
+        idle: No burst is open.
+    """
 
     groups: Stream
     rows: Stream
-    axi: Any
+    axi: Axi
     stop: Signal
     idle: Signal
 
@@ -71,14 +79,14 @@ class _Master(wiring.Component):
         self._assemble(m, beat, expected.head.payload, rows.tail)
         return m
 
-    def _assemble(self, m: Module, beat: Value, burst: Any, rows: Stream) -> None:
+    def _assemble(self, m: Module, beat: Value, burst: View, rows: Stream) -> None:
         """Puts each beat in its lane of the row, and passes the row on when it is complete."""
         shape, axi = self._shape, self.axi
         within = Signal()
         next_lane = Signal.like(burst.lane, reset_less=True)
         lane = wire(m, "lane", Mux(within, next_lane, burst.lane) & shape.row_beats - 1)
         ends = axi.rlast & burst.ends
-        row: Any = Signal(rows.payload.shape(), reset_less=True)
+        row = struct(rows.payload.shape(), reset_less=True)
         failed = Signal()
         m.d.comb += rows.payload.eq(row)
         complete = wire(m, "complete", (lane == shape.row_beats - 1) | ends)
@@ -97,10 +105,17 @@ class AxiReader(wiring.Component):
 
     Room for a row is reserved before its burst is issued, so read data is never held up. While
     ``stop`` is high no burst begins; once ``idle``, the reader may be reset.
+
+    Ports:
+        port: The rows that its user reads.
+        axi: The read channels of each AXI4 master.
+        base: The AXI address of row 0.
+        stop: Lets no burst begin.
+        idle: No burst is open.
     """
 
-    port: Any
-    axi: Sequence[Any]
+    port: ReadPort
+    axi: Sequence[Axi]
     base: Signal
     stop: Signal
     idle: Signal
@@ -128,7 +143,7 @@ class AxiReader(wiring.Component):
         turn = take_turns(m, "ask_turn", shape.ports, advance=taken & group.ends)
 
         answer = self.port.answer
-        row: Any = Signal(masters[0].rows.payload.shape())
+        row = struct(masters[0].rows.payload.shape())
         ends = fires(answer) & row.ends
         answer_turn = take_turns(m, "answer_turn", shape.ports, advance=ends)
         m.d.comb += [

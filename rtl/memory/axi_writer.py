@@ -1,7 +1,6 @@
 """Serves a row write port from AXI."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from amaranth import Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
@@ -18,8 +17,9 @@ from tpugen.rtl.common.logic import (
     up_down_counter,
     wire,
 )
-from tpugen.rtl.common.streams import Stream, buffered, fires, new_stream, pipe, registered
-from tpugen.rtl.memory.axi import axi_writes
+from tpugen.rtl.common.streams import buffered, fires, new_stream, pipe, registered
+from tpugen.rtl.common.types import Stream
+from tpugen.rtl.memory.axi import Axi, axi_writes
 from tpugen.rtl.memory.bursts import (
     AxiShape,
     describe_group,
@@ -27,18 +27,27 @@ from tpugen.rtl.memory.bursts import (
     split_group,
     take_turns,
 )
-from tpugen.rtl.memory.port import span_lanes, write_port
+from tpugen.rtl.memory.port import WritePort, span_lanes, write_port
 
 _OUTCOME = data.StructLayout({"ends": 1, "notify": 1, "error": 1})
 
 
 class _Master(wiring.Component):
-    """Writes ``groups``, each sent with its last row, and reports each burst in ``outcomes``."""
+    """Writes ``groups``, each sent with its last row, and reports each burst in ``outcomes``.
+
+    Ports:
+        groups: Runs of consecutive rows to write.
+        rows: Their data, with a bit for each byte that is written.
+        outcomes: The answer to each burst.
+        axi: The write channels of an AXI4 master.
+        stop: Lets no burst begin.
+        idle: No burst is open.
+    """
 
     groups: Stream
     rows: Stream
     outcomes: Stream
-    axi: Any
+    axi: Axi
     stop: Signal
     idle: Signal
 
@@ -131,10 +140,17 @@ class AxiWriter(wiring.Component):
     A burst begins only when all its data is here, so it never holds the bus, and it can be finished
     when the core stops. While ``stop`` is high no burst begins; once ``idle``, the writer may be
     reset.
+
+    Ports:
+        port: The rows that its user writes.
+        axi: The write channels of each AXI4 master.
+        base: The AXI address of row 0.
+        stop: Lets no burst begin.
+        idle: No burst is open.
     """
 
-    port: Any
-    axi: Sequence[Any]
+    port: WritePort
+    axi: Sequence[Axi]
     base: Signal
     stop: Signal
     idle: Signal

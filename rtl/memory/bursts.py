@@ -6,16 +6,16 @@ bursts.
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data
 from amaranth.utils import exact_log2
 
 from tpugen.arch.address_map import PAGE_BYTES
-from tpugen.rtl.common.logic import assign, wire
-from tpugen.rtl.common.streams import Stream, fires, new_stream, registered
-from tpugen.rtl.memory.axi import INCREMENTING_BURST, NORMAL_MEMORY
+from tpugen.rtl.common.logic import assign, struct, wire
+from tpugen.rtl.common.streams import fires, new_stream, registered
+from tpugen.rtl.common.types import Stream, View
+from tpugen.rtl.memory.axi import INCREMENTING_BURST, NORMAL_MEMORY, Axi
 
 PAGE_BITS = exact_log2(PAGE_BYTES)
 
@@ -62,12 +62,12 @@ class AxiShape:
         )
 
 
-def describe_group(m: Module, shape: AxiShape, span: Any, taken: Value, base: Value) -> Any:
+def describe_group(m: Module, shape: AxiShape, span: View, taken: Value, base: Value) -> View:
     """The group up to and including ``span``; its ``ends`` says whether ``span`` closes it.
 
     ``taken`` is high when the caller accepts ``span``. ``base`` is the address of row 0.
     """
-    group: Any = Signal(shape.group)
+    group = struct(shape.group)
     beat_bits, row_bits = exact_log2(shape.beat_bytes), exact_log2(shape.row_bytes)
     row_in_page = span.row[: PAGE_BITS - row_bits]
     opened = Signal()
@@ -108,7 +108,7 @@ def split_group(m: Module, shape: AxiShape, groups: Stream) -> Stream:
 
 
 def send_addresses(
-    m: Module, shape: AxiShape, bursts: Stream, axi: Any, channel: str, *, allowed: Value
+    m: Module, shape: AxiShape, bursts: Stream, axi: Axi, channel: str, *, allowed: Value
 ) -> Value:
     """Puts each burst on the ``ar`` or ``aw`` channel, while ``allowed``.
 

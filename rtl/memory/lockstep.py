@@ -1,16 +1,18 @@
 """Ports that are used in step with each other."""
 
-from typing import Any
+from collections.abc import Sequence
 
 from amaranth import Module
 
 from tpugen.rtl.common.fifo import add_fifo
-from tpugen.rtl.common.streams import Stream, pipe
+from tpugen.rtl.common.streams import pipe
+from tpugen.rtl.common.types import Stream
+from tpugen.rtl.memory.port import ReadPort
 
 _SLACK = 16
 
 
-def with_slack(m: Module, name: str, ports: list[Any]) -> list[Stream]:
+def with_slack(m: Module, name: str, ports: Sequence[ReadPort]) -> list[Stream]:
     """A stream of requests for each read port.
 
     If there are several, each has a queue, so that one that loses its bank holds up no other.

@@ -1,27 +1,28 @@
 """Lets several users share a write port."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from amaranth import Module
+from amaranth import Module, Value
 from amaranth.lib import data
 
 from tpugen.rtl.common.arbiter import round_robin
 from tpugen.rtl.common.fifo import add_fifo
 from tpugen.rtl.common.logic import assign
 from tpugen.rtl.common.streams import fires
+from tpugen.rtl.common.types import View
 from tpugen.rtl.memory.bursts import IN_FLIGHT
+from tpugen.rtl.memory.port import WritePort
 
 _RUN_BITS = 4  # no group of rows is longer, so cutting runs there costs no AXI burst
 
 
-def share_writes(m: Module, name: str, users: Sequence[Any], port: Any) -> None:
+def share_writes(m: Module, name: str, users: Sequence[WritePort], port: WritePort) -> None:
     """The ``users`` take turns, for at most 16 rows. It adds no latency.
 
     ``port`` must take at least two cycles to report a write.
     """
 
-    def goes_on(request: Any) -> Any:
+    def goes_on(request: View) -> Value:
         return request.span.more & ~request.span.row[:_RUN_BITS].all()
 
     merged, turn = round_robin(m, name, [user.request for user in users], holds=goes_on)

@@ -1,18 +1,19 @@
 """VMEM, the banked scratchpad."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from amaranth import Const, Module, Mux, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In
 from amaranth.utils import ceil_log2, exact_log2
 
+from tpugen.rtl.common import parameters
 from tpugen.rtl.common.fifo import answer_queue
 from tpugen.rtl.common.logic import any_of, assign, chunks, delayed, select, wire
 from tpugen.rtl.common.ram import Ram
-from tpugen.rtl.common.streams import Stream, buffered, handshake, new_stream
-from tpugen.rtl.memory.port import read_port, span_lanes, write_port
+from tpugen.rtl.common.streams import buffered, handshake, new_stream
+from tpugen.rtl.common.types import Stream, ValueLike, View
+from tpugen.rtl.memory.port import ReadPort, WritePort, read_port, span_lanes, write_port
 
 
 class Vmem(wiring.Component):
@@ -22,14 +23,22 @@ class Vmem(wiring.Component):
     unhindered read is answered after four cycles, and a write is ``done`` after two. A row's bank
     is its number plus the digits of its upper bits. So strides that are powers of two spread over
     the banks, and two streams of consecutive rows soon stop meeting. The caller checks addresses.
+
+    Ports:
+        reads: A port for each of the ``readers``, the most urgent first.
+        writes: A port for each of the ``writers``, the most urgent first.
     """
 
-    reads: Sequence[Any]
-    writes: Sequence[Any]
+    reads: Sequence[ReadPort]
+    writes: Sequence[WritePort]
 
     def __init__(
         self, *, row_bytes: int, rows: int, banks: int, readers: int, writers: int
     ) -> None:
+        parameters.power_of_two("banks", banks)
+        parameters.multiple("rows", rows, "banks", banks)
+        parameters.count("readers", readers)
+        parameters.count("writers", writers)
         self._row_bytes, self._rows, self._banks = row_bytes, rows, banks
         super().__init__(
             {
@@ -87,7 +96,7 @@ class Vmem(wiring.Component):
             m.d.comb += ram.read_address.eq(_first(hits) >> exact_log2(self._banks))
 
     def _write(self, m: Module, rams: list[Ram]) -> None:
-        claims: list[tuple[Value, Value, Any, Value]] = []
+        claims: list[tuple[Value, Value, View, Value]] = []
         for index, port in enumerate(self.writes):
             name = f"write{index}"
             request, bank = self._take(m, name, port.request, port.request.payload.span.row)
@@ -108,7 +117,7 @@ class Vmem(wiring.Component):
             )
 
 
-def _first(options: Sequence[tuple[Any, Value]]) -> Value:
+def _first(options: Sequence[tuple[ValueLike, Value]]) -> Value:
     """The value of the first option whose condition holds, or else of the last."""
     value = options[-1][1]
     for condition, earlier in reversed(options[:-1]):

@@ -1,33 +1,48 @@
 """IMEM and SMEM: rows for the DMA, words for the scalar unit."""
 
-from typing import Any
-
-from amaranth import Module, Mux
+from amaranth import Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
+from tpugen.rtl.common import parameters
 from tpugen.rtl.common.fifo import answer_queue
 from tpugen.rtl.common.logic import assign, chunks, delayed, select, wire
+from tpugen.rtl.common.ports import Bus
 from tpugen.rtl.common.ram import Ram
 from tpugen.rtl.common.streams import buffered, fires
-from tpugen.rtl.memory.port import read_port, span_lanes, write_port
+from tpugen.rtl.memory.port import ReadPort, WritePort, read_port, span_lanes, write_port
 
 
-def word_port() -> wiring.Signature:
-    """A port that never stalls, as its user sees it.
+class WordPort(wiring.PureInterface):
+    """Reads and writes 32-bit words, and never stalls.
 
-    ``address`` is in bytes. The word appears in ``read_data`` a cycle after ``read``. ``write``
-    has a bit per byte.
+    Ports:
+        address: The word's address in bytes.
+        read: Reads the word.
+        read_data: That word, in the next cycle.
+        write: A bit for each of its bytes that is written.
+        write_data: What those become.
     """
-    return wiring.Signature(
+
+    address: Signal
+    read: Signal
+    read_data: Signal
+    write: Signal
+    write_data: Signal
+
+
+def word_port() -> Bus[WordPort]:
+    """As its user sees it."""
+    return Bus(
+        WordPort,
         {
             "address": Out(32),
             "read": Out(1),
             "read_data": In(32),
             "write": Out(4),
             "write_data": Out(32),
-        }
+        },
     )
 
 
@@ -36,13 +51,20 @@ class WordMemory(wiring.Component):
 
     Without ``readable`` there is no row read port, and ``read_data`` holds until the next read.
     Addresses wrap, so the caller checks them.
+
+    Ports:
+        word: Reads and writes 32-bit words, and never waits.
+        write: Writes rows.
+        read: Reads rows.
     """
 
-    word: Any
-    write: Any
-    read: Any
+    word: WordPort
+    write: WritePort
+    read: ReadPort
 
     def __init__(self, *, row_bytes: int, capacity: int, readable: bool) -> None:
+        parameters.power_of_two("row_bytes", row_bytes, 4)
+        parameters.power_of_two("capacity", capacity, row_bytes)
         self._row_bytes, self._rows, self._readable = row_bytes, capacity // row_bytes, readable
         members = {"word": In(word_port()), "write": In(write_port(row_bytes))}
         super().__init__(members | ({"read": In(read_port(row_bytes))} if readable else {}))

@@ -1,7 +1,5 @@
 """The banks in which sums over K build up."""
 
-from typing import Any
-
 from amaranth import Cat, EnableInserter, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
@@ -11,10 +9,11 @@ from tpugen.arch.chip import ACCUMULATOR_BANKS
 from tpugen.rtl.arith.adder import Adder
 from tpugen.rtl.arith.float32 import NEGATIVE_ZERO
 from tpugen.rtl.common.fifo import answer_queue
-from tpugen.rtl.common.grid import Wiring, replicate
+from tpugen.rtl.common.grid import Grid, Wiring, add_grid
 from tpugen.rtl.common.logic import assign, chunks, delayed, select, wire
 from tpugen.rtl.common.ram import Ram
-from tpugen.rtl.common.streams import Stream, fires
+from tpugen.rtl.common.streams import fires
+from tpugen.rtl.common.types import Hardware, Stream, View
 from tpugen.rtl.mxu.geometry import Geometry
 
 # The cycles by which an update comes ahead of its sums, so that its row is read in time.
@@ -33,7 +32,14 @@ def reuse_distance(geometry: Geometry) -> int:
 
 
 class _Lane(wiring.Component):
-    """One column's adder. ``pair`` is the array's sum and the accumulator's old value."""
+    """One column's adder.
+
+    Ports:
+        enable: Time passes only while this is high.
+        is_float: Whether the pair is fp32, and not int32.
+        pair: The array's sum, and the accumulator's old value.
+        total: Their sum.
+    """
 
     enable: In(1)
     is_float: In(1)
@@ -44,7 +50,7 @@ class _Lane(wiring.Component):
         self._geometry = geometry
         super().__init__()
 
-    def elaborate(self, platform: object) -> Any:
+    def elaborate(self, platform: object) -> Hardware:
         m = Module()
         g = self._geometry
         m.submodules.adder = adder = Adder(
@@ -61,18 +67,27 @@ _LANE_WIRING = Wiring(down=(("pair", "total"),), broadcast=("enable", "is_float"
 class Accumulators(wiring.Component):
     """Two banks of rows. Each cycle, one row is updated and one, or a part of one, is drained.
 
-    ``update`` is taken while ``update_valid``, and its ``sums`` are due ``LEAD`` cycles later. It
+    ``update`` is taken while ``update_valid``, and its ``sums`` are due two cycles later. It
     cannot stall. ``done`` pulses once a notifying update can be drained. A row asked for in
     ``drains`` appears in ``rows`` three cycles later or more.
 
-    The caller keeps :func:`reuse_distance`, holds ``enable`` high while an update is in flight, and
+    The caller keeps the reuse distance, holds ``enable`` high while an update is in flight, and
     never drains a bank that has an update in flight.
+
+    Ports:
+        enable: Runs the adders.
+        update_valid: Takes ``update``.
+        update: The row to update, and whether to add to it or replace it.
+        sums: The array's sums for the update of two cycles before.
+        done: Pulses once a notifying update can be drained.
+        drains: Rows to read out.
+        rows: Their sums.
     """
 
     enable: Signal
     update_valid: Signal
-    update: Any
-    sums: Any
+    update: View
+    sums: View
     done: Signal
     drains: Stream
     rows: Stream
@@ -108,8 +123,8 @@ class Accumulators(wiring.Component):
         identity = Mux(reading.is_float, NEGATIVE_ZERO, 0).replicate(g.size)
         old = Mux(reading.accumulate, select(reading.row[bank_at:], stored), identity)
         old = delayed(m, "old", old)
-        lanes = replicate("accumulator_lane", _Lane(g), _LANE_WIRING, rows=1, columns=g.size)
-        m.submodules.lanes = lanes
+        lanes = Grid("accumulator_lane", lambda: _Lane(g), _LANE_WIRING, rows=1, columns=g.size)
+        add_grid(m, "lanes", lanes)
         m.d.comb += assign(lanes, enable=self.enable, is_float=adding.is_float)
         pairs = zip(chunks(self.sums.as_value(), 32), chunks(old, 32), strict=True)
         m.d.comb += lanes.pair.eq(Cat(Cat(pair) for pair in pairs))

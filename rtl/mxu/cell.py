@@ -1,7 +1,6 @@
 """One cell of the systolic array."""
 
 from itertools import islice
-from typing import Any
 
 from amaranth import Cat, EnableInserter, Module, Mux, Signal, Value, signed
 from amaranth.lib import data, wiring
@@ -10,6 +9,7 @@ from amaranth.lib.wiring import In, Out
 from tpugen.rtl.arith.adder import Adder
 from tpugen.rtl.common.grid import Wiring
 from tpugen.rtl.common.logic import assign, chunks, delayed, select
+from tpugen.rtl.common.types import Hardware, View
 from tpugen.rtl.mxu.geometry import Geometry
 from tpugen.rtl.mxu.multipliers import SLOT
 
@@ -41,11 +41,19 @@ class Cell(wiring.Component):
 
     ``north`` is due ``1 + term_latency`` cycles after its beat, and ``south`` follows
     ``adder_latency`` cycles later. The cell never stalls and has no reset; ``enable`` stops time.
+
+    Ports:
+        enable: Time passes only while this is high.
+        west: The beat from the cell on the left: an activation, and any weight that is being
+            loaded.
+        east: That beat, for the cell on the right.
+        north: The partial sum from the cell above.
+        south: The partial sum for the cell below.
     """
 
     enable: Signal
-    west: Any
-    east: Any
+    west: View
+    east: View
     north: Signal
     south: Signal
 
@@ -62,7 +70,7 @@ class Cell(wiring.Component):
             }
         )
 
-    def elaborate(self, platform: object) -> Any:
+    def elaborate(self, platform: object) -> Hardware:
         m = Module()
         g = self._geometry
         beat = delayed(m, "beat", self.west)
@@ -87,7 +95,7 @@ class Cell(wiring.Component):
         m.d.comb += self.south.eq(adder.total)
         return EnableInserter(self.enable)(m)
 
-    def _multiply(self, m: Module, beat: Any, weight: Value) -> tuple[Value, Value]:
+    def _multiply(self, m: Module, beat: View, weight: Value) -> tuple[Value, Value]:
         """Each format's term joins one chain of registers, at the stage at which it is ready."""
         g, activation = self._geometry, beat.activation
         multipliers = list(g.multipliers.values())

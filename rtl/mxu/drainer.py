@@ -1,7 +1,6 @@
 """The engine of the drain queue."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from amaranth import Cat, Const, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
@@ -10,10 +9,11 @@ from amaranth.utils import exact_log2
 
 from tpugen.arch.faults import Cause, Stall, Unit
 from tpugen.rtl.common.fifo import add_fifo
-from tpugen.rtl.common.logic import assign, select, wire
-from tpugen.rtl.common.streams import Stream, buffered, fires, fork, new_stream
-from tpugen.rtl.engine import engine_port, report_fault
-from tpugen.rtl.memory.port import write_port
+from tpugen.rtl.common.logic import assign, select, struct, wire
+from tpugen.rtl.common.streams import buffered, fires, fork, new_stream
+from tpugen.rtl.common.types import Stream
+from tpugen.rtl.engine import EnginePort, engine_port, report_fault
+from tpugen.rtl.memory.port import WritePort, write_port
 from tpugen.rtl.mxu.commands import drain_command
 from tpugen.rtl.mxu.geometry import Geometry
 
@@ -23,12 +23,18 @@ class Drainer(wiring.Component):
 
     It serves the ``mxus`` of one of the ``ports``. Only the command's columns are written.
     A row outside VMEM is a fault.
+
+    Ports:
+        engine: Drains to carry out.
+        drains: Asks each MXU for rows of its accumulators.
+        rows: Each MXU's answers.
+        vmem: Writes them.
     """
 
-    engine: Any
+    engine: EnginePort
     drains: Sequence[Stream]
     rows: Sequence[Stream]
-    vmem: Any
+    vmem: WritePort
 
     def __init__(self, geometry: Geometry, *, mxus: int, ports: int, vmem_rows: int) -> None:
         self._geometry, self._vmem_rows = geometry, vmem_rows
@@ -75,7 +81,7 @@ class Drainer(wiring.Component):
         steps = new_stream("walk", data.StructLayout(layout))
         copy, bits = steps.payload.copy, exact_log2(g.port_bytes // 4)
         # `offset`, `accumulator` and `last_row` of this copy advance by a row at a time.
-        command: Any = Signal(commands.payload.shape(), reset_less=True)
+        command = struct(commands.payload.shape(), reset_less=True)
         piece = Signal(len(copy.mxu) + g.part_bits)  # of all the MXUs' row
         row_ends = wire(m, "row_ends", piece == command.last_column[bits:])
         drain = Cat(piece[: g.part_bits], command.accumulator)

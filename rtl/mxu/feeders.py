@@ -1,7 +1,7 @@
 """The engines of the weights and matmul queues."""
 
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
 
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
@@ -12,10 +12,11 @@ from tpugen.arch.faults import Stall, Unit
 from tpugen.arch.formats import DTYPE_BITS
 from tpugen.rtl.common.fifo import add_fifo
 from tpugen.rtl.common.logic import assign, delayed, select, up_down_counter, wire
-from tpugen.rtl.common.streams import Stream, fires, fork, pipe
-from tpugen.rtl.engine import MOST_IN_FLIGHT, engine_port
+from tpugen.rtl.common.streams import fires, fork, pipe
+from tpugen.rtl.common.types import Stream, View
+from tpugen.rtl.engine import MOST_IN_FLIGHT, EnginePort, engine_port
 from tpugen.rtl.gang import all_done
-from tpugen.rtl.memory.port import read_port
+from tpugen.rtl.memory.port import ReadPort, read_port
 from tpugen.rtl.mxu.commands import tiles_command
 from tpugen.rtl.mxu.geometry import Geometry
 from tpugen.rtl.mxu.tile_reader import TileReader, vector_at
@@ -25,10 +26,16 @@ WORK = data.StructLayout({"macs": 21, "dtype": DTYPE_BITS})
 
 
 class _Feeder(wiring.Component):
-    """Reads an operand from VMEM and hands its vectors to the ``mxus``."""
+    """Reads an operand from VMEM and hands its vectors to the ``mxus``.
 
-    engine: Any
-    vmem: Sequence[Any]
+    Ports:
+        engine: Operands to read.
+        vmem: Reads them.
+        mxus: Their vectors, on a stream for each MXU.
+    """
+
+    engine: EnginePort
+    vmem: Sequence[ReadPort]
     mxus: Sequence[Stream]
 
     def __init__(
@@ -40,11 +47,11 @@ class _Feeder(wiring.Component):
         ways: int,
         vmem_rows: int,
         unit: Unit,
-        vector: Any,
-        **more: Any,
+        vector: data.Layout,
+        **more: wiring.Member,
     ) -> None:
         self._geometry = g
-        self._reader = TileReader(g, command, ways=ways, vmem_rows=vmem_rows, unit=unit)
+        self._reader = partial(TileReader, g, command, ways=ways, vmem_rows=vmem_rows, unit=unit)
         super().__init__(
             {
                 "engine": In(engine_port(command)),
@@ -56,7 +63,7 @@ class _Feeder(wiring.Component):
 
     def _read(self, m: Module) -> tuple[Stream, Value]:
         """The rows to hand out, and a bit that marks the last of each command."""
-        m.submodules.reader = reader = self._reader
+        m.submodules.reader = reader = self._reader()
         engine, rows, line = self.engine, reader.rows, reader.rows.payload.line
         for inner, outer in zip(reader.vmem, self.vmem, strict=True):
             wiring.connect(m, inner, wiring.flipped(outer))
@@ -77,6 +84,11 @@ class WeightFeeder(_Feeder):
 
     It serves the ``mxus`` of one of the ``ports``. A command is done when its last tile has been
     handed over.
+
+    Ports:
+        engine: Matrices of weights to read.
+        vmem: Reads them, with a port for each row that an MXU takes in a cycle.
+        mxus: Their tiles, on a stream for each MXU.
     """
 
     def __init__(self, g: Geometry, *, mxus: int, ports: int, vmem_rows: int) -> None:
@@ -124,10 +136,17 @@ class ActivationFeeder(_Feeder):
 
     If the MXUs work in teams, each team gets a vector of its own, from one of the ``ports``.
     A command is done when all of those have pulsed their bit of ``written``.
+
+    Ports:
+        engine: Matrices of activations to read.
+        vmem: Reads them, with a port for each team of MXUs.
+        mxus: Their vectors, on a stream for each MXU.
+        written: For each MXU, pulses when it has written a command's last sum.
+        work: The useful multiply-accumulates that began in one cycle, and their type.
     """
 
     written: Signal
-    work: Any
+    work: View
 
     def __init__(self, g: Geometry, *, mxus: int, ports: int, vmem_rows: int) -> None:
         super().__init__(

@@ -1,21 +1,35 @@
 """The widths, latencies and payloads that follow from an MXU's settings."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import Self
 
 from amaranth import Const, Mux, Value, unsigned
 from amaranth.lib import data
 from amaranth.utils import exact_log2
 
 from tpugen.arch.chip import ACCUMULATOR_BANKS, Chip
-from tpugen.arch.formats import DTYPE_BITS, DTYPES, Format
+from tpugen.arch.formats import DTYPE_BITS, DTYPES, FORMATS, INT8, Format
+from tpugen.rtl.common import parameters
 from tpugen.rtl.common.logic import any_of
 from tpugen.rtl.control import CoreBits
 from tpugen.rtl.mxu.multipliers import MULTIPLIERS
 
+_FULL_WIDTH = CoreBits()
+
+
+def _rates(formats: Mapping[str, int]) -> dict[Format, int]:
+    """In the order in which the formats are declared, whatever the caller's."""
+    example = "MACs per cell by format, such as {'int8': 1}"
+    parameters.require("formats", formats, isinstance(formats, Mapping), example)
+    for name, rate in formats.items():
+        parameters.choice("each key of formats", name, FORMATS)
+        parameters.count(f"formats[{name!r}]", rate, 0, 2 // FORMATS[name].element_bytes)
+    parameters.require("formats", formats, any(formats.values()), example)
+    return {f: formats[f.name] for f in FORMATS.values() if formats.get(f.name)}
+
 
 class Geometry:
-    """One MXU: ``size`` cells a side, ``rates`` MACs per cell for each format.
+    """One MXU: ``size`` cells a side, each of which does so many MACs of ``formats``.
 
     It takes ``weight_rows`` vectors of weights in a cycle, and gives sums as wide as a port of
     ``port_bytes``. ``macs_per_dsp`` columns share a cell.
@@ -25,17 +39,31 @@ class Geometry:
         self,
         *,
         size: int,
-        rates: Mapping[Format, int],
+        formats: Mapping[str, int],
         adder_depth: int,
         bank_rows: int,
         weight_rows: int,
-        port_bytes: int,
+        port_bytes: int | None,
         macs_per_dsp: int,
-        bits: CoreBits,
+        bits: CoreBits = _FULL_WIDTH,
     ) -> None:
+        parameters.power_of_two("size", size, 4, 256)
+        parameters.count("adder_depth", adder_depth, 1, 5)
+        parameters.power_of_two("bank_rows", bank_rows, 8)
+        parameters.count("weight_rows", weight_rows, 1, 2)
+        parameters.count("macs_per_dsp", macs_per_dsp, 1, 2)
+        self.rates = rates = _rates(formats)
+        packs = macs_per_dsp == 1 or (rates, weight_rows) == ({INT8: 1}, 1)
+        rule = "1, unless formats is {'int8': 1} and weight_rows is 1"
+        parameters.require("macs_per_dsp", macs_per_dsp, packs, rule)
+        # The bytes of a vector that belong to one row of cells.
+        self.word_bytes = max(self.cell_bytes(format) for format in rates)
+        port_bytes = 4 * size if port_bytes is None else port_bytes
+        parameters.power_of_two("port_bytes", port_bytes, self.word_bytes * size, 4 * size)
+
+        self.size, self.bank_rows, self.adder_depth = size, bank_rows, adder_depth
         self.weight_rows, self.port_bytes = weight_rows, port_bytes
         self.macs_per_dsp, self.bits = macs_per_dsp, bits
-        self.size, self.rates, self.bank_rows = size, dict(rates), bank_rows
         self.multipliers = {
             format: MULTIPLIERS[format](rate=rate, adder_depth=adder_depth)
             for format, rate in rates.items()
@@ -48,8 +76,6 @@ class Geometry:
         self.term_latency += max(x.latency for x in self.multipliers.values())
         self.adder_latency = adder_depth if self.floats else 1
 
-        # The bytes of a vector that belong to one row of cells.
-        self.word_bytes = max(self.cell_bytes(format) for format in rates)
         self.vector_bits = 8 * self.word_bytes * size
         self.operand = unsigned(max(x.bits for x in self.multipliers.values()))
         self.format_index = range(max(len(rates), 2))
@@ -89,7 +115,7 @@ class Geometry:
     def of(cls, chip: Chip) -> Self:
         return cls(
             size=chip.size,
-            rates=chip.rates,
+            formats=chip.formats,
             adder_depth=chip.adder_depth,
             bank_rows=chip.bank_rows,
             weight_rows=chip.weight_rows,
@@ -101,7 +127,7 @@ class Geometry:
     def cell_bytes(self, format: Format) -> int:
         return self.rates[format] * format.element_bytes
 
-    def by_format(self, dtype: Value, choice: Callable[[Format], Any]) -> Value:
+    def by_format(self, dtype: Value, choice: Callable[[Format], Value | int]) -> Value:
         """``choice`` of the format that ``dtype`` belongs to. With one format, it is free."""
         first, *others = self.rates
         value = choice(first)

@@ -1,23 +1,23 @@
 """A core's MXUs, with the three engines that serve them."""
 
 from functools import partial
-from typing import Any
 
 from amaranth import Module, Mux, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out, connect, flipped
 
-from tpugen.rtl.common.library import instance
 from tpugen.rtl.common.logic import assign, select, wire
 from tpugen.rtl.common.ports import ports_of, several
-from tpugen.rtl.engine import engine_port
+from tpugen.rtl.common.sharing import Shared
+from tpugen.rtl.common.types import View
+from tpugen.rtl.engine import EnginePort, engine_port
 from tpugen.rtl.gang import gang
 from tpugen.rtl.memory.port import read_port, write_port
 from tpugen.rtl.mxu.commands import drain_command, tiles_command
 from tpugen.rtl.mxu.drainer import Drainer
 from tpugen.rtl.mxu.feeders import WORK, ActivationFeeder, WeightFeeder
 from tpugen.rtl.mxu.geometry import Geometry
-from tpugen.rtl.mxu.mxu import Mxu
+from tpugen.rtl.mxu.mxu import mxu_of
 
 
 class MatrixUnit(wiring.Component):
@@ -28,12 +28,21 @@ class MatrixUnit(wiring.Component):
 
     The caller sends ``weights`` and ``matmul`` commands in matching pairs, and keeps a matmul and
     a drain of the same accumulator bank from overlapping.
+
+    Ports:
+        weights: Where each matmul's weights are.
+        matmul: Where each matmul's activations are, and which accumulators take its sums.
+        drain: Copies of sums from the accumulators to VMEM.
+        read_weights*: Reads weights from VMEM.
+        read_activations*: Reads activations from VMEM.
+        write_sums*: Writes sums to VMEM.
+        work: The useful multiply-accumulates that began in one cycle, and their type.
     """
 
-    weights: Any
-    matmul: Any
-    drain: Any
-    work: Any
+    weights: EnginePort
+    matmul: EnginePort
+    drain: EnginePort
+    work: View
 
     def __init__(self, geometry: Geometry, *, mxus: int, ports: int, vmem_rows: int) -> None:
         self._geometry, self._mxus, self._ports, self._vmem_rows = geometry, mxus, ports, vmem_rows
@@ -55,12 +64,11 @@ class MatrixUnit(wiring.Component):
         g, ports = self._geometry, range(self._ports)
         sizes = {"mxus": self._mxus, "ports": self._ports, "vmem_rows": self._vmem_rows}
         m.submodules.activation_feeder = activations = ActivationFeeder(g, **sizes)
-        feeder, drainer = WeightFeeder(g, **sizes), Drainer(g, **sizes)
-        feeders = [instance("weight_feeder", feeder) for _ in ports]
-        drainers = [instance("drainer", drainer) for _ in ports]
+        feeders = [WeightFeeder(g, **sizes) for _ in ports]
+        drainers = [Drainer(g, **sizes) for _ in ports]
         for port in ports:
-            m.submodules[f"weight_feeder{port}"] = feeders[port]
-            m.submodules[f"drainer{port}"] = drainers[port]
+            m.submodules[f"weight_feeder{port}"] = Shared("weight_feeder", feeders[port])
+            m.submodules[f"drainer{port}"] = Shared("drainer", drainers[port])
         connect(m, flipped(self.matmul), activations.engine)
         gang(m, "weights", self.weights, [x.engine for x in feeders], partial(self._weights, m))
         gang(m, "drain", self.drain, [x.engine for x in drainers], partial(self._sums, m))
@@ -73,9 +81,9 @@ class MatrixUnit(wiring.Component):
                 connect(m, user, flipped(outer))
         m.d.comb += self.work.eq(activations.work)
 
-        block = Mxu(g)
         for index in range(self._mxus):
-            m.submodules[f"mxu{index}"] = mxu = instance("mxu", block)
+            mxu = mxu_of(g)
+            m.submodules[f"mxu{index}"] = Shared("mxu", mxu)
             port, place = divmod(index, self._mxus // self._ports)
             connect(m, feeders[port].mxus[place], mxu.weights)
             connect(m, activations.mxus[index], mxu.activations)
@@ -84,7 +92,7 @@ class MatrixUnit(wiring.Component):
             m.d.comb += activations.written[index].eq(mxu.done)
         return m
 
-    def _columns(self, m: Module, command: Any, port: int) -> tuple[Value, Value, Value]:
+    def _columns(self, m: Module, command: View, port: int) -> tuple[Value, Value, Value]:
         """A port's team, its first column, and its last from there: below 0 if it has none."""
         width = self._mxus // self._ports * self._geometry.size
         places = [divmod(port, self._ports >> n) for n in range(self._ports.bit_length())]
@@ -93,7 +101,7 @@ class MatrixUnit(wiring.Component):
         left = wire(m, f"columns_left{port}", command.last_column - first)
         return team, first, Mux(left < width, left, width - 1)
 
-    def _weights(self, m: Module, command: Any, part: Any, port: int) -> Value:
+    def _weights(self, m: Module, command: View, part: View, port: int) -> Value:
         team, first, last = self._columns(m, command, port)
         element_bytes = self._geometry.by_format(command.dtype, lambda f: f.element_bytes)
         across = first * Mux(command.line_per_k, element_bytes, command.stride)
@@ -101,7 +109,7 @@ class MatrixUnit(wiring.Component):
         m.d.comb += assign(part, last_column=last, last_line=last)
         return last >= 0
 
-    def _sums(self, m: Module, command: Any, part: Any, port: int) -> Value:
+    def _sums(self, m: Module, command: View, part: View, port: int) -> Value:
         team, first, last = self._columns(m, command, port)
         m.d.comb += part.offset.eq(command.offset + team * command.team_stride + 4 * first)
         m.d.comb += assign(

@@ -9,7 +9,6 @@ thus share the hardware multipliers with no multiplexer in front.
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
 
 from amaranth import Cat, Const, Module, Mux, Value, signed, unsigned
 from amaranth.lib import data
@@ -174,7 +173,7 @@ def _fp8_magnitude(m: Module, kind: Fp8, code: Value) -> Value:
     return Mux(code > kind.largest, special, Mux(code.any(), finite, 0))
 
 
-def _fp8_product(x: Any, y: Any) -> Value:
+def _fp8_product(x: _Fp8Element, y: _Fp8Element) -> Value:
     special, zero = x.exponent.all() | y.exponent.all(), ~x.exponent.any() | ~y.exponent.any()
     product = Cat(x.fraction, 1) * Cat(y.fraction, 1)
     carry = product[7]

@@ -1,14 +1,15 @@
 """One MXU: a weight buffer, the systolic array, accumulators, and the interlocks between them."""
 
-from typing import Any
+from collections.abc import Mapping
 
 from amaranth import Cat, Module, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from tpugen.rtl.common.delay import DelayLines
-from tpugen.rtl.common.logic import any_of, assign, delayed, join_fields, wire
-from tpugen.rtl.common.streams import Stream, buffered, fires, pipe
+from tpugen.rtl.common.logic import any_of, assign, delayed, join_fields, struct, wire
+from tpugen.rtl.common.streams import buffered, fires, pipe
+from tpugen.rtl.common.types import Stream, View
 from tpugen.rtl.mxu import accumulators, weight_buffer
 from tpugen.rtl.mxu.array import SystolicArray
 from tpugen.rtl.mxu.cell import beat_layout
@@ -30,6 +31,18 @@ class Mxu(wiring.Component):
     row has landed. Past that point nothing stalls. ``done`` pulses when the row of a notifying
     vector has been written. The caller must not ask ``drains`` for a row of a bank that still has
     vectors in flight, nor send vectors to a bank until its drained ``rows`` have come back.
+
+    Ports:
+        weights: Each tile's rows in turn, or its columns if they are ``transposed``. ``index``
+            numbers them, and ``last`` completes the tile. It is zero past ``last_column``, and past
+            ``last_byte`` of each column.
+        activations: Vectors to multiply, which are zero past ``last_byte``. One with ``next_tile``
+            moves on to the next tile first. Its sums replace the row ``accumulator``, or with
+            ``accumulate`` add to it.
+        done: Pulses when the sums of a vector that has ``notify`` can be drained.
+        drains: The numbers of accumulator rows to read out. If a row takes several beats, the low
+            bits pick one.
+        rows: The sums that were asked for, in order: 32 bits for each column, the first lowest.
     """
 
     weights: Stream
@@ -38,8 +51,29 @@ class Mxu(wiring.Component):
     drains: Stream
     rows: Stream
 
-    def __init__(self, geometry: Geometry) -> None:
-        self._geometry = g = geometry
+    def __init__(
+        self,
+        *,
+        size: int,
+        formats: Mapping[str, int],
+        bank_rows: int = 8,
+        adder_depth: int = 4,
+        weight_rows: int = 1,
+        macs_per_dsp: int = 1,
+        port_bytes: int | None = None,
+    ) -> None:
+        """``bank_rows`` is the rows in each of the two banks of accumulators, and ``port_bytes``
+        the width of ``rows``, by default a whole row. The others are a chip file's keys.
+        """
+        self._geometry = g = Geometry(
+            size=size,
+            formats=formats,
+            bank_rows=bank_rows,
+            adder_depth=adder_depth,
+            weight_rows=weight_rows,
+            macs_per_dsp=macs_per_dsp,
+            port_bytes=port_bytes,
+        )
         super().__init__(
             {
                 "weights": In(stream.Signature(g.weights)),
@@ -81,7 +115,7 @@ class Mxu(wiring.Component):
         m.d.comb += [array.enable.eq(enable), sums.enable.eq(enable)]
 
         item = vectors.payload
-        update: Any = Signal(accumulators.update_layout(g))
+        update = struct(accumulators.update_layout(g))
         m.d.comb += assign(
             update,
             row=item.accumulator,
@@ -126,7 +160,7 @@ class Mxu(wiring.Component):
         m: Module,
         array: SystolicArray,
         tiles: weight_buffer.WeightBuffer,
-        item: Any,
+        item: View,
         issue: Value,
     ) -> None:
         """Brings activations and weights to the array's edge, equally late."""
@@ -146,3 +180,15 @@ class Mxu(wiring.Component):
             for row in range(g.size)
         )
         m.d.comb += array.beats.eq(Cat(beats))
+
+
+def mxu_of(g: Geometry) -> Mxu:
+    return Mxu(
+        size=g.size,
+        formats={format.name: rate for format, rate in g.rates.items()},
+        bank_rows=g.bank_rows,
+        adder_depth=g.adder_depth,
+        weight_rows=g.weight_rows,
+        macs_per_dsp=g.macs_per_dsp,
+        port_bytes=g.port_bytes,
+    )

@@ -1,19 +1,24 @@
 """How a vector of elements, as it lies in memory, becomes an operand for each row of cells."""
 
-from typing import Any
-
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from tpugen.arch.formats import DTYPE_BITS, Format
-from tpugen.rtl.common.library import instance
-from tpugen.rtl.common.logic import assign, byte_mask, chunks, lanes_through, wire
+from tpugen.rtl.common.logic import assign, byte_mask, chunks, lanes_through, struct, wire
+from tpugen.rtl.common.sharing import Shared
+from tpugen.rtl.common.types import View
 from tpugen.rtl.mxu.geometry import Geometry
 
 
 class Encoder(wiring.Component):
-    """Makes one ``word`` of elements into a cell's ``operand``, with no register."""
+    """Makes one ``word`` of elements into a cell's ``operand``, with no register.
+
+    Ports:
+        word: The elements for one cell, as they lie in memory.
+        dtype: The code of their type.
+        operand: What the cell multiplies.
+    """
 
     word: Signal
     dtype: Signal
@@ -43,18 +48,16 @@ def to_words(g: Geometry, vector: Value, one_byte_each: Value) -> Value:
     return Mux(one_byte_each, spread, vector)
 
 
-def to_operands(m: Module, name: str, g: Geometry, words: Value, dtype: Value, last: Value) -> Any:
+def to_operands(m: Module, name: str, g: Geometry, words: Value, dtype: Value, last: Value) -> View:
     """Encodes ``words``. The bytes that lay past byte ``last`` of their vector become +0."""
-    encoder = Encoder(g)
     narrow = g.by_format(dtype, lambda format: g.cell_bytes(format) == 1)
     live = wire(m, f"{name}_live", byte_mask(lanes_through(last, g.size * g.word_bytes)))
     padded = wire(m, f"{name}_padded", words & to_words(g, live, narrow))
 
-    operands: Any = Signal(data.ArrayLayout(g.operand, g.size), name=f"{name}_operands")
+    operands = struct(data.ArrayLayout(g.operand, g.size), name=f"{name}_operands")
     for lane, word in enumerate(chunks(padded, 8 * g.word_bytes)):
-        m.submodules[f"{name}_encoder{lane}"] = lane_encoder = instance(
-            f"mxu_{name}_encoder", encoder
-        )
-        m.d.comb += assign(lane_encoder, word=word, dtype=dtype)
-        m.d.comb += operands[lane].eq(lane_encoder.operand)
+        encoder = Encoder(g)
+        m.submodules[f"{name}_encoder{lane}"] = Shared(f"mxu_{name}_encoder", encoder)
+        m.d.comb += assign(encoder, word=word, dtype=dtype)
+        m.d.comb += operands[lane].eq(encoder.operand)
     return operands

@@ -7,14 +7,13 @@ operands are unsigned, and else as many below zero as from it up. So the high su
 which a few gates keep beside the DSP, tells the two apart again at the column's foot.
 """
 
-from typing import Any
-
 from amaranth import Cat, Const, Module, Signal, Value, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from tpugen.rtl.common.logic import assign, delayed, wire
+from tpugen.rtl.common.logic import assign, delayed, struct, wire
+from tpugen.rtl.common.types import View
 from tpugen.rtl.mxu.cell import beat_layout
 from tpugen.rtl.mxu.geometry import Geometry
 from tpugen.rtl.mxu.multipliers import SLOT
@@ -39,13 +38,21 @@ class PackedCell(wiring.Component):
     """As two of :class:`Cell`, but a beat crosses both in one cycle, and its ``load`` in three.
 
     ``enable`` does not hold the weights, which saves gates: it falls only when the array is idle.
+
+    Ports:
+        enable: Time passes only while this is high.
+        west: The beat from the cell on the left: an activation, and any weight that is being
+            loaded.
+        east: That beat, for the cell on the right.
+        north: Both columns' partial sums, from the cell above.
+        south: Both columns' partial sums, for the cell below.
     """
 
     enable: Signal
-    west: Any
-    east: Any
-    north: Any
-    south: Any
+    west: View
+    east: View
+    north: View
+    south: View
 
     def __init__(self, geometry: Geometry) -> None:
         beat, sums = beat_layout(geometry), sums_layout(geometry)
@@ -54,8 +61,8 @@ class PackedCell(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        beat: Any = Signal(self.west.shape(), reset_less=True)
-        sums: Any = Signal(self.north.shape(), reset_less=True)
+        beat = struct(self.west.shape(), reset_less=True)
+        sums = struct(self.north.shape(), reset_less=True)
         low, high = (self._weight(m, *x) for x in (("low", self.west.load), ("high", beat.load)))
         both = wire(m, "weights", (high.shift_left(_SPACING) + low)[:25].as_signed())
         activation, north, bits = beat.activation.as_signed(), self.north, len(sums.residue)
@@ -96,7 +103,7 @@ def _low_product(a: Value, b: Value) -> Value:
     return Cat(column[0] for column in columns)
 
 
-def unpack(m: Module, name: str, sums: Any) -> list[Value]:
+def unpack(m: Module, name: str, sums: View) -> list[Value]:
     """The two columns' int32 sums, a cycle later."""
     upper, bits = sums.both[_SPACING:].as_signed(), len(sums.residue)
     spill = wire(m, f"{name}_spill", (upper - sums.residue)[:bits])

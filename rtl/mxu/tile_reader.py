@@ -1,7 +1,6 @@
 """Reads one operand of a matmul from VMEM, tile by tile."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
@@ -11,11 +10,12 @@ from amaranth.utils import exact_log2
 from tpugen.arch.faults import Cause, Unit
 from tpugen.arch.formats import Format
 from tpugen.rtl.common.fifo import add_fifo
-from tpugen.rtl.common.logic import all_of, assign, chunks, select, wire
-from tpugen.rtl.common.streams import Stream, buffered, fires, fork, new_stream, staged
+from tpugen.rtl.common.logic import all_of, assign, chunks, select, struct, wire
+from tpugen.rtl.common.streams import buffered, fires, fork, new_stream, staged
+from tpugen.rtl.common.types import Statements, Stream, View
 from tpugen.rtl.engine import Fault, report_fault
 from tpugen.rtl.memory.lockstep import with_slack
-from tpugen.rtl.memory.port import read_port
+from tpugen.rtl.memory.port import ReadPort, read_port
 from tpugen.rtl.mxu.geometry import Geometry
 
 # The fields of a command that each of its lines carries.
@@ -37,12 +37,18 @@ class TileReader(wiring.Component):
 
     With several ``ways``, each with a port, it gives so many lines at once: neighbouring lines of
     weights, or a row of activations for each team. Those past ``last_way`` are zero.
+
+    Ports:
+        commands: Operands to read.
+        vmem: Reads them, with a port for each way.
+        rows: The rows of VMEM, each with the place of its line in the operand.
+        fault: What has stopped it, if anything.
     """
 
     commands: Stream
-    vmem: Sequence[Any]
+    vmem: Sequence[ReadPort]
     rows: Stream
-    fault: Any
+    fault: Fault
 
     def __init__(
         self,
@@ -96,7 +102,7 @@ class TileReader(wiring.Component):
         self._fetch(m, lines)
         return m
 
-    def _spread(self, command: Any) -> tuple[Any, Value, Value]:
+    def _spread(self, command: View) -> tuple[Value | int, Value, Value]:
         """The logarithm of the lines at once, the bytes between them, and those to the next."""
         if self._unit is Unit.WEIGHTS:
             return exact_log2(self._ways), command.stride, command.stride * self._ways
@@ -107,7 +113,7 @@ class TileReader(wiring.Component):
         lines = new_stream("walk", self._located)
         line = lines.payload.line
         # `offset` and `last_byte` of this copy advance by a tile at a time.
-        command: Any = Signal(new.shape(), reset_less=True)
+        command = struct(new.shape(), reset_less=True)
         offset = Signal(g.bits.vmem, reset_less=True)
         index = Signal.like(line.index, reset_less=True)
         first_tile = Signal(reset_less=True)
@@ -117,9 +123,9 @@ class TileReader(wiring.Component):
         last_tile = Signal(reset_less=True)
         last = Signal(reset_less=True)
         final_line = Signal.like(index, reset_less=True)
-        shift, apart, stride = self._spread(command)
+        shift, way_stride, stride = self._spread(command)
 
-        def begin_tile(of: Any, tiles_passed: int) -> list[Any]:
+        def begin_tile(of: View, tiles_passed: int) -> Statements:
             def ends_here(format: Format) -> Value:
                 tiles = of.last_byte[exact_log2(g.cell_bytes(format) * g.size) :]
                 return tiles == tiles_passed
@@ -150,7 +156,7 @@ class TileReader(wiring.Component):
         )
         m.d.comb += lines.payload.pc.eq(command.pc)
         for way in range(self._ways):
-            start = wire(m, f"offset{way}", (offset + apart * way)[: len(offset)])
+            start = wire(m, f"offset{way}", (offset + way_stride * way)[: len(offset)])
             m.d.comb += lines.payload.offsets[way].eq(start)
             m.d.comb += line.slots[way].eq(start[exact_log2(g.size) :])
         m.d.comb += self.commands.ready.eq(~lines.valid | lines.ready & line.last & last_tile)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from itertools import chain, product
-from typing import Any
 
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
@@ -13,7 +12,8 @@ from tpugen.arch.formats import DTYPE_BITS
 from tpugen.rtl.common.fifo import Fifo, add_fifo
 from tpugen.rtl.common.logic import assign, chunks, delayed, rotate_up, wire
 from tpugen.rtl.common.ram import Ram
-from tpugen.rtl.common.streams import Stream, fires
+from tpugen.rtl.common.streams import fires
+from tpugen.rtl.common.types import Stream, View
 from tpugen.rtl.mxu.geometry import Geometry
 from tpugen.rtl.mxu.operands import to_operands, to_words
 
@@ -31,15 +31,22 @@ class WeightBuffer(wiring.Component):
     the side, by whether *r* and *c* are odd. Two neighbouring rows, or columns, then never meet.
 
     ``start`` is allowed while ``available``. The tile then appears in ``columns`` back to back,
-    from ``LATENCY`` cycles later, zeroed past its extents. ``sending`` is high in all those cycles
+    from two cycles later, zeroed past its extents. ``sending`` is high in all those cycles
     that follow ``start``.
+
+    Ports:
+        weights: Each tile's rows or columns.
+        available: A whole tile is ready to be sent.
+        start: Sends that tile.
+        sending: A tile is still being sent.
+        columns: The tile's columns, as an operand for each row of cells.
     """
 
     weights: Stream
     available: Signal
     start: Signal
     sending: Signal
-    columns: Sequence[Any]
+    columns: Sequence[View]
 
     def __init__(self, geometry: Geometry) -> None:
         self._geometry = g = geometry

@@ -1,7 +1,5 @@
 """The scalar unit's one-cycle operations."""
 
-from typing import Any
-
 from amaranth import Cat, Module, Mux, Value
 
 from tpugen.rtl.common.logic import one_of, wire
@@ -9,7 +7,7 @@ from tpugen.rtl.scalar.decoder import Alu
 
 
 def compute(
-    m: Module, operation: Any, a: Value, b: Value, *, wanted: Value, otherwise: Value
+    m: Module, operation: Value, a: Value, b: Value, *, wanted: Value, otherwise: Value
 ) -> Value:
     """``a`` and ``b`` combined if that is ``wanted``, or else ``otherwise``. Sums wrap.
 
@@ -17,7 +15,7 @@ def compute(
     """
 
     def does(*cases: Alu) -> Value:
-        return wanted & operation.as_value().matches(*cases)
+        return wanted & operation.matches(*cases)
 
     right = wire(m, "right", (Cat(a, a[31] & (operation == Alu.SRA)).as_signed() >> b[:5])[:32])
     left = wire(m, "left", (a << b[:5])[:32])

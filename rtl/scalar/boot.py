@@ -1,8 +1,6 @@
 """Loads a program, with the same requests that a program would make."""
 
-from typing import Any
-
-from amaranth import Module, Signal, unsigned
+from amaranth import Module, Signal, Value, unsigned
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -10,6 +8,7 @@ from tpugen.arch.address_map import Space
 from tpugen.arch.commands import COMMANDS, Operand
 from tpugen.rtl.common.logic import assign
 from tpugen.rtl.common.streams import fires
+from tpugen.rtl.common.types import ValueLike
 from tpugen.rtl.scalar.requests import Action, dispatch_port
 
 
@@ -24,7 +23,13 @@ class Launch(data.Struct):
 
 
 class Boot(wiring.Component):
-    """After reset, copies the text to IMEM and any data to SMEM, then raises ``loaded``."""
+    """After reset, copies the text to IMEM and any data to SMEM, then raises ``loaded``.
+
+    Ports:
+        launch: Where the program's text and data are in HBM.
+        dispatch: The requests that load them.
+        loaded: Both have landed.
+    """
 
     launch: In(Launch)
     dispatch: Out(dispatch_port())
@@ -34,7 +39,7 @@ class Boot(wiring.Component):
         m = Module()
         launch, requests = self.launch, self.dispatch.requests
 
-        def copy(address: Any, length: Any, space: Space) -> list[dict[str, Any]]:
+        def copy(address: Value, length: Value, space: Space) -> list[dict[str, ValueLike]]:
             operands = {
                 Operand.SRC: address[:32],
                 Operand.SRC_HI: address[32:],

@@ -1,7 +1,5 @@
 """One command queue, and its semaphore."""
 
-from typing import Any
-
 from amaranth import Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
@@ -10,8 +8,9 @@ from tpugen.arch.commands import TAG_BITS
 from tpugen.arch.faults import Stall
 from tpugen.rtl.common.fifo import add_fifo
 from tpugen.rtl.common.logic import assign, up_down_counter
-from tpugen.rtl.common.streams import Stream, fires, pipe
-from tpugen.rtl.engine import MOST_IN_FLIGHT, Event, engine_port
+from tpugen.rtl.common.streams import fires, pipe
+from tpugen.rtl.common.types import Stream, View
+from tpugen.rtl.engine import MOST_IN_FLIGHT, EnginePort, Event, engine_port
 from tpugen.rtl.scalar.semaphores import has_reached, semaphores_layout
 
 DEPTH = 16
@@ -23,13 +22,20 @@ class CommandQueue(wiring.Component):
     The oldest entry takes effect a cycle after its wait is met. A wait takes two cycles at least,
     and a command three. ``retired`` is this queue's semaphore, and a wait names one of the
     ``semaphores``. If it sees those ``in_turn``, a wait takes up to a cycle more for each.
+
+    Ports:
+        entries: Waits and commands that join the queue.
+        semaphores: The counts that a wait can name.
+        engine: Hands each command to the engine.
+        retired: The commands that have ended, which is this queue's semaphore.
+        event: What the queue did in this cycle.
     """
 
     entries: Stream
-    semaphores: Any
-    engine: Any
+    semaphores: View
+    engine: EnginePort
     retired: Signal
-    event: Any
+    event: Event
 
     def __init__(
         self, command: data.Layout, *, semaphores: int, in_turn: bool = False, depth: int = DEPTH

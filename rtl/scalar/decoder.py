@@ -2,14 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any
 
-from amaranth import Cat, Const, Module, Mux, Signal, Value, unsigned
+from amaranth import Cat, Const, Module, Mux, Value, unsigned
 from amaranth.lib import data, enum
 
 from tpugen.arch.commands import Queue
 from tpugen.arch.isa import COMMAND_CODE, FIELDS, INSTRUCTIONS, Field, Instruction
-from tpugen.rtl.common.logic import all_of, assign, one_of, wire
+from tpugen.rtl.common.logic import all_of, assign, one_of, struct, wire
+from tpugen.rtl.common.types import ValueLike
 from tpugen.rtl.scalar.requests import REQUEST, REQUEST_FIELDS, Action
 
 
@@ -87,12 +87,12 @@ def extract(word: Value, field: Field) -> Value:
     return bits.as_signed() if field.signed else bits
 
 
-def decode(m: Module, word: Value, *, extended: bool) -> Any:
+def decode(m: Module, word: Value, *, extended: bool) -> Decoded:
     """``word`` as a :class:`Decoded`. Its request lacks only the value and the pc.
 
     Only an ``extended`` decoder knows the second instruction set.
     """
-    cases: dict[str, list[tuple[Value, Any]]] = defaultdict(list)
+    cases: dict[str, list[tuple[Value, ValueLike]]] = defaultdict(list)
     for instruction in (x for x in INSTRUCTIONS.values() if extended or x.name != "set.ext"):
         fields = {field: extract(word, FIELDS[field]) for field in instruction.fields}
         fits = wire(
@@ -101,10 +101,10 @@ def decode(m: Module, word: Value, *, extended: bool) -> Any:
         for name, value in _meaning(instruction, fields).items():
             cases[name].append((fits, value))
 
-    decoded: Any = Signal(Decoded)
+    decoded = struct(Decoded)
     request = {name: extract(word, FIELDS[name]) for name in REQUEST_FIELDS}
     request["queue"] = Mux(one_of(cases.pop("sends")), Queue.SEND, request["queue"])
-    m.d.comb += decoded.request.action.as_value().eq(one_of(cases.pop("action")))
+    m.d.comb += Value.cast(decoded.request.action).eq(one_of(cases.pop("action")))
     m.d.comb += assign(decoded.request, command=extract(word, COMMAND_CODE), **request)
     m.d.comb += [Value.cast(decoded[name]).eq(one_of(pairs)) for name, pairs in cases.items()]
     m.d.comb += assign(decoded, funct3=word[12:15], immediate=_immediate(word))
@@ -126,9 +126,9 @@ def _named(fields: Mapping[str, Value]) -> Value:
     )
 
 
-def _meaning(instruction: Instruction, fields: Mapping[str, Value]) -> dict[str, Any]:
+def _meaning(instruction: Instruction, fields: Mapping[str, Value]) -> dict[str, ValueLike]:
     name, group = instruction.name, instruction.group
-    meaning: dict[str, Any] = {"rd": fields["rd"]} if "rd" in fields else {}
+    meaning: dict[str, ValueLike] = {"rd": fields["rd"]} if "rd" in fields else {}
     meaning |= {"uses_rs2": 1} if "rs2" in fields else {}
     meaning |= {"sends": 1} if name == "wait.send" else {}
     if (action := _ACTIONS.get(name, _ACTIONS.get(group))) is not None:

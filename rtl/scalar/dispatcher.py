@@ -1,13 +1,12 @@
 """Carries out the scalar unit's requests: operands, commands, waits and semaphores."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 from amaranth import Const, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from tpugen.arch.chip import ACCUMULATOR_BANKS, Chip
+from tpugen.arch.chip import Chip
 from tpugen.arch.commands import (
     COMMANDS,
     CORE_SEMAPHORES,
@@ -18,21 +17,27 @@ from tpugen.arch.commands import (
 )
 from tpugen.arch.faults import Cause, Unit
 from tpugen.arch.widths import is_extended
-from tpugen.rtl.common.logic import all_of, any_of, assign, delayed, one_of, select, wire
-from tpugen.rtl.common.streams import Stream, buffered, fires
-from tpugen.rtl.engine import CAUSE, MOST_IN_FLIGHT, Event, Fault, engine_port, report_fault
+from tpugen.rtl.common.logic import all_of, any_of, assign, delayed, elements, one_of, select, wire
+from tpugen.rtl.common.streams import buffered, fires
+from tpugen.rtl.common.types import Stream, ValueLike, View
+from tpugen.rtl.engine import (
+    CAUSE,
+    MOST_IN_FLIGHT,
+    EnginePort,
+    Event,
+    Fault,
+    engine_port,
+    report_fault,
+)
 from tpugen.rtl.ici.layouts import Membership
 from tpugen.rtl.ici.receiver import INBOX_COUNTS
-from tpugen.rtl.scalar.command_builder import CommandBuilder, Reach, command_layouts
+from tpugen.rtl.scalar.command_decoder import CommandDecoder, Operands
 from tpugen.rtl.scalar.command_queue import DEPTH, CommandQueue
-from tpugen.rtl.scalar.requests import Action, dispatch_port
+from tpugen.rtl.scalar.requests import Action, DispatchPort, dispatch_port
 from tpugen.rtl.scalar.semaphores import has_reached, reached, show_semaphores
 
 EVENTS = data.ArrayLayout(Event, len(Queue))
 _UNRETIRED_BITS = (DEPTH + MOST_IN_FLIGHT).bit_length()
-
-# A command of either queue waits for the other's last command on the same accumulator bank.
-_INTERLOCKED = {Queue.MATMUL: Queue.DRAIN, Queue.DRAIN: Queue.MATMUL}
 
 
 def signal_ports(chip: Chip) -> dict[str, wiring.Member]:
@@ -41,35 +46,44 @@ def signal_ports(chip: Chip) -> dict[str, wiring.Member]:
     return {"signalled": Out(32), "signals": In(data.ArrayLayout(32, chip.cores))}
 
 
-def _enters(request: Any, queue: Queue) -> Value:
+def _enters(request: View, queue: Queue) -> Value:
     codes = [command.code for command in COMMANDS.values() if queue in command.queues]
     waits = (request.action == Action.WAIT) & (request.queue == queue)
     return waits | (request.action == Action.ISSUE) & request.command.matches(*codes)
 
 
 class Dispatcher(wiring.Component):
-    """Has a port for each queue's engine, under the queue's name.
+    """Checks each command, and queues it for its engine. The ``decoders`` know what commands mean.
 
     A SET takes one cycle. Any other request takes two, the first to check it, and more if its queue
     is full. A request that fails its check is a fault, and reaches no engine.
 
-    With several cores, ``signalled`` is this one's signal semaphore and ``signals`` has all. With
-    links, ``inboxes`` are semaphores too, and ``pod`` says whom a send may name.
+    Ports:
+        dispatch: The scalar unit's requests.
+        load, store, weights, matmul, drain, vector, sparse, send: The commands of this queue, for
+            its engine.
+        events: What each queue did in this cycle.
+        fault: The first request that failed its check.
+        signalled: This core's signal semaphore.
+        signals: The signal semaphores of all cores.
+        pod: The chip's place in its pod, which says whom a send may name.
+        inboxes: The semaphores that count what other chips have sent.
     """
 
-    dispatch: Any
-    events: Any
-    fault: Any
+    dispatch: DispatchPort
+    events: View
+    fault: Fault
     signalled: Signal
-    signals: Any
-    pod: Any
-    inboxes: Any
+    signals: View
+    pod: Membership
+    inboxes: View
 
-    def __init__(self, chip: Chip) -> None:
+    def __init__(self, chip: Chip, decoders: Sequence[type[CommandDecoder]]) -> None:
         self._chip, self._cores, self._links = chip, chip.cores, chip.links
         self._sets = [Action.SET, Action.SET_EXTENDED][: 1 + is_extended(chip)]
-        self._queues, self._spaces = chip.queues, chip.spaces
-        layouts = command_layouts(chip)
+        self._queues = chip.queues
+        self._decoders = [x for x in decoders if x.layouts(chip).keys() <= set(chip.queues)]
+        layouts = {q: layout for x in self._decoders for q, layout in x.layouts(chip).items()}
         self._layouts = {queue: layouts[queue] for queue in chip.queues if queue in layouts}
         super().__init__(
             {
@@ -82,7 +96,7 @@ class Dispatcher(wiring.Component):
             }
         )
 
-    def engine(self, queue: Queue) -> Any:
+    def engine(self, queue: Queue) -> EnginePort:
         return getattr(self, queue.name.lower())
 
     def elaborate(self, platform: object) -> Module:
@@ -92,14 +106,15 @@ class Dispatcher(wiring.Component):
 
         requests = buffered(m, "request", self.dispatch.requests)
         request = requests.payload
-        operands = self._operands(m, requests)
-        reach = Reach(self.pod, self._cores, self._links) if self._links else None
-        builder = CommandBuilder(m, self._chip, operands, request, reach=reach)
+        registers = self._operands(m, requests)
+        operands = Operands(m, self._chip, registers, request, self.pod if self._links else None)
+        decoders = [kind(m, operands) for kind in self._decoders]
+        decoder_of = {queue: x for x in decoders for queue in x.commands}
         # The queues know only the semaphores that the chip has, by their place among those.
         places = {number: Const(place) for place, number in enumerate(semaphores)}
         place = [places.get(number, 0) for number in range(max(semaphores) + 1)]
         place = wire(m, "place", select(request.semaphore, place))
-        passed = self._check(m, requests, builder, issued, place)
+        passed = self._check(m, requests, decoder_of, issued, place)
 
         entries = {queue: fifo.entries for queue, fifo in queues.items()}
         for queue, entry in entries.items():
@@ -109,7 +124,7 @@ class Dispatcher(wiring.Component):
                 semaphore=place,
                 value=request.value,
                 tag=operands[Operand.TAG],
-                command=builder.payloads.get(queue, 0),
+                command=decoder_of[queue].commands[queue] if queue in decoder_of else 0,
             )
         synced = delayed(m, "synced", has_reached(seen, place, request.value))
         idle = (semaphores[q][:_UNRETIRED_BITS] == issued[q][:_UNRETIRED_BITS] for q in queues)
@@ -118,7 +133,13 @@ class Dispatcher(wiring.Component):
 
         # A request's first cycle has also decoded which queues it enters, and what it waits for.
         enters = {q: delayed(m, f"enters_{q.name.lower()}", _enters(request, q)) for q in queues}
-        self._issue(m, requests, builder, entries, enters, issued)
+        tickets = self._issue(m, request, entries, enters, issued)
+        for decoder in decoders:
+            decoder.interlock(entries, tickets)
+        with m.Switch(request.command):
+            for command in (x for x in COMMANDS.values() if x.queue in decoder_of):
+                with m.Case(command.code):
+                    m.d.comb += decoder_of[command.queue].specialise(command)
         held = any_of(enters[queue] & ~entry.ready for queue, entry in entries.items())
         holding = delayed(
             m, "holding", request.action.as_value().matches(Action.SYNC, Action.FINISH)
@@ -132,11 +153,11 @@ class Dispatcher(wiring.Component):
 
     def _outside(self) -> dict[int, Value]:
         """The semaphores that others count up, by number."""
-        signals = enumerate(self.signals, CORE_SEMAPHORES) if self._cores > 1 else ()
-        inboxes = enumerate(self.inboxes, INBOX_SEMAPHORES) if self._links else ()
+        signals = enumerate(elements(self.signals), CORE_SEMAPHORES) if self._cores > 1 else ()
+        inboxes = enumerate(elements(self.inboxes), INBOX_SEMAPHORES) if self._links else ()
         return dict([*signals, *inboxes])
 
-    def _add_queues(self, m: Module) -> tuple[dict[Queue, CommandQueue], dict[int, Value], Any]:
+    def _add_queues(self, m: Module) -> tuple[dict[Queue, CommandQueue], dict[int, Value], View]:
         """The queues, the semaphores by number with the queues' own first, and what waits see."""
         count, in_turn = len(self._queues) + len(self._outside()), self._chip.narrow_control
         queues = {
@@ -174,7 +195,7 @@ class Dispatcher(wiring.Component):
         self,
         m: Module,
         requests: Stream,
-        builder: CommandBuilder,
+        decoder_of: Mapping[Queue, CommandDecoder],
         issued: Mapping[Queue, Value],
         place: Value,
     ) -> Value:
@@ -191,14 +212,13 @@ class Dispatcher(wiring.Component):
                     m.d.comb += cause.eq(Cause.BAD_WAIT)
             with m.Case(Action.ISSUE):
                 known = [command for command in COMMANDS.values() if command.queue in issued]
-                cases = [
+                cases: list[tuple[Value, ValueLike]] = [
                     (~request.command.matches(*(c.code for c in known)), Cause.ILLEGAL_INSTRUCTION)
                 ]
                 for command in known:
-                    first: Any = 0
-                    for candidate, applies in reversed(
-                        builder.checks(command, self._spaces).items()
-                    ):
+                    decoder, first = decoder_of.get(command.queue), Const(0)
+                    checks = decoder.checks(command) if decoder else {}
+                    for candidate, applies in reversed(checks.items()):
                         first = Mux(applies, candidate, first)
                     cases.append((request.command == command.code, first))
                 m.d.comb += cause.eq(one_of(cases))
@@ -212,38 +232,18 @@ class Dispatcher(wiring.Component):
     def _issue(
         self,
         m: Module,
-        requests: Stream,
-        builder: CommandBuilder,
+        request: View,
         entries: Mapping[Queue, Stream],
         enters: Mapping[Queue, Value],
         issued: Mapping[Queue, Signal],
-    ) -> None:
-        last_use = {
-            queue: [
-                Signal(32, name=f"last_{queue.name.lower()}{bank}")
-                for bank in range(ACCUMULATOR_BANKS)
-            ]
-            for queue in _INTERLOCKED
-        }
-        issuing = requests.payload.action == Action.ISSUE
+    ) -> dict[Queue, Value]:
+        """Counts each queue's commands. Gives the ticket that its next one will have."""
+        issuing, tickets = request.action == Action.ISSUE, {}
         for queue, entry in entries.items():
             m.d.comb += entry.payload.issues.eq(issuing)
-            ticket = wire(m, f"{queue.name.lower()}_ticket", issued[queue] + 1)
+            tickets[queue] = ticket = wire(m, f"{queue.name.lower()}_ticket", issued[queue] + 1)
             with m.If(enters[queue]):
                 m.d.sync += self.dispatch.ticket.eq(ticket)
             with m.If(entry.valid & issuing):
                 m.d.sync += [issued[queue].eq(ticket), self.dispatch.issued.eq(1)]
-                for bank, register in enumerate(last_use.get(queue, [])):
-                    with m.If(builder.bank == bank):
-                        m.d.sync += register.eq(ticket)
-            if queue in _INTERLOCKED:
-                other = _INTERLOCKED[queue]
-                value = select(builder.bank, last_use[other])
-                place = self._queues.index(other)
-                with m.If(issuing):
-                    m.d.comb += assign(entry.payload, waits=1, semaphore=place, value=value)
-
-        with m.Switch(requests.payload.command):
-            for command in (c for c in COMMANDS.values() if c.queue in entries):
-                with m.Case(command.code):
-                    m.d.comb += builder.specialise(command)
+        return tickets

@@ -12,6 +12,13 @@ class MulDiv(wiring.Component):
     """Pulses ``done`` with the ``result``, 3 cycles after ``start`` or 35 for a division.
 
     The caller holds ``funct3``, ``a`` and ``b`` until then.
+
+    Ports:
+        start: Begins an operation.
+        funct3: Which one, as in the instruction.
+        a, b: Its operands.
+        done: Pulses when it is over.
+        result: Its result, in that cycle.
     """
 
     start: In(1)

@@ -13,6 +13,14 @@ class RegisterFile(wiring.Component):
 
     ``values`` follow ``read`` by a cycle and hold until the next one. Writing register 0 writes
     nothing. After reset the registers are zeroed, which takes 32 cycles, until ``ready``.
+
+    Ports:
+        ready: The registers have been zeroed.
+        read: Reads two registers.
+        sources: Their numbers.
+        values: Their values, from the next cycle until the next read.
+        destination: The register to write in this cycle, or 0 for none.
+        result: What it becomes.
     """
 
     ready: Out(1)

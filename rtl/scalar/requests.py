@@ -1,11 +1,13 @@
 """What the scalar unit asks of the dispatcher."""
 
-from amaranth import unsigned
+from amaranth import Signal, unsigned
 from amaranth.lib import data, enum, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from tpugen.arch.commands import Queue
 from tpugen.arch.isa import COMMAND_CODE, FIELDS
+from tpugen.rtl.common.ports import Bus
+from tpugen.rtl.common.types import Stream
 from tpugen.rtl.engine import PC_BITS
 
 
@@ -33,17 +35,30 @@ REQUEST = data.StructLayout(
 )
 
 
-def dispatch_port() -> wiring.Signature:
-    """The dispatcher, as the scalar unit sees it. Requests are carried out in order.
+class DispatchPort(wiring.PureInterface):
+    """Joins the scalar unit to the dispatcher.
 
-    ``issued`` pulses with the ``ticket`` of each ISSUE. ``released`` pulses when a SYNC or a FINISH
-    is over.
+    Ports:
+        requests: Operands to set, commands to issue and waits, which are carried out in order.
+        issued: Pulses when a command has joined its queue.
+        ticket: With ``issued``, what the queue's semaphore will be once that command has ended.
+        released: Pulses when a wait that holds the scalar unit up is over.
     """
-    return wiring.Signature(
+
+    requests: Stream
+    issued: Signal
+    ticket: Signal
+    released: Signal
+
+
+def dispatch_port() -> Bus[DispatchPort]:
+    """As the scalar unit sees it."""
+    return Bus(
+        DispatchPort,
         {
             "requests": Out(stream.Signature(REQUEST)),
             "issued": In(1),
             "ticket": In(32),
             "released": In(1),
-        }
+        },
     )

@@ -1,7 +1,5 @@
 """The scalar unit."""
 
-from typing import Any
-
 from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
@@ -11,9 +9,10 @@ from tpugen.arch.address_map import Space
 from tpugen.arch.faults import Cause, Unit
 from tpugen.arch.ici import CHIP_BITS
 from tpugen.arch.isa import FIELDS
-from tpugen.rtl.common.logic import assign, chunks, delayed, one_of, select, wire
+from tpugen.rtl.common import parameters
+from tpugen.rtl.common.logic import assign, chunks, delayed, one_of, select, struct, wire
 from tpugen.rtl.common.streams import fires
-from tpugen.rtl.engine import Fault, report_fault
+from tpugen.rtl.engine import PC_BITS, Fault, report_fault
 from tpugen.rtl.memory.word_memory import word_port
 from tpugen.rtl.scalar.alu import branch_taken, compute
 from tpugen.rtl.scalar.decoder import Decoded, Kind, decode, extract
@@ -42,7 +41,7 @@ class _Execution:
         self.valid = Signal(name="x_valid")
         self.live = Signal(name="x_live")  # valid, and not in the shadow of a jump
         self.pc = Signal(32, name="x_pc", reset_less=True)
-        self.op: Any = Signal(Decoded, name="x", reset_less=True)
+        self.op = struct(Decoded, name="x", reset_less=True)
         self.instant = Signal(name="x_instant", reset_less=True)  # done in its first cycle
         self.posted = Signal(name="x_posted", reset_less=True)  # done once the dispatcher has it
         self.age = Signal(2, name="x_age")  # cycles in this stage; saturates
@@ -59,9 +58,21 @@ class Scalar(wiring.Component):
 
     It starts at ``entry`` once ``go`` is high. An instruction takes one cycle, but a jump or a
     taken branch takes 4, a store 3, a load or a multiply 4, a divide 36, and a command 4 or more.
-    A jump to a bad address faults when that address would run. ``finished`` rises after ``ecall``.
+    A jump to a bad address faults when that address would run.
 
-    ``retired`` pulses for each instruction, and ``advanced`` for each that is no jump to itself.
+    Ports:
+        go: Starts the program.
+        entry: The address of its first instruction.
+        core_id: What the instruction ``coreid`` reads.
+        chip_id: What the instruction ``chipid`` reads.
+        imem: Fetches instructions.
+        smem: Loads and stores data.
+        dispatch: The operands, commands and waits that the program issues.
+        pc: The address of the last instruction that reached the execute stage.
+        retired: Pulses for each instruction.
+        advanced: Pulses for each instruction that is not a jump to itself.
+        finished: The program has run ``ecall``, and all its commands have ended.
+        fault: What has stopped the program, if anything.
     """
 
     go: In(1)
@@ -78,6 +89,8 @@ class Scalar(wiring.Component):
     fault: Out(Fault)
 
     def __init__(self, *, imem_bytes: int, smem_bytes: int, extended: bool) -> None:
+        parameters.power_of_two("imem_bytes", imem_bytes, 4, 1 << PC_BITS)
+        parameters.power_of_two("smem_bytes", smem_bytes, 4, Space.SMEM.base)
         self._imem_bytes, self._smem_bytes, self._extended = imem_bytes, smem_bytes, extended
         super().__init__()
 
@@ -137,16 +150,16 @@ class Scalar(wiring.Component):
         with m.If(advance):
             m.d.sync += [x.valid.eq(valid), x.pc.eq(pc), x.op.eq(decoded), x.age.eq(0)]
             fetchable = ~pc[exact_log2(self._imem_bytes) :].any() & ~pc[:2].any()
-            kind, action = decoded.kind.as_value(), decoded.request.action.as_value()
+            kind, action = Value.cast(decoded.kind), Value.cast(decoded.request.action)
             posted = kind.matches(Kind.REQUEST) & action.matches(
                 Action.SET, Action.SET_EXTENDED, Action.WAIT
             )
             m.d.sync += x.instant.eq(fetchable & kind.matches(*_INSTANT))
             m.d.sync += x.posted.eq(fetchable & posted)
             with m.If(pc[exact_log2(self._imem_bytes) :].any()):
-                m.d.sync += x.op.kind.eq(Kind.OUTSIDE)
+                m.d.sync += assign(x.op, kind=Kind.OUTSIDE)
             with m.Elif(pc[:2].any()):
-                m.d.sync += x.op.kind.eq(Kind.MISALIGNED)
+                m.d.sync += assign(x.op, kind=Kind.MISALIGNED)
         with m.Elif(x.age != 3):
             m.d.sync += x.age.eq(x.age + 1)
 
@@ -168,9 +181,10 @@ class Scalar(wiring.Component):
             (Kind.MULDIV,): muldiv.result,
             (Kind.REQUEST,): self.dispatch.ticket,
         }
-        other = one_of((op.kind.as_value().matches(*kinds), x) for kinds, x in results.items())
+        other = one_of((Value.cast(op.kind).matches(*kinds), x) for kinds, x in results.items())
         b = wire(m, "b", Mux(op.uses_rs2, x.rs2, op.immediate))
-        result = compute(m, op.alu, x.rs1, b, wanted=op.kind == Kind.ALU, otherwise=other)
+        is_alu = Value.cast(op.kind) == Kind.ALU
+        result = compute(m, Value.cast(op.alu), x.rs1, b, wanted=is_alu, otherwise=other)
         m.d.comb += x.result.eq(result)
         request = self.dispatch.requests.payload
         m.d.comb += [request.eq(op.request), *assign(request, value=x.address, pc=x.pc)]

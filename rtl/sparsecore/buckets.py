@@ -1,15 +1,13 @@
 """Plans a tile's part of an update."""
 
-from typing import Any
-
-from amaranth import Module, Mux, Signal, unsigned
+from amaranth import Module, Mux, Signal, Value, unsigned
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from tpugen.arch.sparse import SparseShape
-from tpugen.rtl.common.logic import assign, view, wire
+from tpugen.rtl.common.logic import assign, struct, view, wire
 from tpugen.rtl.common.ram import Ram
-from tpugen.rtl.sparsecore.layouts import Formula, Job, Kind, Plan, Token
+from tpugen.rtl.sparsecore.layouts import Formula, Job, Kind, PlannedStep, Token
 
 
 class _Entry(data.Struct):
@@ -25,11 +23,19 @@ class Buckets(wiring.Component):
     it has yet to update: a lower one that comes later takes the bucket over, and starts afresh. The
     sweep after the pass applies the sums. As it begins, ``swept`` pulses, and ``again`` says
     whether any id was put off. An id takes two cycles, and so does each bucket in a sweep.
+
+    Ports:
+        job: The update that is running.
+        tokens: This tile's ids, and the marks between passes.
+        plans: The steps that they call for.
+        took: Pulses for each id of the first pass.
+        swept: Pulses as a sweep begins.
+        again: With ``swept``, whether an id was put off to another pass.
     """
 
     job: In(Job)
     tokens: In(stream.Signature(Token))
-    plans: Out(stream.Signature(Plan))
+    plans: Out(stream.Signature(PlannedStep))
     took: Out(1)
     swept: Out(1)
     again: Out(1)
@@ -47,7 +53,7 @@ class Buckets(wiring.Component):
         read = Signal()  # the bucket's entry is at hand
         first_pass = Signal()
         done = Signal()
-        entry: Any = Signal(_Entry)
+        entry = struct(_Entry)
         old = view(_Entry, ram.read_data)
         m.d.comb += [
             *assign(ram, read_enable=self.tokens.valid & ~read, read_address=bucket),
@@ -62,7 +68,7 @@ class Buckets(wiring.Component):
         with m.If(self.swept):
             m.d.sync += [self.again.eq(0), first_pass.eq(0)]
 
-        walks = token.kind.as_value().matches(Kind.CLEAR, Kind.SWEEP)
+        walks = Value.cast(token.kind).matches(Kind.CLEAR, Kind.SWEEP)
         m.d.comb += self.tokens.ready.eq(done & (~walks | cursor.all()))
         with m.If(done & walks):
             m.d.sync += cursor.eq(cursor + 1)
@@ -79,7 +85,7 @@ class Buckets(wiring.Component):
                 m.d.comb += [self.plans.valid.eq(1), done.eq(self.plans.ready)]
         return m
 
-    def _sum(self, m: Module, old: Any, entry: Any, done: Signal) -> None:
+    def _sum(self, m: Module, old: _Entry, entry: _Entry, done: Signal) -> None:
         token, step = self.tokens.payload, self.plans.payload.step
         due = wire(m, "due", token.id >= old.floor)
         same = wire(m, "same", old.taken & (token.id == old.id))
@@ -92,7 +98,7 @@ class Buckets(wiring.Component):
             m.d.comb += assign(entry, id=token.id, taken=1)
             m.d.comb += [self.plans.valid.eq(1), done.eq(self.plans.ready)]
 
-    def _apply(self, m: Module, old: Any, entry: Any, done: Signal) -> None:
+    def _apply(self, m: Module, old: _Entry, entry: _Entry, done: Signal) -> None:
         """Adagrad takes three steps, and the others only the last."""
         step = self.plans.payload.step
         phase = Signal(2)

@@ -1,8 +1,6 @@
 """The fetch unit."""
 
-from typing import Any
-
-from amaranth import Cat, Module, Mux, Signal, unsigned
+from amaranth import Cat, Module, Mux, Signal, Value, unsigned
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
@@ -11,9 +9,10 @@ from tpugen.arch.address_map import ADDRESS_BITS
 from tpugen.arch.faults import Cause
 from tpugen.rtl.common.fifo import add_fifo
 from tpugen.rtl.common.logic import assign, chunks, select, up_down_counter, wire
-from tpugen.rtl.common.streams import Stream, fires
+from tpugen.rtl.common.streams import fires
+from tpugen.rtl.common.types import Stream
 from tpugen.rtl.engine import CAUSE
-from tpugen.rtl.memory.port import read_port
+from tpugen.rtl.memory.port import ReadPort, read_port
 from tpugen.rtl.sparsecore.layouts import OFFSET, offset_sum
 
 _BURST = 4  # rows
@@ -30,11 +29,18 @@ class Fetch(wiring.Component):
     It asks for a row and gives a piece in each cycle, with up to ``depth`` rows in flight. A burst
     begins only when there is room for all of it, so it never holds a shared port up. A run that
     passes ``limit``, or that HBM fails, sets ``cause``, and none of that data is given.
+
+    Ports:
+        runs: Runs of bytes to read.
+        pieces: Their data.
+        port: Reads HBM.
+        limit: The bytes of HBM that it may reach.
+        cause: What has stopped it, or zero.
     """
 
     runs: Stream
     pieces: Stream
-    port: Any
+    port: ReadPort
     limit: Signal
     cause: Signal
 
@@ -85,7 +91,7 @@ class Fetch(wiring.Component):
             m.d.sync += given.eq(Mux(ends, 0, given + 1))
         return m
 
-    def _ask(self, m: Module, *, room: Any) -> None:
+    def _ask(self, m: Module, *, room: Value) -> None:
         bits, request, run = exact_log2(self._row_bytes), self.port.request, self.runs.payload
         at, end = (Signal(OFFSET, name=name, reset_less=True) for name in ("at", "end"))
         active = Signal()

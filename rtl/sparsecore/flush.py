@@ -1,7 +1,5 @@
 """The flush unit."""
 
-from typing import Any
-
 from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
@@ -9,9 +7,10 @@ from amaranth.utils import exact_log2
 
 from tpugen.arch.sparse import SparseShape
 from tpugen.rtl.arith.float32 import NEGATIVE_ZERO
-from tpugen.rtl.common.grid import replicate
+from tpugen.rtl.common.grid import Grid, add_grid
 from tpugen.rtl.common.logic import any_of, assign, chunks, delayed, select, wire
-from tpugen.rtl.common.streams import Stream, buffered, fires, new_stream
+from tpugen.rtl.common.streams import buffered, fires, new_stream
+from tpugen.rtl.common.types import Stream
 from tpugen.rtl.sparsecore.lanes import ADD_LATENCY, ADDER_WIRING, AdderLane
 from tpugen.rtl.sparsecore.layouts import Job, Verb, offset_sum, vector_layout
 from tpugen.rtl.sparsecore.simd import result_layout
@@ -23,9 +22,19 @@ class Flush(wiring.Component):
     In a lookup the tiles form a chain: each adds its part of a bag to the sum from ``upstream`` and
     passes that ``downstream``. The ``head`` starts the sum, and the ``tail`` ``writes`` it. In an
     update every tile writes its own rows. ``finished`` pulses once all of a job has left.
+
+    Ports:
+        job: The command that is running.
+        head: This tile is the first of the chain.
+        tail: This tile is the last of the chain.
+        results: This tile's vectors.
+        upstream: A bag's sum so far, from the tile before.
+        downstream: That sum with this tile's part, for the tile after.
+        writes: Vectors for HBM.
+        finished: Pulses once all of a job has left.
     """
 
-    job: Any
+    job: Job
     head: Signal
     tail: Signal
     results: Stream
@@ -58,9 +67,8 @@ class Flush(wiring.Component):
         entering = wire(m, "entering", own.valid & (upstream.valid | ~joins))
         m.d.comb += [own.ready.eq(entering & advance), upstream.ready.eq(own.ready & joins)]
 
-        m.submodules.adders = adders = replicate(
-            "sparse_flush_lane", AdderLane(), ADDER_WIRING, rows=1, columns=lanes
-        )
+        adders = Grid("sparse_flush_lane", AdderLane, ADDER_WIRING, rows=1, columns=lanes)
+        add_grid(m, "adders", adders)
         # Adding -0 changes nothing, not even the sign of a zero.
         addend = Mux(joins, upstream.payload, Const(NEGATIVE_ZERO, 32).replicate(lanes))
         pairs = map(Cat, chunks(own.payload.vector.data, 32), chunks(wire(m, "addend", addend), 32))

@@ -1,7 +1,6 @@
 """Hands the cores' sparse commands to the SparseCores."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
@@ -21,9 +20,10 @@ from tpugen.arch.sparse import (
     SparseShape,
 )
 from tpugen.rtl.common.arbiter import round_robin
-from tpugen.rtl.common.logic import any_of, assign, delayed, wire
+from tpugen.rtl.common.logic import any_of, assign, delayed, struct, wire
 from tpugen.rtl.common.streams import fires
-from tpugen.rtl.engine import engine_port, report_fault
+from tpugen.rtl.common.types import View
+from tpugen.rtl.engine import EnginePort, engine_port, report_fault
 from tpugen.rtl.sparsecore.layouts import SPARSE_COMMAND, Job, Trouble, Verb, last_vector
 
 _ADDRESSES = ("table", "squares", "values", "ids", "offsets", "weights")
@@ -35,15 +35,25 @@ class Hub(wiring.Component):
 
     It checks a command, makes it the ``job`` of all the SparseCores, pulses ``start``, and retires
     it when each has been ``done``. A fault goes to the core that issued it, with ``value`` here.
+
+    Ports:
+        engines: Each core's sparse commands.
+        limit: The bytes of HBM that they may reach.
+        job: The command that is running, once it is checked.
+        start: Pulses as it begins.
+        done: Pulses for each SparseCore, as that finishes its share.
+        moving: Some SparseCore did something in this cycle.
+        troubles: Each SparseCore's fault.
+        value: The bad id or offset behind a fault.
     """
 
-    engines: Sequence[Any]
+    engines: Sequence[EnginePort]
     limit: Signal
-    job: Any
+    job: Job
     start: Signal
     done: Signal
     moving: Signal
-    troubles: Any
+    troubles: View
     value: Signal
 
     def __init__(self, shape: SparseShape, *, cores: int) -> None:
@@ -72,9 +82,9 @@ class Hub(wiring.Component):
         with m.If(decoding):
             self._decode(m, command)
 
-        trouble: Any = Signal(Trouble)
+        trouble = struct(Trouble)
         checking = delayed(m, "checking", decoding, reset=True)
-        for found in reversed(list(self.troubles)):
+        for found in (self.troubles[n] for n in reversed(range(len(self.troubles)))):
             with m.If(found.cause.any()):
                 m.d.comb += trouble.eq(found)
         for cause, applies in reversed(self._checks(m, command).items()):
@@ -95,7 +105,7 @@ class Hub(wiring.Component):
                 report_fault(m, engine.fault, cause=trouble.cause, unit=Unit.SPARSE, pc=command.pc)
         return m
 
-    def _decode(self, m: Module, command: Any) -> None:
+    def _decode(self, m: Module, command: View) -> None:
         bf16 = command.options[exact_log2(BF16_TABLE)]
         for name in _ADDRESSES:
             offset = wire(m, f"{name}_offset", command[name] - Space.HBM.base)
@@ -113,7 +123,7 @@ class Hub(wiring.Component):
             limit=self.limit,
         )
 
-    def _checks(self, m: Module, c: Any) -> dict[Cause, Value]:
+    def _checks(self, m: Module, c: View) -> dict[Cause, Value]:
         """The most urgent first. An operand that the command does not use may be anything legal."""
         shape, job = self._shape, self.job
         updates, low = job.verb == Verb.UPDATE, exact_log2(shape.vector_bytes)

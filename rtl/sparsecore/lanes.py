@@ -1,8 +1,6 @@
 """A tile's arithmetic, from the vector unit's own adder, multiplier and rsqrt."""
 
-from typing import Any
-
-from amaranth import Const, EnableInserter, Module, Mux, unsigned
+from amaranth import Const, EnableInserter, Module, Mux, Value, unsigned
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -12,6 +10,7 @@ from tpugen.rtl.arith.float32 import Float32
 from tpugen.rtl.arith.float_adder import FloatAdder
 from tpugen.rtl.common.grid import Wiring
 from tpugen.rtl.common.logic import assign, delayed, view, wire
+from tpugen.rtl.common.types import Hardware
 from tpugen.rtl.sparsecore.layouts import Formula
 
 ADD_LATENCY = 4
@@ -46,6 +45,12 @@ class Lane(wiring.Component):
 
     The formula, its scale and its operands come in stage 1. An addend picks up newer sums on its
     way to the adder, so one sum can take a term every four cycles.
+
+    Ports:
+        enable: Time passes only while this is high.
+        control: The formula, its scale, and the stages that take the newest sum.
+        operands: An element of a row, and the sum that it joins.
+        results: The new sum, and the reciprocal root of an earlier one.
     """
 
     enable: In(1)
@@ -57,11 +62,11 @@ class Lane(wiring.Component):
         self._roots = roots
         super().__init__()
 
-    def elaborate(self, platform: object) -> Any:
+    def elaborate(self, platform: object) -> Hardware:
         m = Module()
         m.submodules.adder = adder = FloatAdder(depth=ADD_LATENCY)
         x, forward = self.operands.x, self.control.forward
-        formula = self.control.formula.as_value()
+        formula = Value.cast(self.control.formula)
         fresh = delayed(m, "fresh", adder.total)
         old = wire(m, "old", Mux(delayed(m, "collided", forward[0]), fresh, self.operands.sum))
 
@@ -86,13 +91,19 @@ class Lane(wiring.Component):
 
 
 class AdderLane(wiring.Component):
-    """``total`` is the sum of ``operands``, four enabled cycles later."""
+    """``total`` is the sum of ``operands``, four enabled cycles later.
+
+    Ports:
+        enable: Time passes only while this is high.
+        operands: Two fp32 terms.
+        total: Their sum.
+    """
 
     enable: In(1)
     operands: In(Operands)
     total: Out(32)
 
-    def elaborate(self, platform: object) -> Any:
+    def elaborate(self, platform: object) -> Hardware:
         m = Module()
         m.submodules.adder = adder = FloatAdder(depth=ADD_LATENCY)
         m.d.comb += assign(adder, a=self.operands.sum, b=self.operands.x)

@@ -98,7 +98,7 @@ class Step(data.Struct):
     end: unsigned(1)  # it only marks the end of the job
 
 
-class Plan(data.Struct):
+class PlannedStep(data.Struct):
     """A step whose addresses are still to be worked out."""
 
     step: Step

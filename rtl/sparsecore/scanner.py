@@ -1,6 +1,6 @@
 """One pass of a sequencer over the bags and their ids."""
 
-from typing import Any
+from collections.abc import Sequence
 
 from amaranth import Cat, Const, EnableInserter, Module, Mux, Signal, Value, unsigned
 from amaranth.lib import data, stream, wiring
@@ -13,8 +13,9 @@ from tpugen.arch.vector import Op
 from tpugen.rtl.arith import converters, transcendental
 from tpugen.rtl.common.arbiter import lowest_set
 from tpugen.rtl.common.logic import assign, chunks, delayed, lanes_from, select, wire
-from tpugen.rtl.common.streams import Stream, buffered, fires, new_stream, pipe
-from tpugen.rtl.memory.port import read_port
+from tpugen.rtl.common.streams import buffered, fires, new_stream, pipe
+from tpugen.rtl.common.types import Hardware, Stream, ValueLike
+from tpugen.rtl.memory.port import ReadPort, read_port
 from tpugen.rtl.sparsecore.fetch import Fetch
 from tpugen.rtl.sparsecore.layouts import (
     OFFSET,
@@ -37,12 +38,17 @@ class _Bag(data.Struct):
 
 
 class _Reciprocal(wiring.Component):
-    """Replaces each bag's count with its reciprocal, as the vector unit would work it out."""
+    """Replaces each bag's count with its reciprocal, as the vector unit would work it out.
+
+    Ports:
+        bags: Bags, each with its number of ids.
+        out: The same bags, with one over that number in fp32.
+    """
 
     bags: In(stream.Signature(_Bag))
     out: Out(stream.Signature(_Bag))
 
-    def elaborate(self, platform: object) -> Any:
+    def elaborate(self, platform: object) -> Hardware:
         m = Module()
         latency, bag = converters.LATENCY + transcendental.LATENCY, self.bags.payload
         count = wire(m, "count", converters.int_to_float(m, bag.count))
@@ -62,16 +68,26 @@ class Scanner(wiring.Component):
 
     It checks every offset and id, its own or not, and stops at a bad one. While ``checking`` it
     gives no tokens. A cycle takes it past four ids, or to the next of its own, or past a bag's end.
+
+    Ports:
+        job: The command that is running.
+        index: The number of this SparseCore.
+        start: Begins a pass.
+        checking: This pass only checks.
+        reads: Reads the offsets, the ids and the weights from HBM.
+        tokens: This SparseCore's ids, and the ends of bags.
+        done: Pulses at the end of the pass.
+        trouble: What has stopped it, if anything.
     """
 
-    job: Any
+    job: Job
     index: Signal
     start: Signal
     checking: Signal
-    reads: Any
+    reads: Sequence[ReadPort]
     tokens: Stream
     done: Signal
-    trouble: Any
+    trouble: Trouble
 
     def __init__(self, shape: SparseShape) -> None:
         self._shape = shape
@@ -113,7 +129,7 @@ class Scanner(wiring.Component):
         self._scan(m, buffered(m, "bag", reciprocal.out), *pieces[1:])
         return m
 
-    def _report(self, m: Module, cause: Any, value: Any) -> None:
+    def _report(self, m: Module, cause: ValueLike, value: ValueLike) -> None:
         with m.If(~self.trouble.cause.any()):
             m.d.sync += assign(self.trouble, cause=cause, value=value)
 

@@ -1,6 +1,7 @@
 """A SparseCore's sequencer."""
 
-from typing import Any
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 
 from amaranth import Module, Signal
 from amaranth.lib import stream, wiring
@@ -8,8 +9,9 @@ from amaranth.lib.wiring import In, Out, connect, flipped
 
 from tpugen.arch.sparse import SparseShape
 from tpugen.rtl.common.logic import assign, delayed
-from tpugen.rtl.common.streams import Stream, pipe
-from tpugen.rtl.memory.port import read_port
+from tpugen.rtl.common.streams import pipe
+from tpugen.rtl.common.types import Stream
+from tpugen.rtl.memory.port import ReadPort, read_port
 from tpugen.rtl.sparsecore.layouts import Job, Kind, Token, Trouble, Verb
 from tpugen.rtl.sparsecore.scanner import Scanner
 
@@ -20,16 +22,26 @@ class Sequencer(wiring.Component):
     A lookup is one pass over the ids. An update first makes a pass that only checks them, so that a
     bad one changes nothing. It then makes passes until no tile has put an id off, which the tiles
     report through ``swept`` and ``again``, a bit each. A pin just counts.
+
+    Ports:
+        job: The command that is running.
+        index: The number of this SparseCore.
+        start: Begins the job.
+        reads: Reads the offsets, the ids and the weights from HBM.
+        tokens: Ids for the tiles, and the marks between bags and passes.
+        swept: Pulses for each tile, as that begins a sweep.
+        again: With ``swept``, whether that tile has put an id off.
+        trouble: What has stopped it, if anything.
     """
 
-    job: Any
+    job: Job
     index: Signal
     start: Signal
-    reads: Any
+    reads: Sequence[ReadPort]
     tokens: Stream
     swept: Signal
     again: Signal
-    trouble: Any
+    trouble: Trouble
 
     def __init__(self, shape: SparseShape) -> None:
         self._shape = shape
@@ -64,7 +76,7 @@ class Sequencer(wiring.Component):
             again.eq(again | (self.swept & self.again).any()),
         ]
 
-        def announce(kind: Kind) -> Any:
+        def announce(kind: Kind) -> AbstractContextManager[None]:
             m.d.comb += [tokens.valid.eq(1), tokens.payload.kind.eq(kind)]
             return m.If(tokens.ready)
 

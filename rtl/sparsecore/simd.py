@@ -1,6 +1,7 @@
 """A tile's SIMD unit, and the SPMEM that it works in."""
 
-from typing import Any
+from collections.abc import Sequence
+from functools import partial
 
 from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
@@ -9,10 +10,11 @@ from amaranth.utils import exact_log2
 
 from tpugen.arch.sparse import ROW_VECTORS, WINDOW, SparseShape
 from tpugen.rtl.common.fifo import add_fifo
-from tpugen.rtl.common.grid import replicate
+from tpugen.rtl.common.grid import Grid, add_grid
 from tpugen.rtl.common.logic import any_of, assign, chunks, delayed, up_down_counter, wire
 from tpugen.rtl.common.ram import Ram
-from tpugen.rtl.common.streams import Stream, fires, pipe
+from tpugen.rtl.common.streams import fires, pipe
+from tpugen.rtl.common.types import Stream
 from tpugen.rtl.sparsecore.lanes import ADDING, LANE_WIRING, ROOTED, SUMMED, Lane
 from tpugen.rtl.sparsecore.layouts import OFFSET, Formula, Job, Step, last_vector
 
@@ -32,9 +34,16 @@ class Simd(wiring.Component):
 
     Sums are fp32 either way. A step waits for the sums that it depends on, so rows of fewer than
     four vectors still take four cycles each. ``results`` has what the steps emit.
+
+    Ports:
+        job: The command that is running.
+        steps: Formulas to work out, each over one row.
+        fetched: The vectors of those rows that come from HBM.
+        results: The vectors that the steps emit.
+        busy: It takes a vector in this cycle.
     """
 
-    job: Any
+    job: Job
     steps: Stream
     fetched: Stream
     results: Stream
@@ -66,7 +75,7 @@ class Simd(wiring.Component):
             steps.append(delayed(m, f"step{stage}", steps[-1]))
 
         results = add_fifo(m, "results", result_layout(shape), _RESULTS)
-        leaves: list[Any] = [s.emits | s.end for s in steps]
+        leaves = [s.emits | s.end for s in steps]
         promised = up_down_counter(
             m, "promised", _RESULTS, up=issue & leaves[0], down=fires(results.head)
         )
@@ -91,7 +100,9 @@ class Simd(wiring.Component):
         ]
         return m
 
-    def _compute(self, m: Module, live: list[Any], slots: list[Any], steps: list[Any]) -> Value:
+    def _compute(
+        self, m: Module, live: Sequence[Value], slots: Sequence[Value], steps: Sequence[Step]
+    ) -> Value:
         """The lanes, and both parts of SPMEM. Returns the sums of stage ``SUMMED``."""
         shape, width = self._shape, 32 * self._shape.lanes
         m.submodules.rows = rows = Ram(width=width, depth=WINDOW * ROW_VECTORS + shape.pin_vectors)
@@ -113,11 +124,10 @@ class Simd(wiring.Component):
         # The upper lanes serve only lookups in bf16, which need one row of sums and no roots.
         halves = []
         for name, depth, roots in (("low", shape.buckets, True), ("high", 1, False)):
-            lanes = replicate(
-                f"sparse_{name}_lane", Lane(roots=roots), LANE_WIRING, rows=1, columns=shape.lanes
-            )
-            ram = Ram(width=width, depth=depth * ROW_VECTORS)
-            m.submodules[f"{name}_lanes"], m.submodules[f"{name}_sums"] = lanes, ram
+            lane = partial(Lane, roots=roots)
+            lanes = Grid(f"sparse_{name}_lane", lane, LANE_WIRING, rows=1, columns=shape.lanes)
+            add_grid(m, f"{name}_lanes", lanes)
+            m.submodules[f"{name}_sums"] = ram = Ram(width=width, depth=depth * ROW_VECTORS)
             mine, elements = elements[: shape.lanes], elements[shape.lanes :]
             m.d.comb += [
                 lanes.enable.eq(any_of(live) & (roots or self.job.bf16)),
@@ -139,9 +149,9 @@ class Simd(wiring.Component):
         return Cat(sums for sums, _ in halves)
 
 
-def _depends(live: list[Any], slots: list[Any], steps: list[Any]) -> Value:
+def _depends(live: Sequence[Value], slots: Sequence[Value], steps: Sequence[Step]) -> Value:
     """Whether the vector in stage 0 would need a result sooner than it comes."""
-    formula = steps[0].formula.as_value()
+    formula = Value.cast(steps[0].formula)
 
     def pending(stages: int) -> Value:
         return any_of(live[n] & (slots[n] == slots[0]) for n in range(1, stages + 1))

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
 
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import stream, wiring
@@ -13,11 +12,12 @@ from tpugen.arch.faults import Cause
 from tpugen.arch.sparse import SparseShape
 from tpugen.rtl.common.arbiter import round_robin
 from tpugen.rtl.common.fifo import add_fifo
-from tpugen.rtl.common.library import instance
 from tpugen.rtl.common.logic import assign, delayed, up_down_counter, wire
-from tpugen.rtl.common.streams import Stream, buffered, fires, fork, new_stream, pipe
+from tpugen.rtl.common.sharing import Shared
+from tpugen.rtl.common.streams import buffered, fires, fork, new_stream, pipe
+from tpugen.rtl.common.types import Stream, ValueLike, View
 from tpugen.rtl.memory.bursts import IN_FLIGHT
-from tpugen.rtl.memory.port import bytes_moved, read_port, write_port
+from tpugen.rtl.memory.port import ReadPort, WritePort, bytes_moved, read_port, write_port
 from tpugen.rtl.sparsecore.layouts import Job, Kind, Trouble, events_layout
 from tpugen.rtl.sparsecore.sequencer import Sequencer
 from tpugen.rtl.sparsecore.tile import Tile
@@ -29,18 +29,30 @@ class SparseCore(wiring.Component):
     It does its share of ``job`` after ``start``, and pulses ``done`` when its writes have landed.
     The chain of flush units enters at ``upstream`` and leaves at ``downstream``, except at its own
     two ends. After ``trouble``, only a reset ends the job.
+
+    Ports:
+        job: The command to carry out. It holds still from before ``start`` until ``done``.
+        index: The number of this SparseCore, which picks the ids that are its own.
+        start: Begins the job.
+        done: Pulses when its writes have landed.
+        trouble: What has stopped it, if anything.
+        upstream: A bag's sum so far, from the SparseCore before.
+        downstream: That sum with this one's part, for the SparseCore after.
+        hbm_read: Reads ids, offsets, weights and rows.
+        hbm_write: Writes results.
+        events: What it did in this cycle.
     """
 
-    job: Any
+    job: Job
     index: Signal
     start: Signal
     done: Signal
-    trouble: Any
+    trouble: Trouble
     upstream: Stream
     downstream: Stream
-    hbm_read: Any
-    hbm_write: Any
-    events: Any
+    hbm_read: ReadPort
+    hbm_write: WritePort
+    events: View
 
     def __init__(self, shape: SparseShape) -> None:
         self._shape = shape
@@ -61,11 +73,11 @@ class SparseCore(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        shape, block = self._shape, Tile(self._shape)
+        shape = self._shape
         m.submodules.sequencer = sequencer = Sequencer(shape)
-        tiles = [instance("sparsecore_tile", block) for _ in range(shape.tiles)]
+        tiles = [Tile(shape) for _ in range(shape.tiles)]
         for number, tile in enumerate(tiles):
-            m.submodules[f"tile{number}"] = tile
+            m.submodules[f"tile{number}"] = Shared("sparsecore_tile", tile)
             m.d.comb += [tile.job.eq(self.job), self.events.tiles[number].eq(tile.events)]
             with m.If(tile.cause.any()):
                 self._report(m, tile.cause)
@@ -98,11 +110,11 @@ class SparseCore(wiring.Component):
         m.d.sync += self.done.eq(over)
         return m
 
-    def _report(self, m: Module, cause: Any, value: Any = 0) -> None:
+    def _report(self, m: Module, cause: ValueLike, value: ValueLike = 0) -> None:
         with m.If(~self.trouble.cause.any()):
             m.d.sync += assign(self.trouble, cause=cause, value=value)
 
-    def _share_reads(self, m: Module, ports: Sequence[Any]) -> None:
+    def _share_reads(self, m: Module, ports: Sequence[ReadPort]) -> None:
         """Every user has room for its answers, so none holds another's up."""
         requests = [port.request for port in ports]
         merged, turn = round_robin(m, "read", requests, holds=lambda span: span.more)

@@ -1,7 +1,5 @@
 """One tile of a SparseCore."""
 
-from typing import Any
-
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out, connect, flipped
@@ -9,16 +7,17 @@ from amaranth.lib.wiring import In, Out, connect, flipped
 from tpugen.arch.sparse import SparseShape
 from tpugen.rtl.common.fifo import add_fifo
 from tpugen.rtl.common.logic import assign, wire
-from tpugen.rtl.common.streams import Stream, buffered, fires, fork, new_stream, pipe
+from tpugen.rtl.common.streams import buffered, fires, fork, new_stream, pipe
+from tpugen.rtl.common.types import Stream
 from tpugen.rtl.engine import CAUSE
-from tpugen.rtl.memory.port import read_port
+from tpugen.rtl.memory.port import ReadPort, read_port
 from tpugen.rtl.sparsecore.buckets import Buckets
 from tpugen.rtl.sparsecore.fetch import Fetch
 from tpugen.rtl.sparsecore.flush import Flush
 from tpugen.rtl.sparsecore.layouts import (
     Formula,
     Job,
-    Plan,
+    PlannedStep,
     TileEvents,
     Token,
     Verb,
@@ -37,11 +36,26 @@ class Tile(wiring.Component):
     A planner turns tokens into steps. Their rows are asked of HBM at once, and the steps queue for
     the SIMD unit until those have come. :class:`Flush` describes the ports on the way out, and
     :class:`Buckets` describes ``swept`` and ``again``.
+
+    Ports:
+        job: The command that is running.
+        tokens: This tile's ids, and the marks between bags and passes.
+        read: Reads rows from HBM.
+        head: This tile is the first of the chain that adds up each bag.
+        tail: This tile is the last of that chain.
+        upstream: A bag's sum so far, from the tile before.
+        downstream: That sum with this tile's part, for the tile after.
+        writes: Vectors for HBM.
+        swept: Pulses as a sweep of an update begins.
+        again: With ``swept``, whether an id was put off to another pass.
+        finished: Pulses once all of a job has left.
+        cause: What has stopped it, or zero.
+        events: What it did in this cycle.
     """
 
-    job: Any
+    job: Job
     tokens: Stream
-    read: Any
+    read: ReadPort
     head: Signal
     tail: Signal
     upstream: Stream
@@ -51,7 +65,7 @@ class Tile(wiring.Component):
     again: Signal
     finished: Signal
     cause: Signal
-    events: Any
+    events: TileEvents
 
     def __init__(self, shape: SparseShape) -> None:
         self._shape = shape
@@ -121,7 +135,7 @@ class Tile(wiring.Component):
         tokens = add_fifo(m, "tokens", Token, _DEPTH)
         m.submodules.window = window = Window(self._shape)
         m.submodules.buckets = buckets = Buckets(self._shape)
-        plans = new_stream("planned", Plan)
+        plans = new_stream("planned", PlannedStep)
         m.d.comb += pipe(self.tokens, tokens.tail)
         for planner in (window, buckets):
             m.d.comb += [planner.job.eq(self.job), planner.tokens.payload.eq(tokens.head.payload)]

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
 
 from amaranth import Module, Signal
 from amaranth.lib import data, wiring
@@ -10,11 +9,12 @@ from amaranth.lib.wiring import In, Out, connect, flipped
 
 from tpugen.arch.address_map import ADDRESS_BITS
 from tpugen.arch.sparse import SparseShape
-from tpugen.rtl.common.library import instance
 from tpugen.rtl.common.logic import assign
+from tpugen.rtl.common.sharing import Shared
 from tpugen.rtl.common.streams import pipe
-from tpugen.rtl.engine import engine_port
-from tpugen.rtl.memory.port import read_port, write_port
+from tpugen.rtl.common.types import View
+from tpugen.rtl.engine import EnginePort, engine_port
+from tpugen.rtl.memory.port import ReadPort, WritePort, read_port, write_port
 from tpugen.rtl.sparsecore.hub import Hub
 from tpugen.rtl.sparsecore.layouts import SPARSE_COMMAND, events_layout
 from tpugen.rtl.sparsecore.sparsecore import SparseCore
@@ -24,14 +24,22 @@ class SparseUnit(wiring.Component):
     """The :class:`Hub`, and the SparseCores with their flush units in one chain.
 
     It has an engine for each of ``cores``, and an HBM port for each SparseCore.
+
+    Ports:
+        engines: Each core's lookups, updates and pins.
+        hbm_limit: The bytes of HBM that they may reach.
+        hbm_reads: Each SparseCore's reads of HBM.
+        hbm_writes: Each SparseCore's writes to HBM.
+        fault_value: The bad id or offset behind a fault.
+        events: What each SparseCore did in this cycle.
     """
 
-    engines: Sequence[Any]
+    engines: Sequence[EnginePort]
     hbm_limit: Signal
-    hbm_reads: Sequence[Any]
-    hbm_writes: Sequence[Any]
+    hbm_reads: Sequence[ReadPort]
+    hbm_writes: Sequence[WritePort]
     fault_value: Signal
-    events: Any
+    events: View
 
     def __init__(self, shape: SparseShape, *, cores: int) -> None:
         self._shape = shape
@@ -54,10 +62,9 @@ class SparseUnit(wiring.Component):
         m.d.comb += assign(hub, limit=self.hbm_limit, moving=self.events.as_value().any())
         m.d.comb += self.fault_value.eq(hub.value)
 
-        block = SparseCore(self._shape)
-        cores = [instance("sparsecore", block) for _ in range(self._shape.cores)]
+        cores = [SparseCore(self._shape) for _ in range(self._shape.cores)]
         for index, core in enumerate(cores):
-            m.submodules[f"sparsecore{index}"] = core
+            m.submodules[f"sparsecore{index}"] = Shared("sparsecore", core)
             m.d.comb += assign(core, job=hub.job, index=index, start=hub.start)
             m.d.comb += [hub.done[index].eq(core.done), hub.troubles[index].eq(core.trouble)]
             m.d.comb += self.events[index].eq(core.events)

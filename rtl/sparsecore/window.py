@@ -1,7 +1,5 @@
 """Plans a tile's part of a lookup or a pin."""
 
-from typing import Any
-
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
@@ -11,7 +9,16 @@ from tpugen.arch.sparse import ROW_VECTORS, WINDOW, SparseShape
 from tpugen.rtl.common.arbiter import lowest_set
 from tpugen.rtl.common.logic import assign, wire
 from tpugen.rtl.common.streams import fires, registered
-from tpugen.rtl.sparsecore.layouts import Formula, Job, Kind, Plan, Token, Verb, last_vector
+from tpugen.rtl.sparsecore.layouts import (
+    Formula,
+    Job,
+    Kind,
+    PlannedStep,
+    Step,
+    Token,
+    Verb,
+    last_vector,
+)
 
 
 class Window(wiring.Component):
@@ -20,11 +27,17 @@ class Window(wiring.Component):
     It remembers the last 32 rows that it fetched, and reads those, and pinned ones, from SPMEM.
     Steps run in order, so a row may be used or replaced before its data has come. An id waits for
     the next token, which tells whether its step is the one that emits the bag's sum.
+
+    Ports:
+        job: The lookup or pin that is running.
+        tokens: This tile's ids, and the ends of bags.
+        plans: The steps that they call for.
+        took: Pulses for each id of a lookup.
     """
 
     job: In(Job)
     tokens: In(stream.Signature(Token))
-    plans: Out(stream.Signature(Plan))
+    plans: Out(stream.Signature(PlannedStep))
     took: Out(1)
 
     def __init__(self, shape: SparseShape) -> None:
@@ -62,7 +75,7 @@ class Window(wiring.Component):
         self._remember(m, token.id, step, pins)
         return m
 
-    def _find(self, m: Module, id: Value, step: Any, pins: Value) -> None:
+    def _find(self, m: Module, id: Value, step: Step, pins: Value) -> None:
         job, shape = self.job, self._shape
         matches = wire(m, "matches", self._known & Cat(other == id for other in self._ids))
         with m.If(id < job.pinned):
@@ -76,7 +89,7 @@ class Window(wiring.Component):
         with m.Else():
             m.d.comb += assign(step, fetches=1, keeps=1, spmem=self._oldest * ROW_VECTORS)
 
-    def _remember(self, m: Module, id: Value, step: Any, pins: Value) -> None:
+    def _remember(self, m: Module, id: Value, step: Step, pins: Value) -> None:
         with m.If(fires(self.plans) & step.end):
             m.d.sync += self._known.eq(0)
         with m.Elif(fires(self.plans) & step.fetches & ~pins):

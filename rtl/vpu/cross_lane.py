@@ -1,7 +1,6 @@
 """The cross-lane unit."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
@@ -11,6 +10,7 @@ from amaranth.utils import exact_log2
 from tpugen.arch.vector import GATHERING, TABLE_ENTRIES, Cross
 from tpugen.rtl.common.logic import assign, chunks, delayed, rotate_up, select, wire
 from tpugen.rtl.common.ram import Ram
+from tpugen.rtl.common.types import View
 from tpugen.rtl.vpu.steps import VpuShape
 
 # From a step's entry until its vector is shown.
@@ -29,6 +29,18 @@ class CrossLane(wiring.Component):
 
     With fewer lanes than ``size``, ``vector`` is one ``part`` of a row, and each RAM stands for
     several. A row that is to be rotated first ``gathers`` in registers.
+
+    Ports:
+        kept: A bit for each pipe whose words are written to the RAMs.
+        mode: What to do with the vector.
+        amount: How many lanes to rotate by, or which lane to broadcast.
+        row: The first pipe's row of the tile, or else the table's entry.
+        part: Which part of its row the vector is.
+        gathers: Only keeps the vector, for a rotation that follows.
+        vector: The operand.
+        result: What becomes of it.
+        shown: The vector as it is to be kept, for all pipes to see.
+        seen: What this pipe is to keep of those that are shown.
     """
 
     kept: Signal
@@ -106,7 +118,7 @@ class CrossLane(wiring.Component):
         return Cat(words)
 
 
-def exchange(m: Module, shown: Sequence[Value], step: Any) -> Sequence[Value]:
+def exchange(m: Module, shown: Sequence[Value], step: View) -> Sequence[Value]:
     """What each pipe's unit sees of those that are ``shown``. ``step`` is the one that enters now.
 
     Of a tile, pipe *p* sees the columns that are *p* modulo the pipes: each square of words is

@@ -1,7 +1,7 @@
 """The vector registers and the lanes."""
 
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
 
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
@@ -9,9 +9,10 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from tpugen.arch.vector import ALUS, REGISTERS_PER_ALU, STEPS, Cross, Source
-from tpugen.rtl.common.grid import replicate
+from tpugen.rtl.common.grid import Grid, add_grid
 from tpugen.rtl.common.logic import assign, chunks, delayed, lanes_through, select, wire
 from tpugen.rtl.common.ram import Ram
+from tpugen.rtl.common.types import View
 from tpugen.rtl.vpu.cross_lane import CrossLane
 from tpugen.rtl.vpu.lane import LANE_WIRING, Lane
 from tpugen.rtl.vpu.steps import LOADS, VpuShape
@@ -21,19 +22,28 @@ LATENCY = STEPS - 1
 
 
 class Datapath(wiring.Component):
-    """Takes a ``step`` in any cycle, and gives what it stores in ``stored``, ``LATENCY`` later.
+    """The registers, the cross-lane unit and the lanes of one pipe. It takes a step in any cycle.
 
-    ``loaded`` is due a cycle after its step. Steps come in whole bundles, so a bundle sees the
-    results of the one before with no bypass and no interlock. Each ALU has its own registers, in a
-    RAM for each operand that reads them. It works on row ``number`` of each step.
+    Steps come in whole bundles, so a bundle sees the results of the one before with no bypass and
+    no interlock. Each ALU has its own registers, in a RAM for each operand that reads them. It
+    works on row ``number`` of each step.
+
+    Ports:
+        number: Which pipe this is.
+        valid: Takes ``step``.
+        step: One cycle of a bundle.
+        loaded: The vector of each of its loads, a cycle later.
+        stored: The vector of its store, seven cycles later.
+        shown: What this pipe's cross-lane unit offers to the others.
+        seen: What it keeps of their offers.
     """
 
     number: Signal
     shown: Signal
     seen: Signal
     valid: Signal
-    step: Any
-    loaded: Any
+    step: View
+    loaded: Sequence[Signal]
     stored: Signal
 
     def __init__(self, shape: VpuShape) -> None:
@@ -57,9 +67,9 @@ class Datapath(wiring.Component):
             steps.append(delayed(m, f"step{stage}", steps[-1]))
             valids.append(delayed(m, f"valid{stage}", valids[-1], reset=True))
 
-        m.submodules.lanes = lanes = replicate(
-            "vpu_lane", Lane(self._shape.ops), LANE_WIRING, rows=1, columns=self._lanes
-        )
+        lane = partial(Lane, self._shape.ops)
+        lanes = Grid("vpu_lane", lane, LANE_WIRING, rows=1, columns=self._lanes)
+        add_grid(m, "lanes", lanes)
         words = chunks(lanes.results.as_value(), 32)
         results = [wire(m, f"result{alu}", Cat(words[alu::ALUS])) for alu in range(ALUS)]
         writes = [self._write(m, alu, steps[-1], valids[-1], results[alu]) for alu in range(ALUS)]
@@ -97,12 +107,12 @@ class Datapath(wiring.Component):
         m.d.comb += self.stored.eq(select(steps[-1].bundle.stored_alu, results))
         return m
 
-    def _slot(self, step: Any) -> Value:
+    def _slot(self, step: View) -> Value:
         """Where in each register the step's row is."""
         return Cat(step.part, step.place.row[exact_log2(self._pipes) :][: exact_log2(STEPS)])
 
     def _write(
-        self, m: Module, alu: int, step: Any, valid: Value, result: Value
+        self, m: Module, alu: int, step: View, valid: Value, result: Value
     ) -> dict[str, Value]:
         slot = step.bundle[f"alu{alu}"]
         lanes = Mux(slot.masked, lanes_through(step.place.last_lane, self._lanes), -1)[

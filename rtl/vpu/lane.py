@@ -1,7 +1,5 @@
 """One lane of the vector unit."""
 
-from typing import Any
-
 from amaranth import Const, EnableInserter, Module, Mux, Value, unsigned
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
@@ -9,6 +7,7 @@ from amaranth.lib.wiring import In, Out
 from tpugen.arch.vector import ALUS, Op, legal_ops
 from tpugen.rtl.common.grid import Wiring
 from tpugen.rtl.common.logic import assign, delayed, wire
+from tpugen.rtl.common.types import Hardware
 from tpugen.rtl.vpu.operations import GROUPS, Inputs
 
 # The first ALU's operands come a cycle late, from the cross-lane unit.
@@ -25,7 +24,14 @@ class Operands(data.Struct):
 
 
 class _Alu(wiring.Component):
-    """Each group's results join one chain of registers, at the stage at which they are ready."""
+    """Each group's results join one chain of registers, at the stage at which they are ready.
+
+    Ports:
+        enable: Time passes only while this is high.
+        op: The operation.
+        a, b, c: Its operands.
+        result: Its result.
+    """
 
     enable: In(1)
     op: In(6)
@@ -64,6 +70,12 @@ class Lane(wiring.Component):
 
     ``a0`` and ``b0`` come a cycle after the other operands. There is logic only for the ``known``
     operations. ``enable`` stops time.
+
+    Ports:
+        enable: Time passes only while this is high.
+        ops: Each ALU's operation.
+        operands: Two for each ALU, and a third that they share.
+        results: Each ALU's result.
     """
 
     enable: In(1)
@@ -75,7 +87,7 @@ class Lane(wiring.Component):
         self._known = known
         super().__init__()
 
-    def elaborate(self, platform: object) -> Any:
+    def elaborate(self, platform: object) -> Hardware:
         m = Module()
         x = self.operands
         m.submodules.alu0 = first = _Alu(0, self._known)

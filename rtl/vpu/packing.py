@@ -1,16 +1,15 @@
 """Between a lane's 32 bits and the narrower elements of a VMEM row."""
 
-from typing import Any
-
 from amaranth import Cat, Const, Module, Mux, Value
 from amaranth.utils import exact_log2
 
 from tpugen.arch.vector import Packing
 from tpugen.rtl.common.logic import chunks, lanes_through, select, wire
+from tpugen.rtl.common.types import View
 
 
 def unpack(
-    m: Module, name: str, row: Value, offset: Value, transfer: Any, last_lane: Value
+    m: Module, name: str, row: Value, offset: Value, transfer: View, last_lane: Value
 ) -> Value:
     """The vector at ``offset`` in its ``row``. Lanes past ``last_lane`` are zero."""
     size = len(row) // 32
@@ -26,20 +25,20 @@ def unpack(
     return Mux(transfer.single, vector[:32].replicate(size), masked)
 
 
-def pack(vector: Value, transfer: Any) -> Value:
+def pack(vector: Value, transfer: View) -> Value:
     """A row with the vector's elements in every place in which they could start. Bits are cut."""
     words = chunks(vector, 32)
     narrow, halves = Cat(word[:8] for word in words), Cat(word[16:] for word in words)
     return _by_packing(transfer, narrow.replicate(4), halves.replicate(2), vector)
 
 
-def last_byte(transfer: Any, last_lane: Value) -> Value:
+def last_byte(transfer: View, last_lane: Value) -> Value:
     """The last byte that a transfer touches, counted from its first."""
     lane = Mux(transfer.single, 0, last_lane)
     return _by_packing(transfer, lane, Cat(1, lane), Cat(1, 1, lane))
 
 
-def _by_packing(transfer: Any, byte: Value, half: Value, word: Value) -> Value:
+def _by_packing(transfer: View, byte: Value, half: Value, word: Value) -> Value:
     return Mux(
         transfer.packing == Packing.WORD,
         word,

@@ -5,7 +5,8 @@ from amaranth.utils import exact_log2
 
 from tpugen.arch.vector import ALUS, GATHERING, Packing
 from tpugen.rtl.common.logic import assign, select, wire
-from tpugen.rtl.common.streams import Stream, fires, new_stream
+from tpugen.rtl.common.streams import fires, new_stream
+from tpugen.rtl.common.types import Stream
 from tpugen.rtl.vpu.steps import TRANSFERS, VpuShape
 
 

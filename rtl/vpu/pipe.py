@@ -1,6 +1,6 @@
 """One pipe of the vector unit: all that a row goes through, from VMEM's answers to its write."""
 
-from typing import Any
+from collections.abc import Sequence
 
 from amaranth import Const, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
@@ -10,15 +10,16 @@ from amaranth.utils import exact_log2
 from tpugen.rtl.common.fifo import Fifo, add_fifo
 from tpugen.rtl.common.logic import assign, chunks, delayed, select, up_down_counter, wire
 from tpugen.rtl.common.streams import fires
+from tpugen.rtl.common.types import Statements, View
 from tpugen.rtl.engine import MOST_IN_FLIGHT
-from tpugen.rtl.memory.port import span_layout, write_port
+from tpugen.rtl.memory.port import WritePort, span_layout, write_port
 from tpugen.rtl.vpu import datapath, packing
 from tpugen.rtl.vpu.steps import LOADS, TRANSFERS, VpuShape
 
 _STORES_AHEAD = 16
 
 
-def span_of(span: Any, step: Any, name: str, offset: Any) -> list[Any]:
+def span_of(span: View, step: View, name: str, offset: Value) -> Statements:
     """Statements that make ``span`` the bytes of the step's transfer ``name``, from ``offset``."""
     first = offset[: len(span.first)]
     last = first | packing.last_byte(step.bundle[name], step.place.last_lane)
@@ -28,22 +29,32 @@ def span_of(span: Any, step: Any, name: str, offset: Any) -> list[Any]:
 class Pipe(wiring.Component):
     """Takes a ``step`` in any cycle in which it has ``room``, with the rows that it has ``loaded``.
 
-    It is pipe ``number`` of ``pipes``, and works on the step's row of that number. ``done`` pulses
-    when a command's last store has landed. ``shown`` and ``seen`` are the cross-lane unit's.
+    It works on one row of each step: the row of its own number.
+
+    Ports:
+        number: Which pipe this is.
+        valid: Takes ``step``.
+        step: One cycle of a bundle.
+        loaded: The row of VMEM that each of its loads has read.
+        room: It can take a step in this cycle.
+        shown: What this pipe's cross-lane unit offers to the others.
+        seen: What it keeps of their offers.
+        write: Stores to VMEM.
+        done: Pulses when a command's last store has landed.
     """
 
     number: Signal
     valid: Signal
-    step: Any
-    loaded: Any
+    step: View
+    loaded: Sequence[Signal]
     room: Signal
     shown: Signal
     seen: Signal
-    write: Any
+    write: WritePort
     done: Signal
 
     def __init__(self, shape: VpuShape) -> None:
-        self._shape, self._datapath = shape, datapath.Datapath(shape)
+        self._shape = shape
         super().__init__(
             {
                 "number": In(range(max(shape.pipes, 2))),
@@ -60,7 +71,7 @@ class Pipe(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        m.submodules.datapath = lanes = self._datapath
+        m.submodules.datapath = lanes = datapath.Datapath(self._shape)
         shape, step = self._shape, self.step
         number = self.number[: exact_log2(shape.pipes)]
         m.d.comb += assign(lanes, number=number, valid=self.valid, step=step, seen=self.seen)
@@ -85,10 +96,10 @@ class Pipe(wiring.Component):
                 step.place.last_lane,
             )
             m.d.comb += lanes.loaded[index].eq(delayed(m, name, Mux(moves[name], vector, 0)))
-        self._store(m, moves["store"], offsets["store"])
+        self._store(m, moves["store"], offsets["store"], lanes.stored)
         return m
 
-    def _store(self, m: Module, stores: Any, offset: Any) -> None:
+    def _store(self, m: Module, stores: Value, offset: Value, stored: Value) -> None:
         """Queues the stores, and each command's end behind them."""
         shape = self._shape
         span, ahead = span_layout(shape.port_bytes), max(_STORES_AHEAD, 2 << shape.part_bits)
@@ -105,7 +116,7 @@ class Pipe(wiring.Component):
         m.d.comb += assign(
             rows.tail,
             valid=delayed(m, "noted", notes.tail.valid, datapath.LATENCY, reset=True),
-            payload=packing.pack(self._datapath.stored, transfer),
+            payload=packing.pack(stored, transfer),
         )
 
         # If a command's last step stores, that write reports the end. If not, the end waits here.

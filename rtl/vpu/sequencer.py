@@ -1,7 +1,5 @@
 """Runs a routine's loops, and turns each bundle into eight steps with their addresses."""
 
-from typing import Any
-
 from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
@@ -11,9 +9,17 @@ from tpugen.arch.commands import ADDRESSES
 from tpugen.arch.faults import Cause, Unit
 from tpugen.arch.vector import BUNDLE_BYTES, STEPS, Cross, Packing, Source, legal_ops
 from tpugen.rtl.common.fifo import add_fifo
-from tpugen.rtl.common.logic import any_of, assign, delayed, select, up_down_counter, view, wire
+from tpugen.rtl.common.logic import (
+    any_of,
+    assign,
+    delayed,
+    select,
+    struct,
+    up_down_counter,
+    view,
+    wire,
+)
 from tpugen.rtl.common.streams import (
-    Stream,
     fires,
     handshake,
     new_stream,
@@ -21,9 +27,10 @@ from tpugen.rtl.common.streams import (
     registered,
     staged,
 )
+from tpugen.rtl.common.types import Stream, View
 from tpugen.rtl.control import narrow_count
 from tpugen.rtl.engine import CAUSE, Fault, report_fault
-from tpugen.rtl.memory.word_memory import word_port
+from tpugen.rtl.memory.word_memory import WordPort, word_port
 from tpugen.rtl.vpu.parts import in_parts
 from tpugen.rtl.vpu.steps import BUNDLE, PIPE, TRANSFERS, Place, VpuShape, vector_command
 
@@ -35,12 +42,18 @@ class Sequencer(wiring.Component):
 
     A bundle is eight words, so the next is read from RMEM while this one's steps issue. An
     undefined bundle, and an address that is misaligned or out of range, are faults.
+
+    Ports:
+        commands: Routines to run, with their extents and addresses.
+        rmem: Reads their bundles.
+        steps: Each cycle of each bundle.
+        fault: What has stopped it, if anything.
     """
 
     commands: Stream
-    rmem: Any
+    rmem: WordPort
     steps: Stream
-    fault: Any
+    fault: Fault
 
     def __init__(self, shape: VpuShape) -> None:
         self._shape, self._size, self._pipes = shape, shape.size, shape.pipes
@@ -82,8 +95,8 @@ class Sequencer(wiring.Component):
         return tail, registered(m, "bundle", registered(m, "next_bundle", tail)), 2
 
     def _fetch(self, m: Module) -> Stream:
-        command: Any = Signal(self.commands.payload.shape(), reset_less=True)
-        place: Any = Signal(Place)
+        command = struct(self.commands.payload.shape(), reset_less=True)
+        place = struct(Place)
         active = Signal()
         word = Signal(range(_WORDS))
         address, loop = (Signal.like(command.routine, name=name) for name in ("address", "loop"))
@@ -202,7 +215,7 @@ class Sequencer(wiring.Component):
             m.d.comb += checked.payload.cause.eq(Cause.ADDRESS_OUT_OF_RANGE)
         return checked
 
-    def _undefined(self, bundle: Any) -> Value:
+    def _undefined(self, bundle: View) -> Value:
         alus, transfers = (bundle.alu0, bundle.alu1), [bundle[name] for name in TRANSFERS]
         return any_of(
             [

@@ -1,7 +1,8 @@
 """A vector command, a bundle, and the step that a cycle of a bundle is."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self, cast
 
 from amaranth import unsigned
 from amaranth.lib import data
@@ -19,9 +20,12 @@ LANE = range(256)
 PIPE = range(16)
 
 
-def _layout(widths: dict[str, Any]) -> data.StructLayout:
+def _layout(widths: Mapping[str, object]) -> data.StructLayout:
     return data.StructLayout(
-        {n: _layout(w) if isinstance(w, dict) else w for n, w in widths.items()}
+        {
+            n: w if isinstance(w, int) else _layout(cast(Mapping[str, object], w))
+            for n, w in widths.items()
+        }
     )
 
 

@@ -1,7 +1,6 @@
 """The vector unit: the engine of the vector queue."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from amaranth import Cat, Const, Module, Mux, Signal, Value, unsigned
 from amaranth.lib import data, wiring
@@ -11,15 +10,16 @@ from amaranth.utils import exact_log2
 from tpugen.arch.faults import Stall
 from tpugen.arch.vector import Cross
 from tpugen.rtl.common.fifo import add_fifo
-from tpugen.rtl.common.library import instance
-from tpugen.rtl.common.logic import all_of, assign, delayed, wire
+from tpugen.rtl.common.logic import all_of, assign, delayed, struct, wire
 from tpugen.rtl.common.ports import ports_of, several
-from tpugen.rtl.common.streams import Stream, fires, fork, new_stream, pipe
-from tpugen.rtl.engine import engine_port
+from tpugen.rtl.common.sharing import Shared
+from tpugen.rtl.common.streams import fires, fork, new_stream, pipe
+from tpugen.rtl.common.types import Stream, View
+from tpugen.rtl.engine import EnginePort, engine_port
 from tpugen.rtl.gang import all_done
 from tpugen.rtl.memory.lockstep import with_slack
-from tpugen.rtl.memory.port import read_port, write_port
-from tpugen.rtl.memory.word_memory import word_port
+from tpugen.rtl.memory.port import ReadPort, read_port, write_port
+from tpugen.rtl.memory.word_memory import WordPort, word_port
 from tpugen.rtl.vpu.cross_lane import exchange
 from tpugen.rtl.vpu.pipe import Pipe, span_of
 from tpugen.rtl.vpu.sequencer import Sequencer
@@ -36,15 +36,21 @@ class Vpu(wiring.Component):
     Loads are asked for ahead of time. A step enters the lanes when its rows have come and its
     stores have room, and nothing stalls from there on. A command takes about 35 cycles more than
     its steps, which the next one's steps hide.
+
+    Ports:
+        engine: Routines to run. ``routine`` counts bundles into RMEM, and ``offsets`` count bytes
+            into VMEM.
+        rmem: Reads their bundles.
+        reads: Reads VMEM, with a port for each of a pipe's two loads.
+        write*: Writes VMEM, with a port for each pipe.
     """
 
-    engine: Any
-    rmem: Any
-    reads: Sequence[Any]
+    engine: EnginePort
+    rmem: WordPort
+    reads: Sequence[ReadPort]
 
     def __init__(self, shape: VpuShape) -> None:
         self._shape, self._size, self._pipes = shape, shape.size, shape.pipes
-        self._sequencer, self._pipe = Sequencer(shape), Pipe(shape)
         super().__init__(
             {
                 "engine": In(engine_port(vector_command(shape.bits))),
@@ -56,13 +62,13 @@ class Vpu(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        m.submodules.sequencer = sequencer = self._sequencer
+        m.submodules.sequencer = sequencer = Sequencer(self._shape)
         engine = self.engine
         wiring.connect(m, sequencer.rmem, wiring.flipped(self.rmem))
         m.d.comb += [*pipe(engine.commands, sequencer.commands), engine.fault.eq(sequencer.fault)]
-        pipes = [instance("vpu_pipe", self._pipe) for _ in range(self._pipes)]
+        pipes = [Pipe(self._shape) for _ in range(self._pipes)]
         for number, (each, write) in enumerate(zip(pipes, ports_of(self, "write"), strict=True)):
-            m.submodules[f"pipe{number}"] = each
+            m.submodules[f"pipe{number}"] = Shared("vpu_pipe", each)
             m.d.comb += each.number.eq(number)
             wiring.connect(m, each.write, wiring.flipped(write))
 
@@ -79,7 +85,7 @@ class Vpu(wiring.Component):
             m.d.comb += [*assign(ends, valid=1, payload=-1, ready=over), engine.done.eq(over)]
         return m
 
-    def _ports(self, load: int) -> list[Any]:
+    def _ports(self, load: int) -> list[ReadPort]:
         """One load's, by pipe."""
         return list(self.reads)[load :: len(LOADS)]
 
@@ -111,7 +117,7 @@ class Vpu(wiring.Component):
         m.d.comb += assign(pending.tail.payload, step=step, asked=asked, reads_cross=reads_cross)
         return pending.head
 
-    def _enter(self, m: Module, pending: Stream, pipes: list[Any]) -> Value:
+    def _enter(self, m: Module, pending: Stream, pipes: list[Pipe]) -> Value:
         """Hands each step to the pipes, with its rows. Gives the cycles in which one enters."""
         step, asked = pending.payload.step, pending.payload.asked
         answers = [port.answer for load in range(len(LOADS)) for port in self._ports(load)]
@@ -136,7 +142,7 @@ class Vpu(wiring.Component):
         m.d.comb += [each.seen.eq(vector) for each, vector in zip(pipes, seen, strict=True)]
         return enters
 
-    def _take_turns(self, m: Module, step: Any, enters: Value) -> tuple[Any, Value]:
+    def _take_turns(self, m: Module, step: View, enters: Value) -> tuple[View, Value]:
         """Every pipe's table needs each row of a fill, so such a step enters once for each row.
 
         Only its final turn writes registers or stores. Gives the step, and whether it is that.
@@ -148,7 +154,7 @@ class Vpu(wiring.Component):
         final = wire(m, "final_turn", ~fills | (turn == step.last_pipe))
         with m.If(enters):
             m.d.sync += turn.eq(Mux(final, 0, turn + 1))
-        entering: Any = Signal(step.shape())
+        entering = struct(step.shape())
         m.d.comb += [entering.eq(step), entering.turn.eq(turn)]
         with m.If(~final):
             bundle = entering.bundle

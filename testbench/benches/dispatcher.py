@@ -96,14 +96,15 @@ async def commands_start_only_when_they_may(bench: Bench) -> None:
     needs: dict[Queue, dict[Queue, int]] = {queue: {} for queue in _ENGINES}
     expected_tickets, last_use = [], {}
     for tag in range(80):
-        command = random.choice(_COMMANDS)
+        # The last take turns on one bank, so that the interlock holds some up with any seed.
+        command = random.choice(_COMMANDS) if tag < 64 else COMMANDS[("matmul", "drain")[tag % 2]]
         waiter, semaphore = random.choice(command.queues), random.choice(_ENGINES)
         value = len(issued[semaphore]) - random.choice([0, 1, 5, 99])
         driver.queue.append(
             {"action": Action.WAIT, "queue": waiter, "semaphore": semaphore, "value": value}
         )
         needs[waiter][semaphore] = max(needs[waiter].get(semaphore, 0), value)
-        operands = _legal_operands(bench, command)
+        operands = _legal_operands(bench, command) | ({Operand.ACC: 0} if tag >= 64 else {})
         driver.queue += _requests(command, operands | {Operand.TAG: tag}, a_type=code, w_type=code)
         for queue in command.queues:
             issued[queue].append((tag, operands, dict(needs[queue])))

@@ -7,11 +7,12 @@ from amaranth import Cat, Const, Module, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from tpugen.arch.ici import IciShape
+from tpugen.arch.ici import LinkShape
 from tpugen.rtl.common.arbiter import round_robin
 from tpugen.rtl.common.fifo import Fifo
-from tpugen.rtl.common.streams import Stream, buffered, new_stream, pipe
-from tpugen.rtl.ici.link import Link
+from tpugen.rtl.common.streams import buffered, new_stream, pipe
+from tpugen.rtl.common.types import Stream
+from tpugen.rtl.ici.link import IciLink
 from tpugen.rtl.memory.axi_reader import AxiReader
 from tpugen.rtl.memory.axi_writer import AxiWriter
 from tpugen.rtl.memory.bursts import AxiShape
@@ -54,6 +55,11 @@ class _Arbiter(wiring.Component):
             *pipe(merged, self.merged),
         ]
         return m
+
+
+class _SmallLink(IciLink):
+    _shape_of = staticmethod(lambda _: _ICI)
+    _crc = staticmethod(lambda *_, **__: Const(0, 32))
 
 
 @dataclass(frozen=True)
@@ -128,7 +134,7 @@ def _link_probes() -> dict[str, str]:
 
 # Queues and buffers are shallower than a chip's, or no proof would end.
 _AXI = AxiShape(16, 64, 24, max_burst=2, ports=1, in_flight=4, most_group_rows=2)
-_ICI = IciShape(links=4, flit_bytes=8, row_bytes=8, chips=2, buffer_flits=8, payload_flits=1)
+_ICI = LinkShape(flit_bytes=8, buffer_flits=8, payload_flits=1)
 _COMMAND = data.StructLayout({"bit": 1})
 PROOFS = {
     "fifo": Proof("fifo.sv", lambda: Fifo(2, 8)),
@@ -151,7 +157,7 @@ PROOFS = {
     ),
     "link": Proof(
         "link.sv",
-        lambda: Link(_ICI, crc=lambda *_, **__: Const(0, 32)),
+        lambda: _SmallLink(flit_bytes=_ICI.flit_bytes),
         depth=40,
         probes=_link_probes(),
         induction=8,  # more than a flit takes to cross

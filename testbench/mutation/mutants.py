@@ -12,7 +12,9 @@ _SWAPS = {"&": "|", "|": "&", "^": "|", "+": "-", "-": "+", "==": "!=", "!=": "=
 _SWAPS |= {"<": "<=", "<=": "<", ">": ">=", ">=": ">", "<<": ">>", ">>": "<<", "~": ""}
 _OPERATOR = re.compile(r"(?<= )(?:[&|^+-]|[=!]=|[<>][<>=]?)(?= )|~")
 # What is assigned, or else the condition of an `if`.
-_STATEMENT = re.compile(r"(?m)^ +(?:(?:end else )?if \((.*)\) begin$|[^=;\n]*?<?= ([^;]*);)")
+_STATEMENT = re.compile(
+    r"(?m)^ +(?! *//)(?:(?:end else )?if \((.*)\) begin$|[^=;\n]*?<?= ([^;]*);)"
+)
 
 
 @dataclass(frozen=True)

@@ -97,3 +97,39 @@ def test_the_header_compiles():
         "-",
     ]
     assert subprocess.run(command, input=source, text=True, env=env).returncode == 0
+
+
+def test_every_file_has_its_licence():
+    for path in export(CHIP).files:
+        if path.name not in ("files.f", "tpu.yaml"):
+            assert "SPDX-License-Identifier: MIT" in "".join(path.read_text().splitlines()[:2])
+
+
+def test_every_module_describes_itself_and_its_ports():
+    for path in export(load_chip("v5e", 4)).sources:
+        head, ports = re.match(r"(?s)(.*?)\nmodule (.*?)\n\);", path.read_text()).groups()
+        assert len(head.splitlines()) > 2, path.name
+        assert re.search(r"\n    // \w+: [A-Z]", ports), path.name
+
+
+def test_fields_go_by_name():
+    text = (export(CHIP, "vpu").folder / "tpu_vpu_pipe.v").read_text()
+    assert re.search(r"// step: One cycle of a bundle.\n +// +\[0\] bundle.starts_loop, ", text)
+    assert "step_offsets_1 = step[" in text
+    logic = [line for line in text.splitlines() if not re.search(r"wire .*step_\w+ = step\[", line)]
+    assert not [line for line in logic if re.search(r"\bstep\[", line)]
+
+
+def test_a_part_of_an_expression_is_named_after_nothing_but_its_one_user():
+    text = (export(CHIP, "scalar").folder / "tpu_scalar.v").read_text()
+    uses = dict(re.findall(r"assign (is_\w+) = ([^;]*);", text))
+    assert "is_addi" in uses
+    for name, value in uses.items():
+        assert all(other.startswith(f"{name}_t") for other in re.findall(r"\bis_\w+", value))
+
+
+def test_an_export_for_an_asic_has_no_initial_values():
+    initial = re.compile(r"(?m)^ +(output )?reg [^;,]*=|^ *initial\b")
+    plain, bare = (export(CHIP, initialise=x).sources for x in (True, False))
+    assert any(initial.search(path.read_text()) for path in plain)
+    assert not any(initial.search(path.read_text()) for path in bare)

@@ -14,7 +14,8 @@ from tpugen.flow.fast.machine import build_machine
 from tpugen.flow.fast.netlist import read_netlist
 from tpugen.flow.tools import child_environment, cxx, require
 from tpugen.flow.verilator import host_flags
-from tpugen.rtl.common.grid import Plan, Wiring
+from tpugen.flow.verilog.library import GridPlan
+from tpugen.rtl.common.grid import Wiring
 
 JOINS = Wiring(across=(("left", "right"),), down=(("up", "down"),), broadcast=("enable", "mode"))
 WIDTHS = [1, 1, 2, 3, 7, 8, 9, 16, 17, 31, 32, 33, 48, 64, 70]
@@ -29,7 +30,7 @@ class RandomCell:
     def __init__(self, seed, shape=None):
         r = self._random = random.Random(seed)
         rows, columns = shape or (r.randint(1, 3), r.choice([1, 3, 8, 9, 17]))
-        self.plan = Plan(f"grid{seed}", f"cell{seed}", rows, columns, JOINS)
+        self.plan = GridPlan(f"grid{seed}", f"cell{seed}", rows, columns, JOINS)
         across, down, mode = r.choices(WIDTHS, k=3)
         self.inputs = {"rst": 1, "enable": 1, "mode": mode, "left": across, "up": down}
         self.outputs = {"right": across, "down": down}

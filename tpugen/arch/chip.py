@@ -304,7 +304,9 @@ class Chip(_Settings):
         """The interconnect, which this chip must have."""
         if not self.links:
             raise InputError(f"chip {self.name} has no ICI links; pick v5e, or set links")
-        return IciShape(self.links, self.link_width, self.row_bytes, self.most_chips)
+        return IciShape(
+            self.link_width, links=self.links, row_bytes=self.row_bytes, chips=self.most_chips
+        )
 
     def check_pod(self, topology: Topology) -> None:
         """Refuses a pod that chips like this one cannot form."""

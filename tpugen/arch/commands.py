@@ -71,14 +71,14 @@ class Operand(Documented):
     TAG = 21, f"A label for the event port, of {TAG_BITS} bits. It keeps its value."
     ROUTINE = 22, "The address of a vector routine in RMEM, a multiple of 32."
     LANES = 23, "If not zero, only this many lanes are live."
-    SCALAR0 = 24, "A value for the routine."
-    SCALAR1 = 25, "Another."
+    SCALAR0 = 24, "A value that the routine can read."
+    SCALAR1 = 25, "A second value that the routine can read."
     ADDRESS0 = 26, "Where the routine's loads and stores with base 0 start, in VMEM."
-    ADDRESS1 = 27, "The same for base 1."
-    ADDRESS2 = 28, "The same for base 2."
-    ADDRESS3 = 29, "The same for base 3."
-    ADDRESS4 = 30, "The same for base 4."
-    ADDRESS5 = 31, "The same for base 5."
+    ADDRESS1 = 27, "Where the routine's loads and stores with base 1 start, in VMEM."
+    ADDRESS2 = 28, "Where the routine's loads and stores with base 2 start, in VMEM."
+    ADDRESS3 = 29, "Where the routine's loads and stores with base 3 start, in VMEM."
+    ADDRESS4 = 30, "Where the routine's loads and stores with base 4 start, in VMEM."
+    ADDRESS5 = 31, "Where the routine's loads and stores with base 5 start, in VMEM."
     SPLIT = 32, "If not zero, MXUs that have no columns take a share of the rows."
     BATCH = 33, "Products that run side by side, each of m rows: 1, 2, 4 or 8."
     WEIGHT_STRIDE1 = 34, "Signed bytes between the weights of a batch's products."
@@ -168,7 +168,7 @@ COMMANDS = {
             5,
             (Queue.WEIGHTS, Queue.MATMUL),
             _MATMUL,
-            "The same, with weights that lie in VMEM as n-by-k.",
+            "Multiplies as `matmul` does, with weights that lie in VMEM as n-by-k.",
             transposed=True,
         ),
         Command(
@@ -210,7 +210,13 @@ COMMANDS = {
             sources=(Space.VMEM,),
             destinations=(Space.VMEM, Space.HBM),
         ),
-        Command("notify", 13, (Queue.SEND,), (Operand.DST_HI,), "The same, with no data."),
+        Command(
+            "notify",
+            13,
+            (Queue.SEND,),
+            (Operand.DST_HI,),
+            "Adds one to an inbox on a core of any chip, and sends no data.",
+        ),
     )
 }
 

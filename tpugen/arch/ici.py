@@ -34,20 +34,25 @@ TRAILER_FIELDS = {
 
 
 @dataclass(frozen=True)
-class IciShape:
-    """``links`` of ``flit_bytes`` each way, with routes to ``chips`` chips."""
+class LinkShape:
+    """A link of ``flit_bytes`` each way. Only its proof has smaller buffers and packets."""
 
-    links: int
     flit_bytes: int
-    row_bytes: int
-    chips: int
-    # Only the link's proof has smaller ones.
     buffer_flits: int = BUFFER_FLITS
     payload_flits: int = PAYLOAD_FLITS
 
     @property
     def count_bits(self) -> int:
         return self.buffer_flits.bit_length()
+
+
+@dataclass(frozen=True, kw_only=True)
+class IciShape(LinkShape):
+    """``links`` links, for memories with rows of ``row_bytes``, and routes to ``chips`` chips."""
+
+    links: int
+    row_bytes: int
+    chips: int
 
     @property
     def row_flits(self) -> int:

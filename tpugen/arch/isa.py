@@ -155,7 +155,7 @@ _QUEUEING = [
         _CUSTOM_0 | 5 << 12,
         "{extended}, {imm}({rs1})",
         "queue",
-        f"The same for the operands from {EXTENDED_OPERANDS} on. A chip with no options lacks it.",
+        f"Writes rs1 + imm to an operand from {EXTENDED_OPERANDS} on. The chip must have options.",
     ),
     Instruction(
         "wait",
@@ -169,7 +169,7 @@ _QUEUEING = [
         _CUSTOM_0 | 3 << 12,
         "{semaphore}, {imm}({rs1})",
         "queue",
-        "The same for the send queue, whose number does not fit `queue`.",
+        "A `wait` in the send queue, whose number does not fit `queue`.",
     ),
     Instruction(
         "sync",

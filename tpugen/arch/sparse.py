@@ -34,11 +34,13 @@ class Role(NamedTuple):
 
 ROLES = {
     "table": Role(("src", "src_hi"), "The address of the table."),
-    "table_stride": Role(("src_stride0",), "Bytes between its rows, and those of `squares`."),
-    "rows": Role(("length",), "Its rows, from 1 to 2^31 - 1."),
-    "columns": Role(("n",), f"Its columns: at most {ROW_VECTORS} vectors."),
+    "table_stride": Role(
+        ("src_stride0",), "Bytes between the table's rows, and those of `squares`."
+    ),
+    "rows": Role(("length",), "The table's rows, from 1 to 2^31 - 1."),
+    "columns": Role(("n",), f"The table's columns: at most {ROW_VECTORS} vectors."),
     "values": Role(("dst", "dst_hi"), "A row of fp32 for each bag: its result, or its gradient."),
-    "value_stride": Role(("dst_stride0",), "Bytes between those rows."),
+    "value_stride": Role(("dst_stride0",), "Bytes between the rows of `values`."),
     "bags": Role(("m",), f"The number of bags, from 1 to 2^{COUNT_BITS} - 1."),
     "count": Role(("k",), f"The number of ids, below 2^{COUNT_BITS}."),
     "ids": Role(("address0",), "The address of the ids, in int32."),
@@ -52,7 +54,9 @@ ROLES = {
         f"bf16 table, and {ADAGRAD} to update by Adagrad.",
     ),
     "pinned": Role(("lanes",), "The table's first rows, this many, are in SPMEM."),
-    "pinned_at": Role(("acc",), "Where they start in each tile's room for them, in vectors."),
+    "pinned_at": Role(
+        ("acc",), "Where the pinned rows start in each tile's room for them, in vectors."
+    ),
 }
 
 

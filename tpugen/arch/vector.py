@@ -37,13 +37,13 @@ class Op(Documented):
     FADD = 32, "a + b in fp32."
     FSUB = 33, "a - b in fp32."
     FMIN = 34, "The smaller fp32, with -0 below +0, or NaN if either is."
-    FMAX = 35, "The larger fp32, likewise."
+    FMAX = 35, "The larger fp32, with +0 above -0, or NaN if either is."
     FLT = 36, "The mask of a < b in fp32."
     FLE = 37, "The mask of a <= b in fp32."
     FEQ = 38, "The mask of a = b in fp32."
     TO_FLOAT = 39, "int32 to fp32, to nearest even."
     TRUNCATE = 40, "fp32 to int32, toward zero. It saturates, and NaN gives 0."
-    ROUND = 41, "The same, to nearest even."
+    ROUND = 41, "fp32 to int32, to nearest even. It saturates, and NaN gives 0."
     FMUL = 42, "a * b in fp32."
     EXP2 = 43, "2^a."
     LOG2 = 44, "The logarithm of a, to base 2."
@@ -51,9 +51,9 @@ class Op(Documented):
     RSQRT = 46, "1 / sqrt(a)."
     TO_BF16 = 47, "a rounded to bf16, in the high half."
     TO_E4M3 = 48, "a rounded to FP8 E4M3FN, in the low byte. It saturates if b is not zero."
-    TO_E5M2 = 49, "The same for E5M2."
+    TO_E5M2 = 49, "a rounded to FP8 E5M2, in the low byte. It saturates if b is not zero."
     FROM_E4M3 = 50, "The E4M3FN in the low byte, as fp32."
-    FROM_E5M2 = 51, "The same for E5M2."
+    FROM_E5M2 = 51, "The E5M2 in the low byte, as fp32."
 
     @property
     def is_float(self) -> bool:
@@ -73,13 +73,13 @@ class Source(Documented):
 
     ZERO = 32, "Zero."
     LOAD0 = 33, "What the bundle's first load reads."
-    LOAD1 = 34, "What its second load reads."
+    LOAD1 = 34, "What the bundle's second load reads."
     COLUMN = 35, "Each lane's column: `size` times the pass, plus the lane."
-    ROW = 36, "The row."
+    ROW = 36, "The number of the row."
     IMMEDIATE0 = 37, "The bundle's first immediate."
-    IMMEDIATE1 = 38, "Its second."
+    IMMEDIATE1 = 38, "The bundle's second immediate."
     SCALAR0 = 39, "The command's `scalar0`."
-    SCALAR1 = 40, "Its `scalar1`."
+    SCALAR1 = 40, "The command's `scalar1`."
 
 
 class Packing(Documented):

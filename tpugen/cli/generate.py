@@ -17,13 +17,16 @@ def generate(
     size: Size = None,
     settings: Settings = None,
     json: Json = False,
+    no_init: Annotated[
+        bool, Option("--no-init", help="Leaves out the registers' initial values, for an ASIC.")
+    ] = False,
 ) -> None:
     """Writes Verilog, files.f, lint waivers, the C header, the chip file and a FuseSoC core."""
     # Imported here, so that the other commands start without Amaranth.
     from tpugen.flow.export import export_to
 
     resolved = resolve(chip, size, settings)
-    design = export_to(output, resolved, block, name)
+    design = export_to(output, resolved, block, name, initialise=not no_init)
     if json:
         files = [path.name for path in design.files]
         print_json(resolved, top=design.top, files=files, rtl_hash=design.rtl_hash)

@@ -16,12 +16,11 @@ from tpugen.arch.errors import InputError
 from tpugen.arch.files import check_folder
 from tpugen.flow import fusesoc, vivado
 from tpugen.flow.cache import Kind, cached, digest
-from tpugen.flow.generated import BANNER, chip_file, has_banner, write_generated
+from tpugen.flow.generated import chip_file, has_banner, heading, write_generated
 from tpugen.flow.header import c_header
 from tpugen.flow.verilog import convert_library
+from tpugen.flow.verilog.library import GridPlan, Library
 from tpugen.rtl.blocks import BLOCKS, block_name
-from tpugen.rtl.common.grid import Plan, plans
-from tpugen.rtl.common.library import Library
 
 FILE_LIST = "files.f"
 _GRIDS = ".grids.json"  # stays in the cache
@@ -63,8 +62,8 @@ class Export:
         return found
 
     @property
-    def grids(self) -> list[Plan]:
-        return TypeAdapter(list[Plan]).validate_json((self.folder / _GRIDS).read_text())
+    def grids(self) -> list[GridPlan]:
+        return TypeAdapter(list[GridPlan]).validate_json((self.folder / _GRIDS).read_text())
 
     @property
     def repeated(self) -> list[str]:
@@ -86,8 +85,13 @@ class Export:
         return digest(*(path.read_bytes() for path in self.sources))
 
 
-def export(chip: Chip, block: str = "top", prefix: str = "tpu") -> Export:
-    """Exports ``block``, or finds the same export in the cache."""
+def export(
+    chip: Chip, block: str = "top", prefix: str = "tpu", *, initialise: bool = True
+) -> Export:
+    """Exports ``block``, or finds the same export in the cache.
+
+    Only if it is to ``initialise`` them do registers have values before their reset.
+    """
     block = block_name(block)
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,39}", prefix):
         raise InputError(
@@ -97,7 +101,8 @@ def export(chip: Chip, block: str = "top", prefix: str = "tpu") -> Export:
     def write(folder: Path) -> None:
         library = Library(prefix)
         library.define(block, BLOCKS[block](chip))
-        modules = {f"{name}.v": text for name, text in convert_library(library).items()}
+        texts = convert_library(library, initialise=initialise)
+        modules = {f"{name}.v": text for name, text in texts.items()}
         scripts = vivado.scripts(chip, prefix) if block == "top" else {}
         if scripts:
             top = f"{prefix}_top.v"
@@ -107,18 +112,18 @@ def export(chip: Chip, block: str = "top", prefix: str = "tpu") -> Export:
         core = fusesoc.core_file(
             prefix=prefix, block=block, description=described, sources=list(modules)
         )
-        files = {name: f"// {BANNER}\n{text}" for name, text in modules.items()} | {
+        files = {name: f"{heading('//')}{text}" for name, text in modules.items()} | {
             FILE_LIST: "".join(f"{name}\n" for name in modules),
-            f"{prefix}.vlt": f"`verilator_config\n// {BANNER}\n{''.join(waivers)}",
-            f"{prefix}.h": f"/* {BANNER} */\n{c_header(chip, prefix)}",
-            f"{prefix}.core": f"{fusesoc.HEADER}\n# {BANNER}\n{core}",
+            f"{prefix}.vlt": f"`verilator_config\n{heading('//')}{''.join(waivers)}",
+            f"{prefix}.h": f"{heading('/*', '*/')}{c_header(chip, prefix)}",
+            f"{prefix}.core": f"{fusesoc.HEADER}\n{heading('#')}{core}",
             f"{prefix}.yaml": chip_file(chip),
-            _GRIDS: TypeAdapter(list[Plan]).dump_json(plans(library)).decode(),
+            _GRIDS: TypeAdapter(list[GridPlan]).dump_json(library.grids).decode(),
         }
         for name, text in (files | scripts).items():
             (folder / name).write_text(text, encoding="utf-8", newline="\n")
 
-    key = digest(_generator_hash(), dump_chip(chip), block, prefix)
+    key = digest(_generator_hash(), dump_chip(chip), block, prefix, str(initialise))
     what = (
         f"exporting {'the chip' if block == 'top' else block} for {chip.name} at size {chip.size}"
     )
@@ -126,13 +131,16 @@ def export(chip: Chip, block: str = "top", prefix: str = "tpu") -> Export:
     return Export(entry.path, f"{prefix}_{block}", prefix, entry.seconds)
 
 
-def export_to(folder: Path, chip: Chip, block: str = "top", prefix: str = "tpu") -> Export:
+def export_to(
+    folder: Path, chip: Chip, block: str = "top", prefix: str = "tpu", *, initialise: bool = True
+) -> Export:
     """Copies an export into ``folder``, in place of any earlier one with the same prefix.
 
     A file that tpugen did not write is never replaced or removed.
     """
     check_folder(folder)  # before the minutes that an export can take
-    design, earlier = export(chip, block, prefix), _earlier_sources(folder, prefix)
+    design = export(chip, block, prefix, initialise=initialise)
+    earlier = _earlier_sources(folder, prefix)
     files = {path.name: path.read_bytes() for path in design.files}
     write_generated(folder, chip, files, _is_generated)
     for path in earlier:

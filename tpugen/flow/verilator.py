@@ -179,4 +179,4 @@ def _verilate_libraries(
 
 
 def _ports_alone(module: str) -> str:
-    return f"{module.partition(');')[0]});\nendmodule\n"
+    return module.partition("\n);")[0] + "\n);\nendmodule\n"

@@ -5,7 +5,7 @@ from importlib import resources
 from string import Template
 
 from tpugen.arch.chip import Chip
-from tpugen.flow.generated import BANNER
+from tpugen.flow.generated import heading
 
 _HP_PORTS = 4
 
@@ -49,5 +49,5 @@ def scripts(chip: Chip, prefix: str) -> dict[str, str]:
     files = {}
     for name in ("package.tcl", "zynq.tcl")[: 1 + suits_zynq]:
         script = _Script(resources.files("tpugen.flow").joinpath(name).read_text())
-        files[f"{prefix}_{name}"] = f"# {BANNER}\n{script.substitute(values)}"
+        files[f"{prefix}_{name}"] = heading("#") + script.substitute(values)
     return files

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tpugen.flow.fast.machine import Machine, in_order, word_names
 from tpugen.flow.fast.words import ALL, SHIFTS, Word
-from tpugen.rtl.common.grid import Plan
+from tpugen.flow.verilog.library import GridPlan
 
 _INFIX = {"and": "&", "or": "|", "xor": "^", "add": "+", "sub": "-", "mul": "*"}
 _INFIX |= {"shl": "<<", "shr": ">>"}
@@ -19,22 +19,22 @@ class _Link(NamedTuple):
     out: str
 
 
-def _links(plan: Plan) -> list[_Link]:
+def _links(plan: GridPlan) -> list[_Link]:
     across, down = plan.joins.across, plan.joins.down
     return [*(_Link("across", *x) for x in across), *(_Link("down", *x) for x in down)]
 
 
-def _broadcast(plan: Plan) -> list[str]:
+def _broadcast(plan: GridPlan) -> list[str]:
     return ["rst", *plan.joins.broadcast]
 
 
-def step_ports(plan: Plan) -> tuple[list[str], list[str]]:
+def step_ports(plan: GridPlan) -> tuple[list[str], list[str]]:
     """The inputs and the outputs that a grid's step function takes, in order."""
     links = _links(plan)
     return [*_broadcast(plan), *(x.into for x in links)], [x.out for x in links]
 
 
-def write_loop(plan: Plan, machine: Machine) -> str:
+def write_loop(plan: GridPlan, machine: Machine) -> str:
     """The functions ``MODULE_open``, ``_step`` and ``_close``, which build on ``grid.h``.
 
     They take each of the grid's ports as an array of 32-bit words, as DPI does. ``_step`` is a
@@ -86,7 +86,7 @@ def write_loop(plan: Plan, machine: Machine) -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
-def _cell(plan: Plan, machine: Machine) -> Iterator[str]:
+def _cell(plan: GridPlan, machine: Machine) -> Iterator[str]:
     initial = {state.name: state.initial for state in machine.states}
     shared = [x for port in _broadcast(plan) for x in word_names(port, machine.inputs[port])]
     loads = {name: f"splat(shared.{name})" for name in shared}

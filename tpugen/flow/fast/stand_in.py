@@ -2,10 +2,10 @@
 
 from tpugen.flow.fast.loop import step_ports
 from tpugen.flow.fast.machine import Machine
-from tpugen.rtl.common.grid import Plan
+from tpugen.flow.verilog.library import GridPlan
 
 
-def write_stand_in(plan: Plan, machine: Machine) -> str:
+def write_stand_in(plan: GridPlan, machine: Machine) -> str:
     """It has the grid's name and ports, and its outputs change at the same edges."""
     inputs, outputs = step_ports(plan)
     counts = {port: plan.rows for pair in plan.joins.across for port in pair}

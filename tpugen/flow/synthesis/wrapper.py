@@ -1,13 +1,11 @@
 """Stands in for a design's pins, so that it can be routed alone."""
 
-import warnings
-
-from amaranth.hdl import UnusedElaboratable
 from amaranth.lib.wiring import In
 
 from tpugen.arch.chip import Chip
+from tpugen.flow.verilog.library import as_exported
 from tpugen.rtl.blocks import BLOCKS
-from tpugen.rtl.common.library import flat_ports
+from tpugen.rtl.common.ports import flat_ports
 
 PACKAGE = "CABGA381"
 PINS = "".join(
@@ -22,8 +20,7 @@ def surround(chip: Chip, block: str, module: str) -> tuple[str, str]:
     A chip has more ports than the part has pins. Out of context, nextpnr would do without pins too,
     but would send the clock over ordinary wires.
     """
-    warnings.simplefilter("ignore", UnusedElaboratable)  # it is built only for its ports
-    ports = flat_ports(BLOCKS[block](chip))
+    ports = flat_ports(as_exported(BLOCKS[block](chip)))
     joins = [".aclk(clk)"] if ports.pop("aclk", None) else [".clk(clk)", ".rst(inputs[0])"]
     widths = {"inputs": 1, "outputs": 0}
     for name, (flow, value) in ports.items():

@@ -9,8 +9,8 @@ clock domain, no memories, and no division. The tests compare it with Amaranth's
 from amaranth.lib import wiring
 
 from tpugen.flow.verilog.hierarchy import scopes_of
+from tpugen.flow.verilog.library import Library
 from tpugen.flow.verilog.writer import write_module
-from tpugen.rtl.common.library import Library
 
 
 def convert_component(component: wiring.Component, name: str, prefix: str) -> dict[str, str]:
@@ -19,7 +19,7 @@ def convert_component(component: wiring.Component, name: str, prefix: str) -> di
     return convert_library(library)
 
 
-def convert_library(library: Library) -> dict[str, str]:
+def convert_library(library: Library, *, initialise: bool = True) -> dict[str, str]:
     """The text of each module that the library's blocks need, by name."""
     modules: dict[str, str] = {}
     # Elaborating a block may add the blocks that it instantiates.
@@ -28,5 +28,5 @@ def convert_library(library: Library) -> dict[str, str]:
             for scope in scopes_of(module, library):
                 if scope.module != module and scope.module in {*modules, *library.blocks}:
                     raise ValueError(f"two modules are both called {scope.module}")
-                modules[scope.module] = write_module(scope)
+                modules[scope.module] = write_module(scope, initialise=initialise)
     return dict(sorted((modules | library.verilog).items()))

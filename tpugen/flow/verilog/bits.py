@@ -1,27 +1,28 @@
 """Values as runs of bits, which can be cut and joined without touching each bit."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
+
+from tpugen.flow.verilog.fields import Field
+
+_NO_FIELDS = Field("", 0, 0)
 
 
 @dataclass(eq=False)
 class Wire:
-    """An Amaranth signal. ``rank`` sorts wires in the order in which they were declared.
-
-    If it is a struct, ``fields`` has its fields' dotted names, by (lowest bit, width).
-    """
+    """An Amaranth signal. ``rank`` sorts wires in the order in which they were declared."""
 
     width: int
     name: str
     rank: int
     init: int = 0
     resets: bool = False
-    fields: dict[tuple[int, int], str] = field(default_factory=dict[tuple[int, int], str])
+    fields: Field = _NO_FIELDS
 
 
 @dataclass(eq=False)
-class Operation:
+class Term:
     """A Verilog expression, whose ``form`` has a field for each of its ``operands``.
 
     It is unsigned and exactly ``width`` wide, so Verilog's rules of context never change it. The
@@ -39,7 +40,7 @@ class Operation:
 class Run(NamedTuple):
     """``width`` bits of ``net`` from bit ``low`` up. With no net, ``low`` is a constant's value."""
 
-    net: Wire | Operation | None
+    net: Wire | Term | None
     low: int
     width: int
 
@@ -51,7 +52,7 @@ def constant(value: int, width: int) -> Bits:
     return (Run(None, value % (1 << width), width),) if width else ()
 
 
-def whole(net: Wire | Operation) -> Bits:
+def whole(net: Wire | Term) -> Bits:
     return (Run(net, 0, net.width),) if net.width else ()
 
 

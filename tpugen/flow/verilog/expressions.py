@@ -1,6 +1,6 @@
 """Turns Amaranth's values into operations on runs of bits."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ from amaranth.hdl import _ast
 
 from tpugen.flow.verilog.bits import (
     Bits,
-    Operation,
+    Term,
     Wire,
     constant,
     cut,
@@ -19,6 +19,7 @@ from tpugen.flow.verilog.bits import (
     whole,
     width_of,
 )
+from tpugen.flow.verilog.fields import fields_of
 
 TRUE, FALSE = constant(1, 1), constant(0, 1)
 _REDUCTIONS = {"b": "|", "r|": "|", "r&": "&", "r^": "^"}
@@ -38,21 +39,8 @@ class Wires:
             return self.clock if isinstance(signal, ClockSignal) else self.reset
         if (rank := signal.duid) not in self._wires:
             self._wires[rank] = wire = Wire(len(signal), signal.name, rank, signal.init)
-            wire.resets, wire.fields = not signal.reset_less, dict(_fields(signal._format))
+            wire.resets, wire.fields = not signal.reset_less, fields_of(signal)
         return self._wires[rank]
-
-
-def _fields(struct: Any, prefix: str = "") -> Iterator[tuple[tuple[int, int], str]]:
-    """Amaranth keeps a signal's layout only in the format with which it would print it."""
-    members = getattr(struct, "_fields", None)  # an array has a list
-    for name, inner in members.items() if isinstance(members, dict) else ():
-        value = inner._chunks[0][0] if hasattr(inner, "_chunks") else inner._value
-        low, width = 0, len(value)
-        while not isinstance(value, Signal):
-            low += getattr(value, "start", 0)
-            value = value.operands[0] if hasattr(value, "operands") else value.value
-        yield from _fields(inner, f"{prefix}{name}.")
-        yield (low, width), prefix + name
 
 
 class _Number(NamedTuple):
@@ -78,7 +66,7 @@ class Expressions:
 
     def __init__(self, wires: Wires) -> None:
         self.wires = wires
-        self.operations: dict[tuple[int, str, tuple[Bits, ...]], Operation] = {}
+        self.operations: dict[tuple[int, str, tuple[Bits, ...]], Term] = {}
         self._seen: dict[int, tuple[Any, _Number]] = {}  # holds each value, so its id stays its own
 
     def lower(self, value: Any, width: int | None = None) -> Bits:
@@ -100,13 +88,13 @@ class Expressions:
         if (yes, no) == (TRUE, FALSE):
             return condition
         net = condition[0].net
-        if isinstance(net, Operation) and (net.form, net.width) == (_NOT, 1):
+        if isinstance(net, Term) and (net.form, net.width) == (_NOT, 1):
             condition, yes, no = net.operands[0], no, yes
         return self._make(width_of(yes), "{} ? {} : {}", condition, yes, no, aligned=(1, 2))
 
     def _make(self, width: int, form: str, *operands: Bits, **traits: Any) -> Bits:
         if width and (key := (width, form, operands)) not in self.operations:
-            self.operations[key] = Operation(width, form, operands, **traits)
+            self.operations[key] = Term(width, form, operands, **traits)
         return whole(self.operations[width, form, operands]) if width else ()
 
     def _fits(self, test: Bits, pattern: str) -> Bits:
@@ -180,6 +168,8 @@ class Expressions:
         plain, as_signed = f"{{}} {symbol} {{}}", f"$signed({{}}) {symbol} $signed({{}})"
         if symbol in ("+", "-", "&", "|", "^"):
             width += symbol in "+-"
+            if symbol == "&" and width == 1 and TRUE in (a.bits, b.bits):
+                return _Number(b.at(1) if a.bits == TRUE else a.at(1), signed)
             bits = self._make(width, plain, a.at(width), b.at(width), aligned=(0, 1))
             return _Number(bits, signed or symbol == "-")
         if symbol in _COMPARISONS:

@@ -9,8 +9,9 @@ from amaranth.lib import wiring
 
 from tpugen.flow.verilog.bits import Bits, Run, Wire, whole
 from tpugen.flow.verilog.expressions import Expressions, Wires
+from tpugen.flow.verilog.library import Library, as_exported
 from tpugen.flow.verilog.statements import conditions, lower_statements, resolve, stores
-from tpugen.rtl.common.library import Library, flat_ports
+from tpugen.rtl.common.ports import flat_ports
 
 Direction = Literal["input", "output"]
 
@@ -29,12 +30,16 @@ class Use:
 
 
 class Scope:
-    """One module: ``assignments`` hold always, and ``clocked`` runs at each edge."""
+    """One module: ``assignments`` hold always, and ``clocked`` runs at each edge.
+
+    ``blocks`` are the components that it was elaborated from. It has the ports of the last.
+    """
 
     def __init__(
         self, fragment: Any, module: str, name: str, wires: Wires, parent: "Scope | None" = None
     ) -> None:
         self.module, self.name, self.wires = module, name, wires
+        self.blocks = [x for x in fragment.origins or () if isinstance(x, wiring.Component)]
         self.path: list[Scope] = [*(parent.path if parent else []), self]
         self.ports: dict[Wire, Direction] = {}
         self.expressions = expressions = Expressions(wires)
@@ -74,9 +79,9 @@ class Scope:
         yield from (store.target for store in (*self.assignments, *stores(self.clocked)))
         yield from (run for use in self.uses for bits in use.connections("output") for run in bits)
 
-    def values(self) -> Iterator[tuple[str, Bits]]:
-        """Each value that its statements and instances take, with the name of what takes it."""
-        yield from ((s.wire.name, s.value) for s in (*self.assignments, *stores(self.clocked)))
+    def values(self) -> Iterator[tuple[Run | str, Bits]]:
+        """Each value that its statements and instances take, after what takes it."""
+        yield from ((s.target, s.value) for s in (*self.assignments, *stores(self.clocked)))
         yield from (("condition", condition) for condition in conditions(self.clocked))
         yield from ((use.name, bits) for use in self.uses for bits in use.connections("input"))
 
@@ -91,9 +96,9 @@ class Scope:
 
 def scopes_of(module: str, library: Library) -> list[Scope]:
     """``module`` and its submodules. It has ``clk`` and ``rst`` inputs unless it drives them."""
-    block, wires = library.blocks[module], Wires()
+    block, wires = as_exported(library.blocks[module]), Wires()
     top = Scope(Fragment.get(block, library), module, "", wires)
-    scopes = list(top.walk())
+    top.blocks, scopes = [library.blocks[module], block], list(top.walk())
     owners: dict[Any, Scope] = {}
     for scope in scopes:
         for wire, _, _ in scope.driven():

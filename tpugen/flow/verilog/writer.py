@@ -4,17 +4,21 @@ import re
 from collections.abc import Iterable, Iterator
 
 from tpugen.flow.verilog.bits import Run, Wire, constant
+from tpugen.flow.verilog.comments import describe, field_map, port_comments
 from tpugen.flow.verilog.expressions import TRUE
+from tpugen.flow.verilog.fields import Field
 from tpugen.flow.verilog.hierarchy import Scope
 from tpugen.flow.verilog.names import Names
-from tpugen.flow.verilog.printer import Printer, select, vector
+from tpugen.flow.verilog.printer import Printer, field_name, select, vector
 from tpugen.flow.verilog.statements import Body, Branch, Store, initial, stores
+from tpugen.rtl.common.ports import flat_ports
 
 _LINE = 100
 
 
-def write_module(scope: Scope) -> str:
-    return "".join(f"{_fold(line)}\n" for line in _Module(scope).lines())
+def write_module(scope: Scope, *, initialise: bool) -> str:
+    """Only if it is to ``initialise`` them do registers have values before their reset."""
+    return "".join(f"{_fold(line)}\n" for line in _Module(scope, initialise).lines())
 
 
 def _port_names(scope: Scope, names: Names) -> dict[Wire, str]:
@@ -34,8 +38,9 @@ def _merge(runs: Iterable[Run]) -> dict[Wire, list[tuple[int, int]]]:
 
 
 class _Module:
-    def __init__(self, scope: Scope) -> None:
-        self._scope, names = scope, Names()
+    def __init__(self, scope: Scope, initialise: bool) -> None:
+        self._scope, self._initialise, names = scope, initialise, Names()
+        self._mapped: dict[Field, str] = {}
         self._names = _port_names(scope, names)
         self._instances = {x.name: names.fresh(x.name) for x in (*scope.children, *scope.uses)}
         self._driven = _merge(scope.driven())
@@ -61,31 +66,45 @@ class _Module:
 
     def lines(self) -> Iterator[str]:
         scope = self._scope
-        ports = (f"{scope.ports[w]} {self._declare(w)}" for w in self._names if w in scope.ports)
-        yield from _listing(f"module {scope.module} (", ports, ");")
-        for section in (
-            self._declarations(),
-            self._printer.aliases,
-            self._printer.temporaries,
-            self._assignments(),
-            self._always(),
-            self._submodules(),
-        ):
+        yield from describe(scope.blocks[0]) if scope.blocks else ()
+        yield from _listing(f"module {scope.module} (", self._ports(), ");")
+        logic = [list(x) for x in (self._assignments(), self._always(), self._submodules())]
+        printer = self._printer  # which has now met every field that is read
+        for section in (self._declarations(), printer.aliases, printer.temporaries, *logic):
             if lines := [f"  {line}" for line in section]:
                 yield from ("", *lines)
         yield "endmodule"
+
+    def _ports(self) -> Iterator[str]:
+        """Each with the comments that go before it."""
+        scope, meanings = self._scope, dict[Wire, list[str]]()
+        if scope.blocks:
+            wires = {x: scope.wires.of(s) for x, (_, s) in flat_ports(scope.blocks[-1]).items()}
+            present = {name for name, wire in wires.items() if wire in scope.ports}
+            meanings = {wires[x]: text for x, text in port_comments(scope.blocks, present).items()}
+        for wire in (wire for wire in self._names if wire in scope.ports):
+            declared = f"{scope.ports[wire]} {self._declare(wire)}"
+            yield "\n    ".join([*meanings.get(wire, ()), *self._fields(wire), declared])
+
+    def _fields(self, wire: Wire) -> list[str]:
+        """A module maps each layout once."""
+        name = self._names[wire]
+        first = self._mapped.setdefault(wire.fields, name)
+        if first == name or not wire.fields.parts:
+            return field_map(wire.fields)
+        return [f"//   fields as in {first}"]
 
     def _declare(self, wire: Wire, name: str | None = None) -> str:
         name = name or self._names[wire]
         if self._registers.get(wire) != name:
             return f"wire {vector(wire.width)}{name}"
         start = self._printer.text(constant(wire.init, wire.width))
-        return f"reg {vector(wire.width)}{name} = {start}"
+        return f"reg {vector(wire.width)}{name}" + f" = {start}" * self._initialise
 
     def _declarations(self) -> Iterator[str]:
         for wire, name in self._names.items():
             if wire not in self._scope.ports:
-                yield f"{self._declare(wire)};"
+                yield from _annotated(f"{self._declare(wire)};", self._fields(wire))
             if self._registers.get(wire, name) != name:
                 yield f"{self._declare(wire, self._registers[wire])};"
 
@@ -155,17 +174,22 @@ class _Module:
 
 def _target(name: str, store: Store) -> str:
     text = select(name, store.wire.width, store.target)
-    field = store.wire.fields.get((store.low, store.target.width))
+    field = field_name(store.wire, store.target)
     return f"{text} /*{field}*/" if field and text != name else text
 
 
+def _annotated(code: str, comments: list[str]) -> list[str]:
+    """A lone comment goes beside its code if it fits there."""
+    beside = f"{code}  // {''.join(comments).lstrip('/ ')}"
+    return [beside] if len(comments) == 1 and len(beside) <= _LINE - 2 else [*comments, code]
+
+
 def _listing(head: str, items: Iterable[str], tail: str) -> list[str]:
-    lines = [f"    {item}," for item in items]
-    return [head, *lines[:-1], *(line[:-1] for line in lines[-1:]), tail]
+    return [head, *",\n".join(f"    {item}" for item in items).splitlines(), tail]
 
 
 def _fold(line: str) -> str:
-    if len(line) <= _LINE:
+    if len(line) <= _LINE or line.lstrip().startswith("//"):
         return line
     indent = " " * (len(line) - len(line.lstrip()))
     parts = re.findall(rf"(\S.{{0,{_LINE - 12}}}|\S+)(?: |$)", line)

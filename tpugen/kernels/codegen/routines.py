@@ -23,25 +23,25 @@ class Immediate:
 
 
 @dataclass(eq=False)
-class Operation:
+class AluSlot:
     """One ALU slot. One that ``updates`` another writes that one's register, in live lanes only."""
 
     op: Op
     operands: tuple["Operand", ...]
     part: Part
     cross: tuple[Cross, int] | None = None
-    updates: "Operation | None" = None
+    updates: "AluSlot | None" = None
     first_alu: bool = False  # even if the other could do it
     index: int = 0  # in its part
     alu: int = 0
 
 
-Operand = Operation | Transfer | Immediate | Source
+Operand = AluSlot | Transfer | Immediate | Source
 
 
 @dataclass
 class _Slots:
-    alus: dict[int, Operation] = field(default_factory=dict[int, Operation])
+    alus: dict[int, AluSlot] = field(default_factory=dict[int, AluSlot])
     store: tuple[Transfer, int] | None = None
 
     def leaves(self, kind: type, extra: tuple[Operand, ...] = ()) -> list:
@@ -68,10 +68,10 @@ class Scheduler:
 
     def __init__(self, reach: int | None = None) -> None:
         self._reach = reach
-        self._operations: list[Operation] = []
+        self._operations: list[AluSlot] = []
         self._stores: list[tuple[Operand, Transfer, Part]] = []
 
-    def add(self, operation: Operation) -> Operation:
+    def add(self, operation: AluSlot) -> AluSlot:
         operands = operation.operands
         if any(sum(isinstance(x, kind) for x in operands) > 2 for kind in (Transfer, Immediate)):
             # A bundle has two loads and two immediates, so a third comes by way of a register.
@@ -97,8 +97,8 @@ class Scheduler:
         return min(routines, key=lambda x: (x.looped, len(x.bundles)))
 
 
-def move(x: Operand, part: Part, *, first_alu: bool = False) -> Operation:
-    return Operation(Op.OR, (x, Source.ZERO), part, first_alu=first_alu)
+def move(x: Operand, part: Part, *, first_alu: bool = False) -> AluSlot:
+    return AluSlot(Op.OR, (x, Source.ZERO), part, first_alu=first_alu)
 
 
 def _too_many_registers() -> RegisterError:
@@ -113,7 +113,7 @@ class _Packer:
         self._parts: dict[Part, list[_Slots]] = {part: [] for part in Part}
 
     def pack(
-        self, operations: Iterable[Operation], stores: Iterable[tuple[Operand, Transfer, Part]]
+        self, operations: Iterable[AluSlot], stores: Iterable[tuple[Operand, Transfer, Part]]
     ) -> Routine:
         for operation in operations:
             self._place(operation)
@@ -129,9 +129,9 @@ class _Packer:
             bundles[loop[-1]] = replace(bundles[loop[-1]], ends_loop=1)
         return Routine([*bundles[:-1], replace(bundles[-1], ends_routine=1)], len(loop))
 
-    def _place(self, operation: Operation, earliest: int = 0) -> None:
+    def _place(self, operation: AluSlot, earliest: int = 0) -> None:
         for x in operation.operands:
-            if isinstance(x, Operation) and x.part is operation.part:
+            if isinstance(x, AluSlot) and x.part is operation.part:
                 earliest = max(earliest, x.index + 1)
         bundles = self._parts[operation.part]
         # What either ALU can do goes to the second first, as more is left to the first alone.
@@ -158,20 +158,20 @@ class _Packer:
             if slots.store or any(load.base == transfer.base for load in slots.leaves(Transfer))
         ]
         earliest = max(taken, default=0)
-        if not (isinstance(x, Operation) and x.part is part and x.index >= earliest):
+        if not (isinstance(x, AluSlot) and x.part is part and x.index >= earliest):
             self._place(x := move(x, part), earliest)
         bundles[x.index].store = transfer, x.alu
 
 
-def _allocate(flat: list[_Slots], loop: range) -> dict[Operation, int]:
-    last_use: dict[Operation, int] = {}
+def _allocate(flat: list[_Slots], loop: range) -> dict[AluSlot, int]:
+    last_use: dict[AluSlot, int] = {}
     for time, slots in enumerate(flat):
-        for x in slots.leaves(Operation):
+        for x in slots.leaves(AluSlot):
             x = x.updates or x
             needed_again = time in loop and x.part is Part.BEFORE
             last_use[x] = loop.stop if needed_again else time
 
-    registers: dict[Operation, int] = {}
+    registers: dict[AluSlot, int] = {}
     held_until = [0] * (ALUS * REGISTERS_PER_ALU)
     for time, slots in enumerate(flat):
         for alu, operation in slots.alus.items():
@@ -185,12 +185,12 @@ def _allocate(flat: list[_Slots], loop: range) -> dict[Operation, int]:
     return registers
 
 
-def _encode(slots: _Slots, registers: dict[Operation, int]) -> Bundle:
+def _encode(slots: _Slots, registers: dict[AluSlot, int]) -> Bundle:
     loads, immediates = slots.leaves(Transfer), slots.leaves(Immediate)
 
     def source(x: Operand | None) -> int:
         match x:
-            case Operation():
+            case AluSlot():
                 return registers[x]
             case Transfer():
                 return Source.LOAD0 + loads.index(x)

@@ -8,7 +8,7 @@ from tpugen.arch.commands import ADDRESSES, Queue
 from tpugen.arch.timing import vector_cycles
 from tpugen.arch.vector import EXTENT_BITS, Cross, Op, Packing, Source, Transfer
 from tpugen.arch.widths import register_rows
-from tpugen.kernels.codegen.routines import Immediate, Operand, Operation, Part, Scheduler, move
+from tpugen.kernels.codegen.routines import AluSlot, Immediate, Operand, Part, Scheduler, move
 from tpugen.kernels.errors import KernelError, RegisterError
 from tpugen.kernels.ir.expressions import Comparison, Expression, Value
 from tpugen.kernels.ir.statements import Use
@@ -149,12 +149,10 @@ class VectorPass:
                     if x.columns.most == 1 < self._columns.most and not self._downward
                     else Part.LOOP
                 )
-                return self._scheduler.add(
-                    Operation(op, tuple(map(self._operand, x.operands)), part)
-                )
+                return self._scheduler.add(AluSlot(op, tuple(map(self._operand, x.operands)), part))
             case Rotate(lanes):
                 operands, cross = (Source.ZERO, self._operand(*x.operands)), (Cross.ROTATE, lanes)
-                return self._scheduler.add(Operation(Op.OR, operands, Part.LOOP, cross))
+                return self._scheduler.add(AluSlot(Op.OR, operands, Part.LOOP, cross))
             case Source() as source:
                 # An index with an extent of 1 broadcasts, as any other value does.
                 extent = self._rows if source is Source.ROW else self._columns
@@ -172,10 +170,10 @@ class VectorPass:
         """Each lane gathers its own columns in order; then the halves meet, and the quarters."""
         scheduler, term = self._scheduler, self._operand(x.operands[0])
         start = scheduler.add(move(Immediate(kind.identity), Part.BEFORE, first_alu=True))
-        total = Operation(kind.op, (start, term), Part.LOOP, updates=start, first_alu=True)
+        total = AluSlot(kind.op, (start, term), Part.LOOP, updates=start, first_alu=True)
         scheduler.add(total)
         for bit in reversed(range(0 if self._downward else self._size.bit_length() - 1)):
             total = scheduler.add(
-                Operation(kind.op, (total, total), Part.AFTER, (Cross.ROTATE, 1 << bit))
+                AluSlot(kind.op, (total, total), Part.AFTER, (Cross.ROTATE, 1 << bit))
             )
         return total

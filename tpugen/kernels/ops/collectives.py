@@ -10,7 +10,7 @@ from tpugen.arch.units import ceil_div, round_up
 from tpugen.kernels.ir.expressions import Value
 from tpugen.kernels.lang import KernelError, ProgramBuilder, Tensor
 from tpugen.kernels.lang.exchange import Exchange
-from tpugen.kernels.ops.pointwise import apart, elementwise
+from tpugen.kernels.ops.pointwise import elementwise, unaliased
 from tpugen.kernels.ops.rings import Rings, Side, cut_shard
 from tpugen.kernels.ops.tiling import result
 
@@ -153,7 +153,7 @@ def _collective(
         return out if out is x else _copy(p, x, out)
     direct = _takes_sends(out) if remote else out.is_dense
     target = out if direct else p.temporary(x.dtype, shape, hbm=True)
-    x = apart(p, x, target, in_step=in_place) if x.is_dense else _copy(p, x)
+    x = unaliased(p, x, target, in_step=in_place) if x.is_dense else _copy(p, x)
     with p.across_chips([target]) as exchange:
         emit(exchange, x, target)
     return out if direct else _copy(p, target, out)

@@ -48,12 +48,12 @@ def elementwise(
     def body(*refs: Ref) -> None:
         refs[-1][...] = formula(*(ref[...] for ref in refs[:-1]))
 
-    sources = [apart(p, x.broadcast_to(shape), out, in_step=True) for x in inputs]
+    sources = [unaliased(p, x.broadcast_to(shape), out, in_step=True) for x in inputs]
     _over_blocks(p, body, [*sources, out])
     return out
 
 
-def apart(p: ProgramBuilder, x: Tensor, out: Tensor, *, in_step: bool = False) -> Tensor:
+def unaliased(p: ProgramBuilder, x: Tensor, out: Tensor, *, in_step: bool = False) -> Tensor:
     """``x``, or a copy if a kernel that writes ``out`` could spoil what it has yet to read.
 
     A kernel that reads and writes the same positions ``in_step`` can work in place.
@@ -169,7 +169,7 @@ def tabulated(
         target[...] = tl.lookup(table[...], source[...])
 
     _over_blocks(
-        p, body, [apart(p, x, out, in_step=True), out], whole=(p.constant(entries[:, None]),)
+        p, body, [unaliased(p, x, out, in_step=True), out], whole=(p.constant(entries[:, None]),)
     )
     return out
 
@@ -184,7 +184,7 @@ def dropout(
     if not 0 <= rate < 1:
         raise KernelError(f"a dropout rate is from 0 to below 1, not {rate}")
     out = result(p, out, x.dtype, x.shape)
-    x = apart(p, x, out, in_step=True)
+    x = unaliased(p, x, out, in_step=True)
     source, target = (t.reshape(-1, x.shape[-1]) for t in (x, out))
     width = source.shape[1]
 
@@ -219,7 +219,7 @@ def transpose(p: ProgramBuilder, x: Tensor, out: Tensor | None = None) -> Tensor
         raise KernelError(f"cannot transpose the shape {x.shape}")
     *batch, m, n = x.shape
     out = result(p, out, x.dtype, (*batch, n, m))
-    x = apart(p, x, out)
+    x = unaliased(p, x, out)
     axes, ones = range(len(x.shape)), (1,) * len(batch)
 
     def body(source: Ref, target: Ref) -> None:

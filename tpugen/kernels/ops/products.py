@@ -24,7 +24,7 @@ from tpugen.kernels.lang.body import BatchAccumulator, alternating, write_each
 from tpugen.kernels.lang.builder import KernelBuilder
 from tpugen.kernels.lang.matrix import operand_types
 from tpugen.kernels.lang.program import MAX_TENSOR_BYTES
-from tpugen.kernels.ops.pointwise import apart
+from tpugen.kernels.ops.pointwise import unaliased
 from tpugen.kernels.ops.tiling import cut, even_height, first_that_fits, following, result, steps
 from tpugen.kernels.program import Program
 
@@ -101,8 +101,8 @@ def contract(
     batch_axes, format = len(out.shape) - row_axes - 1, format_of(p.chip, a, b)
     if 0 in a.shape:
         raise KernelError(f"cannot multiply an empty tensor of {a.shape}")
-    a, b = apart(p, a, out), apart(p, b, out)
-    extras = [apart(p, x, out, in_step=True) for x in extras]
+    a, b = unaliased(p, a, out), unaliased(p, b, out)
+    extras = [unaliased(p, x, out, in_step=True) for x in extras]
     *rows, n = out.shape[batch_axes:]
     depth, ones = a.shape[batch_axes + row_axes :], (1,) * batch_axes
 

@@ -14,7 +14,7 @@ from tpugen.kernels.ir.expressions import Value
 from tpugen.kernels.lang import Array, Block, KernelError, ProgramBuilder, Ref, Tensor
 from tpugen.kernels.lang.arrays import FLOATS
 from tpugen.kernels.ops.folding import COMBINE
-from tpugen.kernels.ops.pointwise import apart, elementwise
+from tpugen.kernels.ops.pointwise import elementwise, unaliased
 from tpugen.kernels.ops.tiling import (
     cut,
     first_that_fits,
@@ -51,7 +51,7 @@ def along(
     the lines and leaves its result in HBM, and a last kernel computes the output from those.
     """
     shape, size = inputs[0].shape, p.chip.size
-    inputs = [apart(p, x.broadcast_to(shape), out, in_step=True) for x in inputs]
+    inputs = [unaliased(p, x.broadcast_to(shape), out, in_step=True) for x in inputs]
     at, lines = (-1, shape[:-1]) if axis else (0, shape[1:])
     length, depth = shape[at], len(lines)
     order = range(len(shape)) if axis else (1, 0)  # the grid's last axis is the one that is reduced

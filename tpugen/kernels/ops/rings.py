@@ -18,7 +18,7 @@ from typing import NamedTuple
 from tpugen.arch.commands import Queue
 from tpugen.arch.units import ceil_div, format_bytes, round_up
 from tpugen.arch.vector import Op, Packing, Transfer
-from tpugen.kernels.codegen.routines import Operand, Operation, Part, Scheduler
+from tpugen.kernels.codegen.routines import AluSlot, Operand, Part, Scheduler
 from tpugen.kernels.errors import VmemError
 from tpugen.kernels.ir.expressions import Value, divide, remainder
 from tpugen.kernels.ir.statements import Region, Use
@@ -314,8 +314,8 @@ class Rings:
         total: Operand = own
         for term in others:
             op = Op.ADD if dtype == "int32" else Op.FADD
-            total = scheduler.add(Operation(op, (total, term), Part.LOOP))
+            total = scheduler.add(AluSlot(op, (total, term), Part.LOOP))
         if dtype == "bf16":
-            total = scheduler.add(Operation(Op.TO_BF16, (total,), Part.LOOP))
+            total = scheduler.add(AluSlot(Op.TO_BF16, (total,), Part.LOOP))
         scheduler.store(total, own, Part.LOOP)
         return self._k.routine(scheduler.routine().bundles)

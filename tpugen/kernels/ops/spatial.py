@@ -10,7 +10,7 @@ from tpugen.kernels import lang as tl
 from tpugen.kernels.lang import KernelError, ProgramBuilder, Tensor
 from tpugen.kernels.lang.arrays import FLOATS
 from tpugen.kernels.ops.folding import fold
-from tpugen.kernels.ops.pointwise import apart, elementwise
+from tpugen.kernels.ops.pointwise import elementwise, unaliased
 from tpugen.kernels.ops.products import contract, format_of
 from tpugen.kernels.ops.tiling import result
 
@@ -114,7 +114,7 @@ def pool2d(
     lowest = -np.inf if floats else int(np.iinfo(x.dtype).min)
     if x.dtype == "fp8_e4m3":  # which has no infinity
         lowest = -448.0
-    x = apart(p, x, out) if out else x
+    x = unaliased(p, x, out) if out else x
     patches = _patches(
         p, x, window, stride or window, padding, 1, fill=lowest if how == "max" else 0
     )

@@ -18,7 +18,7 @@ from tpugen.kernels.lang import Array, Block, KernelError, ProgramBuilder, Ref, 
 from tpugen.kernels.lang.maths.elementary import LOG2_E
 from tpugen.kernels.lang.scalars import Scalars
 from tpugen.kernels.ops.heads import Heads, block_of_heads, fill_vectors, lie_side_by_side
-from tpugen.kernels.ops.pointwise import apart
+from tpugen.kernels.ops.pointwise import unaliased
 from tpugen.kernels.ops.tiling import first_that_fits, following, halving, result, share, steps
 
 # A step's heads and queries run in up to this many parts, so that the MXUs work on one while
@@ -59,7 +59,7 @@ def attention(
     if gain <= 0 or (causal and queries > keys):
         raise KernelError("attention needs a positive scale and, if causal, a key for each query")
     out = result(p, out, "float32", (*batch, queries, width))
-    q, k, v = apart(p, q, out, in_step=True), apart(p, k, out), apart(p, v, out)
+    q, k, v = unaliased(p, q, out, in_step=True), unaliased(p, k, out), unaliased(p, v, out)
     attend(p, q, k, v, out, gain=gain, causal=causal)
     return out
 

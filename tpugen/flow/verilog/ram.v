@@ -10,9 +10,11 @@ module PREFIX_ram #(
     parameter ADDRESS_BITS = 1
 ) (
     input clk,
+    // write_enable: A bit for each lane of write_data that goes to the word at write_address.
     input [LANES-1:0] write_enable,
     input [ADDRESS_BITS-1:0] write_address,
     input [WIDTH-1:0] write_data,
+    // read_enable: Reads the word at read_address into read_data.
     input read_enable,
     input [ADDRESS_BITS-1:0] read_address,
     output reg [WIDTH-1:0] read_data
