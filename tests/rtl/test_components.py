@@ -150,7 +150,9 @@ def test_amaranths_own_verilog_passes_the_bench(name, tmp_path):
     block = as_exported(rtl.block(name, chip))
     ports = {x: (v, None) for x, (_, v) in flat_ports(block).items() if len(v)}
     (tmp_path / "all.v").write_text(verilog.convert(block, name=f"tpu_{name}", ports=ports))
-    run_bench(name, chip, tmp_path / "all.v", simulator="icarus", folder=tmp_path / "run")
+    # Yosys ties a struct's unused field off in an `always @*`, which Icarus never runs.
+    simulator = "verilator" if name == "sparse_unit" else "icarus"
+    run_bench(name, chip, tmp_path / "all.v", simulator=simulator, folder=tmp_path / "run")
 
 
 @pytest.mark.parametrize(
