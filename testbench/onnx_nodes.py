@@ -4,12 +4,15 @@ import warnings
 from functools import cache
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from onnx import TensorProto, numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
 from tpugen import onnx_backend
 from tpugen.compiler.ir.types import Unsupported
+
+_BF16_RTOL = 2**-6  # as ONNX's own runner allows
 
 
 @cache
@@ -36,5 +39,8 @@ def refusal(case: Any, **options: Any) -> str | None:
             return str(error)
         for got, want in zip(outputs, map(np.asarray, _arrays(expected)), strict=True):
             assert (got.shape, got.dtype) == (want.shape, want.dtype), case.name
-            np.testing.assert_allclose(got, want, case.rtol, case.atol, err_msg=case.name)
+            rtol = max(case.rtol, _BF16_RTOL * (want.dtype == ml_dtypes.bfloat16))
+            if type(want.dtype).__module__ != "numpy.dtypes":
+                got, want = got.astype(float), want.astype(float)
+            np.testing.assert_allclose(got, want, rtol, case.atol, err_msg=case.name)
     return None

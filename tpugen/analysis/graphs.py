@@ -1,5 +1,6 @@
 """What an ONNX model comes to, from the kernels that the compiler makes of it."""
 
+import warnings
 from collections.abc import Iterator, Mapping
 from math import prod
 from pathlib import Path
@@ -11,8 +12,10 @@ from tpugen.arch.chip import Chip
 from tpugen.arch.formats import BF16, DTYPES
 from tpugen.compiler.backend.fusion import Kernel
 from tpugen.compiler.backend.memory import stored_bytes
+from tpugen.compiler.frontends.onnx.files import Source
+from tpugen.compiler.frontends.onnx.inputs import with_zeros
 from tpugen.compiler.ir import operations
-from tpugen.compiler.ir.operations import Contract, Gather, Scatter
+from tpugen.compiler.ir.operations import Contract, Indexing, Loop, Repeat
 from tpugen.compiler.ir.types import STORED_AS, numpy_type
 from tpugen.compiler.ir.value import Value
 from tpugen.compiler.pipeline import emit_model, schedule_model
@@ -41,9 +44,9 @@ def _items(kernel: Kernel, size: int) -> Iterator[Item]:
     elif isinstance(root.op, operations.Attention):
         q, k = root.operands[:2]
         yield Attention(prod(q.shape[:-2]), q.shape[-2], k.shape[-2], q.shape[-1], BF16)
-    elif isinstance(root.op, Gather | Scatter):  # which load, and only then store
-        count, moved = root.operands[1].size, stored_bytes(root)
-        moved = moved * count // root.shape[1]
+    elif isinstance(root.op, Indexing):  # which load, and only then store
+        table, count = root.operands[0], root.operands[1].size
+        moved = stored_bytes(root) * count // root.shape[table.rank - 2]
         yield Stream(count, 1, _GATHER_CYCLES + 2 * moved / count / (4 * size), moved, moved)
     else:
         read = sum(map(_bytes, kernel.leaves or root.operands))
@@ -54,10 +57,23 @@ def _items(kernel: Kernel, size: int) -> Iterator[Item]:
 def read_graph(
     chip: Chip, path: Path, inputs: Mapping[str, np.ndarray], dtype: str | None
 ) -> Phase:
-    schedule = schedule_model(chip, path, inputs, dtype=dtype)
-    items = [(item, 1.0) for kernel in schedule.kernels for item in _items(kernel, chip.size)]
+    source = Source(path, most_elements=chip.hbm)
+    schedule = schedule_model(chip, source, with_zeros(source.proto, inputs), dtype=dtype)
+    items = [
+        (item, float(prod(loop.most or 1 for loop in kernel.root.loops)))
+        for kernel in schedule.kernels
+        for item in _items(kernel, chip.size)
+    ]
+    edges = (
+        x.operands[isinstance(x.op, Repeat)]
+        for x in schedule.graph.nodes
+        if isinstance(x.op, Loop | Repeat)
+    )
+    if open_ended := any(x.number is None for x in edges):
+        message = "the data steers the model; every branch counts, and a loop with no bound once"
+        warnings.warn(message, stacklevel=2)
     items = items or [(Stream(1, 1, 1, 1, 1), 1.0)]
     # To replay a larger one, the host would have to hold all of its weights twice.
     small = schedule.hbm_bytes <= MAX_TENSOR_BYTES
-    program = (lambda: emit_model(chip, schedule).program) if small else None
+    program = (lambda: emit_model(chip, schedule).program) if small and not open_ended else None
     return Phase("the model", items, schedule.hbm_bytes, None, program)

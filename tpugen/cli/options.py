@@ -9,10 +9,12 @@ from typer import Argument, Option
 
 from tpugen.arch.chip import Chip
 from tpugen.arch.chip_file import load_chip
-from tpugen.arch.errors import InputError
+from tpugen.arch.errors import InputError, unknown
 from tpugen.arch.formats import DTYPES
 from tpugen.arch.units import parse_integer
-from tpugen.runtime.array_files import load_array
+from tpugen.runtime.array_files import load_array, load_arrays
+
+_NAMING = (".npz", ".pb")
 
 ChipName = Annotated[str, Argument(metavar="CHIP", help="A preset, such as v5e, or a YAML file.")]
 Size = Annotated[
@@ -33,7 +35,11 @@ Port = Annotated[
         metavar="DEVICE", help="A board's serial port, or pynq's bitstream. Default: TPUGEN_PORT."
     ),
 ]
-Inputs = Annotated[list[str] | None, Option("--input", "-i", metavar="NAME=X.npy")]
+Inputs = Annotated[
+    list[str] | None,
+    Option("--input", "-i", metavar="NAME=X.npy", help="Or an .npz or a .pb, which needs no name."),
+]
+MaxCycles = Annotated[int | None, Option(metavar="N", help="Aborts a program that runs longer.")]
 Dtypes = Annotated[
     str | None,
     Option("--dtype", metavar="A[,B]", help=f"The operands' types: {', '.join(DTYPES)}."),
@@ -66,8 +72,26 @@ def pairs(option: str, texts: list[str] | None, form: str) -> dict[str, str]:
 
 
 def load_inputs(inputs: list[str] | None) -> dict[str, np.ndarray]:
-    files = pairs("--input", inputs, "NAME=X.npy")
-    return {name: load_array(Path(path)) for name, path in files.items()}
+    """A file that names its arrays needs no name in front."""
+    whole = [x for x in inputs or [] if "=" not in x and x.strip().lower().endswith(_NAMING)]
+    files = pairs("--input", [x for x in inputs or [] if x not in whole], "NAME=X.npy or X.npz")
+    arrays = {name: _load_one(name, Path(path)) for name, path in files.items()}
+    for path in dict.fromkeys(x.strip() for x in whole):
+        for name, array in load_arrays(Path(path)).items():
+            if not name:
+                raise InputError(f"the tensor in {path} has no name; give it as NAME={path}")
+            if arrays.setdefault(name, array) is not array:
+                raise InputError(f"--input gives {name} twice, once in {path}")
+    return arrays
+
+
+def _load_one(name: str, path: Path) -> np.ndarray:
+    if path.suffix.lower() not in _NAMING:
+        return load_array(path)
+    arrays = load_arrays(path)
+    if name not in arrays and len(arrays) != 1:
+        raise unknown(f"array in {path}", name, arrays)
+    return arrays[name] if name in arrays else arrays.popitem()[1]
 
 
 def matmul_shape(option: str, text: str) -> tuple[int, int, int]:

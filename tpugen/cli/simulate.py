@@ -22,6 +22,7 @@ from tpugen.cli.options import (
     DumpFolder,
     Inputs,
     Json,
+    MaxCycles,
     Port,
     Precision,
     Report,
@@ -105,6 +106,7 @@ def run(
     ] = None,
     precision: Precision = None,
     dump: DumpFolder = None,
+    max_cycles: MaxCycles = None,
     size: Size = None,
     settings: Settings = None,
     backend: Backend = None,
@@ -124,7 +126,7 @@ def run(
     compiled = compile_onnx(resolved, model, arrays, dtype, precision, dump)
 
     def work(device: Device) -> _Arrays:
-        return device._launch(compiled, arrays)
+        return device._launch(compiled, arrays, max_cycles=max_cycles)
 
     device, results = _simulate(
         work, resolved, backend, port, throttle, _Records(waves, trace, report), check
@@ -141,9 +143,7 @@ def execute(
     ],
     inputs: Inputs = None,
     output: Annotated[Path | None, Option("--output", "-o", metavar="OUT.npz")] = None,
-    max_cycles: Annotated[
-        int | None, Option(metavar="N", help="Aborts a program that runs longer.")
-    ] = None,
+    max_cycles: MaxCycles = None,
     size: Size = None,
     settings: Settings = None,
     backend: Backend = None,

@@ -1,7 +1,7 @@
 """What the host does round a program: how a user's arrays become its buffers, and come back."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -10,12 +10,22 @@ import numpy as np
 
 from tpugen.arch.errors import ChipFault, InputError
 from tpugen.arch.faults import Cause
+from tpugen.compiler.ir.graph import Graph
 from tpugen.compiler.ir.strides import Shape
-from tpugen.compiler.ir.types import numpy_type
+from tpugen.compiler.ir.types import (
+    HELD_AS,
+    as_held,
+    is_tensor_type,
+    kind_of,
+    numpy_type,
+    type_name,
+)
+from tpugen.kernels.codegen.linker import LOADER_BYTES, Site
 from tpugen.kernels.program import Program
 
 OVERFLOWS = ".overflows"  # the output that has the flags
 INPUT_LIMIT = 1 << 16  # of a scaled input, far past where any quantisation saturates
+_BAD_INDICES = (Cause.BREAKPOINT, Cause.BAD_ID, Cause.BAD_OFFSET)
 
 
 class Scaling(NamedTuple):
@@ -32,15 +42,31 @@ class Flag(NamedTuple):
     is_output: bool  # if not, later layers may yet mask or undo the overflow
 
 
+class Imported(NamedTuple):
+    """From a front end: the graph, its inputs, and the names of those that decide a shape."""
+
+    graph: Graph
+    arrays: Mapping[str, np.ndarray]
+    deciding: Collection[str] = ()
+
+
+def _kind(dtype: np.dtype) -> str:
+    """NumPy knows no kind for most of the narrow types."""
+    name = type_name(dtype)
+    return kind_of(name) if is_tensor_type(name) else dtype.kind.replace("u", "i")
+
+
 def as_declared(name: str, array: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """In a model's own type. Floats are rounded, and integers must fit."""
-    if array.dtype.kind not in ("biuf" if dtype.kind == "f" or not array.size else "biu"):
+    if _kind(array.dtype) not in ("bif" if _kind(dtype) == "f" or not array.size else "bi"):
         raise InputError(f"{name} holds {array.dtype}; the model takes {dtype}")
     if array.dtype == dtype:
         return array
+    array = as_held(array) if array.dtype.kind == "V" else array
     with np.errstate(over="ignore"):
         converted = array.astype(dtype)
-    if dtype.kind != "f" and (outside := array[converted != array]).size:
+    back = as_held(converted) if dtype.kind == "V" else converted
+    if _kind(dtype) != "f" and (outside := array[back != array]).size:
         raise InputError(f"{name} holds {outside[0]}, and the model takes {dtype}")
     return converted
 
@@ -63,12 +89,13 @@ class Port:
         """Whether it is the ``value``, if there is one, once it has been rounded."""
         if self.value is None:
             return True
-        if self.value.dtype.kind != "f" or array.dtype.kind not in "biuf":
+        if _kind(self.value.dtype) != "f" or _kind(array.dtype) not in "bif":
             return np.array_equal(array, self.value)
         with np.errstate(over="ignore"):
             return array.astype(self.value.dtype).tobytes() == self.value.tobytes()
 
     def encode(self, array: np.ndarray) -> np.ndarray:
+        array = as_held(array)
         if self.scaling is None:
             return array
         steps = np.rint(np.nan_to_num(array * np.float32(1 / self.scaling.scale)))
@@ -78,6 +105,8 @@ class Port:
         array = stored.reshape(self.shape)
         if self.scaling:
             array = np.asarray(array * self.scaling.scale + self.scaling.offset)
+        if HELD_AS.get(self.dtype) == "bf16":  # from which there is no direct way
+            array = array.astype(np.float32)
         return array.astype(numpy_type(self.dtype), copy=False)
 
     def to_json(self) -> dict[str, Any]:
@@ -99,12 +128,19 @@ class Port:
 
 @dataclass(frozen=True)
 class Interface:
-    """Unless it ``is_model``, the ports are just the buffers of a program of any kind."""
+    """Unless it ``is_model``, the ports are just the buffers of a program of any kind.
+
+    ``sites`` has the code of its loops and of its indexing. It ``may_not_end`` if only the data
+    bounds a loop.
+    """
 
     inputs: Mapping[str, Port]
     outputs: Mapping[str, Port]
     flags: Sequence[Flag] = ()
     is_model: bool = True
+    sites: Sequence[Site] = ()
+    loops: Sequence[str] = ()
+    may_not_end: bool = False
 
     @classmethod
     def of(cls, program: Program) -> Self:
@@ -138,15 +174,25 @@ class Interface:
 
     @contextmanager
     def explaining_faults(self) -> Iterator[None]:
-        """A compiled model stops the chip only for an index that is out of range."""
+        """A compiled model stops only for an index that is out of range, or at the host's limit."""
         try:
             yield
         except ChipFault as fault:
-            if not self.is_model or fault.cause not in (Cause.BREAKPOINT, Cause.BAD_ID):
+            # Only the address is known, and code in two overlays may have the same.
+            found = [x.names for x in self.sites if x.start <= fault.pc < x.stop]
+            if fault.cause is Cause.HOST_ABORT and self.loops:
+                found += [(x,) for x in self.loops if fault.pc < LOADER_BYTES]
+                nests = (
+                    " within ".join(repr(y) for y in x[::-1] if y in self.loops) for x in found
+                )
+                if loops := " or ".join(dict.fromkeys(filter(None, nests))):
+                    fault.note = f"The loop {loops} had not ended; see max_cycles. {fault.note}"
+            if not self.is_model or fault.cause not in _BAD_INDICES:
                 raise
+            layers = dict.fromkeys(repr(x[-1]) for x in found if x[-1] not in self.loops)
             raise InputError(
                 "an index that the inputs lead to, such as a token's id or its position, is out "
-                "of range"
+                f"of range{' in ' * bool(layers)}{' or '.join(layers)}"
             ) from None
 
     def report_overflows(self, buffers: Mapping[str, np.ndarray]) -> None:
@@ -162,7 +208,8 @@ class Interface:
     def to_json(self) -> dict[str, Any] | None:
         ports = {"inputs": self.inputs, "outputs": self.outputs}
         stored = {way: {n: x.to_json() for n, x in each.items()} for way, each in ports.items()}
-        return stored | {"flags": self.flags} if self.is_model else None
+        faults = {"sites": self.sites, "loops": self.loops, "may_not_end": self.may_not_end}
+        return stored | {"flags": self.flags} | faults if self.is_model else None
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
@@ -170,7 +217,14 @@ class Interface:
             {name: Port.from_json(x) for name, x in stored[way].items()}
             for way in ("inputs", "outputs")
         )
-        return cls(inputs, outputs, [Flag(*x) for x in stored["flags"]])
+        return cls(
+            inputs,
+            outputs,
+            [Flag(*x) for x in stored["flags"]],
+            sites=[Site(int(a), int(b), tuple(names)) for a, b, names in stored.get("sites", ())],
+            loops=list(stored.get("loops", ())),
+            may_not_end=bool(stored.get("may_not_end")),
+        )
 
 
 @dataclass(frozen=True, eq=False)

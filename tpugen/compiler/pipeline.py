@@ -1,6 +1,7 @@
 """From a model and its inputs to one program."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,32 +14,39 @@ from tpugen.arch.units import format_bytes, round_up
 from tpugen.compiler.backend.emit import Crowded, emit
 from tpugen.compiler.backend.fusion import Kernel, fuse
 from tpugen.compiler.backend.listing import list_kernels, list_memory, list_program
-from tpugen.compiler.backend.memory import MemoryPlan, plan_memory, stored_bytes, with_own_places
-from tpugen.compiler.backend.order import side_by_side
+from tpugen.compiler.backend.memory import MemoryPlan, plan_memory, stored_bytes
+from tpugen.compiler.backend.order import in_order
+from tpugen.compiler.backend.places import with_own_places
 from tpugen.compiler.backend.room import spare_vmem, yields_whole_rows
 from tpugen.compiler.frontends.onnx.files import ModelSpec, Source
 from tpugen.compiler.frontends.onnx.graphs import import_model
 from tpugen.compiler.frontends.onnx.inputs import checked_inputs
 from tpugen.compiler.frontends.onnx.registry import Options
-from tpugen.compiler.interface import Compiled, Interface, Port
+from tpugen.compiler.interface import Compiled, Imported, Interface, Port
 from tpugen.compiler.ir.graph import Graph, check
 from tpugen.compiler.ir.limits import room_for_constants
+from tpugen.compiler.ir.operations import Loop
 from tpugen.compiler.ir.printer import Printer
 from tpugen.compiler.ir.rewrite import rewrite
 from tpugen.compiler.ir.types import type_name
 from tpugen.compiler.passes.accuracy import choose_accuracies
 from tpugen.compiler.passes.attention import fuse_attention, store_attention_as_read
+from tpugen.compiler.passes.held_types import in_held_types
 from tpugen.compiler.passes.idioms import shorten_gelus, shorten_rotations
 from tpugen.compiler.passes.integers import without_floats
 from tpugen.compiler.passes.layout import isolate_transposes
+from tpugen.compiler.passes.loops import prune_loops
 from tpugen.compiler.passes.overflow import flag_overflows
 from tpugen.compiler.passes.patches import gather_patches
 from tpugen.compiler.passes.pools import separate_pools
-from tpugen.compiler.passes.precision import narrow_products
+from tpugen.compiler.passes.precision import narrow_products, skip_roundings
+from tpugen.compiler.passes.sparse import use_sparsecores
 from tpugen.kernels.lang.program import MAX_TENSOR_BYTES
 
 PRECISIONS = ("default", "highest")
 Dump = Callable[[str, Iterable[str]], None]  # takes a stage's name and its lines
+FrontEnd = Callable[[bool], Imported]  # takes whether the precision is the highest
+_ENDLESS = 1 << 20  # a loop with a bound of so many passes counts as having none
 
 
 def _product_type(chip: Chip, dtype: Any, precision: Any) -> str:
@@ -69,22 +77,40 @@ class Schedule(NamedTuple):
     example: dict[str, np.ndarray]
 
 
+def _onnx(chip: Chip, model: ModelSpec | Source, inputs: Mapping[str, Any]) -> FrontEnd:
+    def front_end(exact: bool) -> Imported:
+        source = model if isinstance(model, Source) else Source(model, most_elements=chip.hbm)
+        checked = partial(checked_inputs, source.proto, inputs)
+        return import_model(source, checked, Options(chip, exact))
+
+    return front_end
+
+
 def schedule_model(
+    chip: Chip, model: ModelSpec | Source, inputs: Mapping[str, Any], **options: Any
+) -> Schedule:
+    """It is for these inputs' shapes, and for the values of those that decide a shape."""
+    return schedule_graph(chip, _onnx(chip, model, inputs), **options)
+
+
+def compile_model(
+    chip: Chip, model: ModelSpec | Source, inputs: Mapping[str, Any], **options: Any
+) -> Compiled:
+    return compile_graph(chip, _onnx(chip, model, inputs), **options)
+
+
+def schedule_graph(
     chip: Chip,
-    model: ModelSpec | Source,
-    inputs: Mapping[str, Any],
+    front_end: FrontEnd,
     *,
     dtype: str | None = None,
     precision: str | None = None,
     dump: Dump = lambda stage, lines: None,
 ) -> Schedule:
-    """It is for these inputs' shapes, and for the values of those that decide a shape."""
     products = _product_type(chip, dtype, precision)
-    source = model if isinstance(model, Source) else Source(model, most_elements=chip.hbm)
-    options = Options(chip, exact=products == "float32" and chip.has_floats)
+    exact = products == "float32" and chip.has_floats
     with room_for_constants(min(chip.hbm, MAX_TENSOR_BYTES)):
-        checked = partial(checked_inputs, source.proto, inputs)
-        graph, arrays, deciding = import_model(source, checked, options)
+        graph, arrays, deciding = front_end(exact)
     dump("imported", Printer(graph).graph())
     results = {name: (x.dtype, x.shape) for name, x in graph.outputs.items()}
 
@@ -93,9 +119,12 @@ def schedule_model(
         dump(name, Printer(new).graph())
         return new
 
-    graph = choose_accuracies(rewrite(graph), highest=options.exact, has_floats=chip.has_floats)
-    graph, flags = flag_overflows(graph)
-    graph, given, taken = stage("merged", shorten_rotations(rewrite(graph))), {}, {}
+    graph = rewrite(prune_loops(graph if exact else skip_roundings(graph)))
+    graph = use_sparsecores(graph, chip)
+    graph, flags = flag_overflows(
+        choose_accuracies(graph, highest=exact, has_floats=chip.has_floats)
+    )
+    graph, given, taken = stage("merged", shorten_rotations(rewrite(in_held_types(graph)))), {}, {}
     if not chip.has_floats:
         whole, given, taken = without_floats(graph, chip.name)
         graph = stage("integers", whole)
@@ -107,7 +136,7 @@ def schedule_model(
     graph = stage("layouts", isolate_transposes(store_attention_as_read(graph), chip))
     graph = stage("stores", with_own_places(graph))
 
-    kernels = side_by_side(fuse(graph, partial(yields_whole_rows, chip)))
+    kernels = in_order(fuse(graph, partial(yields_whole_rows, chip)))
     dump("kernels", list_kernels(graph, kernels))
     plan = plan_memory(graph, kernels, chip, [spare_vmem(chip, kernel) for kernel in kernels])
     dump("memory", list_memory(graph, plan))
@@ -121,7 +150,11 @@ def schedule_model(
         takes[name] = Port(buffer, type_name(x.dtype), x.shape, given.get(name), value)
     gives = {n: Port(buffers[n], *x, taken.get(n)) for n, x in results.items()}
     example = {name: takes[name].encode(arrays[name]) for name in graph.inputs}
-    interface = Interface(takes, gives, flags)
+    heads = [x for x in graph.nodes if isinstance(x.op, Loop) and x.op.most != 1]
+    loops, lengths = [x.layer for x in heads], (x.loops[-1].most or _ENDLESS for x in heads)
+    interface = Interface(
+        takes, gives, flags, loops=loops, may_not_end=max(lengths, default=0) >= _ENDLESS
+    )
     return Schedule(graph, kernels, plan, _hbm_bytes(graph, plan), buffers, interface, example)
 
 
@@ -138,17 +171,10 @@ def _output_buffers(graph: Graph, plan: MemoryPlan) -> dict[str, str]:
     return buffers
 
 
-def compile_model(
-    chip: Chip,
-    model: ModelSpec | Source,
-    inputs: Mapping[str, Any],
-    *,
-    dtype: str | None = None,
-    precision: str | None = None,
-    dump: Dump = lambda stage, lines: None,
+def compile_graph(
+    chip: Chip, front_end: FrontEnd, *, dump: Dump = lambda stage, lines: None, **options: Any
 ) -> Compiled:
-    schedule = schedule_model(chip, model, inputs, dtype=dtype, precision=precision, dump=dump)
-    return emit_model(chip, schedule, dump)
+    return emit_model(chip, schedule_graph(chip, front_end, dump=dump, **options), dump)
 
 
 def emit_model(chip: Chip, schedule: Schedule, dump: Dump = lambda stage, lines: None) -> Compiled:
@@ -167,7 +193,7 @@ def emit_model(chip: Chip, schedule: Schedule, dump: Dump = lambda stage, lines:
         return emit_model(chip, spilled, dump)
     dump("commands", builder._listing())
     dump("program", list_program(program := builder.build()))
-    return Compiled(program, interface, example)
+    return Compiled(program, replace(interface, sites=builder._emitter.sites), example)
 
 
 def _hbm_bytes(graph: Graph, plan: MemoryPlan) -> int:

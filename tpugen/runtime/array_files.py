@@ -1,4 +1,4 @@
-"""Users' .npy and .npz files. Nothing is ever unpickled."""
+"""Users' .npy, .npz and .pb files. Nothing is ever unpickled."""
 
 import io
 import re
@@ -6,12 +6,13 @@ import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
-import ml_dtypes
 import numpy as np
+from numpy.lib.format import read_array
 
 from tpugen.arch.errors import InputError
 from tpugen.arch.files import reading
 
+_MOST_UNPACKED = 8 << 30
 _OTHER_FILES = {b"PK\x03\x04": "an .npz archive", b"\x80": "a pickle"}
 # NumPy has no name for the types of ml_dtypes, and writes one of these instead.
 _UNNAMED_TYPE = re.compile(rb"'descr': '.(V\d+|f1)'")
@@ -32,6 +33,30 @@ def load_array(path: Path) -> np.ndarray:
             raise InputError(f"{path} is a damaged or truncated .npy file") from None
 
 
+def load_arrays(path: Path) -> dict[str, np.ndarray]:
+    """By their names: all of an .npz archive, or the one tensor of ONNX's .pb."""
+    if path.suffix.lower() == ".pb":
+        from tpugen.compiler.frontends.onnx.files import read_tensor  # ONNX is slow to import
+
+        return dict([read_tensor(path)])
+    arrays = {}
+    with reading(path):
+        try:
+            with zipfile.ZipFile(path) as archive:
+                if (size := sum(x.file_size for x in archive.infolist())) > _MOST_UNPACKED:
+                    raise InputError(f"{path} unpacks to {size:,} bytes; give each array as .npy")
+                for name in archive.namelist():
+                    with archive.open(name) as member:
+                        _check_head(path / name, member.read(512))
+                    with archive.open(name) as member:
+                        arrays[name.removesuffix(".npy")] = read_array(member, allow_pickle=False)
+        except (OSError, InputError):
+            raise
+        except Exception:  # as for a .npy file, and in the archive too
+            raise InputError(f"{path} is a damaged or truncated .npz file") from None
+    return arrays
+
+
 def _check_head(path: Path, head: bytes) -> None:
     if not head.startswith(b"\x93NUMPY"):
         kinds = [kind for magic, kind in _OTHER_FILES.items() if head.startswith(magic)]
@@ -47,12 +72,13 @@ def _check_head(path: Path, head: bytes) -> None:
 
 
 def as_npy(array: np.ndarray) -> bytes:
-    """The format cannot name bf16, so that is widened, exactly.
+    """The format cannot name bf16, FP8 or int4, so those are widened, exactly.
 
     Given a real file, NumPy writes round Python's checks, and can miss a full disk.
     """
     file = io.BytesIO()
-    np.save(file, array.astype(np.float32) if array.dtype == ml_dtypes.bfloat16 else array)
+    wide = np.int8 if "int" in array.dtype.name else np.float32
+    np.save(file, array if array.dtype.type.__module__ == "numpy" else array.astype(wide))
     return file.getvalue()
 
 

@@ -21,9 +21,9 @@ from tpugen.kernels.ops.products import check_matmul_size, matmul_program
 from tpugen.kernels.program import Program
 from tpugen.runtime.arrays import DeviceArray, as_held
 from tpugen.runtime.backends.base import SimulatedHbm
-from tpugen.runtime.backends.kinds import BOARDS, NO_LIMIT, backend_name, check_traceable
+from tpugen.runtime.backends.kinds import BOARDS, NO_LIMIT, backend_name, check_traceable, limit_for
 from tpugen.runtime.driver import check_program, footprint
-from tpugen.runtime.embeddings import Embedding, as_table
+from tpugen.runtime.embeddings import Embedding, as_table, maxima
 from tpugen.runtime.executable import Executable
 from tpugen.runtime.host.bundles import open_bundle
 from tpugen.runtime.launch import Launch
@@ -107,11 +107,15 @@ class Device:
         *,
         pinned: int = 0,
     ) -> np.ndarray:
-        """The "sum" or the "mean" of each bag of ``table``'s rows, in float32, on the SparseCores.
+        """The "sum", "mean" or "max" of each bag of ``table``'s rows, on the SparseCores.
 
         ``offsets`` has each bag's start among the ``ids``, as in PyTorch. ``weights`` scale the
-        rows of a sum. The first ``pinned`` rows go to SPMEM. A bf16 table stays bf16.
+        rows of a sum. The first ``pinned`` rows go to SPMEM. A bf16 table stays bf16, and the
+        result is float32.
         """
+        if str(mode).strip().lower() == "max":
+            compiled, inputs = maxima(self.chip, as_table(table), ids, offsets, weights)
+            return self._launch(compiled, inputs)["maxima"]
         table, work = as_table(table), Embedding(self.chip, ids, offsets, mode, weights)
         outputs = self.execute(work.lookup(table, pinned), work.inputs, max_cycles=NO_LIMIT)
         return outputs["sums"][:, : table.shape[1]].copy()
@@ -151,13 +155,14 @@ class Device:
         precision: str | None = None,
         keep: Collection[str] = (),
         donate: Collection[str] = (),
+        max_cycles: int | None = None,
     ) -> dict[str, Any]:
         """:meth:`compile` and :meth:`Executable.run` in one. It reuses what it compiled lately."""
         from tpugen.runtime.models import Models  # ONNX is slow to import
 
         self._models = self._models or Models(self.chip)
         compiled = self._models.compiled(model, {} if inputs is None else inputs, dtype, precision)
-        return self._launch(compiled, inputs, keep, donate)
+        return self._launch(compiled, inputs, keep, donate, max_cycles)
 
     def compile(
         self,
@@ -256,10 +261,11 @@ class Device:
         inputs: Mapping[str, Any] | None,
         keep: Collection[str] = (),
         donate: Collection[str] = (),
+        max_cycles: int | None = None,
     ) -> dict[str, Any]:
         check_program(self.chip, compiled.program)
         launch = Launch(compiled, self._session, {} if inputs is None else inputs, keep, donate)
-        limits = self._setup.limits(NO_LIMIT if compiled.interface.is_model else None)
+        limits = self._setup.limits(limit_for(compiled.interface, max_cycles))
         with compiled.interface.explaining_faults(), self._call() as residents:
             outputs, buffers = launch.run(residents, limits)
         compiled.interface.report_overflows(buffers)

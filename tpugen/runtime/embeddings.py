@@ -8,6 +8,10 @@ import numpy as np
 from tpugen.arch.chip import Chip
 from tpugen.arch.errors import InputError
 from tpugen.arch.units import format_bytes, round_up
+from tpugen.compiler.interface import Compiled, Imported
+from tpugen.compiler.ir.graph import Graph
+from tpugen.compiler.ir.value import in_layer, input_for
+from tpugen.compiler.library.bags import bag_maxima
 from tpugen.kernels.lang import sparse
 from tpugen.kernels.lang.builder import KernelBuilder
 from tpugen.kernels.lang.tensors import Tensor, dense_strides
@@ -86,6 +90,28 @@ class Embedding:
             padded[:, :columns] = convert(name, contents, numpy)
         address = self._kernel.buffer(name, dtype, shape, role)
         return Tensor(address, dtype, (rows, columns), dense_strides(shape, dtype), address)
+
+
+def maxima(
+    chip: Chip, table: np.ndarray, ids: Any, offsets: Any, weights: Any
+) -> tuple[Compiled, dict[str, np.ndarray]]:
+    """SparseCores only add. So they fetch the rows, and the vector unit compares those."""
+    from tpugen.compiler.pipeline import compile_graph  # ONNX is slow to import
+
+    if weights is not None:
+        raise InputError("weights go with the mode 'sum', not 'max'")
+    arrays = Embedding(chip, ids, offsets, "sum", None).inputs
+    edges = np.concatenate([arrays["offsets"], [arrays["ids"].size]])
+    if edges[0] or (np.diff(edges) < 0).any():
+        raise InputError("the offsets must rise from 0 to at most the number of ids")
+    arrays["table"] = convert("table", table, np.dtype(np.float32))
+
+    def front_end(exact: bool) -> Imported:
+        with in_layer("embedding_bag"):
+            ids, offsets, table = (input_for(name, x) for name, x in arrays.items())
+            return Imported(Graph({"maxima": bag_maxima(table, ids, offsets)}), arrays)
+
+    return compile_graph(chip, front_end), arrays
 
 
 def as_table(value: Any) -> np.ndarray:

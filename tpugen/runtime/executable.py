@@ -28,13 +28,17 @@ class Executable:
         *,
         keep: Collection[str] = (),
         donate: Collection[str] = (),
+        max_cycles: int | None = None,
     ) -> dict[str, Any]:
         """Returns the outputs by name. The device's ``stats`` describe the run.
 
         Any input may be a :class:`DeviceArray`, and the outputs named in ``keep`` are. The inputs
         named in ``donate`` are given up, which lets the program update them in place.
+
+        ``max_cycles`` is as for :meth:`Device.execute`. Only a model with a loop that might never
+        end has a limit by default.
         """
-        return self._launch(self._compiled, inputs, keep, donate)
+        return self._launch(self._compiled, inputs, keep, donate, max_cycles)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes a bundle, whose test vector has the inputs that it was compiled for."""

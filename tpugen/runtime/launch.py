@@ -8,6 +8,7 @@ import numpy as np
 from tpugen.arch.arrays import to_numpy
 from tpugen.arch.errors import InputError, unknown
 from tpugen.compiler.interface import Compiled
+from tpugen.compiler.ir.types import HELD_AS
 from tpugen.runtime.arrays import DeviceArray
 from tpugen.runtime.backends.base import Limits
 from tpugen.runtime.heap import Block
@@ -72,6 +73,9 @@ class Launch:
         if port.buffer is None or port.scaling or array._port.scaling:
             return None
         stored = self._compiled.program.buffers[port.buffer].numpy
+        if port.dtype in HELD_AS:  # which `put` holds as it is, or as float32
+            alike = array._port.dtype == port.dtype or stored == np.float32
+            return port.buffer if alike and array._stored == stored else None
         if array._stored != stored or (port.dtype == "bool" and array.dtype != bool):
             raise InputError(f"{name} holds {array.dtype} in HBM; the program takes {port.dtype}")
         return port.buffer
@@ -111,8 +115,12 @@ class Launch:
             if not spent:
                 residents.move_out(window, name)
         for name, block in self._sources.items():
-            if name not in there:
+            if name not in there and window.copies.get(name) is not block:
+                window.copies.pop(name, None)
                 residents.copy(block, window.block.offset + buffers[name].offset)
+        window.copies.clear()
+        if self._compiled.interface.is_model:  # which never writes an input
+            window.copies |= {n: x for n, x in self._sources.items() if buffers[n].role == "input"}
         window.tenants.clear()
         for array in self._donated:
             array._block = None

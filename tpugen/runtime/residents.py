@@ -21,13 +21,14 @@ from tpugen.runtime.session import Session
 
 @dataclass
 class Window:
-    """``tenants`` has the kept arrays that lie in it, by their buffers' names."""
+    """By their buffers' names, the kept arrays that lie in it, and those that it has copies of."""
 
     block: Block
     images: Images
     tenants: WeakValueDictionary[str, Block] = field(
         default_factory=WeakValueDictionary[str, Block]
     )
+    copies: WeakValueDictionary[str, Block] = field(default_factory=WeakValueDictionary[str, Block])
 
 
 class Residents:

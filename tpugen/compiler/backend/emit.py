@@ -1,6 +1,7 @@
 """Turns planned kernels into calls of the kernel library."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -13,16 +14,33 @@ from tpugen.arch.units import round_up
 from tpugen.compiler.backend.formulas import as_stored, write_formula
 from tpugen.compiler.backend.fusion import Kernel
 from tpugen.compiler.backend.memory import MemoryPlan
+from tpugen.compiler.ir.control import pairs_of
 from tpugen.compiler.ir.graph import Graph
-from tpugen.compiler.ir.operations import Attention, Contract, Gather, Lookup, Op, Reduce, Scatter
+from tpugen.compiler.ir.operations import (
+    Attention,
+    Bags,
+    Combine,
+    Contract,
+    Counter,
+    Indexing,
+    Lookup,
+    Loop,
+    Op,
+    Reduce,
+    Repeat,
+    Scatter,
+    Spread,
+)
 from tpugen.compiler.ir.strides import Strided, inverse, transposed_axis
 from tpugen.compiler.ir.types import STORED_AS, Unsupported, numpy_type
 from tpugen.compiler.ir.value import Node, Value
 from tpugen.kernels import lang as tl
 from tpugen.kernels import ops
+from tpugen.kernels.ir.expressions import Expression
 from tpugen.kernels.lang import KernelError, Tensor, sparse
+from tpugen.kernels.lang.repeating import repeated
 from tpugen.kernels.ops.folding import fold
-from tpugen.kernels.ops.gathering import put, take
+from tpugen.kernels.ops.gathering import combine, put, take
 from tpugen.kernels.ops.pointwise import swap_halves
 from tpugen.kernels.ops.products import contract
 from tpugen.kernels.ops.reductions import along
@@ -68,7 +86,9 @@ class _Emitter:
     def __init__(
         self, chip: Chip, graph: Graph, plan: MemoryPlan, buffers: Mapping[str, str]
     ) -> None:
-        self.p, self._plan = tl.ProgramBuilder(chip), plan
+        self.p, self._plan, self._uses = tl.ProgramBuilder(chip), plan, graph.uses
+        self.layer = ""
+        self._counts: dict[Node, Expression] = {}  # for the head of each loop
         self._rooms: dict[Node, Tensor] = {}
         for name, node in graph.inputs.items():
             declare = self.p.state if node in plan.states.values() else self.p.input
@@ -99,17 +119,48 @@ class _Emitter:
         if x.is_constant and x.size < x.node.size and x.node not in self._rooms:
             part = self.p.constant(as_stored(x.compact().array, x.dtype))
             return part.broadcast_to(x.shape)
-        return self._tensor(x.node, x)
+        return self._tensor(self._plan.places[x.node][0], x)
 
-    def add(self, kernel: Kernel, reserved: int) -> None:
+    def add_all(self, kernels: Iterator[tuple[Kernel, int]]) -> None:
+        """Up to the end of the loop that they lie in. Each comes with the VMEM that it leaves."""
+        for kernel, reserved in kernels:
+            self.layer = kernel.layer
+            self.p.label(kernel.layer)
+            self.p._reserve(reserved)
+            if isinstance(kernel.root.op, Loop):
+                with self._loop(kernel.root) as self._counts[kernel.root]:
+                    self.add_all(kernels)
+            elif isinstance(kernel.root.op, Repeat):
+                return self._carry(kernel.root)
+            else:
+                self._add(kernel)
+
+    @contextmanager
+    def _loop(self, head: Node) -> Iterator[Expression]:
+        (end,) = (x for x, _ in self._uses[head] if x and isinstance(x.op, Repeat))
+        flags = (head.operands[0], end.operands[1])
+        first, again = (self._read(x) if x.number is None else bool(x.number) for x in flags)
+        most = head.loops[-1].most
+        with self.p._site(head.layer) if most != 1 else nullcontext():
+            with repeated(self.p, most, first, again) as count:
+                yield count
+
+    def _carry(self, end: Node) -> None:
+        places = self._plan.places
+        for now, later in pairs_of(end):
+            if places[later.node][0] is not places[now.node][0]:
+                self._copy(*merged([self._read(later), self._read(now)], [0, 0], now.rank))
+
+    def _add(self, kernel: Kernel) -> None:
         root, p = kernel.root, self.p
-        p.label(kernel.layer)
-        p._reserve(reserved)
         out = self._tensor(*self._plan.places[root])
-        if isinstance(root.op, Gather):
-            self._gather(*map(self._read, root.operands), out=out)
-        elif isinstance(root.op, Scatter):
-            put(p, out, *map(self._read, root.operands[1:]))
+        if isinstance(root.op, Indexing) and root.operands[1].node in self._counts:
+            self._step(root, out)
+        elif isinstance(root.op, Indexing):
+            with p._site(kernel.layer):
+                self._index(root, out)
+        elif isinstance(root.op, Counter):
+            ops.elementwise(p, lambda: self._counts[root.operands[0].node], out=out)
         elif isinstance(root.op, Attention):
             q, k, v, *masks = map(self._read, root.operands)
             bias, in_use, *_ = (*masks, None, None)
@@ -122,12 +173,38 @@ class _Emitter:
         else:
             self._formula(kernel, out)
 
+    def _step(self, node: Node, out: Tensor) -> None:
+        """The scalar unit knows the number of the pass, so the slice for that is just a copy."""
+        table, head, *slices = node.operands
+        ends = [self._read(table)[:, self._counts[head.node]], out[:, 0]]
+        if slices:
+            ends = [self._read(slices[0])[:, 0], ends[0]]
+        self._copy(*merged(ends, [0, 0], 2))
+
+    def _index(self, node: Node, out: Tensor) -> None:
+        p, (table, ids, *others) = self.p, map(self._read, node.operands)
+        match node.op:
+            case Scatter(None):
+                put(p, table, ids, *others)
+            case Scatter(Combine() as how):
+                combine(p, how, table, ids, *others)
+            case Bags(mean):
+                mode, weights = "mean" if mean else "sum", next(iter(others[1:]), None)
+                ops.embedding_bag(p, table, ids, others[0], out, mode=mode, weights=weights)
+            case Spread(mean):
+                mode, weights = "mean" if mean else "sum", next(iter(others[2:]), None)
+                bags = table, ids, others[0], others[1]
+                ops.embedding_update(p, *bags, mode=mode, weights=weights, optimizer="add")
+            case _:
+                self._gather(table, ids, out=out)
+
     def _gather(self, table: Tensor, ids: Tensor, *, out: Tensor) -> None:
         """On the SparseCores if they can read the rows, the offsets and any copy of the ids."""
         p, rows = self.p, table[0]
         if (
             p.chip.sparsecores
             and (table.shape[0], table.dtype) == (1, "float32")
+            and rows.is_dense
             and sparse.in_hbm(rows)
             and sparse.is_aligned(p.chip, rows)
             and p._emitter.free + 2 * round_up(4 * ids.size, PAGE_BYTES) <= sparse.LISTS_END
@@ -238,12 +315,11 @@ def emit(
 ) -> tl.ProgramBuilder:
     """``buffers`` has the name of each output's."""
     emitter = _Emitter(chip, graph, plan, buffers)
-    for kernel, reserved in zip(kernels, plan.reserved, strict=True):
-        try:
-            emitter.add(kernel, reserved)
-        except InputError as error:
-            if plan.sizes.get("vmem"):
-                raise Crowded from None
-            reason = error.reason if isinstance(error, KernelError) else error
-            raise Unsupported(f"cannot compile {kernel.layer} for {chip.name}: {reason}") from None
+    try:
+        emitter.add_all(zip(kernels, plan.reserved, strict=True))
+    except InputError as error:
+        if plan.sizes.get("vmem"):
+            raise Crowded from None
+        reason = error.reason if isinstance(error, KernelError) else error
+        raise Unsupported(f"cannot compile {emitter.layer} for {chip.name}: {reason}") from None
     return emitter.p

@@ -24,6 +24,7 @@ _OPERATIONS: dict[Op, Callable[..., tl.Array]] = {
     Op.SHR: operator.rshift,
     Op.MIN: tl.minimum,
     Op.MAX: tl.maximum,
+    Op.RANDOM: tl.random_bits,
     Op.ROUND: tl.rint,
     Op.SELECT: tl.where,
     Op.COPY: lambda x: x,
@@ -51,8 +52,8 @@ def _compute(node: Node, operands: list[tl.Array]) -> tl.Array:
     match node.op:
         case Cast(dtype) if fits(node.operands[0], dtype):
             return x
-        case Cast(dtype):
-            return x != 0 if dtype == "bool" else x.astype(stored, saturate=stored == "fp8_e4m3")
+        case Cast(dtype, saturate):
+            return x != 0 if dtype == "bool" else x.astype(stored, saturate=saturate)
         case Bitcast():
             return x.bitcast(stored) if stored.endswith("32") else x.astype("int32").astype(stored)
         case Call(function, accuracy):

@@ -9,10 +9,12 @@ from tpugen.compiler.ir.graph import Graph
 from tpugen.compiler.ir.operations import (
     Bitcast,
     Call,
+    Carried,
     Cast,
     Concatenate,
     Contract,
     Elementwise,
+    Final,
     Op,
     Reduce,
 )
@@ -26,6 +28,8 @@ _MOST_TENSORS, _MOST_SLOTS = 5, 96
 # Bundles for each slot: of a library function alone, and of any formula in two streams.
 _CHAINED, _PAIRED = 0.75, 0.56
 _BYTES = ("int8", "uint8")
+# These have no kernel. What they hold is computed in its place.
+Placed = Concatenate | Carried | Final
 
 
 def is_along_rows(node: Node) -> bool:
@@ -174,7 +178,8 @@ def _grow(root: Node, graph: Graph, whole_rows: Callable[[Node], bool], edges: s
     tried = set(edges)
     while untried := {x.node for x in kernel.reads} - tried:
         tried.add(node := max(untried, key=lambda x: x.serial))
-        if sum(map(slots, [node, *kernel.nodes])) <= _MOST_SLOTS and all(
+        joins = sum(map(slots, [node, *kernel.nodes])) <= _MOST_SLOTS and node.loops == root.loops
+        if joins and all(
             y and y in kernel.nodes and _is_formula(y) and x.is_whole for y, x in graph.uses[node]
         ):
             kernel = kernel.grown(node, whole_rows) or kernel
@@ -183,10 +188,10 @@ def _grow(root: Node, graph: Graph, whole_rows: Callable[[Node], bool], edges: s
 
 
 def fuse(graph: Graph, whole_rows: Callable[[Node], bool]) -> list[Kernel]:
-    """In the order in which they run. ``whole_rows`` says if a product can give whole rows."""
+    """Each after those that it needs. ``whole_rows`` says if a product can give whole rows."""
     kernels, taken = list[Kernel](), set[Node]()
     for node in reversed(graph.nodes):
-        if node.operands and not isinstance(node.op, Concatenate) and node not in taken:
+        if node.operands and not isinstance(node.op, Placed) and node not in taken:
             kernels.append(_largest_kernel(node, graph, whole_rows))
             taken.update(kernels[-1].nodes)
     return _with_bf16_copies(kernels[::-1])

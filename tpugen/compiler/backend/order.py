@@ -1,9 +1,11 @@
-"""Orders kernels so that each can overlap the one before it."""
+"""Orders kernels so that each loop is in one piece, and each can overlap the one before it."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 from tpugen.compiler.backend.fusion import Kernel
-from tpugen.compiler.ir.operations import Concatenate
+from tpugen.compiler.ir.operations import Concatenate, Loop, Repeat
 from tpugen.compiler.ir.value import Node
 
 # How far ahead a kernel may come from. Its result then takes room for that much longer.
@@ -16,7 +18,18 @@ def _sources(node: Node) -> Iterator[Node]:
         yield from _sources(x.node) if isinstance(x.node.op, Concatenate) else [x.node]
 
 
-def side_by_side(kernels: Sequence[Kernel]) -> list[Kernel]:
+def in_order(kernels: Sequence[Kernel]) -> list[Kernel]:
+    """A loop runs from the kernel of its head to that of its end, after all that it needs."""
+    within: dict[tuple[Loop, ...], list[Kernel]] = defaultdict(list)
+    for kernel in kernels:
+        if isinstance(kernel.root.op, Repeat):
+            within[kernel.root.loops] += within.pop(kernel.root.operands[0].node.loops)
+        within[kernel.root.loops].append(kernel)
+    runs = groupby(within[()], lambda kernel: isinstance(kernel.root.op, Loop | Repeat))
+    return [x for is_edge, run in runs for x in (run if is_edge else _side_by_side(list(run)))]
+
+
+def _side_by_side(kernels: Sequence[Kernel]) -> list[Kernel]:
     """Where the next kernel needs the last one's result, one that does not goes between them."""
     maker = {node: n for n, kernel in enumerate(kernels) for node in kernel.stored}
     needs = [

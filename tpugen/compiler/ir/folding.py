@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from tpugen.arch.errors import InputError
 from tpugen.arch.functions import Function
 from tpugen.compiler.ir.operations import (
+    COMBINING,
     Bitcast,
     Call,
     Cast,
@@ -25,7 +25,7 @@ from tpugen.compiler.ir.operations import (
     name_of,
 )
 from tpugen.compiler.ir.strides import Shape
-from tpugen.compiler.ir.types import Unsupported, numpy_type
+from tpugen.compiler.ir.types import HELD_AS, Unsupported, numpy_type
 from tpugen.models.numbers import to_bf16, to_fp8
 
 _INT32 = np.iinfo(np.int32)
@@ -78,6 +78,8 @@ _REDUCTIONS = {
 
 
 def fold(op: Operation, arrays: Sequence[np.ndarray], dtype: str, shape: Shape) -> np.ndarray:
+    # NumPy does little with integers of under a byte.
+    arrays = [x.astype(np.int8) if HELD_AS.get(x.dtype.name) == "int8" else x for x in arrays]
     with np.errstate(all="ignore"):
         result = np.asarray(_compute(op, arrays, shape))
         return np.asarray(result.astype(numpy_type(dtype), copy=False), order="C")
@@ -92,8 +94,10 @@ def _compute(op: Operation, arrays: Sequence[np.ndarray], shape: Shape) -> Any:
             return _FUNCTIONS[function](*(x.astype(np.float64) for x in arrays))
         case Cast("bf16"):
             return to_bf16(x)
-        case Cast(dtype):
-            return to_fp8(x, ml_dtypes.float8_e4m3fn, saturate=True) if dtype == "fp8_e4m3" else x
+        case Cast(dtype, saturate) if "8_" in dtype or "4_" in dtype:
+            return to_fp8(x, numpy_type(dtype), saturate=saturate)
+        case Cast():
+            return x
         case Bitcast(dtype):
             return x.view(numpy_type(dtype))
         case Reduce(how, axes):
@@ -113,9 +117,13 @@ def _compute(op: Operation, arrays: Sequence[np.ndarray], shape: Shape) -> Any:
         case Gather():
             check_indices(arrays[1], x.shape[1])
             return x[:, arrays[1]]
-        case Scatter():
+        case Scatter(how):
             check_indices(arrays[1], x.shape[1])
-            (whole := x.copy())[:, arrays[1]] = arrays[2]
+            whole, places = x.copy(), (slice(None), arrays[1])
+            if how:
+                _ELEMENTWISE[COMBINING[how]].at(whole, places, arrays[2])  # pyright: ignore[reportFunctionMemberAccess]
+            else:
+                whole[places] = arrays[2]
             return whole
         case Lookup(table):
             return table[x.astype(np.uint8)]

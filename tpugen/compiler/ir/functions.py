@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from tpugen.arch.functions import Accuracy, Function
-from tpugen.compiler.ir.operations import Call, Combine, Op
+from tpugen.compiler.ir.control import Outcome, Pass, repeat
+from tpugen.compiler.ir.operations import Bitcast, Call, Cast, Combine, Op
 from tpugen.compiler.ir.structure import reduce
 from tpugen.compiler.ir.types import Unsupported, kind_of
 from tpugen.compiler.ir.value import Node, Value, apply, constant, filled
@@ -20,6 +21,16 @@ def call(function: Function, *operands: Any, accuracy: Accuracy = Accuracy.CLOSE
 
 def is_call(node: Node, function: Function) -> bool:
     return isinstance(node.op, Call) and node.op.function is function
+
+
+def unrounded(x: Value) -> Value:
+    """A float32 as it was before the model rounded it to 16 bits, if it did."""
+    if x.node.op != Cast("float32"):
+        return x
+    (short,) = x.node.operands
+    if short.node.op not in (Cast("bf16"), Cast("float16")):
+        return x
+    return x.onto(short.onto(short.node.operands[0].astype("float32")))
 
 
 def where(condition: Value, yes: Any, no: Any) -> Value:
@@ -35,7 +46,7 @@ def maximum(a: Value, b: Any) -> Value:
 
 
 def sign(x: Value) -> Value:
-    return where(x > 0, 1, where(x < 0, -1 if x.dtype != "uint8" else 0, x))
+    return where(x > 0, 1, where(x < 0, 0 if x.dtype.startswith("u") else -1, x))
 
 
 def rsqrt(x: Value) -> Value:
@@ -62,6 +73,8 @@ def divide(a: Value, b: Any, accuracy: Accuracy = Accuracy.CLOSE) -> Value:
     if a.is_constant and b.is_constant:
         with np.errstate(all="ignore"):
             return constant((a.array - np.fmod(a.array, b.array)) // b.array)
+    if a.dtype == "uint32":
+        return _divide_unsigned(a, b)
     quotient = _divide_words(a.astype("int32"), b.astype("int32")).astype(a.dtype)
     if a.dtype != "int64" or b.number not in (None, -1):
         return quotient
@@ -77,6 +90,53 @@ def _divide_words(a: Value, b: Value) -> Value:
     rest, step = a - near * b, sign(a) * sign(b)
     too_far, too_short = sign(rest) * sign(a) < 0, -abs(rest) <= -abs(b)
     return near + where(too_far, -step, where(too_short, step, 0))
+
+
+def _divide_unsigned(a: Value, b: Value) -> Value:
+    """Half of ``a`` fits an int32. So does ``b``, unless the quotient is at most 1."""
+    halved = _divide_words(apply(Op.SHR, a, 1).astype("int32"), b.astype("int32")).astype(a.dtype)
+    near = where(b < 1 << 31, halved + halved, 0)
+    return near + (a - near * b >= b).astype(a.dtype)
+
+
+def remainder(a: Value, b: Value, *, sign_of_divisor: bool) -> Value:
+    """It is exact. Its sign is that of ``a``, as in C, or else of ``b``, as in Python."""
+    dtype = a.dtype
+    if a.is_constant and b.is_constant:
+        with np.errstate(all="ignore"):
+            return constant((np.mod if sign_of_divisor else np.fmod)(a.array, b.array), dtype)
+    if kind_of(dtype) == "f":
+        rest = _float_remainder(a, b)
+    else:  # a remainder fits, though a quotient may wrap
+        a, b = (x.astype("uint32" if dtype == "uint32" else "int32") for x in (a, b))
+        rest = a - divide(a, b) * b
+    if sign_of_divisor:
+        rest = where(sign(rest) * sign(b) < 0, rest + b, rest)
+    return rest.astype(dtype)
+
+
+def _float_remainder(a: Value, b: Value) -> Value:
+    """Long division of the significands, seven bits in each pass, for as long as any needs it."""
+    x, y = (apply(Bitcast("int32"), abs(z)) for z in (a, b))
+    (top, rest), (bottom, divisor) = (
+        (apply(Op.SHR, z, 23), z & 0x7F_FFFF | 1 << 23) for z in (x, y)
+    )
+    invalid = (top > 254) | (bottom < 1) | (y > 0x7F80_0000)
+    inverse = apply(Op.RECIPROCAL, divisor.astype("float32"))
+
+    def shifted(step: Pass, rest: Value, left: Value) -> Outcome:
+        rest = apply(Op.SHL, rest, bits := minimum(left, 7))
+        rest -= apply(Op.ROUND, rest.astype("float32") * inverse) * divisor
+        left -= bits
+        more = reduce(Combine.MAX, left, range(left.rank)) > 0
+        return Outcome([where(rest < 0, rest + divisor, rest), left], again=more)
+
+    left = where(invalid, 0, maximum(top - bottom, 0))
+    rest, _ = repeat(shifted, [rest.broadcast(left.shape), left], most=37)
+    unit = apply(Bitcast("float32"), y & 0x7F80_0000)
+    size = apply(Bitcast("int32"), rest.astype("float32") * 2.0**-23 * unit)
+    signed = apply(Bitcast("float32"), size | apply(Bitcast("int32"), a) & -(1 << 31))
+    return where(invalid, np.nan, where(x < y, a, signed))
 
 
 def whole_power(x: Value, exponent: int) -> Value:

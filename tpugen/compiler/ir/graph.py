@@ -1,7 +1,7 @@
 """A whole graph, and the check that runs after each pass."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,11 +9,13 @@ from tpugen.compiler.ir.operations import Input
 from tpugen.compiler.ir.value import Node, Value, checked_type
 
 
-def needed_by(roots: list[Node]) -> list[Node]:
+def needed_by(
+    roots: list[Node], operands: Callable[[Node], Iterable[Value]] = lambda node: node.operands
+) -> list[Node]:
     """In the order in which they were made, which has operands first."""
     found, pending = set(roots), list(roots)
     while pending:
-        new = {x.node for x in pending.pop().operands} - found
+        new = {x.node for x in operands(pending.pop())} - found
         found |= new
         pending += new
     return sorted(found, key=lambda node: node.serial)

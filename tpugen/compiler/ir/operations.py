@@ -37,6 +37,8 @@ class Op(StrEnum):
     """To the nearest int32, saturating."""
     REQUANTIZE = auto()
     """``a * b / 2**c``, rounded to nearest even, and saturating."""
+    RANDOM = auto()
+    """The vector unit's 32 bits for a counter and a seed. The seed is never a constant."""
     SELECT = auto()
     """Its first operand picks the second or the third."""
     COPY = auto()
@@ -49,6 +51,9 @@ class Combine(StrEnum):
     MIN = auto()
 
 
+COMBINING = {Combine.SUM: Op.ADD, Combine.PRODUCT: Op.MUL, Combine.MAX: Op.MAX, Combine.MIN: Op.MIN}
+
+
 @dataclass(frozen=True)
 class Call:
     """A function of the maths library, element by element."""
@@ -59,9 +64,10 @@ class Call:
 
 @dataclass(frozen=True)
 class Cast:
-    """Floats truncate to integers, integers wrap, and FP8 saturates."""
+    """Floats truncate to integers, and integers wrap. Narrow floats may ``saturate``."""
 
     dtype: str
+    saturate: bool = False
 
 
 @dataclass(frozen=True)
@@ -110,12 +116,31 @@ class Concatenate:
 
 @dataclass(frozen=True)
 class Gather:
-    """Takes a dense (outer, n, inner), and a dense list of indices below n."""
+    """Takes (outer, n, inner), with ``inner`` in one run, and a dense list of indices below n."""
 
 
 @dataclass(frozen=True)
 class Scatter:
-    """Takes a gather's operands and a dense (outer, indices, inner), to replace the slices."""
+    """Takes a gather's operands and (outer, indices, inner), all dense.
+
+    These replace the slices, in order, or with ``how`` are combined into them.
+    """
+
+    how: Combine | None = None
+
+
+@dataclass(frozen=True)
+class Bags:
+    """Sums rows of a matrix. It takes that, the ids, each bag's start, and perhaps weights."""
+
+    mean: bool = False
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Adds each bag's gradient to its rows. Those come after the starts, before any weights."""
+
+    mean: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,6 +164,56 @@ class Attention:
     causal: bool = False
 
 
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """The head of a loop that lies in the ``outer`` ones. A node is in it if an operand is.
+
+    It takes an int32, and makes no pass if that is zero. It makes ``most`` at most. As the indices
+    of a gather or a scatter, it is the number of the pass.
+    """
+
+    most: int | None
+    outer: tuple["Loop", ...]
+
+
+@dataclass(frozen=True)
+class Counter:
+    """Takes a head, and gives the number of the pass as a tensor."""
+
+
+@dataclass(frozen=True)
+class Carried:
+    """Takes a head, and what it is in the first pass. ``number`` tells it from its like."""
+
+    number: int
+
+
+@dataclass(frozen=True)
+class Captured:
+    """Takes a head, and a value from outside. So what reads it stays in the loop."""
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """Ends a loop. It takes the head, an int32 that says whether to go on, and then pairs.
+
+    Each is something carried, and what that is in the next pass.
+    """
+
+
+@dataclass(frozen=True)
+class Final:
+    """Takes the end of a loop, and gives what it carried as ``number``, once it is over."""
+
+    number: int
+    dtype: str
+    shape: Shape
+
+
+Control = Loop | Counter | Carried | Captured | Repeat | Final
+# These move slices by index. The last two work in the place of their first operand.
+Indexing = Gather | Bags | Scatter | Spread
+Update = Scatter | Spread
 # The operands of these have one rank, and an extent of 1 broadcasts.
 Elementwise = Op | Call | Cast | Bitcast
 Operation = (
@@ -148,8 +223,8 @@ Operation = (
     | Reduce
     | Contract
     | Concatenate
-    | Gather
-    | Scatter
+    | Indexing
+    | Control
     | Lookup
     | Attention
 )
@@ -172,7 +247,7 @@ _SIGNATURES = {
     **dict.fromkeys((Op.NEG, Op.ABS), _Signature(1, "fi")),
     **dict.fromkeys((Op.LT, Op.LE), _Signature(2, "fi", "bool")),
     **dict.fromkeys((Op.AND, Op.OR, Op.XOR), _Signature(2, "ib")),
-    **dict.fromkeys((Op.SHL, Op.SHR), _Signature(2, "i")),
+    **dict.fromkeys((Op.SHL, Op.SHR, Op.RANDOM), _Signature(2, "i")),
     **dict.fromkeys((Op.RECIPROCAL, Op.RSQRT), _Signature(1, "f")),
     Op.EQ: _Signature(2, "fib", "bool"),
     Op.ROUND: _Signature(1, "f", "int32"),
@@ -214,6 +289,14 @@ def infer(op: Operation, operands: Sequence[Typed]) -> tuple[str, Shape]:
             fits = infer(Gather(), operands[:2]) == (slices.dtype, slices.shape)
             require(fits, f"cannot put {slices.dtype} slices into {table.dtype}{list(table.shape)}")
             return table.dtype, table.shape
+        case Bags() | Spread():
+            return _bags(op, operands)
+        case Loop() | Counter() | Repeat():
+            return "int32", (1,)
+        case Carried() | Captured():
+            return operands[1].dtype, operands[1].shape
+        case Final(_, dtype, shape):
+            return dtype, shape
         case Lookup(table):
             (x,) = operands
             require(x.dtype in ("int8", "uint8"), f"a table cannot take {x.dtype}")
@@ -236,6 +319,15 @@ def _elementwise(
     types = sorted({x.dtype for x in operands[op is Op.SELECT :]})
     require(len(types) == 1 and kind_of(types[0]) in kinds, f"cannot {name} {' and '.join(types)}")
     return result or types[0], broadcast_shape(*(x.shape for x in operands))
+
+
+def _bags(op: Bags | Spread, operands: Sequence[Typed]) -> tuple[str, Shape]:
+    table, ids, starts, *others = operands
+    sums = (*starts.shape, table.shape[1])
+    wanted = [("float32", x) for x in (*[sums] * isinstance(op, Spread), ids.shape)]
+    fits = all((x.dtype, x.shape) == y for x, y in zip(others, wanted, strict=False))
+    require(fits and table.dtype == "float32", "the table, the bags and their values do not match")
+    return table.dtype, sums if isinstance(op, Bags) else table.shape
 
 
 def _contract(op: Contract, a: Typed, b: Typed) -> tuple[str, Shape]:

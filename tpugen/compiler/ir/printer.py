@@ -3,8 +3,6 @@
 import json
 from collections.abc import Iterator
 
-import numpy as np
-
 from tpugen.compiler.ir.graph import Graph
 from tpugen.compiler.ir.operations import Constant, Op, name_of
 from tpugen.compiler.ir.value import Node, Value
@@ -26,10 +24,9 @@ class Printer:
             [*map(self._value, node.operands)],
             {} if isinstance(node.op, Op) else vars(node.op),
         )
-        parts += [
-            f"{key}={json.dumps(x)}" for key, x in settings.items() if not isinstance(x, np.ndarray)
-        ]
-        typed = f"{self.names[node]}: {node.dtype}{list(node.shape)}"
+        shown = {k: x for k, x in settings.items() if k not in ("array", "table", "outer")}
+        parts += [f"{key}={json.dumps(x)}" for key, x in shown.items()]
+        typed = f"{'| ' * len(node.loops)}{self.names[node]}: {node.dtype}{list(node.shape)}"
         return f"{typed} = {name_of(node.op)} {', '.join(parts)}  # {json.dumps(node.layer)}"
 
     def _value(self, x: Value) -> str:

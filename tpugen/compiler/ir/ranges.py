@@ -1,17 +1,10 @@
 """The least and the greatest that an integer can be, from the last few steps that made it."""
 
-import numpy as np
-
 from tpugen.compiler.ir.operations import Cast, Op
-from tpugen.compiler.ir.types import STORED_AS, kind_of
+from tpugen.compiler.ir.types import kind_of, limits_of
 from tpugen.compiler.ir.value import Value
 
 _STEPS = 6
-
-
-def limits_of(dtype: str) -> tuple[int, int]:
-    info = np.iinfo(STORED_AS[dtype])
-    return int(info.min), int(info.max)
 
 
 def range_of(x: Value, steps: int = _STEPS) -> tuple[int, int]:

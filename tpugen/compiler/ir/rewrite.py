@@ -15,16 +15,25 @@ def rewrite(
     graph: Graph, rule: Rule = lambda node: None, changed: Mapping[Node, Operation] | None = None
 ) -> Graph:
     """``changed`` has a new operation for some of the nodes."""
-    new: dict[Node, Value] = {}
     known: dict[Hashable, Value] = {}
-    for node in graph.nodes:
-        operands = tuple(x.onto(new[x.node]) for x in node.operands)
+
+    def build(node: Node, operands: tuple[Value, ...]) -> Value:
         op = (changed or {}).get(node, node.op)
         if (key := (_identity(op), operands)) not in known:
-            with in_layer(node.layer):
-                same = make(op, operands) if operands else Value.of(node)
-                known[key] = (rule(same.node) or same).broadcast(node.shape).dense()
-        new[node] = known[key]
+            same = make(op, operands) if operands else Value.of(node)
+            known[key] = (rule(same.node) or same).broadcast(node.shape).dense()
+        return known[key]
+
+    return rebuild(graph, build)
+
+
+def rebuild(graph: Graph, build: Callable[[Node, tuple[Value, ...]], Value]) -> Graph:
+    """``build`` takes each old node and its new operands, and gives what stands for it."""
+    new: dict[Node, Value] = {}
+    for node in graph.nodes:
+        with in_layer(node.layer):
+            operands = tuple(x.onto(new[x.node]) for x in node.operands)
+            new[node] = build(node, operands).broadcast(node.shape).dense()
     return Graph({name: x.onto(new[x.node]) for name, x in graph.outputs.items()})
 
 

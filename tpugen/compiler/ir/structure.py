@@ -5,6 +5,7 @@ from itertools import accumulate
 from math import prod
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from tpugen.compiler.ir.folding import check_indices
@@ -20,7 +21,7 @@ def identity_of(how: Combine, dtype: str) -> Any:
         return int(how in (Combine.PRODUCT, Combine.MIN))
     if kind_of(dtype) == "f":
         return -np.inf if how is Combine.MAX else np.inf
-    limits = np.iinfo(numpy_type(dtype))
+    limits = ml_dtypes.iinfo(numpy_type(dtype))
     return limits.min if how is Combine.MAX else limits.max
 
 
@@ -36,8 +37,9 @@ def reduce(how: Combine, x: Value, axes: Iterable[int]) -> Value:
     if shape == x.shape:
         return x
     if numpy_type(x.dtype).itemsize == 1:
-        return reduce(how, x.astype("int32"), axes).astype(x.dtype)
-    if (how, x.dtype) == (Combine.PRODUCT, "int64") and not x.is_constant:
+        wide = "float32" if kind_of(x.dtype) == "f" else "int32"
+        return reduce(how, x.astype(wide), axes).astype(x.dtype)
+    if how is Combine.PRODUCT and x.dtype.endswith("int64") and not x.is_constant:
         return _pairwise_product(x, axes)
     order = x.order
     x, kept = x.transpose(*order), [shape[axis] for axis in order]
@@ -129,8 +131,23 @@ def take(x: Value, ids: Value | np.ndarray, axis: int) -> Value:
     return taken.transpose(*inverse(order)).reshape(*shape)
 
 
-def replaced(x: Value, ids: Value, slices: Value, axis: int) -> Value:
-    """``x``, with ``slices`` where ``take(x, ids, axis)`` would read. The last of two wins."""
+def window(x: Value, start: Value, length: int, axis: int) -> Value:
+    """``length`` items of an axis, from a ``start`` that only the chip may know."""
+    before, extent, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    require(0 <= length <= extent, f"an axis of {extent} has no slice of {length}")
+    if start.is_constant or not (inner := prod(after)) * length * prod(before):
+        first = int(start.number or 0)
+        return take(x, np.arange(first, first + length), axis)
+    axes = (prod(before), extent * inner), (extent - length + 1, inner), (length * inner, 1)
+    taken = make(Gather(), [x.dense().with_axes(axes), start.astype("int32").reshape(1)])
+    return taken.reshape(*before, length, *after)
+
+
+def replaced(x: Value, ids: Value, slices: Value, axis: int, how: Combine | None = None) -> Value:
+    """``x``, with ``slices`` where ``take(x, ids, axis)`` would read.
+
+    Of two for one place the last wins, unless ``how`` combines them all with what was there.
+    """
     before, after = x.shape[:axis], x.shape[axis + 1 :]
     shape = [*before, *ids.shape, *after]
     require(list(slices.shape) == shape, f"the updates are {list(slices.shape)}, and not {shape}")
@@ -138,7 +155,7 @@ def replaced(x: Value, ids: Value, slices: Value, axis: int) -> Value:
         return x
     table = x.dense().reshape(prod(before), x.shape[axis], prod(after))
     slices = slices.dense().reshape(prod(before), ids.size, prod(after))
-    return make(Scatter(), [table, ids.dense().reshape(ids.size), slices]).reshape(*x.shape)
+    return make(Scatter(how), [table, ids.dense().reshape(ids.size), slices]).reshape(*x.shape)
 
 
 def contract(a: Value, b: Value, batch: int, rows: int) -> Value:

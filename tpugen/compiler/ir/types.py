@@ -2,6 +2,7 @@
 
 from typing import Protocol
 
+import ml_dtypes
 import numpy as np
 
 from tpugen.arch.errors import InputError
@@ -9,8 +10,16 @@ from tpugen.compiler.ir.strides import Shape
 from tpugen.kernels.program import BUFFER_DTYPES
 
 # How the chip holds each type that it can compute with. Constants may have any of NumPy's.
-STORED_AS = {name: name for name in ("float32", "bf16", "fp8_e4m3", "int32", "int8", "uint8")}
+STORED_AS = {x: x for x in ("float32", "bf16", "fp8_e4m3", "fp8_e5m2", "int32", "int8", "uint8")}
 STORED_AS |= {"int64": "int32", "bool": "uint8"}
+# The lanes cannot convert to these, so a pass turns each into one that they can. All its values
+# fit that one, but for those of 64 bits. A uint32 keeps its bits.
+HELD_AS = {
+    **dict.fromkeys(("float64", "float16"), "float32"),
+    **dict.fromkeys(("float8_e4m3fnuz", "float8_e5m2fnuz", "float4_e2m1fn"), "bf16"),
+    **dict.fromkeys(("uint64", "uint32", "int16", "uint16"), "int32"),
+    **dict.fromkeys(("int4", "uint4", "int2", "uint2"), "int8"),
+}
 
 
 class Typed(Protocol):
@@ -39,7 +48,27 @@ def type_name(dtype: np.dtype) -> str:
 
 def kind_of(dtype: str) -> str:
     """``f`` for floats, ``i`` for integers and ``b`` for bool."""
-    return {"u": "i", "V": "f"}.get(kind := numpy_type(dtype).kind, kind)
+    return "b" if dtype == "bool" else "i" if "int" in dtype else "f"
+
+
+def is_tensor_type(dtype: str) -> bool:
+    return dtype in STORED_AS or dtype in HELD_AS
+
+
+def limits_of(dtype: str) -> tuple[int, int]:
+    """Of an integer. One of 64 bits has those of the int32 that holds it."""
+    info = ml_dtypes.iinfo(numpy_type(dtype))
+    wide = info.bits == 64
+    return (max(int(info.min), -(1 << 31)), (1 << 31) - 1 if wide else int(info.max))
+
+
+def as_held(array: np.ndarray) -> np.ndarray:
+    """In the type that stands for its own. Integers of 64 bits are yet to be checked."""
+    if (dtype := type_name(array.dtype)) not in HELD_AS or dtype == "uint64":
+        return array
+    with np.errstate(all="ignore"):
+        wide = array.astype(np.float32 if kind_of(dtype) == "f" else np.int32)
+        return wide.astype(numpy_type(HELD_AS[dtype]), copy=False)
 
 
 def broadcast_shape(*shapes: Shape) -> Shape:

@@ -20,27 +20,38 @@ from tpugen.compiler.ir.folding import fold
 from tpugen.compiler.ir.limits import check_constant, check_size
 from tpugen.compiler.ir.operations import (
     Attention,
+    Bags,
+    Captured,
     Cast,
     Constant,
+    Control,
     Elementwise,
     Gather,
+    Indexing,
+    Input,
+    Loop,
     Op,
     Operation,
-    Scatter,
+    Repeat,
+    Spread,
     infer,
 )
 from tpugen.compiler.ir.strides import Shape, Strided, inverse, row_major
 from tpugen.compiler.ir.types import (
-    STORED_AS,
     Unsupported,
     broadcast_shape,
+    is_tensor_type,
     numpy_type,
     require,
+    type_name,
 )
 
 _IDENTITIES: dict[Operation, int] = {Op.ADD: 0, Op.SUB: 0, Op.MUL: 1}
 _LAYER = ContextVar("the layer that new nodes belong to", default="")
+_HEADS = ContextVar[tuple["Value", ...]]("the loops that are being built", default=())
 _SERIALS = count()
+# A cast from each of these to float32 loses nothing.
+_SHORT_FLOATS = ("float16", "bf16", "fp8_e4m3", "fp8_e5m2", "float64")
 
 
 @contextmanager
@@ -52,14 +63,27 @@ def in_layer(name: str) -> Iterator[None]:
         _LAYER.reset(token)
 
 
+@contextmanager
+def in_loop(most: int | None, first: "Value") -> Iterator["Value"]:
+    """Gives the head of a new loop, within those that are being built."""
+    heads = _HEADS.get()
+    head = make(Loop(most, heads[-1].node.loops if heads else ()), [first])
+    token = _HEADS.set((*heads, head))
+    try:
+        yield head
+    finally:
+        _HEADS.reset(token)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Node:
-    """``layer`` is the model's name for it."""
+    """``loops`` has those round it, outermost first. ``layer`` is the model's name for it."""
 
     op: Operation
     operands: tuple["Value", ...]
     dtype: str
     shape: Shape
+    loops: tuple[Loop, ...] = ()
     layer: str = field(default_factory=_LAYER.get)
     serial: int = field(default_factory=_SERIALS.__next__)
 
@@ -133,6 +157,9 @@ class Value(Strided):
         return self.restride(shape) or self.dense().reshape(*shape)
 
     def astype(self, dtype: str) -> "Value":
+        node = self.node
+        if node.op == Cast("float32") and node.operands[0].dtype == dtype in _SHORT_FLOATS:
+            return self.onto(node.operands[0])
         return self if dtype == self.dtype else apply(Cast(dtype), self)
 
     def __add__(self, other: Any) -> "Value":
@@ -189,6 +216,13 @@ def constant(contents: Any, dtype: str | None = None) -> Value:
     return make(Constant(array), [])
 
 
+def input_for(name: str, array: np.ndarray) -> Value:
+    """One of this array's type and shape."""
+    with in_layer(name):
+        op = Input(name, type_name(array.dtype), array.shape)
+        return make(op, []) if array.size else constant(array)
+
+
 def positions(extent: int) -> np.ndarray:
     """0, 1, 2 and so on. The extent may be a model's, and so of any size."""
     check_constant([extent], "int32")
@@ -204,7 +238,8 @@ def checked_type(op: Operation, operands: Sequence[Value]) -> tuple[str, Shape]:
         reach = [(extent - 1) * stride for extent, stride in x.axes]
         low, high = (x.offset + sum(end(r, 0) for r in reach) for end in (min, max))
         require(not x.size or 0 <= low <= high < x.node.size, "a view leaves its array")
-        require(x.is_dense or not isinstance(op, Gather | Scatter), "an operand is not dense")
+        in_runs = isinstance(op, Gather) and x.rank == 3 and x[0, 0].is_dense
+        require(x.is_dense or in_runs or not isinstance(op, Indexing), "an operand is not dense")
     return infer(op, operands)
 
 
@@ -216,14 +251,33 @@ def make(op: Operation, operands: Sequence[Value]) -> Value:
     if not prod(shape):
         return filled(0, dtype, shape)
     check_size(shape)
-    if not isinstance(op, Attention) and all(x.is_constant for x in operands):
+    folds = not isinstance(op, Attention | Bags | Spread | Control)
+    if folds and all(x.is_constant for x in operands):
         for size in (shape, *(x.shape for x in operands)):
             check_constant(size, dtype)
         return constant(fold(op, [x.array for x in operands], dtype, shape))
     for name in (dtype, *(x.dtype for x in operands)):
-        if name not in STORED_AS:
+        if not is_tensor_type(name):
             raise Unsupported(f"the chip has no {name}")
-    return Value.of(Node(op, tuple(operands), dtype, shape))
+    operands = tuple(operands) if isinstance(op, Control) else _guarded(op, operands)
+    loops = max((x.node.loops for x in operands), key=len)
+    loops = (*op.outer, op) if isinstance(op, Loop) else loops
+    return Value.of(Node(op, operands, dtype, shape, loops[:-1] if op == Repeat() else loops))
+
+
+def _guarded(op: Operation, operands: Sequence[Value]) -> tuple[Value, ...]:
+    """What does not change from pass to pass is computed before its loop. But if that may make no
+    pass, an index must not fault, and a branch must take no time."""
+    for head in reversed(_HEADS.get()):
+        (*_, loop), depth = head.node.loops, len(head.node.loops)
+        outside = [not x.is_constant and len(x.node.loops) < depth for x in operands]
+        faults = isinstance(op, Indexing) and outside[1]
+        if not head.node.operands[0].number and (loop.most == 1 or faults):
+            return tuple(
+                x.onto(make(Captured(), [head, Value.of(x.node)])) if far else x
+                for x, far in zip(operands, outside, strict=True)
+            )
+    return tuple(operands)
 
 
 def apply(op: Elementwise, *operands: Any) -> Value:

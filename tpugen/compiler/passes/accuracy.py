@@ -5,10 +5,12 @@ import math
 import numpy as np
 
 from tpugen.arch.functions import Accuracy, Function
-from tpugen.compiler.ir.functions import call, is_call, where, whole_power
+from tpugen.compiler.ir.control import sources_of
+from tpugen.compiler.ir.functions import call, is_call, unrounded, where, whole_power
 from tpugen.compiler.ir.graph import Graph
 from tpugen.compiler.ir.operations import (
     Call,
+    Captured,
     Cast,
     Combine,
     Concatenate,
@@ -44,12 +46,22 @@ def _decides(node: Node) -> bool:
     return rounds or (isinstance(node.op, Cast) and kind_of(node.dtype) != "f")
 
 
+def _sharp(graph: Graph) -> set[Node]:
+    """The nodes whose last bits may decide something."""
+    sources, sharp = sources_of(graph.nodes), set[Node]()
+    pending = [x.node for node in graph.nodes if _decides(node) for x in node.operands]
+    while pending:
+        if (node := pending.pop()) not in sharp:
+            sharp.add(node)
+            passes_on = isinstance(node.op, Elementwise | Concatenate | Gather | Scatter | Captured)
+            pending += [x.node for x in (node.operands if passes_on else sources.get(node, ()))]
+    return sharp
+
+
 def _chosen(graph: Graph, *, highest: bool) -> dict[Node, Operation]:
-    sharp, chosen = set[Node](), dict[Node, Operation]()
-    for node in reversed(graph.nodes):
-        passes_on = isinstance(op := node.op, Elementwise | Concatenate | Gather | Scatter)
-        if _decides(node) or (node in sharp and passes_on):
-            sharp.update(x.node for x in node.operands)
+    sharp, chosen = _sharp(graph), dict[Node, Operation]()
+    for node in graph.nodes:
+        op = node.op
         if not (isinstance(op, Call) and op.accuracy is Accuracy.CLOSE):
             continue
         if node in sharp or (highest and op.function in _EXACT_IF_ASKED):
@@ -67,7 +79,7 @@ def _simplified(node: Node) -> Value | None:
     """The same with less work, where that is as close as it has to be."""
     match node.op:
         case Call(Function.LOG, Accuracy.CLOSE):
-            return _log_of_sum(*node.operands)
+            return _log_of_sum(unrounded(*node.operands))
         case Call(Function.POWER, accuracy):
             return _power(accuracy, *node.operands)
         case Call(Function.DIVIDE, Accuracy.CLOSE | Accuracy.QUICK):
@@ -96,9 +108,9 @@ def _power(accuracy: Accuracy, x: Value, y: Value) -> Value | None:
 def _log_of_sum(x: Value) -> Value | None:
     """A sum of powers that is mostly one term of 1, as in a log-softmax, keeps its other terms."""
     node, sums = x.node, isinstance(x.node.op, Reduce) and x.node.op.how is Combine.SUM
-    if not (sums and is_call(node.operands[0].node, Function.EXP)):
+    if not (sums and is_call((terms := unrounded(node.operands[0])).node, Function.EXP)):
         return None
-    ones = (terms := node.operands[0]).equals(1)
+    ones = terms.equals(1)
     rest, count = (
         x.onto(make(node.op, [y])) for y in (where(ones, 0, terms), ones.astype(x.dtype))
     )
@@ -111,5 +123,6 @@ def choose_accuracies(graph: Graph, *, highest: bool, has_floats: bool) -> Graph
     At the ``highest`` precision, so is every quotient, root and power. A chip without floats has
     only fixed point and tables.
     """
-    chosen = _chosen(graph, highest=highest) if has_floats else {}
-    return rewrite(graph, _simplified, chosen)
+    if has_floats:
+        return rewrite(graph, _simplified, _chosen(graph, highest=highest))
+    return rewrite(graph, lambda node: None if is_call(node, Function.LOG) else _simplified(node))

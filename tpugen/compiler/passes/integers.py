@@ -24,11 +24,12 @@ from tpugen.compiler.ir.operations import (
     Op,
     Reduce,
 )
-from tpugen.compiler.ir.ranges import limits_of, range_of
+from tpugen.compiler.ir.ranges import range_of
 from tpugen.compiler.ir.rewrite import rewrite
-from tpugen.compiler.ir.types import Unsupported
+from tpugen.compiler.ir.types import Unsupported, limits_of
 from tpugen.compiler.ir.value import Node, Value, constant, filled, in_layer, make
 from tpugen.compiler.passes.fixed_point import Fixed, compact, step, unit_for
+from tpugen.compiler.passes.integer_rows import over_rows
 from tpugen.compiler.passes.overflow import magnitudes
 
 _BYTES = ("int8", "uint8")
@@ -83,6 +84,8 @@ class _Rewriter:
             return self._input(node, node.op.name)
         if not node.operands:
             return Value.of(node)
+        if normalised := over_rows(node, self.seen):
+            return normalised
         operands = [self.seen(x) for x in node.operands]
         if failed := next((x for x in operands if isinstance(x, str)), None):
             if node.dtype in _BYTES and node in self._tables:
@@ -279,6 +282,6 @@ def without_floats(graph: Graph, chip: str) -> tuple[Graph, dict[str, Scaling], 
                 layer = other if isinstance(other, str) else x.node.layer
                 raise Unsupported(
                     f"chip {chip} has no floats, and {layer} needs them; pick a chip such as v5e, "
-                    "or a model that has only int8 products, sums, pools and activations"
+                    "or a model that is quantised throughout"
                 )
     return rewrite(Graph(outputs), _without_idle_step), rewriter.inputs, scalings

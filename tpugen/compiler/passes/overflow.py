@@ -8,24 +8,30 @@ from operator import or_
 import numpy as np
 
 from tpugen.compiler.interface import OVERFLOWS, Flag
+from tpugen.compiler.ir.control import ever
 from tpugen.compiler.ir.functions import wide_sum
 from tpugen.compiler.ir.graph import Graph
 from tpugen.compiler.ir.operations import (
+    Captured,
     Cast,
     Combine,
     Concatenate,
     Constant,
     Contract,
+    Counter,
     Gather,
     Op,
     Reduce,
+    Repeat,
     Scatter,
 )
+from tpugen.compiler.ir.rewrite import rebuild
 from tpugen.compiler.ir.structure import concatenate, reduce
 from tpugen.compiler.ir.types import kind_of
-from tpugen.compiler.ir.value import Node, Value, apply, in_layer
+from tpugen.compiler.ir.value import Node, Value, apply, in_layer, make
 
 _LIMIT = 2.0**31
+_MOST = {"bool": 1, "int8": 128, "uint8": 255, "int16": 1 << 15, "uint16": 1 << 16}
 
 
 def magnitudes(graph: Graph) -> dict[Node, float]:
@@ -34,7 +40,7 @@ def magnitudes(graph: Graph) -> dict[Node, float]:
     for node in graph.nodes:
         inner = [min(bounds.get(x.node, np.inf), _LIMIT) for x in node.operands]
         if kind_of(node.dtype) != "f":
-            most = {"bool": 1, "int8": 128, "uint8": 255}.get(node.dtype, np.inf)
+            most = _MOST.get(node.dtype, np.inf)
             bounds[node] = min(_magnitude(node, inner), most)
     return bounds
 
@@ -57,8 +63,14 @@ def _magnitude(node: Node, inner: list[float]) -> float:
             return max(inner)
         case Gather():
             return inner[0]
-        case Scatter():
+        case Captured():
+            return inner[1]
+        case Counter():
+            return node.loops[-1].most or _LIMIT
+        case Scatter(None | Combine.MAX | Combine.MIN):
             return max(inner[0], inner[2])
+        case Scatter(Combine.SUM):
+            return inner[0] + inner[2] * node.operands[1].size
     return _LIMIT
 
 
@@ -66,7 +78,13 @@ def _overflowed(node: Node) -> Value | None:
     """Where it has, if it is an operation that can."""
     x, result = node.operands[0], Value.of(node).astype("int32")
     if isinstance(node.op, Cast):
-        return (x >= _LIMIT) | (x < -_LIMIT) if kind_of(x.dtype) == "f" else None
+        if kind_of(x.dtype) == "f":
+            return (x >= _LIMIT) | (x < -_LIMIT)
+        return result < 0 if x.dtype == "uint32" else None
+    if isinstance(node.op, Scatter) and node.op.how in (Combine.SUM, Combine.PRODUCT):
+        (table, ids, slices), as_float = node.operands, Cast("float32")
+        rough = make(node.op, [make(as_float, [table]), ids, make(as_float, [slices])])
+        return abs(rough - result.astype("float32")) >= _LIMIT  # a wrap is twice that
     a, b = (y.astype("int32") for y in (x, node.operands[-1]))
     match node.op:
         case Op.ADD:
@@ -84,18 +102,41 @@ def _overflowed(node: Node) -> Value | None:
     return None
 
 
+def _flag(node: Node, most: float) -> Value | None:
+    """Whether any element has left its 32 bits. A uint64 has also if it is negative."""
+    found = [_overflowed(node) if most >= _LIMIT else None]
+    if node.dtype == "uint64" and (isinstance(node.op, Cast) or node.op in (Op.SUB, Op.NEG)):
+        found.append(Value.of(node).astype("int32") < 0)
+    if not any(found):
+        return None
+    anywhere = combine(or_, filter(None, found))
+    return reduce(Combine.MAX, anywhere, range(anywhere.rank)).reshape(1)
+
+
 def flag_overflows(graph: Graph) -> tuple[Graph, list[Flag]]:
     """With the output ``OVERFLOWS``, if any int64 could overflow, and what its items mean."""
     outputs = {x.node for x in graph.outputs.values() if x.size >= x.node.size}
-    flags: dict[Flag, list[Value]] = defaultdict(list)
-    for node, most in magnitudes(graph).items():
-        if node.dtype == "int64" and node.operands and most >= _LIMIT:
-            with in_layer(node.layer):
-                if found := _overflowed(node):
-                    anywhere = reduce(Combine.MAX, found, range(found.rank)).reshape(1)
-                    flags[Flag(node.layer, node in outputs)].append(anywhere)
-    if not flags:
+    bounds, raised = magnitudes(graph), list[tuple[Flag, Value]]()
+
+    def build(old: Node, operands: tuple[Value, ...]) -> Value:
+        if isinstance(old.op, Repeat):  # the flags within it must outlive their passes
+            loops = operands[0].node.loops
+            inside = [n for n, (_, x) in enumerate(raised) if x.node.loops == loops]
+            end, finals = ever(operands, [raised[n][1] for n in inside])
+            for n, x in zip(inside, finals, strict=True):
+                raised[n] = raised[n][0], x
+            return end
+        new = make(old.op, operands) if operands else Value.of(old)
+        checked = old.dtype.endswith("int64") and operands
+        if checked and (found := _flag(new.node, bounds[old])):
+            raised.append((Flag(old.layer, old in outputs), found))
+        return new
+
+    new, flags = rebuild(graph, build), defaultdict[Flag, list[Value]](list)
+    if not raised:
         return graph, []
+    for flag, found in raised:
+        flags[flag].append(found)
     with in_layer(list(flags)[-1].layer):
         joined = concatenate([combine(or_, each) for each in flags.values()], 0)
-    return Graph({**graph.outputs, OVERFLOWS: joined}), list(flags)
+    return Graph({**new.outputs, OVERFLOWS: joined}), list(flags)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tpugen.arch.chip import Chip
-from tpugen.compiler.ir.functions import maximum
+from tpugen.compiler.ir.functions import maximum, unrounded
 from tpugen.compiler.ir.graph import Graph
 from tpugen.compiler.ir.operations import (
     Attention,
@@ -53,7 +53,7 @@ def _to_bf16(x: Value) -> Value:
 def _to_fp8(x: Value, peak: Value) -> tuple[Value, Value]:
     """Scaled so that ``peak`` fills the range, and the scale that undoes that."""
     scale = maximum(peak, _TINY) * (1 / _FP8_LARGEST)
-    return (x * apply(Op.RECIPROCAL, scale)).astype(_FP8), scale
+    return apply(Cast(_FP8, saturate=True), x * apply(Op.RECIPROCAL, scale)), scale
 
 
 def packed(chip: Chip, weights: Value, batch: int) -> Value:
@@ -67,6 +67,18 @@ def packed(chip: Chip, weights: Value, batch: int) -> Value:
     if all(n * each % chip.row_bytes == 0 for n in (x.shape[batch], chip.columns)):
         return x.move(batch, -1).dense().move(-1, batch).broadcast(weights.shape)
     return x.dense().broadcast(weights.shape)
+
+
+def skip_roundings(graph: Graph) -> Graph:
+    """Drops a model's own rounding of a product's operand to 16 bits, as the product has one."""
+
+    def rule(node: Node) -> Value | None:
+        is_product = isinstance(node.op, Contract)
+        return make(node.op, [*map(unrounded, node.operands)]) if is_product else None
+
+    return (
+        rewrite(graph, rule) if any(x.dtype in ("bf16", "float16") for x in graph.nodes) else graph
+    )
 
 
 def narrow_products(graph: Graph, chip: Chip, dtype: str) -> Graph:

@@ -19,6 +19,13 @@ class Seam(Label):
 
 
 @dataclass(frozen=True, eq=False)
+class Mark(Label):
+    """The code from here on goes by these ``names``."""
+
+    names: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
 class Jump:
     """Goes to ``target``: always, or if the ``branch`` of that name is taken on ``registers``."""
 
@@ -34,8 +41,8 @@ def word(name: str, **fields: int) -> int:
     return INSTRUCTIONS[name].encode(**fields)
 
 
-def lay_out(code: Code) -> bytes:
-    """A branch that does not reach becomes the opposite branch round a jump."""
+def places_of(code: Code) -> tuple[dict[Label | Jump, int], set[Jump]]:
+    """The address of each label and jump, and the branches that do not reach."""
     far: set[Jump] = set()
     while True:
         sizes = (0 if isinstance(x, Label) else 8 if x in far else 4 for x in code)
@@ -47,9 +54,13 @@ def lay_out(code: Code) -> bytes:
                 x for x in branches if places[x.target] - places[x] not in FIELDS["near"].values
             ]
         ):
-            break
+            return places, far
         far.update(more)
-    words: list[int] = []
+
+
+def lay_out(code: Code) -> bytes:
+    """A branch that does not reach becomes the opposite branch round a jump."""
+    (places, far), words = places_of(code), list[int]()
     for x in code:
         if not isinstance(x, Label):
             words += [x] if isinstance(x, int) else _jump(x, places, far=x in far)

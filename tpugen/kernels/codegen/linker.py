@@ -1,12 +1,21 @@
 """Makes a program's text. Code that is too long for IMEM is cut into overlays."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
 from tpugen.arch.commands import Operand, Queue
 from tpugen.arch.units import to_signed
-from tpugen.kernels.codegen.instructions import Code, Jump, Label, Seam, lay_out, word
+from tpugen.kernels.codegen.instructions import (
+    Code,
+    Jump,
+    Label,
+    Mark,
+    Seam,
+    lay_out,
+    places_of,
+    word,
+)
 from tpugen.kernels.codegen.scalar import Generator
 from tpugen.kernels.formats.assembler import split_constant
 from tpugen.kernels.ir import statements as ir
@@ -14,6 +23,15 @@ from tpugen.kernels.ir.expressions import Variable
 
 # An overlay has room to leave for this many others: the next, and those of loops and conditions.
 _EXITS = 8
+LOADER_BYTES = 8  # at the start of IMEM, which bring in the next overlay
+
+
+class Site(NamedTuple):
+    """Named code, by its addresses in IMEM. Those of two overlays may overlap."""
+
+    start: int
+    stop: int
+    names: tuple[str, ...]
 
 
 class Text(NamedTuple):
@@ -22,6 +40,7 @@ class Text(NamedTuple):
     code: bytes
     entry: int = 0
     overlays: bytes = b""
+    sites: tuple[Site, ...] = ()
 
 
 class Overlays(NamedTuple):
@@ -35,7 +54,7 @@ class Overlays(NamedTuple):
 def link(body: Sequence[ir.Statement], overlays: Overlays | None = None) -> Text:
     """It is cut after kernels if that is enough, and otherwise after any statements."""
     generator = _generated(body, ir.Kernel)
-    whole = Text(lay_out(generator.code))
+    whole = Text(lay_out(generator.code), sites=tuple(_sites([generator.code], 0)))
     if not overlays or len(whole.code) <= overlays.imem:
         return whole
     ticket = generator.registers[overlays.ticket]
@@ -61,6 +80,8 @@ def _in_overlays(code: Code, overlays: Overlays, ticket: int) -> Text | None:
         [word("load", rd=ticket), word("sync", semaphore=Queue.LOAD, rs1=ticket, imm=0)]
     )
 
+    assert len(resident) == LOADER_BYTES
+
     def leave_for(address: int, length: int) -> Code:
         high, address = divmod(address, 1 << 32)
         words: Code = [word("set", operand=Operand.SRC_HI, rs1=0, imm=high)]
@@ -77,18 +98,29 @@ def _in_overlays(code: Code, overlays: Overlays, ticket: int) -> Text | None:
     parts = _parts(code, room - _EXITS * len(lay_out(leave_for(0, 0))))
     starts = [x for x, *_ in parts if isinstance(x, Label)]
 
-    def finished(n: int, exit_to: Callable[[Label], Code]) -> bytes:
+    def finished(n: int, exit_to: Callable[[Label], Code]) -> Code:
         """A label that is in another part is here the way out to it."""
         ways = dict.fromkeys([*starts[n + 1 : n + 2], *_foreign(parts[n])])
-        return lay_out([*parts[n], *(x for way in ways for x in (way, *exit_to(way)))])
+        return [*parts[n], *(x for way in ways for x in (way, *exit_to(way)))]
 
-    sizes = [len(finished(n, lambda _: leave_for(0, 0))) for n in range(len(parts))]
+    sizes = [len(lay_out(finished(n, lambda _: leave_for(0, 0)))) for n in range(len(parts))]
     if max(sizes) > room:
         return None
     addresses = accumulate(sizes, initial=overlays.place(sum(sizes)))
     places = {start: place for start, *place in zip(starts, addresses, sizes, strict=False)}
-    texts = [finished(n, lambda way: leave_for(*places[way])) for n in range(len(parts))]
-    return Text(resident + texts[0], len(resident), b"".join(texts))
+    codes = [finished(n, lambda way: leave_for(*places[way])) for n in range(len(parts))]
+    texts, sites = list(map(lay_out, codes)), tuple(_sites(codes, len(resident)))
+    return Text(resident + texts[0], len(resident), b"".join(texts), sites)
+
+
+def _sites(parts: Sequence[Code], base: int) -> Iterator[Site]:
+    names: tuple[str, ...] = ()
+    for part in parts:
+        if names or any(isinstance(x, Mark) for x in part):
+            start, places = base, places_of([*part, end := Label()])[0]
+            for x in (x for x in places if isinstance(x, Mark) or x is end):
+                yield from [Site(start, base + places[x], names)] * bool(names)
+                start, names = base + places[x], x.names if isinstance(x, Mark) else names
 
 
 def _foreign(part: Code) -> list[Label]:

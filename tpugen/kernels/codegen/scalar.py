@@ -7,7 +7,7 @@ from tpugen.arch.commands import EXTENDED_OPERANDS, Operand, Queue
 from tpugen.arch.errors import InputError
 from tpugen.arch.isa import FIELDS, INSTRUCTIONS, REGISTER_NAMES
 from tpugen.arch.units import to_signed
-from tpugen.kernels.codegen.instructions import Code, Jump, Label, Seam, word
+from tpugen.kernels.codegen.instructions import Code, Jump, Label, Mark, Seam, word
 from tpugen.kernels.formats.assembler import split_constant
 from tpugen.kernels.ir import statements as ir
 from tpugen.kernels.ir.expressions import (
@@ -78,6 +78,13 @@ class Generator:
                 self._unless(condition, skip := Label())
                 self._block(statement.body)
                 self.code.append(skip)
+            case ir.Site(names):
+                self.code.append(Mark(names))
+            case ir.While(condition):
+                self.code.append(top := Label())
+                self._unless(condition, end := Label())
+                self._block(statement.body)
+                self.code += [Jump(top), end]
             case ir.Loop():
                 self._loop(statement)
             case ir.Borrow():

@@ -39,6 +39,10 @@ class _Printer:
                 return f"require {show(condition)}"
             case ir.Tag(number):
                 return f"tag {number}"
+            case ir.Site(names):
+                return f"site {json.dumps(names)}"
+            case ir.While(condition):
+                return f"while {show(condition)}:"
             case ir.Issue(command, operands, dtypes, ticket):
                 parts = [x.name for x in dtypes]
                 parts += [f"{name.name.lower()}={show(x)}" for name, x in operands.items()]

@@ -46,6 +46,13 @@ class Tag:
     number: int
 
 
+@dataclass(frozen=True, eq=False)
+class Site:
+    """Names the code from here on, so that a fault's address can be explained. It takes none."""
+
+    names: tuple[str, ...]
+
+
 @dataclass(eq=False)
 class Region:
     """Bytes that commands use, all within the addresses of ``span``.
@@ -145,6 +152,13 @@ class Loop(Scope):
 
 
 @dataclass(eq=False)
+class While(Scope):
+    """Only whole kernels lie in it, so no pass has to follow it."""
+
+    condition: Comparison
+
+
+@dataclass(eq=False)
 class Borrow(Scope):
     """Its own variables may take the registers of ``lent``, which are zero afterwards.
 
@@ -154,7 +168,9 @@ class Borrow(Scope):
     lent: Sequence[Variable]
 
 
-Statement = Declare | Assign | Remember | Require | Tag | Issue | Wait | Order | Advance | Scope
+Statement = (
+    Declare | Assign | Remember | Require | Tag | Site | Issue | Wait | Order | Advance | Scope
+)
 
 
 def walk(body: Sequence[Statement]) -> Iterator[Statement]:
@@ -188,6 +204,8 @@ def values_of(statement: Statement) -> Iterator[Value]:
         case Assign(first, second) | Remember(first, second):
             yield from (first, second)
         case Require(Comparison(_, left, right)) | When(Comparison(_, left, right)):
+            yield from (left, right)
+        case While(Comparison(_, left, right)):
             yield from (left, right)
         case Issue(_, operands, _, ticket):
             yield from (*operands.values(), 0 if ticket is None else ticket)

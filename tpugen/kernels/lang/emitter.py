@@ -12,7 +12,7 @@ from tpugen.arch.options import Option, lack_of, options_for
 from tpugen.arch.units import format_bytes, round_up
 from tpugen.arch.vector import BUNDLE_BYTES, Bundle, encode_bundle
 from tpugen.arch.widths import options_of
-from tpugen.kernels.codegen.linker import Overlays, link
+from tpugen.kernels.codegen.linker import Overlays, Site, link
 from tpugen.kernels.codegen.scalar import Generator
 from tpugen.kernels.errors import KernelError, RmemError, VmemError
 from tpugen.kernels.ir import statements as ir
@@ -77,6 +77,8 @@ class Emitter(KernelBuilder):
         self.layer = ""
         self._tagged: list[Label] = []
         self._options: set[Option] = set()
+        self._names: tuple[str, ...] = ()
+        self.sites: Sequence[Site] = ()  # once it is built
 
     @property
     def blocks(self) -> Sequence[ir.Scope]:
@@ -97,6 +99,7 @@ class Emitter(KernelBuilder):
 
         overlays = Overlays(self.chip.imem, lambda n: home(n).address, self.tickets[Queue.LOAD])
         program = self._program(text := link(self._blocks[0].body, overlays))
+        self.sites = text.sites
         if text.overlays:
             name = f".constant{len(self._constants)}"
             program = replace(
@@ -119,6 +122,20 @@ class Emitter(KernelBuilder):
         if self._tagged or not all(isinstance(x, ir.Kernel) for x in self._blocks[1:]):
             self._add(ir.Tag(len(self._tagged)))  # a program starts with tag 0
         self._tagged.append(Label(kernel, self.layer, vmem_bytes))
+
+    @contextmanager
+    def site(self, name: str) -> Iterator[None]:
+        outer = self._names
+        self._names = (*outer, name)
+        self._add(ir.Site(self._names))
+        yield
+        self._names = outer
+        self._add(ir.Site(outer))
+
+    @contextmanager
+    def so_long_as(self, condition: Comparison) -> Iterator[None]:
+        with self._block(ir.While(condition)):
+            yield
 
     def read_word(self, address: Value) -> Variable:
         return self.variable(Word(address))
@@ -154,12 +171,12 @@ class Emitter(KernelBuilder):
 
     def recall(self, word: int) -> Variable:
         """A word of SMEM. It is zero until the program remembers something else there."""
-        return self.read_word(self._address_of(word))
+        return self.read_word(self.address_of(word))
 
     def remember(self, word: int, variable: Variable) -> None:
-        self.write_word(self._address_of(word), variable)
+        self.write_word(self.address_of(word), variable)
 
-    def _address_of(self, word: int) -> int:
+    def address_of(self, word: int) -> int:
         self._words = max(self._words, word + 1)
         return Space.SMEM.base + 4 * word
 

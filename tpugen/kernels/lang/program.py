@@ -296,6 +296,9 @@ class ProgramBuilder:
             copy_to_vmem(self._emitter, source, target)
         self._before_next = self._barrier
 
+    def _site(self, name: str) -> AbstractContextManager[None]:
+        return self._emitter.site(name)
+
     def _listing(self) -> Iterator[str]:
         return self._emitter.listing()
 

@@ -1,12 +1,18 @@
 """Copies the slices of a tensor that indices pick, out or in, by DMA. It needs no SparseCore.
 
-All tensors are dense and lie apart, and the ids are int32. An id outside the table stops the chip
-at a breakpoint.
+All tensors lie apart, and the ids are int32. All are dense but the table, whose last axis is. An id
+outside the table stops the chip at a breakpoint.
 """
 
+from collections.abc import Iterator
+
 from tpugen.arch.commands import Queue
+from tpugen.arch.units import round_up
+from tpugen.kernels import lang as tl
 from tpugen.kernels.ir.expressions import Value
 from tpugen.kernels.lang import ProgramBuilder, Tensor
+from tpugen.kernels.lang.scalars import Scalars
+from tpugen.kernels.ops.folding import COMBINE
 
 
 def take(p: ProgramBuilder, table: Tensor, ids: Tensor, out: Tensor) -> None:
@@ -17,6 +23,46 @@ def take(p: ProgramBuilder, table: Tensor, ids: Tensor, out: Tensor) -> None:
 def put(p: ProgramBuilder, table: Tensor, ids: Tensor, slices: Tensor) -> None:
     """``table[:, ids, :] = slices``, in order."""
     _move(p, table, ids, slices, taking=False)
+
+
+def combine(p: ProgramBuilder, how: str, table: Tensor, ids: Tensor, slices: Tensor) -> None:
+    """Combines each slice into ``table[:, id, :]``. Each waits for the last, as ids may repeat."""
+    (outer, _, inner), elements = table.shape, p._room // 4 // table.itemsize
+    width = min(inner, elements)
+    height = min(outer, max(elements // round_up(width, 4 * p.chip.size), 1))
+
+    def body(listed: Scalars, updates: Tensor, target: Tensor) -> None:
+        old, new = (tl.scratch(target.dtype, *target.shape[::2]) for _ in range(2))
+        semaphore = tl.semaphores()
+        with tl.loop(0, listed.shape[0]) as slot:
+            row = target[:, listed[slot]]
+            tl.Copy(updates[:, slot], new, semaphore).start()
+            (load := tl.Copy(row, old, semaphore)).start()
+            load.wait()
+            old[...] = COMBINE[how](old[...], new[...])
+            (store := tl.Copy(old, row, semaphore)).start()
+            store.wait()
+
+    for some in _spans(p, ids.size, p.chip.smem // 8):
+        for rows in _spans(p, outer, height):
+            for columns in _spans(p, inner, width):
+                p.call(
+                    body,
+                    name="scatter",
+                    scalars=[ids[some]],
+                    inputs=[tl.Unmoved(slices[rows, some, columns])],
+                    outputs=[tl.Unmoved(table[rows, :, columns])],
+                )
+
+
+def _spans(p: ProgramBuilder, total: int, length: int) -> Iterator[tl.Span]:
+    """The whole ones in a loop, and then the rest."""
+    whole, rest = divmod(total, length)
+    if whole:
+        with p.loop(whole) as index:
+            yield tl.Span(index * length, length)
+    if rest:
+        yield tl.Span(total - rest, rest)
 
 
 def _move(p: ProgramBuilder, table: Tensor, ids: Tensor, slices: Tensor, *, taking: bool) -> None:
@@ -57,8 +103,8 @@ def _move(p: ProgramBuilder, table: Tensor, ids: Tensor, slices: Tensor, *, taki
                             with k.when(entry <= previous):
                                 k.wait(Queue.STORE, Queue.STORE, stored)
                             k.assign(previous, entry)
-                        far = (top * entries + entry) * run + at + table.address
-                        loop = rows, entries * run, batch * width
+                        far = top * table.strides[0] + entry * table.strides[1] + at
+                        far, loop = far + table.address, (rows, table.strides[0], batch * width)
                         copy(far, slot * width + staging, n, loop, load=taking)
 
                 def together() -> None:

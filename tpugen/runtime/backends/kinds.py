@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from tpugen.arch.chip import Chip
 from tpugen.arch.errors import InputError, unknown
+from tpugen.compiler.interface import Interface
 from tpugen.flow.progress import notice
 from tpugen.runtime.backends.base import Limits, SimulatedHbm
 
@@ -40,6 +41,12 @@ def check_traceable(backend: str, trace: bool) -> bool:
     if trace and backend not in ("fast", "verilator"):
         raise InputError(f"a trace or a report needs the fast or verilator back end, not {backend}")
     return bool(trace)
+
+
+def limit_for(interface: Interface, max_cycles: int | None = None) -> int | None:
+    """A model that is sure to end needs none."""
+    ends = interface.is_model and not interface.may_not_end
+    return NO_LIMIT if ends and max_cycles is None else max_cycles
 
 
 def limits_for(chip: Chip, backend: str, hbm: SimulatedHbm, max_cycles: int | None) -> Limits:

@@ -15,7 +15,7 @@ from tpugen.flow.header import c_header
 from tpugen.kernels.formats.bundle import BUNDLE_FILE, MAGIC, Bundle, load_bundle
 from tpugen.kernels.program import Program
 from tpugen.runtime.backends.base import SimulatedHbm
-from tpugen.runtime.backends.kinds import NO_LIMIT
+from tpugen.runtime.backends.kinds import limit_for
 from tpugen.runtime.driver import check_program
 from tpugen.runtime.operands import input_bytes
 from tpugen.runtime.session import Session, Setup
@@ -30,7 +30,7 @@ def bundle_of(chip: Chip, compiled: Compiled) -> Bundle:
     contents, setup = input_bytes(program, compiled.example), Setup(chip, "model", SimulatedHbm())
     with closing(Session(setup)) as model, interface.explaining_faults():
         model.driver.place(program, contents)
-        model.run(program, setup.limits(NO_LIMIT if interface.is_model else None))
+        model.run(program, setup.limits(limit_for(interface)))
         buffers = model.driver.collect(program)
     interface.report_overflows(buffers)
     expected = {name: x.tobytes() for name, x in buffers.items()}

@@ -67,6 +67,19 @@ class Source:
         return whole.digest()
 
 
+def read_tensor(path: Path) -> tuple[str, np.ndarray]:
+    """Its name and its contents, as the model zoo ships inputs."""
+    try:
+        tensor = TensorProto.FromString(read_bytes(path, _MAX_FILE_BYTES))
+        if uses_external_data(tensor):
+            raise InputError(f"{path} keeps its data in another file; save it whole")
+        return tensor.name, numpy_helper.to_array(tensor)
+    except InputError:
+        raise
+    except (DecodeError, ValueError, TypeError, KeyError):
+        raise InputError(f"{path} is not a tensor of ONNX's, or is truncated") from None
+
+
 def _parse(path: Path) -> ModelProto:
     raw = read_bytes(path, _MAX_FILE_BYTES)
     if raw.startswith(b"version https://git-lfs"):

@@ -4,7 +4,8 @@ import inspect
 import warnings
 from collections import ChainMap, defaultdict
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -23,16 +24,22 @@ from onnx import (
 
 from tpugen.arch.errors import InputError
 from tpugen.compiler.frontends.onnx import (  # noqa: F401, as they fill the registry
+    classical,
+    control,
     indexing,
+    ort_fused,
+    ort_quantised,
     pointwise,
     products,
     quantised,
+    recurrent,
     reductions,
     resize,
     shapes,
     spatial,
 )
 from tpugen.compiler.frontends.onnx.files import Source
+from tpugen.compiler.frontends.onnx.order import in_order
 from tpugen.compiler.frontends.onnx.registry import (
     OPERATORS,
     Context,
@@ -40,20 +47,25 @@ from tpugen.compiler.frontends.onnx.registry import (
     Quantised,
     numpy_name,
 )
+from tpugen.compiler.frontends.onnx.tensors import VIEWS, Tensor, operands_for, typed
+from tpugen.compiler.interface import Imported
 from tpugen.compiler.ir.graph import Graph
 from tpugen.compiler.ir.limits import check_size
 from tpugen.compiler.ir.operations import Input
 from tpugen.compiler.ir.rewrite import rewrite
-from tpugen.compiler.ir.types import STORED_AS, Unsupported, numpy_type
-from tpugen.compiler.ir.value import Node, Value, constant, in_layer, make
+from tpugen.compiler.ir.types import Unsupported, numpy_type, require
+from tpugen.compiler.ir.value import Node, Value, constant, in_layer, input_for
 
-FIRST_OPSET = 11
+FIRST_OPSET = 7
 _DEEPEST = 32
 _LISTED_NODES = 8
-_VIEWS = {"Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"}
 
 _signature = cache(inspect.signature)
-_Names = MutableMapping[str, Value | None]  # None for what a refused node would have given
+_Names = MutableMapping[str, Tensor | None]  # None for what a refused node would have given
+
+
+class _Refused(Exception):
+    """A subgraph has no results, for a reason that is already listed."""
 
 
 class _Scope(NamedTuple):
@@ -81,8 +93,8 @@ def _label(node: NodeProto) -> str:
 
 
 class _Importer:
-    def __init__(self, source: Source, options: Options) -> None:
-        self._source, self.context = source, Context(options)
+    def __init__(self, source: Source, context: Context) -> None:
+        self._source, self.context = source, context
         self._functions = {(x.domain, x.name, x.overload): x for x in source.proto.functions}
         self.refused: dict[str, dict[str, None]] = defaultdict(dict)
 
@@ -90,11 +102,25 @@ class _Importer:
         array = self._source.array(tensor)
         return constant(array, numpy_name(array.dtype))
 
-    def _setting(self, attribute: AttributeProto) -> Any:
+    def _setting(self, attribute: AttributeProto, names: _Names, scope: _Scope) -> Any:
         value = helper.get_attribute_value(attribute)
         if isinstance(value, TensorProto):
             return self._constant(value)
+        if isinstance(value, GraphProto):
+            return partial(self._subgraph, value, names, scope._replace(depth=scope.depth + 1))
+        if attribute.type == AttributeProto.STRINGS:
+            return [x.decode(errors="replace") for x in value]
         return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+    def _subgraph(
+        self, graph: GraphProto, outer: _Names, scope: _Scope, *inputs: Value
+    ) -> list[Value]:
+        require(len(graph.input) == len(inputs), f"its graph must take {len(inputs)} inputs")
+        own: _Names = {x.name: Tensor.of(y) for x, y in zip(graph.input, inputs, strict=True)}
+        results = self.graph(graph, ChainMap(own, outer), scope)
+        if not all(results):
+            raise _Refused
+        return [x.exact for x in results if x]
 
     def _function(self, node: NodeProto) -> FunctionProto | None:
         return self._functions.get((node.domain, node.op_type, node.overload))
@@ -105,16 +131,16 @@ class _Importer:
             op, schema = _op(node), _schema(node, scope)
             if (function := self._function(node)) and scope.depth < _DEEPEST:
                 self.survey(function.node, scope._replace(depth=scope.depth + 1))
-            elif not (op in OPERATORS or op == "If" or (schema and _has_body(schema))):
+            elif not (op in OPERATORS or (schema and _has_body(schema))):
                 self.refused[op][_label(node)] = None
             for attribute in node.attribute:
                 self.survey(attribute.g.node, scope)
 
-    def graph(self, graph: GraphProto, names: _Names, scope: _Scope) -> list[Value | None]:
+    def graph(self, graph: GraphProto, names: _Names, scope: _Scope) -> list[Tensor | None]:
         for tensor in graph.initializer:
             try:
                 if scope.depth or tensor.name not in names:  # an input overrides its initial value
-                    names[tensor.name] = self._constant(tensor)
+                    names[tensor.name] = Tensor.of(self._constant(tensor))
             except Unsupported as error:
                 names[tensor.name] = self.refused[f"weights of {error}"][tensor.name] = None
         for sparse in graph.sparse_initializer:
@@ -123,14 +149,16 @@ class _Importer:
         return [_find(names, x.name) for x in graph.output]
 
     def _nodes(self, nodes: Sequence[NodeProto], names: _Names, scope: _Scope) -> None:
-        for node in nodes:
+        for node in in_order(nodes):
             op, label = scope.caller or (_op(node), _label(node))
             inputs = [_find(names, name) if name else None for name in node.input]
-            results: Sequence[Value | None] = [None] * len(node.output)
+            results: Sequence[Tensor | None] = [None] * len(node.output)
             try:
                 if all(x or not name for x, name in zip(inputs, node.input, strict=True)):
                     with in_layer(label):
                         results = self._node(node, inputs, names, scope)
+            except _Refused:
+                pass
             except Unsupported as error:
                 self.refused[f"{op} ({error})" if str(error) else op][label] = None
             except (InputError, ValueError, LookupError, TypeError, ArithmeticError) as error:
@@ -140,8 +168,8 @@ class _Importer:
             names.update(zip(node.output, results, strict=False))
 
     def _node(
-        self, node: NodeProto, inputs: list[Value | None], names: _Names, scope: _Scope
-    ) -> Sequence[Value | None]:
+        self, node: NodeProto, inputs: list[Tensor | None], names: _Names, scope: _Scope
+    ) -> Sequence[Tensor | None]:
         op, schema = _op(node), _schema(node, scope)
         given = {
             x.name: scope.attributes[x.ref_attr_name] if x.ref_attr_name else x
@@ -154,14 +182,13 @@ class _Importer:
         if function := self._function(node):
             defaults = {x.name: x for x in function.attribute_proto}
             return self._call(function, inputs, defaults | given, inner, node)
-        if op == "If" and inputs[0]:
-            branch = given["then_branch" if self.context.static(inputs[0]) else "else_branch"]
-            return self.graph(branch.g, ChainMap({}, names), inner)
         old = schema and not schema.domain and scope.opsets[""] < FIRST_OPSET
         if old and defs.get_schema(op, FIRST_OPSET).since_version > scope.opsets[""]:
             raise Unsupported(f"as it was before opset {FIRST_OPSET}")
-        if op in OPERATORS:
-            return self._lower(node, inputs, given, scope)
+        # In a narrow type, each step of an operator's definition rounds.
+        stepwise = self.context.options.exact and any(x and x.is_narrow for x in inputs)
+        if op in OPERATORS and not (stepwise and op == "Softmax" and schema and _has_body(schema)):
+            return self._lower(node, inputs, given, names, scope)
         if not (schema and _has_body(schema)):
             raise Unsupported("" if not scope.caller else f"it is made of {op}")
         defaults = {
@@ -173,37 +200,39 @@ class _Importer:
     def _lower(
         self,
         node: NodeProto,
-        inputs: list[Value | None],
+        inputs: list[Tensor | None],
         given: Mapping[str, AttributeProto],
+        names: _Names,
         scope: _Scope,
-    ) -> Sequence[Value]:
+    ) -> Sequence[Tensor]:
         c, lowering = self.context, OPERATORS[_op(node)]
         c.op, c.opset = node.op_type, scope.opsets.get("", 0)
-        c.outputs = max((n + 1 for n, name in enumerate(node.output) if name), default=1)
+        c.outputs = wanted = max((n + 1 for n, name in enumerate(node.output) if name), default=1)
         takes = _signature(lowering).parameters
         open_ended = any(x.kind is x.VAR_KEYWORD for x in takes.values())
         if unknown := [name for name in given if name not in takes and not open_ended]:
             raise Unsupported(f"the attribute {unknown[0]}")
-        settings = {name: self._setting(x) for name, x in given.items()}
-        results = lowering(c, *inputs, **settings)
-        if c.op in _VIEWS and inputs[0] and (parts := c.quantised.get(inputs[0])):
-            moved: list[Any] = [lowering(c, part, *inputs[1:], **settings) for part in parts]
+        settings = {name: self._setting(x, names, scope) for name, x in given.items()}
+        operands = operands_for(c, op := _op(node), inputs)
+        results = lowering(c, *operands, **settings)
+        if op in VIEWS and operands[0] and (parts := c.quantised.get(operands[0])):
+            moved: list[Any] = [lowering(c, part, *operands[1:], **settings) for part in parts]
             c.quantised[cast(Value, results)] = Quantised(*moved)
         results = [results] if isinstance(results, Value) else results
-        if len(results) < c.outputs:
+        if len(results) < wanted:
             raise Unsupported(f"output {len(results) + 1}")
         for x in results:
             check_size(x.shape)
-        return results
+        return typed(c, op, _schema(node, scope), inputs, results)
 
     def _call(
         self,
         function: FunctionProto,
-        inputs: list[Value | None],
+        inputs: list[Tensor | None],
         attributes: Mapping[str, AttributeProto],
         scope: _Scope,
         node: NodeProto,
-    ) -> list[Value | None]:
+    ) -> list[Tensor | None]:
         names: _Names = {name: x for name, x in zip(function.input, inputs, strict=False) if x}
         absent, nodes = set(function.input) - set(names), []
         for original in function.node:
@@ -228,7 +257,7 @@ class _Importer:
         raise Unsupported(f"the model has operators that are not supported:{''.join(lines())}")
 
 
-def _find(names: _Names, name: str) -> Value | None:
+def _find(names: _Names, name: str) -> Tensor | None:
     if name not in names:
         raise InputError(f"the model uses {name!r} before any node gives it")
     return names[name]
@@ -247,7 +276,7 @@ def _has_body(schema: Any) -> bool:
 
 
 def _body(
-    schema: Any, node: NodeProto, inputs: list[Value | None], given: Mapping[str, AttributeProto]
+    schema: Any, node: NodeProto, inputs: list[Tensor | None], given: Mapping[str, AttributeProto]
 ) -> FunctionProto:
     if schema.has_function:
         raw = schema.get_function_with_opset_version(max(schema.function_opset_versions))
@@ -257,7 +286,9 @@ def _body(
         call.attribute.append(attribute)
         call.attribute[-1].name = name
     types = [
-        helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(numpy_type(x.dtype)), x.shape)
+        helper.make_tensor_type_proto(
+            helper.np_dtype_to_tensor_dtype(numpy_type(x.dtype)), x.value.shape
+        )
         if x
         else TypeProto()
         for x in inputs
@@ -288,13 +319,27 @@ def _check_shape(declared: ValueInfoProto, x: Value) -> None:
 
 def import_model(
     source: Source, inputs: Callable[[], dict[str, np.ndarray]], options: Options
-) -> tuple[Graph, dict[str, np.ndarray], set[str]]:
-    """The graph, the inputs, and the names of those whose values it depends on.
+) -> Imported:
+    """Raises one error for all that is unsupported, and does so even if ``inputs`` fails.
 
-    Raises one error for all that is unsupported, and does so even if ``inputs`` fails.
+    Conditions and loops are left to the chip if they can be. If their shapes vary, or the chip has
+    no floats for them, they are settled by the inputs instead.
     """
+    context = Context(options, unrolls=not options.chip.has_floats)
+    try:
+        return _import(source, inputs, context)
+    except InputError:
+        with suppress(InputError):
+            if context.has_control and not context.unrolls:
+                return _import(source, inputs, Context(options, unrolls=True))
+        raise
+
+
+def _import(
+    source: Source, inputs: Callable[[], dict[str, np.ndarray]], context: Context
+) -> Imported:
     model = source.proto
-    importer, scope = _Importer(source, options), _Scope({"": 0} | _opsets(model))
+    importer, scope = _Importer(source, context), _Scope({"": 0} | _opsets(model))
     if scope.opsets[""] > defs.onnx_opset_version():
         raise InputError(f"the model has opset {scope.opsets['']}; upgrade the onnx package")
     importer.survey(model.graph.node, scope)
@@ -305,23 +350,18 @@ def import_model(
         raise
     names: _Names = {}
     for name, array in arrays.items():
-        with in_layer(name):
-            node = make(Input(name, array.dtype.name, array.shape), []).node
-        importer.context.arrays[node] = array
-        names[name] = Value.of(node) if array.size else constant(array)
-    outputs = importer.graph(model.graph, names, scope)
+        names[name] = Tensor.of(value := input_for(name, array))
+        context.arrays[value.node] = array
+    outputs, named = importer.graph(model.graph, names, scope), dict[str, Value]()
     importer.report()
 
     def fixed(node: Node) -> Value | None:
-        return (
-            constant(importer.context.arrays[node]) if node in importer.context.deciding else None
-        )
+        return constant(context.arrays[node]) if node in context.deciding else None
 
-    named = {x.name: value for x, value in zip(model.graph.output, outputs, strict=True) if value}
-    graph = rewrite(Graph(named), fixed) if importer.context.deciding else Graph(named)
-    for declared in model.graph.output:
-        _check_shape(declared, graph.outputs[declared.name])
-    for name, x in graph.outputs.items():
-        if x.dtype not in STORED_AS:
-            raise Unsupported(f"the output {name} has the type {x.dtype}, which the chip lacks")
-    return graph, arrays, {x.op.name for x in importer.context.deciding if isinstance(x.op, Input)}
+    for declared, x in zip(model.graph.output, outputs, strict=True):
+        assert x
+        with in_layer(x.value.node.layer):
+            named[declared.name] = x.exact
+        _check_shape(declared, x.value)
+    graph = rewrite(Graph(named), fixed) if context.deciding else Graph(named)
+    return Imported(graph, arrays, {x.op.name for x in context.deciding if isinstance(x.op, Input)})

@@ -1,80 +1,80 @@
 """Operators that pick elements by index, or replace them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from math import prod
 
-import numpy as np
-
-from tpugen.compiler.frontends.onnx.pointwise import mod
 from tpugen.compiler.frontends.onnx.registry import Context, axis_of, operator
 from tpugen.compiler.ir import functions as f
+from tpugen.compiler.ir.operations import Combine
 from tpugen.compiler.ir.structure import concatenate, replaced, take
-from tpugen.compiler.ir.types import Unsupported, require
+from tpugen.compiler.ir.types import kind_of, require
 from tpugen.compiler.ir.value import Value, constant, filled, positions
+from tpugen.compiler.library.indexing import (
+    from_zero,
+    iota,
+    mean_of,
+    put_along,
+    put_at,
+    take_along,
+    take_at,
+)
+
+_REDUCTIONS = {"add": Combine.SUM, "mul": Combine.PRODUCT, "max": Combine.MAX, "min": Combine.MIN}
 
 
-def _from_zero(ids: Value, extent: int) -> Value:
-    ids = ids if ids.is_constant or ids.dtype != "int64" else ids.astype("int32")
-    return f.where(ids < 0, ids + extent, ids)
-
-
-def _flat(ids: Sequence[Value], shape: Sequence[int]) -> Value:
-    """Places in row-major order. One that is outside on any axis is -1, which a gather refuses."""
-    total, inside = constant(0, "int32"), constant(True)
-    for given, extent in zip(ids, shape, strict=True):
-        index = _from_zero(given.astype("int32"), extent)
-        total, inside = total * extent + index, inside & (index >= 0) & (index < extent)
-    return f.where(inside, total, -1)
-
-
-def _positions(shape: Sequence[int]) -> list[Value]:
-    return [constant(x, "int32") for x in np.ix_(*map(positions, shape))]
+def _scattered(put: Callable[..., Value], x: Value, updates: Value, reduction: str) -> Value:
+    """``put`` takes a tensor, the updates, and how to combine them."""
+    require(reduction in (*_REDUCTIONS, "mean", "none"), f"there is no reduction {reduction!r}")
+    if reduction != "mean":
+        return put(x, updates, _REDUCTIONS.get(reduction))
+    wide = "float32" if kind_of(x.dtype) == "f" else x.dtype if x.dtype.endswith("64") else "int32"
+    sums = mean_of(lambda y, z: put(y, z, Combine.SUM), x.astype(wide), updates.astype(wide))
+    return sums.astype(x.dtype)
 
 
 @operator("Gather")
 def gather(c: Context, x: Value, ids: Value, axis: int = 0) -> Value:
-    return take(x, _from_zero(ids, x.shape[axis_of(x, axis)]), axis)
+    return take(x, from_zero(ids, x.shape[axis_of(x, axis)]), axis)
 
 
 @operator("GatherElements")
 def gather_elements(c: Context, x: Value, ids: Value, axis: int = 0) -> Value:
-    places = _positions(ids.shape)
-    places[axis_of(x, axis)] = ids
-    return take(x.reshape(x.size), _flat(places, x.shape), 0)
+    return take_along(x, ids, axis_of(x, axis))
 
 
 @operator("GatherND")
 def gather_nd(c: Context, x: Value, ids: Value, batch_dims: int = 0) -> Value:
-    depth = batch_dims + ids.shape[-1]
-    places = _positions(ids.shape[:-1])[:batch_dims] + [ids[..., n] for n in range(ids.shape[-1])]
-    return take(
-        x.reshape(prod(x.shape[:depth]), *x.shape[depth:]), _flat(places, x.shape[:depth]), 0
-    )
+    batches = [iota(ids.shape[:-1], axis) for axis in range(batch_dims)]
+    return take_at(x, batches + [ids[..., n] for n in range(ids.shape[-1])])
 
 
 @operator("ScatterND")
 def scatter_nd(c: Context, x: Value, ids: Value, updates: Value, reduction: str = "none") -> Value:
-    if reduction != "none":
-        raise Unsupported("with a reduction")
     outer, inner = x.shape[: ids.shape[-1]], x.shape[ids.shape[-1] :]
-    if not ids.is_constant:
-        places = _flat([ids[..., n] for n in range(len(outer))], outer)
-        return replaced(x.reshape(prod(outer), *inner), places, updates, 0).reshape(*x.shape)
+    if reduction != "none" or not ids.is_constant:
+        each = [ids[..., n] for n in range(len(outer))]
+        return _scattered(lambda y, z, how: put_at(y, each, z, how), x, updates, reduction)
     sources, count = positions(prod(outer)).reshape(outer), prod(ids.shape[:-1])
     sources[tuple(ids.array.reshape(count, -1).T)] = sources.size + positions(count)
     both = concatenate([x.reshape(sources.size, *inner), updates.reshape(count, *inner)], 0)
     return take(both, sources, 0)
 
 
-@operator("ScatterElements")
+@operator("ScatterElements", "Scatter")
 def scatter_elements(
     c: Context, x: Value, ids: Value, updates: Value, axis: int = 0, reduction: str = "none"
 ) -> Value:
-    if reduction != "none":
-        raise Unsupported("with a reduction")
-    places = _positions(ids.shape)
-    places[axis_of(x, axis)] = ids
-    return replaced(x.reshape(x.size), _flat(places, x.shape), updates, 0).reshape(*x.shape)
+    at = axis_of(x, axis)
+    return _scattered(lambda y, z, how: put_along(y, ids, z, at, how), x, updates, reduction)
+
+
+@operator("ReverseSequence")
+def reverse_sequence(
+    c: Context, x: Value, lengths: Value, batch_axis: int = 1, time_axis: int = 0
+) -> Value:
+    times, lengths = iota(x.shape[:2], time_axis), lengths.astype("int32")[None].move(1, batch_axis)
+    ids = f.where(times < lengths, lengths - 1 - times, times)
+    return take_along(x, ids[(..., *[None] * (x.rank - 2))].broadcast(x.shape), time_axis)
 
 
 @operator("TensorScatter")
@@ -93,8 +93,9 @@ def tensor_scatter(
     room, starts = cache.shape[axis], starts or filled(0, "int32", cache.shape[:1])
     require(starts.shape == cache.shape[:1], "each item of the batch needs one index")
     require(update.shape[axis] <= room, "the update is longer than the cache")
-    ids = starts.compact().astype("int32")[:, None] + _positions([update.shape[axis]])[0]
-    ids = mod(c, ids, constant(room, "int32")) if mode == "circular" else ids
+    ids = starts.compact().astype("int32")[:, None] + iota([update.shape[axis]], 0)
+    if mode == "circular":
+        ids = f.remainder(ids, constant(room, "int32"), sign_of_divisor=True)
     if ids.shape[0] == 1:
         return replaced(cache, ids[0], update, axis)
     rows = prod(outer := cache.shape[:axis])
@@ -107,5 +108,5 @@ def tensor_scatter(
 @operator("OneHot")
 def one_hot(c: Context, ids: Value, depth: Value, values: Value, axis: int = -1) -> Value:
     count = int(c.static(depth).item())
-    hot = _from_zero(ids.astype("int32"), count)[..., None].equals(_positions([count])[0])
+    hot = from_zero(ids.astype("int32"), count)[..., None].equals(iota([count], 0))
     return f.where(hot, values[1], values[0]).move(-1, axis_of(ids, axis, 1))

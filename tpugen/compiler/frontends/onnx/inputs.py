@@ -10,7 +10,8 @@ from tpugen.arch.arrays import to_numpy
 from tpugen.arch.errors import InputError, unknown
 from tpugen.compiler.frontends.onnx.registry import dtype_of
 from tpugen.compiler.interface import as_declared
-from tpugen.compiler.ir.types import Unsupported
+from tpugen.compiler.ir.limits import check_size
+from tpugen.compiler.ir.types import Unsupported, numpy_type
 
 
 def checked_inputs(model: ModelProto, given: Mapping[str, Any]) -> dict[str, np.ndarray]:
@@ -32,6 +33,17 @@ def checked_inputs(model: ModelProto, given: Mapping[str, Any]) -> dict[str, np.
     return {name: _checked(declared[name], value) for name, value in given.items()}
 
 
+def with_zeros(model: ModelProto, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Zeros stand for each input that is left out, if the model fixes its shape."""
+    zeros, optional = {}, {tensor.name for tensor in model.graph.initializer}
+    for x in (x for x in model.graph.input if x.name not in optional):
+        shape = [d.dim_value for d in x.type.tensor_type.shape.dim]
+        if x.type.tensor_type.HasField("shape") and min(shape, default=1) > 0:
+            check_size(shape)
+            zeros[x.name] = np.broadcast_to(np.zeros((), numpy_type(_type(x))), shape)
+    return {**zeros, **given}
+
+
 def _type(x: ValueInfoProto) -> str:
     try:
         return dtype_of(x.type.tensor_type.elem_type)
@@ -47,7 +59,7 @@ def _shape(x: ValueInfoProto) -> str:
 
 
 def _checked(x: ValueInfoProto, value: Any) -> np.ndarray:
-    dtype, dims = np.dtype(_type(x)), x.type.tensor_type.shape.dim
+    dtype, dims = numpy_type(_type(x)), x.type.tensor_type.shape.dim
     array = to_numpy(x.name, value)
     fits = array.ndim == len(dims) and all(
         d.dim_value <= 0 or d.dim_value == n for d, n in zip(dims, array.shape, strict=True)

@@ -1,45 +1,16 @@
-"""Matrix products, and what they share with convolutions: the choice between floats and int8."""
+"""Matrix products, and the choice between floats and int8, which convolutions share."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from math import prod
 
 from tpugen.arch.formats import INT8
-from tpugen.compiler.frontends.onnx.registry import Context, Quantised, only_floats, operator
+from tpugen.compiler.frontends.onnx.registry import Context, Quantised, operator
 from tpugen.compiler.ir.operations import Combine
 from tpugen.compiler.ir.structure import contract, reduce
-from tpugen.compiler.ir.types import Unsupported, broadcast_shape, require
+from tpugen.compiler.ir.types import Unsupported
 from tpugen.compiler.ir.value import Value, filled
-
-
-@dataclass(frozen=True)
-class Arrangement:
-    """How an operator's operands become those of a contraction, and its sums the result.
-
-    ``left`` also takes what to pad with. Both are applied to scales and zero points too.
-    """
-
-    left: Callable[[Value, Value], Value]
-    right: Callable[[Value], Value]
-    finish: Callable[[Value], Value]
-    batch: int
-    rows: int
-
-    def constant_along_k(self, a: Value, b: Value) -> tuple[Value, Value] | None:
-        """What goes with each of the two operands, shaped for the sums, if that can be done."""
-        depth, b = self.batch + self.rows, self.right(b)
-        if any(a.strides):
-            a = self.left(a, filled(0, a.dtype, ()))
-            if any(a.strides[depth:]):
-                return None
-            a = a[(*[slice(None)] * depth, *[0] * (a.rank - depth), None)]
-        if any(b.strides[self.batch + 1 :]):
-            return None
-        return a.compact().reshape() if not any(a.strides) else a, self.by_column(b)
-
-    def by_column(self, b: Value) -> Value:
-        before, after = [slice(None)] * self.batch, [0] * (b.rank - self.batch - 1)
-        return b[(*before, *[None] * self.rows, slice(None), *after)]
+from tpugen.compiler.library import products
+from tpugen.compiler.library.einsum import einsum
+from tpugen.compiler.library.products import Arrangement, matmul_arrangement
 
 
 def integer_sums(c: Context, plan: Arrangement, a: Quantised, b: Quantised) -> Value | None:
@@ -75,41 +46,13 @@ def multiply(c: Context, plan: Arrangement, x: Value, w: Value) -> Value:
     scales = a and b and plan.constant_along_k(a.scale, b.scale)
     if a and b and scales and (sums := integer_sums(c, plan, a, b)):
         return plan.finish(sums.astype("float32") * (scales[0] * scales[1]))
-    left = plan.left(only_floats(x), filled(0, x.dtype, ()))
-    return plan.finish(contract(left, plan.right(w), plan.batch, plan.rows))
+    return products.multiply(plan, x, w)
 
 
 def multiply_integers(c: Context, plan: Arrangement, a: Quantised, b: Quantised) -> Value:
     if not (sums := integer_sums(c, plan, a, b)):
         raise Unsupported("on a chip without int8, or with zero points that vary along K")
     return plan.finish(sums)
-
-
-def _in_runs(x: Value, axes: int) -> Value:
-    """A copy, unless one of the last ``axes`` is contiguous, which DMA needs to be quick."""
-    scattered = all(stride not in (0, 1) for stride in x.strides[-axes:])
-    return x.compact().dense().broadcast(x.shape) if scattered and not x.is_constant else x
-
-
-def matmul_arrangement(a: Value, b: Value) -> Arrangement:
-    require(a.rank and b.rank, "it cannot multiply scalars")
-    depth = b.shape[-min(b.rank, 2)]
-    require(a.shape[-1] == depth, f"cannot multiply {list(a.shape)} by {list(b.shape)}")
-    # Against one matrix, all of a's leading axes are rows.
-    batch = broadcast_shape(a.shape[:-2], b.shape[:-2]) if b.rank > 2 else ()
-    rows = a.shape[-2:-1] if b.rank > 2 else a.shape[:-1]
-
-    def left(x: Value, fill: Value) -> Value:
-        return _in_runs(x, 1).broadcast((*batch, *(rows or [1]), depth))
-
-    def right(w: Value) -> Value:
-        w = _in_runs(w, 2).move(-1, -2) if w.rank > 1 else w[None]
-        return w.broadcast((*batch, *w.shape[-2:]))
-
-    def finish(sums: Value) -> Value:
-        return sums.reshape(*batch, *rows, *b.shape[1:][-1:])
-
-    return Arrangement(left, right, finish, len(batch), max(len(rows), 1))
 
 
 @operator("MatMul")
@@ -137,3 +80,8 @@ def gemm(
     a = _swapped(c, a) if transA and a.rank > 1 else a
     y = matmul(c, a, _swapped(c, b) if transB else b) * alpha
     return y + addend * beta if addend and beta else y
+
+
+@operator("Einsum")
+def einsum_(c: Context, *operands: Value, equation: str) -> Value:
+    return einsum(equation, operands)

@@ -5,22 +5,20 @@ Each dequantised value is noted in the context, where a product finds the intege
 
 from typing import Any
 
-import numpy as np
-
-from tpugen.arch.functions import Accuracy, Function
+from tpugen.arch.functions import Accuracy
+from tpugen.compiler.frontends.onnx.pointwise import converted
 from tpugen.compiler.frontends.onnx.products import (
-    gemm,
     matmul,
-    matmul_arrangement,
     multiply_integers,
 )
 from tpugen.compiler.frontends.onnx.registry import Context, Quantised, axis_of, dtype_of, operator
 from tpugen.compiler.frontends.onnx.spatial import conv, conv_arrangement
 from tpugen.compiler.ir import functions as f
 from tpugen.compiler.ir.operations import Combine, Op
-from tpugen.compiler.ir.structure import concatenate, reduce, take
-from tpugen.compiler.ir.types import Unsupported, numpy_type
+from tpugen.compiler.ir.structure import reduce, take
+from tpugen.compiler.ir.types import Unsupported, kind_of, limits_of
 from tpugen.compiler.ir.value import Value, apply, filled, positions
+from tpugen.compiler.library.products import matmul_arrangement
 
 
 def _spread(parameter: Value, x: Value, axis: int, block: int = 0) -> Value:
@@ -34,10 +32,12 @@ def _spread(parameter: Value, x: Value, axis: int, block: int = 0) -> Value:
     return parameter.broadcast(x.shape)
 
 
-def _parts(
+def parts_of(
     x: Value, scale: Value | None, zero: Value | None, axis: int, block: int = 0
 ) -> Quantised:
-    scale = _spread(scale, x, axis, block) if scale else filled(1, "float32", x.shape)
+    scale = (
+        _spread(scale.astype("float32"), x, axis, block) if scale else filled(1, "float32", x.shape)
+    )
     return Quantised(
         x, scale, _spread(zero, x, axis, block) if zero else filled(0, x.dtype, x.shape)
     )
@@ -54,8 +54,8 @@ def dequantise(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Value:
-    parts = _parts(x, scale, zero, axis, block_size)
-    y = (x.astype("float32") - parts.zero.astype("float32")) * parts.scale.astype("float32")
+    parts = parts_of(x, scale, zero, axis, block_size)
+    y = (x.astype("float32") - parts.zero.astype("float32")) * parts.scale
     y = y.astype(dtype_of(output_dtype) if output_dtype else scale.dtype)
     c.quantised[y] = parts
     return y
@@ -74,16 +74,19 @@ def quantise(
     saturate: int = 1,
     precision: int = 0,
 ) -> Value:
-    if precision and dtype_of(precision) != "float32":
-        raise Unsupported(f"in the precision of {dtype_of(precision)}")
     dtype = zero.dtype if zero else dtype_of(output_dtype) if output_dtype else "uint8"
-    if dtype not in ("int8", "uint8"):
-        raise Unsupported(f"to {dtype}")
     offset = _spread(zero, x, axis, block_size) if zero else filled(0, dtype, ())
     accuracy = Accuracy.EXACT if c.options.exact else Accuracy.QUICK
-    steps = f.divide(x.astype(scale.dtype), _spread(scale, x, axis, block_size), accuracy)
-    offset, limits = offset.astype("int32"), np.iinfo(numpy_type(dtype))
-    whole = f.minimum(f.maximum(apply(Op.ROUND, steps), limits.min - offset), limits.max - offset)
+    divisor = _spread(scale.astype("float32"), x, axis, block_size)
+    steps = f.divide(x.astype("float32"), divisor, accuracy)
+    if c.options.exact:
+        steps = steps.astype(dtype_of(precision) if precision else scale.dtype).astype("float32")
+    if kind_of(dtype) == "f":
+        return converted(steps + offset.astype("float32"), dtype, saturate)
+    if dtype.endswith(("32", "64")):
+        raise Unsupported(f"to {dtype}")
+    offset, (low, high) = offset.astype("int32"), limits_of(dtype)
+    whole = f.minimum(f.maximum(apply(Op.ROUND, steps), low - offset), high - offset)
     return (whole + offset).astype(dtype)
 
 
@@ -100,7 +103,7 @@ def quantise_dynamically(c: Context, x: Value) -> list[Value]:
 def matmul_integer(
     c: Context, a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None
 ) -> Value:
-    operands = _parts(a, None, a_zero, -2), _parts(b, None, b_zero, -1)
+    operands = parts_of(a, None, a_zero, -2), parts_of(b, None, b_zero, -1)
     return multiply_integers(c, matmul_arrangement(a, b), *operands)
 
 
@@ -113,7 +116,7 @@ def conv_integer(
     w_zero: Value | None = None,
     **settings: Any,
 ) -> Value:
-    operands = _parts(x, None, x_zero, 1), _parts(w, None, w_zero, 0)
+    operands = parts_of(x, None, x_zero, 1), parts_of(w, None, w_zero, 0)
     return multiply_integers(c, conv_arrangement(x, w, **settings), *operands)
 
 
@@ -123,46 +126,17 @@ def qlinear_matmul(c: Context, *inputs: Value) -> Value:
     return quantise(c, matmul(c, a, b), *inputs[6:], axis=-2)
 
 
-def _bias(inputs: tuple[Value, ...], bias: Value | None) -> Value | None:
+def qlinear_bias(inputs: tuple[Value, ...], bias: Value | None) -> Value | None:
     """It is in steps of the product of the operands' scales."""
     return bias and bias.astype("float32") * (inputs[1].reshape() * inputs[4])
 
 
-@operator("QLinearConv")
-def qlinear_conv(c: Context, *inputs: Value, **settings: Any) -> Value:
-    x, w = dequantise(c, *inputs[:3]), dequantise(c, *inputs[3:6], axis=0)
-    y = conv(c, x, w, _bias(inputs, next(iter(inputs[8:]), None)), **settings)
-    return quantise(c, y, *inputs[6:8])
-
-
-# ONNX Runtime's quantiser writes the rest beside ONNX's own QLinear operators.
-@operator("com.microsoft.QGemm")
-def qgemm(
-    c: Context, *inputs: Value, alpha: float = 1.0, transA: int = 0, transB: int = 0
-) -> Value:
-    a, b = dequantise(c, *inputs[:3]), dequantise(c, *inputs[3:6], axis=1 - transB)
-    y = gemm(c, a, b, _bias(inputs, next(iter(inputs[6:]), None)), alpha, alpha, transA, transB)
-    return quantise(c, y, *inputs[7:]) if any(inputs[7:]) else y
-
-
-@operator("com.microsoft.QLinearAdd", "com.microsoft.QLinearMul")
-def qlinear_binary(c: Context, *inputs: Value) -> Value:
-    a, b = dequantise(c, *inputs[:3]), dequantise(c, *inputs[3:6])
-    return quantise(c, a + b if c.op == "QLinearAdd" else a * b, *inputs[6:])
-
-
-@operator("com.microsoft.QLinearSigmoid")
-def qlinear_sigmoid(c: Context, *inputs: Value) -> Value:
-    return quantise(c, f.call(Function.SIGMOID, dequantise(c, *inputs[:3])), *inputs[3:])
-
-
-@operator("com.microsoft.QLinearGlobalAveragePool")
-def qlinear_pool(c: Context, *inputs: Value, channels_last: int = 0) -> Value:
-    x = dequantise(c, *inputs[:3])
-    return quantise(c, f.mean(x, range(2 - channels_last, x.rank - channels_last)), *inputs[3:])
-
-
-@operator("com.microsoft.QLinearConcat")
-def qlinear_concat(c: Context, *inputs: Value, axis: int) -> Value:
-    pieces = [dequantise(c, *inputs[at : at + 3]) for at in range(2, len(inputs), 3)]
-    return quantise(c, concatenate(pieces, axis), *inputs[:2])
+@operator("QLinearConv", "com.microsoft.QLinearConv")
+def qlinear_conv(c: Context, *inputs: Value, channels_last: int = 0, **settings: Any) -> Value:
+    channels = -1 if channels_last else 1
+    x, w = (
+        dequantise(c, inputs[0].move(channels, 1), *inputs[1:3]),
+        dequantise(c, *inputs[3:6], axis=0),
+    )
+    y = conv(c, x, w, qlinear_bias(inputs, next(iter(inputs[8:]), None)), **settings)
+    return quantise(c, y, *inputs[6:8]).move(1, channels)

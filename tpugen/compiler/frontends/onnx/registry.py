@@ -12,8 +12,8 @@ from tpugen.arch.errors import InputError
 from tpugen.compiler.ir.folding import fold
 from tpugen.compiler.ir.graph import needed_by
 from tpugen.compiler.ir.limits import check_constant
-from tpugen.compiler.ir.operations import Input
-from tpugen.compiler.ir.types import Unsupported, kind_of, type_name
+from tpugen.compiler.ir.operations import Captured, Input, Loop
+from tpugen.compiler.ir.types import Unsupported, is_tensor_type, kind_of, type_name
 from tpugen.compiler.ir.value import Node, Value
 
 # An input may decide a shape only if it is this short, so that the host never computes on data.
@@ -23,6 +23,8 @@ _LONGEST_LIST = 1 << 20
 # Takes a Context, then a node's inputs, then its attributes by name. Gives a value for each output.
 Lowering = Callable[..., Value | Sequence[Value]]
 OPERATORS: dict[str, Lowering] = {}
+# An attribute that is a graph. It takes the graph's inputs, and gives its outputs.
+Subgraph = Callable[..., list[Value]]
 _Function = TypeVar("_Function", bound=Lowering)
 
 
@@ -51,9 +53,14 @@ class Quantised(NamedTuple):
 
 @dataclass
 class Context:
-    """``op``, ``opset`` and the count of ``outputs`` describe the current node."""
+    """``op``, ``opset`` and the count of ``outputs`` describe the current node.
+
+    If it ``unrolls``, conditions and short loops are settled now, by the inputs that decide them.
+    """
 
     options: Options
+    unrolls: bool = False
+    has_control: bool = False  # whether one has been left to the chip
     arrays: dict[Node, np.ndarray] = field(default_factory=dict[Node, np.ndarray])
     deciding: set[Node] = field(default_factory=set[Node])
     quantised: dict[Value, Quantised] = field(default_factory=dict[Value, Quantised])
@@ -61,17 +68,22 @@ class Context:
     opset: int = 0
     outputs: int = 1
 
+    def knows(self, *values: Value) -> bool:
+        """Whether :meth:`static` could give them."""
+        return not any(map(_obstacle, _sources(values)))
+
     def static(self, x: Value) -> np.ndarray:
         """What ``x`` holds. The inputs that it comes from become constants of the program."""
         known: dict[Node, np.ndarray] = {}
         check_constant(x.shape, "int64")
-        for node in needed_by([x.node]):
-            if isinstance(node.op, Input) and node.size > MOST_DECIDING:
-                raise Unsupported(f"a shape or a setting depends on the data in {node.op.name}")
+        if obstacle := next(filter(None, map(_obstacle, nodes := _sources([x]))), None):
+            raise Unsupported(f"a shape or a setting depends on {obstacle}")
+        for node in nodes:
             if isinstance(node.op, Input):
                 self.deciding.add(node)
-            arrays = [y.of_array(known[y.node]) for y in node.operands]
-            if arrays:
+            if isinstance(node.op, Captured):
+                known[node] = (y := node.operands[1]).of_array(known[y.node])
+            elif arrays := [y.of_array(known[y.node]) for y in node.operands]:
                 check_constant(node.shape, node.dtype)
                 known[node] = fold(node.op, arrays, node.dtype, node.shape)
             else:
@@ -85,6 +97,17 @@ class Context:
         return self.static(x).ravel().tolist() if isinstance(x, Value) else list(x or ())
 
 
+def _sources(values: Sequence[Value]) -> list[Node]:
+    """What is captured does not depend on whether its branch is taken."""
+    return needed_by([x.node for x in values], lambda x: x.operands[isinstance(x.op, Captured) :])
+
+
+def _obstacle(node: Node) -> str | None:
+    if isinstance(node.op, Input) and node.size > MOST_DECIDING:
+        return f"the data in {node.op.name}"
+    return f"the passes of {node.layer}" if isinstance(node.op, Loop) else None
+
+
 def dtype_of(code: int) -> str:
     try:
         dtype = helper.tensor_dtype_to_np_dtype(code)
@@ -94,10 +117,10 @@ def dtype_of(code: int) -> str:
 
 
 def numpy_name(dtype: np.dtype) -> str:
-    """Any of NumPy's own numbers, which constants may have."""
-    if dtype.kind not in "biuf" or dtype.type.__module__ != "numpy":
+    name = type_name(dtype)
+    if not is_tensor_type(name):
         raise Unsupported(f"the type {'string' if dtype.kind == 'O' else dtype.name}")
-    return type_name(dtype)
+    return name
 
 
 def axis_of(x: Value, axis: int, extra: int = 0) -> int:

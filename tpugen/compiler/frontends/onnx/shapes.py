@@ -13,6 +13,8 @@ from tpugen.compiler.ir import structure
 from tpugen.compiler.ir.limits import check_constant
 from tpugen.compiler.ir.types import Unsupported, numpy_type, require
 from tpugen.compiler.ir.value import Value, constant, filled, positions
+from tpugen.compiler.library.distances import distance
+from tpugen.compiler.library.indexing import padded_with_itself
 
 _List = Value | Sequence[int] | None
 
@@ -49,6 +51,9 @@ def size(c: Context, x: Value) -> Value:
 
 @operator("Range")
 def range_(c: Context, *bounds: Value, stash_type: int = 1) -> Value:
+    first, last, step = bounds
+    if not c.knows(first, last) and (length := distance(first, last)) is not None:
+        return first + range_(c, *(constant(x, step.dtype) for x in (0, length)), step)
     start, limit, delta = (c.static(x).item() for x in bounds)
     steps = positions(max(-int((start - limit) // delta), 0)).astype(np.int64)
     return constant(start + steps * delta, bounds[0].dtype)
@@ -105,14 +110,29 @@ def tile(c: Context, x: Value, repeats: Value) -> Value:
 
 @operator("Slice")
 def slice_(
-    c: Context, x: Value, starts: Value, ends: Value, axes: _List = None, steps: _List = None
+    c: Context, x: Value, starts: _List, ends: _List, axes: _List = None, steps: _List = None
 ) -> Value:
-    first, last = c.integers(starts), c.integers(ends)
-    each = (c.integers(axes) or range(len(first)), c.integers(steps) or [1] * len(first))
-    for start, end, axis, step in zip(first, last, *each, strict=True):
-        start = max(start, -x.shape[axis])  # going down, Python would make it empty
-        x = x.along(axis_of(x, axis), slice(start, end, step))
+    first, last = (y if isinstance(y, Value) else constant(y, "int64") for y in (starts, ends))
+    each = (c.integers(axes) or range(first.size), c.integers(steps) or [1] * first.size)
+    for number, axis, step in zip(range(last.size), *each, strict=True):
+        start, end, axis = (
+            first.reshape(first.size)[number],
+            last.reshape(last.size)[number],
+            axis_of(x, axis),
+        )
+        if not c.knows(start, end) and step > 0 and (length := distance(start, end)) is not None:
+            x = _sliding(x, start, length, axis).along(axis, slice(None, None, step))
+            continue
+        low = max(c.static(start).item(), -x.shape[axis])  # going down, Python would make it empty
+        x = x.along(axis, slice(low, c.static(end).item(), step))
     return x
+
+
+def _sliding(x: Value, start: Value, length: int, axis: int) -> Value:
+    """Where ONNX would cut the slice short at an end of the axis, the start is out of range."""
+    start, length = start.astype("int32"), max(length, 0)
+    start = f.where(start < 0, f.where(start + length < 0, start + x.shape[axis], -1), start)
+    return structure.window(x, start, length, axis)
 
 
 @operator("Split")
@@ -136,26 +156,21 @@ def concat(c: Context, *pieces: Value, axis: int) -> Value:
 def pad(
     c: Context,
     x: Value,
-    pads: Value,
+    pads: _List,
     fill: Value | None = None,
     axes: _List = None,
     mode: str = "constant",
+    value: float = 0.0,
 ) -> Value:
     amounts, widths = c.integers(pads), [(0, 0)] * x.rank
     for number, axis in enumerate(c.integers(axes) or range(x.rank)):
         widths[axis] = amounts[number], amounts[number + len(amounts) // 2]
-    fill = fill if fill and fill.size else filled(0, x.dtype, ())
+    fill = fill if fill and fill.size else filled(value, x.dtype, ())
     if mode == "constant":
         return structure.pad(x, widths, fill)
     if mode not in ("edge", "reflect", "wrap"):
         raise Unsupported(f"the mode {mode}")
-    x = structure.pad(x, [(min(before, 0), min(after, 0)) for before, after in widths], fill)
-    for axis, (before, after) in enumerate(widths):
-        added = max(before, 0), max(after, 0)
-        check_constant([x.shape[axis] + sum(added)], "int32")
-        ids = np.pad(positions(x.shape[axis]), added, mode)
-        x = structure.take(x, ids, axis)
-    return x
+    return padded_with_itself(x, widths, mode)
 
 
 @operator("Trilu")

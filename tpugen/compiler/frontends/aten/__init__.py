@@ -1,0 +1,1 @@
+"""Imports the graphs of ATen operators that ``torch.compile`` traces."""

@@ -1,0 +1,138 @@
+"""Walks a graph for inputs of known shapes. Symbolic sizes are plain integers here."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import fx
+from torch.utils import _pytree as pytree
+
+from tpugen.arch.errors import InputError
+from tpugen.compiler.frontends.aten import (  # noqa: F401, as they fill the registry
+    control,
+    embeddings,
+    indexing,
+    layers,
+    pointwise,
+    reductions,
+    shapes,
+    spatial,
+)
+from tpugen.compiler.frontends.aten.registry import OPERATORS, Context, dtype_of, widened
+from tpugen.compiler.ir.types import Unsupported, numpy_type
+from tpugen.compiler.ir.value import Value, constant, in_layer
+
+_BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+def to_array(x: torch.Tensor) -> np.ndarray:
+    """In its own type, even one that PyTorch cannot hand to NumPy."""
+    if x.layout is not torch.strided:
+        raise Unsupported(f"the chip takes no tensor of the layout {x.layout}")
+    bits = x.detach().cpu().resolve_neg().view(_BITS[x.itemsize])
+    return bits.numpy().view(numpy_type(dtype_of(x.dtype)))
+
+
+def to_tensor(x: np.ndarray, dtype: torch.dtype) -> torch.Tensor:
+    bits = np.array(x, order="C").view("u1" if x.itemsize == 1 else f"i{x.itemsize}")
+    return torch.from_numpy(bits).view(dtype)
+
+
+def _name(node: fx.Node) -> str | None:
+    """That of an operator. Anything else is Python's own, on sizes or on lists of results."""
+    if not isinstance(node.target, torch._ops.OperatorBase):
+        return None
+    return node.target.name().partition("::")[2].partition(".")[0] or node.target.name()
+
+
+def _label(node: fx.Node) -> str:
+    """The innermost module that it comes from, if that is known, and its own name."""
+    modules = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack") or {}
+    path = next((x for x, _ in reversed(modules.values())), "").partition("]")[2].lstrip(".")
+    return f"{path}.{node.name}" if path else node.name
+
+
+def _calls(module: fx.GraphModule) -> Iterator[fx.Node]:
+    for inner in module.modules():
+        if isinstance(inner, fx.GraphModule):
+            yield from (node for node in inner.graph.nodes if node.op == "call_function")
+
+
+def check_operators(module: fx.GraphModule) -> None:
+    """Names all that is lacking at once."""
+    lacking: dict[str, list[str]] = defaultdict(list)
+    for node in _calls(module):
+        if (name := _name(node)) and name not in OPERATORS:
+            lacking[str(node.target)].append(repr(_label(node)))
+    if lacking:
+        lines = "".join(f"\n  {op}: {', '.join(labels[:8])}" for op, labels in lacking.items())
+        raise Unsupported(f"the model has operators that are not supported:{lines}")
+
+
+def _each_value(change: Callable[[Value], Value], tree: Any) -> Any:
+    return pytree.tree_map_only(Value, change, tree)
+
+
+def as_declared(x: Any, like: Any) -> Any:
+    """In the types that tracing has found."""
+    if isinstance(x, list | tuple):
+        return [as_declared(*pair) for pair in zip(x, like, strict=True)]
+    is_tensor = isinstance(x, Value) and isinstance(like, torch.Tensor)
+    return x.astype(dtype_of(like.dtype)) if is_tensor else x
+
+
+class Importer:
+    """Unless ``exact``, a float is rounded to its own type only where it is cast or output."""
+
+    def __init__(self, *, exact: bool) -> None:
+        self._exact, self.context = exact, Context()
+
+    def run(self, module: fx.GraphModule, *inputs: Any) -> Sequence[Any]:
+        known, given = dict[fx.Node, Any](), iter(inputs)
+        *nodes, output = module.graph.nodes
+        for node in nodes:
+            with in_layer(_label(node)):
+                if node.op == "placeholder":
+                    known[node] = next(given)
+                elif node.op == "get_attr":
+                    known[node] = self._attribute(getattr(module, str(node.target)))
+                else:
+                    known[node] = self._call(node, *fx.map_arg((node.args, node.kwargs), known.get))
+
+        def result(node: fx.Node) -> Any:
+            with in_layer(_label(node)):
+                return as_declared(known[node], node.meta.get("val"))
+
+        return fx.map_arg(output.args[0], result)
+
+    def _attribute(self, x: Any) -> Any:
+        return (
+            partial(self.run, x) if isinstance(x, fx.GraphModule) else constant(to_array(x).copy())
+        )
+
+    def _call(self, node: fx.Node, args: Any, kwargs: Any) -> Any:
+        if (name := _name(node)) is None:
+            assert callable(node.target)
+            return node.target(*args, **kwargs)
+        (function, moves), c, like = OPERATORS[name], self.context, node.meta.get("val")
+        c.op, c.result = name, like
+        try:
+            if not moves:
+                args, kwargs = _each_value(lambda x: x.astype(widened(x.dtype)), (args, kwargs))
+            results = function(c, *args, **kwargs)
+        except Unsupported as error:
+            raise Unsupported(f"{node.target} is not supported {error}: {_label(node)!r}") from None
+        except (InputError, ValueError, LookupError, TypeError, ArithmeticError) as error:
+            raise InputError(f"cannot import {node.target} in {_label(node)!r}: {error}") from error
+        return as_declared(results, like) if self._exact else _as_computed(results, like)
+
+
+def _as_computed(x: Any, like: Any) -> Any:
+    """Integers take their declared types. Floats may stay wider."""
+    if isinstance(x, list | tuple):
+        return [_as_computed(*pair) for pair in zip(x, like, strict=True)]
+    stays = isinstance(x, Value) and x.dtype == "float32" and like is not None
+    return x if stays and getattr(like, "is_floating_point", bool)() else as_declared(x, like)

@@ -1,0 +1,186 @@
+"""Operators that treat each element on its own, and random numbers."""
+
+import math
+import operator as python
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tpugen.arch.functions import Function
+from tpugen.compiler.frontends.aten.registry import Context, operator
+from tpugen.compiler.ir import functions as f
+from tpugen.compiler.ir.operations import Op
+from tpugen.compiler.ir.types import kind_of, limits_of
+from tpugen.compiler.ir.value import Value, apply, constant, filled
+from tpugen.compiler.library import activations
+from tpugen.compiler.library.indexing import iota
+
+_LIBRARY = "sqrt exp expm1 log log1p sigmoid erf sin cos tan asin acos atan sinh cosh tanh asinh"
+_LIBRARY += " acosh atanh"
+
+
+def _rounded(function: Function, x: Value) -> Value:
+    return f.call(function, x) if kind_of(x.dtype) == "f" else x
+
+
+def _truncated(x: Value) -> Value:
+    return f.where(x < 0, _rounded(Function.CEIL, x), _rounded(Function.FLOOR, x))
+
+
+def _floor_divide(a: Value, b: Value) -> Value:
+    if kind_of(a.dtype) == "f":
+        return f.call(Function.FLOOR, f.divide(a, b))
+    quotient = f.divide(a, b)
+    return quotient - (f.sign(a - quotient * b) * f.sign(b) < 0).astype(a.dtype)
+
+
+def _atan2(y: Value, x: Value) -> Value:
+    angle = f.where(y.equals(0), 0, f.call(Function.ATAN, f.divide(y, x)))
+    return f.where(x < 0, angle + f.where(y < 0, -math.pi, math.pi), angle)
+
+
+# All operands of these take the type of the result.
+_PROMOTING: dict[str, Callable[..., Value]] = {
+    **{name: partial(f.call, Function(name)) for name in _LIBRARY.split()},
+    "abs": abs,
+    "neg": python.neg,
+    "sign": f.sign,
+    "sgn": f.sign,
+    "rsqrt": f.rsqrt,
+    "reciprocal": lambda x: f.divide(filled(1, x.dtype, ()), x),
+    "log2": lambda x: f.log(x) * math.log2(math.e),
+    "log10": lambda x: f.log(x) * math.log10(math.e),
+    "exp2": lambda x: activations.power(filled(2, x.dtype, ()), x),
+    "erfc": lambda x: 1 - f.call(Function.ERF, x),
+    "atan2": _atan2,
+    "floor": partial(_rounded, Function.FLOOR),
+    "ceil": partial(_rounded, Function.CEIL),
+    "round": partial(_rounded, Function.NEAREST),
+    "trunc": _truncated,
+    "relu": lambda x: f.maximum(x, 0),
+    "leaky_relu": lambda x, slope=0.01: activations.leaky_relu(x, slope),
+    "hardtanh": lambda x, low=-1, high=1: activations.clip(x, low, high),
+    "mul": lambda a, b: a & b if a.dtype == "bool" else a * b,
+    "maximum": lambda a, b: a | b if a.dtype == "bool" else f.maximum(a, b),
+    "minimum": lambda a, b: a & b if a.dtype == "bool" else f.minimum(a, b),
+    "pow": activations.power,
+    "floor_divide": _floor_divide,
+    "remainder": partial(f.remainder, sign_of_divisor=True),
+    "fmod": partial(f.remainder, sign_of_divisor=False),
+    **dict.fromkeys(("bitwise_and", "logical_and"), python.and_),
+    **dict.fromkeys(("bitwise_or", "logical_or"), python.or_),
+    **dict.fromkeys(("bitwise_xor", "logical_xor"), python.xor),
+    **dict.fromkeys(("bitwise_not", "logical_not"), python.invert),
+    **dict.fromkeys(("bitwise_left_shift", "__lshift__"), partial(activations.shifted, Op.SHL)),
+    **dict.fromkeys(("bitwise_right_shift", "__rshift__"), partial(activations.shifted, Op.SHR)),
+}
+
+
+@operator(" ".join(_PROMOTING))
+def promoting(c: Context, *operands: Any) -> Value:
+    return _PROMOTING[c.op](*map(c.promoted, operands))
+
+
+@operator("add sub")
+def add(c: Context, a: Any, b: Any, alpha: Any = 1) -> Value:
+    a, b = c.promoted(a), c.promoted(b)
+    if c.dtype == "bool":
+        return a | b
+    return a + b * c.promoted(alpha) if c.op == "add" else a - b * c.promoted(alpha)
+
+
+@operator("div")
+def divide(c: Context, a: Any, b: Any, rounding_mode: str | None = None) -> Value:
+    a, b = c.promoted(a), c.promoted(b)
+    if rounding_mode == "floor":
+        return _floor_divide(a, b)
+    return _truncated(f.divide(a, b)) if rounding_mode else f.divide(a, b)
+
+
+@operator("eq ne lt le gt ge")
+def compare(c: Context, a: Value, b: Any) -> Value:
+    if not isinstance(b, Value):
+        low, high = limits_of(a.dtype) if kind_of(a.dtype) == "i" else (0, 1)
+        b = constant(
+            b, "float32" if isinstance(b, float) else a.dtype if low <= b <= high else "int64"
+        )
+    types = {a.dtype, b.dtype}
+    common = (
+        "float32"
+        if "float32" in types
+        else "int64"
+        if "bool" in types or len(types) > 1
+        else a.dtype
+    )
+    a, b = a.astype(common), b.astype(common)
+    return {"eq": Value.equals, "ne": lambda x, y: ~x.equals(y)}.get(c.op, getattr(python, c.op))(
+        a, b
+    )
+
+
+@operator("isnan")
+def is_nan(c: Context, x: Value) -> Value:
+    return ~x.equals(x)
+
+
+@operator("isinf")
+def is_inf(c: Context, x: Value) -> Value:
+    return abs(x.astype("float32")).equals(np.inf)
+
+
+@operator("where")
+def where(c: Context, condition: Value, a: Any, b: Any) -> Value:
+    return f.where(condition.astype("bool"), c.promoted(a), c.promoted(b))
+
+
+@operator("clamp")
+def clamp(c: Context, x: Value, min: Any = None, max: Any = None) -> Value:
+    low, high = (None if y is None else c.promoted(y) for y in (min, max))
+    return activations.clip(c.promoted(x), low, high)
+
+
+@operator("gelu")
+def gelu(c: Context, x: Value, approximate: str = "none") -> Value:
+    return activations.gelu(x, approximate=approximate == "tanh")
+
+
+@operator("elu")
+def elu(c: Context, x: Value, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Value:
+    x = f.where(x < 0, x * input_scale, x) if input_scale != 1 else x
+    return f.call(Function.ELU, x, alpha) * scale
+
+
+@operator("softplus")
+def softplus(c: Context, x: Value, beta: float = 1, threshold: float = 20) -> Value:
+    return f.where(x * beta > threshold, x, f.call(Function.SOFTPLUS, x * beta) * (1 / beta))
+
+
+def _uniform(c: Context, shape: Sequence[int]) -> Value:
+    """From 0 up to below 1, by the vector unit's generator. The seed is PyTorch's."""
+    rows = math.prod(shape[:-1]), math.prod(shape[-1:])
+    bits = apply(Op.RANDOM, iota(rows, 0) * rows[1] + iota(rows, 1), c.seed())
+    return ((bits & 0xFF_FFFF).astype("float32") * 2.0**-24).reshape(*shape)
+
+
+@operator("rand rand_like randn randn_like")
+def random(c: Context, size: Value | Sequence[int], **options: Any) -> Value:
+    shape = size.shape if isinstance(size, Value) else size
+    if not c.op.startswith("randn"):
+        return _uniform(c, shape)
+    radius = f.sqrt(f.log(1 - _uniform(c, shape)) * -2)
+    return radius * f.call(Function.COS, _uniform(c, shape) * math.tau)
+
+
+@operator("bernoulli")
+def bernoulli(c: Context, x: Value, p: Any = None, generator: None = None) -> Value:
+    return (_uniform(c, x.shape) < (x if p is None else p)).astype(c.dtype)
+
+
+@operator("native_dropout")
+def dropout(c: Context, x: Value, p: float, train: bool | None) -> list[Value]:
+    if train is False or not p:
+        return [x, filled(True, "bool", x.shape)]
+    kept = _uniform(c, x.shape) >= p
+    return [f.where(kept, x * (1 / (1 - p) if p < 1 else 0), 0), kept]

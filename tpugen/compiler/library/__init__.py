@@ -1,0 +1,1 @@
+"""What several front ends need, built from the graph's few operations."""

@@ -1,0 +1,56 @@
+"""Running totals and normalisations along axes."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from tpugen.compiler.ir import functions as f
+from tpugen.compiler.ir.operations import COMBINING, Combine
+from tpugen.compiler.ir.structure import identity_of, pad, reduce
+from tpugen.compiler.ir.value import Value, apply, filled
+
+
+def without(x: Value, axes: Sequence[int]) -> Value:
+    """Drops axes of extent 1."""
+    return x.reshape(*(extent for axis, extent in enumerate(x.shape) if axis not in axes))
+
+
+def by_channel(x: Value, like: Value) -> Value:
+    """A vector, shaped for the second axis of ``like``."""
+    return x.reshape(x.size, *[1] * (like.rank - 2))
+
+
+def cumulative(how: Combine, x: Value, axis: int, *, exclusive: bool = False) -> Value:
+    """In as many steps as the axis's length has bits."""
+
+    def shifted(y: Value, by: int) -> Value:
+        widths = [(by, -by) if other == axis else (0, 0) for other in range(y.rank)]
+        return pad(y, widths, filled(identity_of(how, y.dtype), y.dtype, ()))
+
+    x = shifted(x, exclusive) if x.size else x
+    for bit in range(max(x.shape[axis] - 1, 0).bit_length()):
+        x = apply(COMBINING[how], x, shifted(x, 1 << bit))
+    return x
+
+
+def log_sum_exp(x: Value, axes: Iterable[int]) -> Value:
+    peak = reduce(Combine.MAX, x, axes)
+    peak = f.where(abs(peak) < np.inf, peak, 0)
+    return f.log(reduce(Combine.SUM, f.quick_exp(x - peak), axes)) + peak
+
+
+def log_softmax(x: Value, axis: int) -> Value:
+    x -= reduce(Combine.MAX, x, [axis])
+    return x - f.log(reduce(Combine.SUM, f.quick_exp(x), [axis]))
+
+
+def moments(x: Value, axes: Sequence[int]) -> tuple[Value, Value, Value]:
+    """``x`` less its mean, that mean, and the variance."""
+    centred = x - (mean := f.mean(x, axes))
+    return centred, mean, f.mean(centred * centred, axes)
+
+
+def standardised(x: Value, axes: Sequence[int], epsilon: float) -> tuple[Value, Value, Value]:
+    """With the mean, and one over the deviation."""
+    centred, mean, variance = moments(x, axes)
+    return centred * (inverse := f.rsqrt(variance + epsilon)), mean, inverse

@@ -1,0 +1,153 @@
+"""Turns the types that the lanes lack into those that hold them.
+
+Integers then wrap, and floats round, by a few more operations.
+"""
+
+import warnings
+from dataclasses import replace
+
+import ml_dtypes
+import numpy as np
+
+from tpugen.compiler.ir.functions import maximum, minimum, where
+from tpugen.compiler.ir.graph import Graph
+from tpugen.compiler.ir.operations import (
+    Bitcast,
+    Call,
+    Cast,
+    Combine,
+    Constant,
+    Final,
+    Input,
+    Op,
+    Reduce,
+    Scatter,
+)
+from tpugen.compiler.ir.ranges import range_of
+from tpugen.compiler.ir.rewrite import rebuild
+from tpugen.compiler.ir.types import (
+    HELD_AS,
+    Unsupported,
+    as_held,
+    kind_of,
+    limits_of,
+    numpy_type,
+)
+from tpugen.compiler.ir.value import Node, Value, apply, constant, filled, make
+
+_SIGN = -(1 << 31)
+_LEAVING = (Op.ADD, Op.SUB, Op.MUL, Op.NEG, Op.ABS, Op.SHL, Op.RECIPROCAL, Op.RSQRT)
+_PICKING = (Combine.MAX, Combine.MIN)
+
+
+def _held(dtype: str) -> str:
+    """A constant of 64 bits stays so until it is stored, where one that does not fit is refused."""
+    return "int64" if dtype == "uint64" else HELD_AS.get(dtype, dtype)
+
+
+def _rounded(x: Value, dtype: str, *, saturate: bool) -> Value:
+    """Adding a power of two whose last bit is the step of ``dtype`` rounds to nearest even."""
+    info, size, bits = ml_dtypes.finfo(numpy_type(dtype)), abs(x), apply(Bitcast("int32"), x)
+    least, most = ((127 + exponent) << 23 for exponent in (info.minexp, info.maxexp))
+    exponent = minimum(maximum(bits & 0x7F80_0000, least), most)
+    large = apply(Bitcast("float32"), exponent + (23 - info.nmant << 23))
+    size, largest = size + large - large, float(info.max)
+    with np.errstate(all="ignore"):
+        beyond, nan, zero = np.float32([np.inf, np.nan, -0.0]).astype(info.dtype).astype(np.float32)
+    size = where(size > largest, largest if saturate else abs(beyond), size)
+    signed = apply(Bitcast("float32"), apply(Bitcast("int32"), size) | bits & _SIGN)
+    signed = signed if np.signbit(zero) else where(size.equals(0), 0, signed)
+    return signed if np.isnan(nan) else where(x.equals(x), signed, 0)
+
+
+def _narrowed(x: Value, dtype: str, *, saturate: bool = False) -> Value:
+    """As ``dtype`` would have it, in the type that holds that."""
+    if dtype.endswith(("64", "32")) or dtype not in HELD_AS:
+        return apply(Cast(_held(dtype), saturate), x) if x.dtype != _held(dtype) else x
+    if kind_of(dtype) == "f":
+        return _rounded(x.astype("float32"), dtype, saturate=saturate).astype(_held(dtype))
+    x, (low, high) = x.astype("int32"), limits_of(dtype)
+    if not low <= (ends := range_of(x))[0] <= ends[1] <= high:
+        x = (x - low & high - low) + low
+    return x.astype(_held(dtype))
+
+
+def _cast(x: Value, source: str, op: Cast) -> Value:
+    if source == "uint32" and kind_of(op.dtype) == "f":  # only the sum of the halves rounds
+        high, low = (apply(Op.SHR, x, 16) & 0xFFFF).astype("float32"), (x & 0xFFFF)
+        x = high * 65536 + low.astype("float32")
+    elif op.dtype == "uint32" and kind_of(source) == "f":
+        x = x.astype("float32")
+        x = where(x < 2.0**31, x.astype("int32"), (x - 2.0**31).astype("int32") ^ _SIGN)
+    elif HELD_AS.get(op.dtype) == "int8" and kind_of(source) == "f":  # as ml_dtypes has it
+        x, (low, high) = x.astype("float32"), limits_of(op.dtype)
+        x = where((x >= low) & (x <= high), x, 0)
+    return _narrowed(x, op.dtype, saturate=op.saturate)
+
+
+def _unsigned(node: Node, operands: tuple[Value, ...]) -> Value | None:
+    """Where uint32 differs from int32. With the top bit flipped, they have the same order."""
+    x, y, op = operands[0], operands[-1], node.op
+    if op in (Op.LT, Op.LE):
+        return apply(op, x ^ _SIGN, y ^ _SIGN)
+    if op in (Op.MIN, Op.MAX):
+        return apply(op, x ^ _SIGN, y ^ _SIGN) ^ _SIGN
+    if op is Op.SHR:
+        return apply(op, x, y) & ~apply(Op.SHL, apply(op, _SIGN, y), 1)
+    if isinstance(op, Reduce) and op.how in _PICKING:
+        return make(op, [(x ^ _SIGN).broadcast(x.shape)]) ^ _SIGN
+    if isinstance(op, Scatter) and op.how in _PICKING:
+        return make(op, [(x ^ _SIGN).dense(), operands[1], (y ^ _SIGN).dense()]) ^ _SIGN
+    return x if op is Op.ABS else None
+
+
+def _past_the_range(node: Node, operands: tuple[Value, ...]) -> Value | None:
+    """A bound that no int32 reaches, as exporters write where there is none."""
+    if node.op not in (Op.MIN, Op.MAX, Op.LT, Op.LE, Op.EQ):
+        return None
+    for side, (bound, other) in enumerate((operands, operands[::-1])):
+        if bound.number is not None and not _SIGN <= bound.number < -_SIGN:
+            above = bound.number > 0
+            if node.op in (Op.MIN, Op.MAX):
+                return other if above == (node.op is Op.MIN) else None
+            return filled(node.op is not Op.EQ and above == side, "bool", node.shape)
+    return None
+
+
+def _build(node: Node, operands: tuple[Value, ...]) -> Value:
+    op, source = node.op, node.operands[0].dtype if operands else node.dtype
+    if source.endswith("int64") and (simple := _past_the_range(node, operands)):
+        return simple
+    if node.dtype not in HELD_AS and source not in HELD_AS:
+        return make(op, operands) if operands else Value.of(node)
+    if source == "uint32" and operands and (result := _unsigned(node, operands)):
+        return result
+    match op:
+        case Constant(array) if node.dtype == "uint64":
+            return constant(np.minimum(array, np.iinfo(np.int64).max), "int64")
+        case Constant(array):
+            return constant(as_held(array))
+        case Input() | Final():
+            return make(replace(op, dtype=_held(node.dtype)), operands)
+        case Cast():
+            return _cast(operands[0], source, op)
+        case Bitcast(dtype) if kind_of(dtype) == kind_of(source) == "i":
+            return _narrowed(operands[0], dtype)
+        case Bitcast(dtype) if {dtype, source} == {"uint32", "float32"}:
+            return make(Bitcast(_held(dtype)), operands)
+        case Bitcast(dtype):
+            raise Unsupported(f"{node.layer} reads {source} as {dtype}, which the chip cannot")
+    combines = isinstance(op, Reduce | Scatter) and op.how in (Combine.SUM, Combine.PRODUCT)
+    result = make(op, operands)
+    leaves = combines or op in _LEAVING or isinstance(op, Call)
+    return _narrowed(result, node.dtype) if leaves else result
+
+
+def in_held_types(graph: Graph) -> Graph:
+    doubles = (
+        x.layer for x in graph.nodes if x.dtype == "float64" and not isinstance(x.op, Constant)
+    )
+    if (layer := next(doubles, None)) is not None:
+        warnings.warn(f"float64 runs as float32, as in {layer!r}", RuntimeWarning, stacklevel=2)
+    wanted = any(x.dtype in HELD_AS or x.dtype == "int64" for x in graph.nodes)
+    return rebuild(graph, _build) if wanted else graph
