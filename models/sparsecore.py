@@ -17,8 +17,12 @@ from tpugen.arch.sparse import (
     BF16_TABLE,
     COUNT_BITS,
     GROUP,
+    PARTITIONED,
+    PARTITIONED_BITS,
+    RECORD_BYTES,
     ROLES,
     ROW_VECTORS,
+    SCRATCH_UNIT,
     STRIDE_BITS,
     WINDOW,
     Combiner,
@@ -58,16 +62,22 @@ class SparseCores:
         shape, vector = self._shape, self._shape.vector_bytes
         pins = ceil_div(c.pinned, shape.shards) * ceil_div(c.length, vector)
         misaligned = (c.table | c.squares | c.values | c.table_stride | c.value_stride) % vector
+        partitioned = c.options & PARTITIONED
+        bad_pins = c.pinned > c.rows or c.pinned_at + pins > shape.pin_vectors
+        if partitioned:
+            many = c.pinned >> 31 or c.count >> PARTITIONED_BITS
+            bad_pins = many or not 0 < c.pinned_at <= shape.partitions
         refusals = {
-            Cause.ILLEGAL_INSTRUCTION: c.options > 15
+            Cause.ILLEGAL_INSTRUCTION: c.options >= 2 * PARTITIONED
+            or (partitioned and not (shape.partitions and command == "embed.update"))
             or c.options % 4 == 3
             or c.options & (BF16_TABLE if command == "embed.update" else ADAGRAD),
             Cause.BAD_EXTENT: not 0 < c.length <= ROW_VECTORS * vector
-            or not max(c.pinned, 1) <= c.rows < 1 << 31
+            or not 1 <= c.rows < 1 << 31
             or (c.bags | c.count) >> COUNT_BITS
             or (c.bags == 0 and command != "embed.pin")
             or (c.table_stride | c.value_stride) >> STRIDE_BITS
-            or c.pinned_at + pins > shape.pin_vectors,
+            or bad_pins,
             Cause.MISALIGNED_ADDRESS: misaligned
             or (c.ids | c.offsets) % 4
             or (c.options % 4 == Combiner.WEIGHTED and (c.ids - c.weights) % (4 * GROUP)),
@@ -105,6 +115,7 @@ class SparseCores:
 
     def _update(self, c: SimpleNamespace) -> None:
         ids, bags, scales = self._bags(c)
+        parts = self._deal(c, ids, bags, scales) if c.options & PARTITIONED else None
         values = {b: self._floats(c.values + b * c.value_stride, c) for b in set(bags.tolist())}
         terms = np.array([values[b] for b in bags.tolist()], np.float32).reshape(-1, c.columns)
         rows, slots = np.unique(ids, return_inverse=True)
@@ -121,22 +132,44 @@ class SparseCores:
             address = c.table + id * c.table_stride
             self._write(address, embedding.apply(self._floats(address, c), gradient, rate)[None])
             self._fetched(id, c.length)
-        self._count_passes(c, ids)
+        cores = self._shape.cores
+        scans = 2 * cores
+        if parts is None:
+            scans = sum(1 + max(self._passes(c, ids[ids % cores == n]), 1) for n in range(cores))
+        reads = sum(self._passes(c, part) * len(part) * RECORD_BYTES for part in parts or ())
+        self.counters["sparse_read_bytes"] += reads + scans * self._index_bytes(c)
 
-    def _count_passes(self, c: SimpleNamespace, ids: np.ndarray) -> None:
-        """The ids and the gradients that the passes of an update read."""
+    def _deal(
+        self, c: SimpleNamespace, ids: np.ndarray, bags: np.ndarray, scales: np.ndarray
+    ) -> list[np.ndarray]:
+        """Writes each SparseCore's records, and gives the ids of each of its partitions."""
+        records = np.zeros(len(ids), [("id", "<u4"), ("scale", "<f4"), ("bag", "<u8")])
+        records["id"], records["scale"] = ids, scales
+        records["bag"] = c.values - Space.HBM.base + bags * c.value_stride
+        homes, parts = self._shape.partition(ids, c.pinned_at), []
+        for core in range(self._shape.cores):
+            own = np.flatnonzero(ids % self._shape.cores == core)
+            own = own[np.argsort(homes[own], kind="stable")]
+            if len(own):
+                offset = c.pinned * SCRATCH_UNIT + core * c.count * RECORD_BYTES
+                self._write(Space.HBM.base + offset, records[own][None])
+                parts += np.split(ids[own], np.flatnonzero(np.diff(homes[own])) + 1)
+        return parts
+
+    def _passes(self, c: SimpleNamespace, ids: np.ndarray) -> int:
+        """Those that one SparseCore makes over ``ids``. It counts the gradients that they read."""
         buckets: dict[tuple[int, int], list[int]] = {}
         for id in ids.tolist():
             buckets.setdefault((id % self._shape.shards, self._shape.bucket(id)), []).append(id)
-        passes = [1] * self._shape.cores
-        for (shard, _), bucket in buckets.items():
+        passes = 0
+        for bucket in buckets.values():
             waiting, rounds = np.array(bucket), 0
             while len(waiting):
                 summed = int((waiting == np.minimum.accumulate(waiting)).sum())
                 self.counters["sparse_read_bytes"] += summed * c.length
                 waiting, rounds = waiting[waiting != waiting.min()], rounds + 1
-            passes[shard % len(passes)] = max(passes[shard % len(passes)], rounds)
-        self.counters["sparse_read_bytes"] += (sum(passes) + len(passes)) * self._index_bytes(c)
+            passes = max(passes, rounds)
+        return passes
 
     def _bags(self, c: SimpleNamespace) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The ids, and the bag and the scale of each."""

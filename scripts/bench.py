@@ -10,6 +10,7 @@ from bench_bert import whole_bert
 from bench_compiler import compiler
 from bench_estimates import estimates
 from bench_fpga import area, networks_on_fpgas, routing
+from bench_frontends import front_ends, language_model
 from bench_layers import generations, layers, true_size_layers, two_cores
 from bench_models import accuracy, models
 from bench_pods import planner, pods
@@ -172,10 +173,36 @@ def sparsecores() -> Iterator[Result]:
         yield Result("v4", "that, beside lookups of 128 B", both, figure, "10%", extra <= 0.1)
 
 
+def updates() -> Iterator[Result]:
+    """Distinct ids, drawn evenly from 2^21 rows of 8 columns, in bags of 4."""
+    random, rows, before = np.random.default_rng(0), 1 << 21, 0
+    with tpugen.Device("v4", SIZE, "fast") as device:
+        for count in (20_000, 200_000):
+            ids, table = random.choice(rows, count, replace=False), np.zeros((rows, 8), np.float32)
+            gradients = np.float32(random.standard_normal((count // 4, 8)))
+            got = device.embedding_update(
+                table, ids, np.arange(0, count, 4), gradients, optimizer="add"
+            )
+            table[ids] = gradients.repeat(4, 0)
+            compare({"table": got}, {"table": table})
+            cycles = device.stats.cycles or 0
+            figure, target = (f"{cycles / before:.1f}x as many", "12x") if before else ("", "")
+            yield Result(
+                "v4",
+                f"an update of {count:,} ids",
+                cycles,
+                figure,
+                target,
+                not before or cycles <= 12 * before,
+            )
+            before = cycles
+
+
 GROUPS = {"kernels": kernels, "sparse": sparsecores, "pods": pods, "planner": planner}
 GROUPS |= {"speed": speed, "models": models, "accuracy": accuracy, "estimates": estimates}
 GROUPS |= {"layers": layers, "true-size": true_size_layers, "compiler": compiler}
 GROUPS |= {"generations": generations, "two-cores": two_cores, "bert": whole_bert}
+GROUPS |= {"updates": updates, "front-ends": front_ends, "smollm": language_model}
 GROUPS |= {"area": area, "lean": networks_on_fpgas, "routing": routing}
 GROUPS |= {name: partial(whole_chip, name) for name in PRESETS}
 

@@ -1,11 +1,12 @@
-"""Pretrained BERT, whole, on the RTL of true-size v5e. Its reference needs `pip install torch`."""
+"""Pretrained BERT, whole, on the RTL of true-size v5e."""
 
+import json
 from collections.abc import Iterator, Mapping
-from importlib import import_module
 from typing import Any
 
 import networks
 import numpy as np
+import torch
 from bench_models import PARAGRAPH
 from bench_result import Result
 from safetensors.numpy import load_file
@@ -13,23 +14,20 @@ from safetensors.numpy import load_file
 import tpugen
 from tpugen.runtime.compare import compare
 
-_LAYERS, _HEADS = 12, 12
 
-
-def in_pytorch(inputs: Mapping[str, np.ndarray]) -> np.ndarray:
+def in_pytorch(inputs: Mapping[str, np.ndarray], model: str = networks.BERT) -> np.ndarray:
     """The last hidden state, in fp32."""
-    torch = import_module("torch")
-    f, stored = (
-        torch.nn.functional,
-        load_file(networks.download(networks.BERT, "model.safetensors")),
-    )
+    f, stored = torch.nn.functional, load_file(networks.download(model, "model.safetensors"))
+    config = json.loads(networks.download(model, "config.json").read_text())
     w = {name.removeprefix("bert."): torch.from_numpy(x) for name, x in stored.items()}
+
+    parts = ("gamma", "beta") if "embeddings.LayerNorm.gamma" in w else ("weight", "bias")
 
     def dense(name: str, x: Any) -> Any:
         return f.linear(x, w[f"{name}.weight"], w[f"{name}.bias"])
 
     def norm(name: str, x: Any) -> Any:
-        gain, bias = (w[f"{name}.LayerNorm.{part}"] for part in ("gamma", "beta"))
+        gain, bias = (w[f"{name}.LayerNorm.{part}"] for part in parts)
         return f.layer_norm(x, gain.shape, gain, bias, 1e-12)
 
     ids, seen = (torch.from_numpy(inputs[name]) for name in ("input_ids", "attention_mask"))
@@ -37,9 +35,12 @@ def in_pytorch(inputs: Mapping[str, np.ndarray]) -> np.ndarray:
     x = norm(
         "embeddings", sum(w[f"embeddings.{x}_embeddings.weight"][i] for x, i in places.items())
     )
-    for name in (f"encoder.layer.{number}" for number in range(_LAYERS)):
+    for name in (f"encoder.layer.{number}" for number in range(config["num_hidden_layers"])):
         parts = (dense(f"{name}.attention.self.{part}", x) for part in ("query", "key", "value"))
-        heads = [part.unflatten(-1, (_HEADS, -1)).transpose(1, 2) for part in parts]
+        heads = [
+            part.unflatten(-1, (config["num_attention_heads"], -1)).transpose(1, 2)
+            for part in parts
+        ]
         y = f.scaled_dot_product_attention(*heads, seen.bool()).transpose(1, 2).flatten(2)
         x = norm(f"{name}.attention.output", x + dense(f"{name}.attention.output.dense", y))
         y = f.gelu(dense(f"{name}.intermediate.dense", x))

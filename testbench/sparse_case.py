@@ -6,7 +6,14 @@ import ml_dtypes
 import numpy as np
 
 from tpugen.arch.address_map import Space
-from tpugen.arch.sparse import ADAGRAD, BF16_TABLE, ROW_VECTORS, Combiner
+from tpugen.arch.sparse import (
+    ADAGRAD,
+    BF16_TABLE,
+    ROW_VECTORS,
+    SCRATCH_UNIT,
+    Combiner,
+)
+from tpugen.arch.units import round_up
 from tpugen.models import embedding
 from tpugen.rtl.sparsecore.layouts import Verb
 from tpugen.testbench.bench import Bench
@@ -27,6 +34,7 @@ class SparseCase:
         self.bf16 = fixed.get("bf16", verb is Verb.LOOKUP and random.random() < 0.4)
         self.adagrad = verb is Verb.UPDATE and random.random() < 0.6
         self.combiner, self.rate = random.choice(list(Combiner)), np.float32(random.uniform(-1, 1))
+        self._count, self._partitions = fixed.get("rows", _ROWS), {}
         most = self.stride // (2 if self.bf16 else 4)
         self.columns = fixed.get("columns", random.choice([1, most, random.randint(1, most)]))
         self.sizes = np.array(fixed.get("sizes", [random.choice([0, 1, 3, 14]) for _ in range(5)]))
@@ -41,7 +49,7 @@ class SparseCase:
             Combiner.MEAN: embedding.mean_scales(self.sizes),
             Combiner.WEIGHTED: weights,
         }[self.combiner]
-        skew, matrix = 4 * random.randrange(4), _ROWS * self.stride
+        skew, matrix = 4 * random.randrange(4), self._count * self.stride
         self.at = {"offsets": 4, "ids": _INDEX_BYTES + skew, "weights": 2 * _INDEX_BYTES + skew}
         self.at |= {n: 4096 + i * matrix for i, n in enumerate(("table", "squares", "values"))}
         floats = np.abs(bench.numpy.normal(size=1024 + 3 * matrix // 4)).astype(np.float32)
@@ -97,6 +105,16 @@ class SparseCase:
             squares[rows], steps = embedding.adagrad(squares[rows], steps)
         self._table[rows] = embedding.apply(self._table[rows], steps, self.rate)
 
+    def partition(self, count: int, core: int) -> None:
+        """Has the update use so many partitions. All ids must be that SparseCore's."""
+        place = self.at["values"] + round_up(2 * self.stride * len(self.sizes), SCRATCH_UNIT)
+        self._partitions = {"pinned": place // SCRATCH_UNIT, "pinned_at": count}
+        bags = self.at["values"] + 2 * self.stride * self.bags
+        words = np.stack([self.ids, self.scales.view(np.uint32), bags, 0 * bags], 1)
+        records = words[np.argsort(self.shape.partition(self.ids, count), kind="stable")]
+        raw = records.astype(np.uint32).view(np.uint8).ravel()
+        self.expected[place + core * len(raw) :][: len(raw)] = raw
+
     def vectors(self, sums: np.ndarray) -> list[bytes]:
         """``sums`` as the chain carries them, less the lanes past the last column."""
         lanes = self.shape.lanes
@@ -112,10 +130,12 @@ class SparseCase:
 
     @property
     def _shared(self) -> dict[str, Any]:
-        counts = {"rows": _ROWS, "bags": len(self.sizes), "count": len(self.ids)}
+        counts = {"rows": self._count, "bags": len(self.sizes), "count": len(self.ids)}
         strides = {"table_stride": self.stride, "value_stride": 2 * self.stride}
-        return counts | strides | {"verb": self.verb, "rate": self.rate.tobytes()}
+        return (
+            counts | strides | self._partitions | {"verb": self.verb, "rate": self.rate.tobytes()}
+        )
 
     def _rows(self, name: str, dtype: Any, stride: int) -> np.ndarray:
-        area = self.expected[self.at[name] :][: _ROWS * self.stride]
+        area = self.expected[self.at[name] :][: self._count * self.stride]
         return area.reshape(-1, stride).view(dtype)[:, : self.columns]

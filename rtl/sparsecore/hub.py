@@ -14,6 +14,8 @@ from tpugen.arch.sparse import (
     BF16_TABLE,
     COUNT_BITS,
     GROUP,
+    PARTITIONED,
+    PARTITIONED_BITS,
     ROW_VECTORS,
     STRIDE_BITS,
     Combiner,
@@ -122,6 +124,9 @@ class Hub(wiring.Component):
             last_byte=Mux(bf16, command.columns << 1, command.columns << 2) - 1,
             limit=self.limit,
         )
+        if self._shape.partitions:  # only that option gives an update's `pinned_at` a meaning
+            with m.If((command.verb == Verb.UPDATE) & ~command.options[exact_log2(PARTITIONED)]):
+                m.d.sync += self.job.pinned_at.eq(0)
 
     def _checks(self, m: Module, c: View) -> dict[Cause, Value]:
         """The most urgent first. An operand that the command does not use may be anything legal."""
@@ -131,9 +136,20 @@ class Hub(wiring.Component):
         per_tile = (c.pinned + shape.shards - 1) >> exact_log2(shape.shards)
         pinned_end = wire(m, "pinned_end", c.pinned_at + per_tile * (last_vector(shape, job) + 1))
         vectors = (c.table, c.squares, c.values, c.table_stride, c.value_stride)
+        partitioned = c.options[exact_log2(PARTITIONED)]
+        bad_pins = (c.pinned > c.rows) | (pinned_end > shape.pin_vectors)
+        if shape.partitions:
+            parts = [c.pinned_at == 0, c.pinned_at > shape.partitions]
+            beyond = any_of([*parts, c.pinned[31], c.count[PARTITIONED_BITS:]])
+            bad_pins, partitioned = Mux(partitioned, beyond, bad_pins), partitioned & ~updates
         return {
             Cause.ILLEGAL_INSTRUCTION: any_of(
-                [c.options[4:], c.options[:2].all(), Mux(updates, job.bf16, job.adagrad)]
+                [
+                    c.options[5:],
+                    partitioned,
+                    c.options[:2].all(),
+                    Mux(updates, job.bf16, job.adagrad),
+                ]
             ),
             Cause.BAD_EXTENT: any_of(
                 [
@@ -141,7 +157,7 @@ class Hub(wiring.Component):
                     *(c.bags[COUNT_BITS:], c.count[COUNT_BITS:]),
                     (c.bags == 0) & (job.verb != Verb.PIN),
                     *(c.table_stride[STRIDE_BITS:], c.value_stride[STRIDE_BITS:]),
-                    *(c.pinned > c.rows, pinned_end > shape.pin_vectors),
+                    bad_pins,
                 ]
             ),
             Cause.MISALIGNED_ADDRESS: any_of(

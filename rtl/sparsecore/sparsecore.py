@@ -102,7 +102,9 @@ class SparseCore(wiring.Component):
             *pipe(tiles[-1].downstream, self.downstream),
         ]
         self._share_reads(m, [*sequencer.reads, *(tile.read for tile in tiles)])
-        landed = self._share_writes(m, [tile.writes for tile in tiles])
+        records = [sequencer.writes] * bool(shape.partitions)
+        landed = self._share_writes(m, [*(tile.writes for tile in tiles), *records])
+        m.d.comb += sequencer.landed.eq(landed)
 
         finished = Signal(shape.tiles)
         over = wire(m, "over", finished.all() & landed & ~self.trouble.cause.any())

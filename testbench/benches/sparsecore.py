@@ -54,6 +54,21 @@ async def its_share_matches_the_model(bench: Bench) -> None:
 
 
 @scenario
+async def an_update_is_sorted_into_partitions(bench: Bench) -> None:
+    """Its ids lie in several blocks, and some share a bucket. Few partitions stay empty."""
+    shape = bench.chip.sparse
+    for count in {min(n, shape.partitions) for n in (1, 7)} - {0}:
+        index, block = bench.random.randrange(shape.cores), shape.shards * shape.buckets
+        ids = bench.numpy.integers(0, 9, 60) * block + bench.numpy.integers(0, 3, 60) * shape.cores
+        case = SparseCase(bench, Verb.UPDATE, sizes=[25, 0, 35], ids=ids + index, rows=9 * block)
+        case.partition(count, index)
+        await _start(bench, case, index)
+        await bench.until(bench.pulses("done").__len__)
+        case.update(range(index * shape.tiles, (index + 1) * shape.tiles))
+        case.check([])
+
+
+@scenario
 async def a_bad_id_stops_an_update_before_it_writes(bench: Bench) -> None:
     bad = bench.random.choice([96, 1 << 31])
     case = SparseCase(bench, Verb.UPDATE, sizes=[20, 9], ids=[*range(28), bad])

@@ -18,6 +18,7 @@ CHOICES: dict[str, tuple[list[object], object, str]] = {
     "formats.bf16": ([0, 1], 2, "0 or 1"),
     "formats.fp8": ([0, 1, 2], 4, "from 0 to 2"),
     "sparsecores": ([0, 1, 2, 8], 3, "0, 1, 2, 4 or 8"),
+    "sparse_partitions": ([0, 1, 3, 64], 5000, "from 0 to 4096"),
     "sparse_tiles": ([1, 2], 3, "a power of two"),
     "spmem": (["32 KiB", "50 KiB"], 20_000, "whole KiB"),
     "links": ([0, 4, 6], 2, "0, 4 or 6"),

@@ -101,11 +101,22 @@ def faulty_programs(chip: Chip) -> list[Faulty]:
         (_BAG + "set address0, 4(s1); bad: embed zero", Cause.BAD_ID, Unit.SPARSE),
         (_BAG + "set address1, 4(s1); bad: embed zero", Cause.BAD_OFFSET, Unit.SPARSE),
         (_BAG + "set scalar1, 3; bad: embed zero", Cause.ILLEGAL_INSTRUCTION, Unit.SPARSE),
+        (_BAG + "set scalar1, 16; bad: embed zero", Cause.ILLEGAL_INSTRUCTION, Unit.SPARSE),
+        (_BAG + "set scalar1, 32; bad: embed.update zero", Cause.ILLEGAL_INSTRUCTION, Unit.SPARSE),
         (_BAG + "set m, 0; bad: embed zero", Cause.BAD_EXTENT, Unit.SPARSE),
         (_BAG + "set src_stride0, 4; bad: embed zero", _MISALIGNED, Unit.SPARSE),
         (_BAG + "set src, s0; bad: embed zero", _RANGE, Unit.SPARSE),
         (_BAG + "set dst_hi, 200; bad: embed zero", _RANGE, Unit.SPARSE),
     ] * bool(chip.sparsecores)
+    cases += [
+        (_BAG + f"set scalar1, 16; {operands}; bad: embed.update zero", cause, Unit.SPARSE)
+        for operands, cause in (
+            ("set acc, 0", Cause.BAD_EXTENT),
+            (f"li t0, {chip.sparse_partitions + 1}; set acc, t0", Cause.BAD_EXTENT),
+            ("set acc, 1; set lanes, -1", Cause.BAD_EXTENT),
+            ("set acc, 1; li t0, 0x7fffffff; set lanes, t0", _RANGE),
+        )
+    ] * bool(chip.sparsecores and chip.sparse_partitions)
     cases += [
         (_SEND + "set dst, -3(s2); bad: send zero", _RANGE, Unit.SEND),
         (_SEND + "lui t0, 0x90; set dst_hi, t0; bad: send zero", _RANGE, Unit.SCALAR),

@@ -8,7 +8,10 @@ from onnx import helper, numpy_helper
 
 
 class Net:
-    """``net.Relu(x)`` adds a node. An operand is a name, or an array of weights."""
+    """``net.Relu(x)`` adds a node. An operand is a name, or an array of weights.
+
+    ``also`` names its further outputs.
+    """
 
     def __init__(self, seed=0, opset=20):
         self.random, self.inputs = np.random.default_rng(seed), {}
@@ -22,10 +25,10 @@ class Net:
         return (scale * self.random.standard_normal(shape)).astype(np.float32)
 
     def __getattr__(self, op):
-        def add(*operands, **attributes):
+        def add(*operands, also=(), **attributes):
             name = f"{op.lower()}{len(self._nodes)}"
             names = [x if isinstance(x, str) else self._weight(x) for x in operands]
-            self._nodes.append(helper.make_node(op, names, [name], name, **attributes))
+            self._nodes.append(helper.make_node(op, names, [name, *also], name, **attributes))
             return name
 
         return add
@@ -36,7 +39,7 @@ class Net:
         self._weights.append(numpy_helper.from_array(np.asarray(array), name))
         return name
 
-    def model(self, *outputs):
+    def model(self, *outputs, domains=()):
         inputs = [
             helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
             for name, x in self.inputs.items()
@@ -44,8 +47,9 @@ class Net:
         results = [helper.make_empty_tensor_value_info(name) for name in outputs]
         graph = helper.make_graph(self._nodes, "net", inputs, results, self._weights)
         opsets = [helper.make_opsetid("", self._opset)]
+        opsets += [helper.make_opsetid(domain, 1) for domain in domains if domain]
         return onnx.shape_inference.infer_shapes(
-            helper.make_model(graph, opset_imports=opsets, ir_version=9)
+            helper.make_model(graph, opset_imports=opsets, ir_version=10)
         )
 
     def expected(self, model):

@@ -134,8 +134,8 @@ def test_dynamic_quantisation(chip, net, tmp_path):
 def test_a_chip_without_floats_names_the_layer_that_needs_them(chip, net):
     steps = np.float32(0.1), np.int8(0)
     x = net.DequantizeLinear(net.QuantizeLinear(net.input(net.normal(3, 5)), *steps), *steps)
-    with pytest.raises(InputError, match="no floats, and softmax2 needs them"):
-        Device(chip).run(net.model(net.Softmax(x)), net.inputs)
+    with pytest.raises(InputError, match="no floats, and exp2 needs them"):
+        Device(chip).run(net.model(net.Exp(x)), net.inputs)
 
 
 @pytest.mark.parametrize("config", ["two-ports"])

@@ -15,7 +15,7 @@ from tpugen.testbench.onnx_nodes import elements, node_tests, refusal
 def test_each_node_test_passes_or_is_refused_by_name(config, most, step):
     cases = [case for case in node_tests() if elements(case) <= most][::step]
     passed = [case for case in cases if not refusal(case)]
-    assert len(passed) >= 1250 // step
+    assert len(passed) >= 1800 // step
     for case in passed[::25]:
         assert not refusal(case, backend="fast", size=4)
 

@@ -57,8 +57,8 @@ def test_unsupported_operators_are_all_listed_before_inputs_are_asked_for(net, f
 
 def test_unsupported_settings_are_listed_beside_them(net):
     x = net.input(net.normal(1, 1, 4, 4))
-    outputs = net.Det(x), net.Cast(x, to=onnx.TensorProto.DOUBLE), net.Relu(x, colour=1)
-    with pytest.raises(InputError, match=r"(?s)det0.*no float64.*cast1.*attribute colour.*relu2"):
+    outputs = net.Det(x), net.Cast(x, to=onnx.TensorProto.COMPLEX64), net.Relu(x, colour=1)
+    with pytest.raises(InputError, match=r"(?s)det0.*complex64.*cast1.*attribute colour.*relu2"):
         Device("v5e", 4).run(net.model(*outputs), net.inputs)
 
 
@@ -149,3 +149,19 @@ def test_a_shape_may_come_from_a_short_input_but_not_from_data(net):
 )
 def test_a_bad_option(folder, capsys, options, message):
     assert message in refused(capsys, "net.onnx", "-i", "x0=x.npy", *options)
+
+
+def test_inputs_may_be_an_archive_or_onnxs_own_tensors(folder, capsys):
+    x, run = np.load("x.npy"), ["run", *CHIP, "--backend", "model", "net.onnx", "-i"]
+    np.savez("all.npz", x0=x)
+    np.savez_compressed("one.NPZ.npz", x)
+    (folder / "x.pb").write_bytes(onnx.numpy_helper.from_array(x, "x0").SerializeToString())
+    for given in ("all.npz", "x0=all.npz", "x0=one.NPZ.npz", "x.pb", "x0=x.pb"):
+        assert main([*run, given]) == 0
+    assert "twice" in refused(capsys, "net.onnx", "-i", "all.npz", "-i", "x.pb")
+    np.savez("pickled.npz", x0=np.array([{}]))
+    assert "never loaded" in refused(capsys, "net.onnx", "-i", "pickled.npz")
+    for name in ("all.npz", "x.pb"):
+        for length in range(1, len(whole := (folder / name).read_bytes()), 9):
+            (folder / f"cut{name}").write_bytes(whole[:length])
+            assert "error" in refused(capsys, "net.onnx", "-i", f"x0=cut{name}")

@@ -234,3 +234,40 @@ def test_a_table_beyond_4_gib(chip, backend, random, rough_hbm):
     matrix = np.array([[1, 1, 0, 0], [1, 0, 1, 1]])
     assert (outputs["old"] == matrix @ inputs["rows"]).all()
     assert (outputs["new"] == matrix @ (inputs["rows"] + matrix.T @ outputs["old"])).all()
+
+
+@CHIPS
+@pytest.mark.parametrize("optimizer", ["sgd", "adagrad"])
+def test_more_ids_than_buckets_are_partitioned_to_the_same_bits(both, chip, random, optimizer):
+    count, rows = 5 * chip.sparse.shards * chip.sparse.buckets // 2, 30_000
+    ids = np.concatenate([random.integers(0, rows, count), zipf(random, 300)])
+    table, starts = random.normal(size=(rows, 3)), np.arange(0, len(ids), 7)
+    operands = table, random.permutation(ids), starts, random.normal(size=(len(starts), 3)), "mean"
+    options = {"optimizer": optimizer, "learning_rate": 0.1}
+    options |= {"squares": table**2} if optimizer == "adagrad" else {}
+    got = both("embedding_update", *operands, **options)
+    plain = Device(chip, backend="model", overrides={"sparse_partitions": 0})
+    compare({"table": got}, {"table": np.array(plain.embedding_update(*operands, **options))})
+    assert both.stats.hbm_bytes != plain.stats.hbm_bytes
+
+
+@pytest.mark.parametrize("config", ["v4-4"])
+def test_an_update_takes_time_in_proportion_to_its_ids(chip, random):
+    def cycles(count):
+        ids, offsets = random.choice(100_000, count, replace=False), np.arange(count)
+        device.embedding_update(
+            np.zeros((100_000, 4)), ids, offsets, np.ones((count, 4)), optimizer="add"
+        )
+        return device.stats.cycles
+
+    with Device(chip) as device:
+        assert cycles(12_000) < 1.2 * 6 * cycles(2_000)
+
+
+@pytest.mark.parametrize("config", ["v4-4"])
+@pytest.mark.parametrize("kind", ["uniform", "empty bags", "no ids"])
+def test_the_maximum_of_each_bag(chip, random, kind):
+    table, (ids, offsets) = random.normal(size=(ROWS, 6)).astype("f"), BAGS[kind](random)
+    ids, offsets = np.array(ids[:40], int), np.array(offsets[:5] if kind == "uniform" else offsets)
+    want = [table[x].max(0) if len(x) else np.zeros(6) for x in np.split(ids, offsets[1:])]
+    assert (Device(chip).embedding_bag(table, ids, offsets, "max") == want).all()

@@ -143,6 +143,8 @@ class Chip(_Settings):
     """A tile's fp32 lanes, at most `size`. It has twice as many for bf16."""
     spmem: Annotated[_Bytes, _within(1 << 14, 1 << 22, in_bytes=True)] = 64 << 10
     """Memory per tile, in whole KiB: at least 4 KiB for each lane."""
+    sparse_partitions: Annotated[_Int, _within(0, 4096)] = 0
+    """The most parts into which an update sorts its ids, to keep its time linear."""
     links: Annotated[_Int, _within(0, 6)] = 0
     """ICI links: 4 for pods of two axes, 6 for three, or 0 for no ICI."""
     link_width: Annotated[_Int, _within(8, 128, power_of_two=True)] = 8
@@ -292,7 +294,7 @@ class Chip(_Settings):
         if not self.sparsecores:
             raise InputError(f"chip {self.name} has no SparseCores; pick v4, or set sparsecores")
         sizes = (self.sparsecores, self.sparse_tiles, self.sparse_lanes, self.spmem)
-        return SparseShape(*sizes, self.row_bytes)
+        return SparseShape(*sizes, self.row_bytes, self.sparse_partitions)
 
     @property
     def most_chips(self) -> int:

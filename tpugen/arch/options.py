@@ -14,6 +14,7 @@ class Option(Documented):
     EIGHT_TEAMS = 2, "A `batch` of 8. It needs `mxu_ports` of 8."
     RANDOM = 3, "The vector operation `random`. It needs `random: true`."
     MULTIPLIER = 4, "The vector operations `mul` and `requantize`. It needs `multiplier: true`."
+    PARTITIONS = 5, "Partitions in `embed.update`. It needs `sparse_partitions` of 1 or more."
 
 
 # Every chip of the first instruction set has these.

@@ -13,6 +13,9 @@ COUNT_BITS = 28
 STRIDE_BITS = 20
 # A sequencer looks at this many ids in a cycle.
 GROUP = 4
+# A partitioned update has fewer than two to this many ids. Each SparseCore writes a record for each
+# of its own, in a stretch of HBM that has room for all.
+PARTITIONED_BITS, RECORD_BYTES, SCRATCH_UNIT = 26, 16, 256
 
 
 class Combiner(IntEnum):
@@ -22,7 +25,7 @@ class Combiner(IntEnum):
 
 
 # The rest of the ``options`` operand, above the combiner.
-BF16_TABLE, ADAGRAD = 4, 8
+BF16_TABLE, ADAGRAD, PARTITIONED = 4, 8, 16
 
 
 class Role(NamedTuple):
@@ -51,24 +54,34 @@ ROLES = {
     "options": Role(
         ("scalar1",),
         f"0 for a sum, 1 for a mean, 2 for a weighted sum. Add {BF16_TABLE} to look up or pin a "
-        f"bf16 table, and {ADAGRAD} to update by Adagrad.",
+        f"bf16 table, {ADAGRAD} to update by Adagrad, and {PARTITIONED} to partition an update.",
     ),
-    "pinned": Role(("lanes",), "The table's first rows, this many, are in SPMEM."),
+    "pinned": Role(
+        ("lanes",),
+        "The table's first rows, this many, are in SPMEM. For partitions, where their records go: "
+        f"so many times {SCRATCH_UNIT} bytes into HBM.",
+    ),
     "pinned_at": Role(
-        ("acc",), "Where the pinned rows start in each tile's room for them, in vectors."
+        ("acc",),
+        "Where the pinned rows start in each tile's room for them, in vectors. For partitions, "
+        "their number.",
     ),
 }
 
 
 @dataclass(frozen=True)
 class SparseShape:
-    """``cores`` SparseCores of ``tiles`` tiles, each with ``lanes`` and ``spmem`` bytes."""
+    """``cores`` SparseCores of ``tiles`` tiles, each with ``lanes`` and ``spmem`` bytes.
+
+    An update may sort its ids into so many ``partitions``.
+    """
 
     cores: int
     tiles: int
     lanes: int
     spmem: int
     row_bytes: int
+    partitions: int = 0
 
     @property
     def shards(self) -> int:
@@ -94,3 +107,9 @@ class SparseShape:
         """Folds the id's next bits in, so that ids a power of two apart do not all collide."""
         local = id >> self.shards.bit_length() - 1
         return (local ^ local >> self.buckets.bit_length() - 1) & self.buckets - 1
+
+    def partition(self, id: Any, count: Any) -> Any:
+        """Neighbouring ids stay together, as many as have a bucket each. Those blocks are dealt out
+        by the golden ratio, which spreads any even spacing well."""
+        block = id >> (self.shards * self.buckets).bit_length() - 1
+        return ((block ^ block >> 16) * 0x9E37 & 0xFFFF) * count >> 16

@@ -32,8 +32,9 @@ def split_teams(chip: Chip, n: int) -> int:
 
 
 def options_of(chip: Chip) -> frozenset[Option]:
-    basic = {Option.RANDOM: chip.random, Option.MULTIPLIER: chip.multiplier}
-    return team_options(chip.mxu_ports) | {option for option, has in basic.items() if has}
+    switches = {Option.RANDOM: chip.random, Option.MULTIPLIER: chip.multiplier}
+    switches[Option.PARTITIONS] = bool(chip.sparsecores and chip.sparse_partitions)
+    return team_options(chip.mxu_ports) | {option for option, has in switches.items() if has}
 
 
 def is_extended(chip: Chip) -> bool:

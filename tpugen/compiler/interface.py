@@ -14,6 +14,7 @@ from tpugen.compiler.ir.graph import Graph
 from tpugen.compiler.ir.strides import Shape
 from tpugen.compiler.ir.types import (
     HELD_AS,
+    Unsupported,
     as_held,
     is_tensor_type,
     kind_of,
@@ -202,7 +203,7 @@ class Interface:
             layers = ", ".join(dict.fromkeys(repr(flag.layer) for flag in raised))
             reason = f"the chip holds int64 in 32 bits, too few for {layers}"
             if any(flag.is_output for flag in raised):
-                raise InputError(reason)
+                raise Unsupported(reason)
             warnings.warn(f"the results may be wrong: {reason}", RuntimeWarning, stacklevel=5)
 
     def to_json(self) -> dict[str, Any] | None:

@@ -12,6 +12,7 @@ sublanes: 8
 vector_alus: 2  # *
 sparsecores: 4
 sparse_tiles: 16
+sparse_partitions: 1024
 sparse_lanes: 8
 spmem: 160 KiB  # *
 formats:

@@ -12,6 +12,7 @@ sublanes: 4  # ~ of 256 lanes, for the published 8 of 128
 vector_alus: 4  # ~
 sparsecores: 2
 sparse_tiles: 16
+sparse_partitions: 1024
 sparse_lanes: 8
 spmem: 256 KiB
 formats:

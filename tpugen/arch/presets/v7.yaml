@@ -12,6 +12,7 @@ sublanes: 8  # ~ the most that tpugen builds, of 16*
 vector_alus: 4  # *
 sparsecores: 4
 sparse_tiles: 16
+sparse_partitions: 1024
 sparse_lanes: 16
 spmem: 512 KiB
 formats:

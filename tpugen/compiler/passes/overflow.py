@@ -129,7 +129,8 @@ def flag_overflows(graph: Graph) -> tuple[Graph, list[Flag]]:
         new = make(old.op, operands) if operands else Value.of(old)
         checked = old.dtype.endswith("int64") and operands
         if checked and (found := _flag(new.node, bounds[old])):
-            raised.append((Flag(old.layer, old in outputs), found))
+            misread = operands[0].dtype == "uint32"  # which nothing later can undo
+            raised.append((Flag(old.layer, old in outputs or misread), found))
         return new
 
     new, flags = rebuild(graph, build), defaultdict[Flag, list[Value]](list)

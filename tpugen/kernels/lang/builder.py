@@ -10,7 +10,7 @@ from tpugen.arch.chip import Chip
 from tpugen.arch.commands import COMMANDS, CORE_SEMAPHORES, INBOX_SEMAPHORES, Operand, Queue
 from tpugen.arch.errors import InputError, unknown
 from tpugen.arch.ici import INBOXES, NEIGHBOUR, REMOTE_FIELDS
-from tpugen.arch.options import team_options
+from tpugen.arch.options import Option, team_options
 from tpugen.arch.units import format_bytes, round_up
 from tpugen.kernels.codegen.linker import Text, link
 from tpugen.kernels.codegen.scalar import REGISTERS, out_of_registers
@@ -28,6 +28,7 @@ from tpugen.kernels.ir.expressions import (
 from tpugen.kernels.program import Buffer, Program, Role, next_address
 
 _Block = TypeVar("_Block", bound=ir.Scope)
+_SCRATCH = ".records"
 _LACKS = {Queue.SIGNAL: "one core", Queue.SPARSE: "no SparseCores", Queue.SEND: "no ICI links"}
 
 
@@ -205,7 +206,11 @@ class KernelBuilder:
         buffers, constants = dict(self._buffers), {n: x for x, n in self._constants.items()}
         issues = (x for x in ir.walk(self._blocks[0].body) if isinstance(x, ir.Issue))
         options = team_options(max((self._teams(x.operands) for x in issues), default=1))
-        target = self.chip.kernel_target
+        partitioned = any(name.startswith(_SCRATCH) for name in buffers)
+        options, target = (
+            options | {Option.PARTITIONS} if partitioned else options,
+            self.chip.kernel_target,
+        )
         return Program(text.code, b"", text.entry, buffers, target, constants, options=options)
 
     def _teams(self, operands: Mapping[Operand, Value]) -> int:
@@ -220,6 +225,13 @@ class KernelBuilder:
         buffer = Buffer(next_address(self._buffers), dtype, tuple(map(operator.index, shape)), role)
         self._buffers[name] = self._placed(buffer)
         return self._buffers[name].address
+
+    def _sparse_scratch(self, size: int) -> int | None:
+        """The offset of room in HBM for an update's records, if that leaves as much again."""
+        if 2 * size > Space.HBM.base + self.chip.hbm - next_address(self._buffers):
+            return None
+        name = f"{_SCRATCH}{len(self._buffers)}"
+        return self.buffer(name, "uint8", [size], "internal") - Space.HBM.base
 
     def _placed(self, buffer: Buffer) -> Buffer:
         return buffer

@@ -14,8 +14,12 @@ from tpugen.arch.sparse import (
     ADAGRAD,
     BF16_TABLE,
     COUNT_BITS,
+    PARTITIONED,
+    PARTITIONED_BITS,
+    RECORD_BYTES,
     ROLES,
     ROW_VECTORS,
+    SCRATCH_UNIT,
     STRIDE_BITS,
     Combiner,
 )
@@ -147,8 +151,10 @@ def issue_update(
     squares: Tensor | None,
 ) -> None:
     """Adds ``rate`` times each row's step. With ``squares``, the step is Adagrad's."""
+    partitions = _partitions(k, bags.ids.shape[0])
     for column, roles in _column_blocks(k.chip, table, NO_PIN):
-        roles |= bags.roles | {"rate": int(np.float32(rate).view(np.uint32))}
+        roles |= bags.roles | {"rate": int(np.float32(rate).view(np.uint32))} | partitions
+        roles["options"] += PARTITIONED * bool(partitions)
         roles |= {"values": gradients.address + 4 * column, "value_stride": gradients.strides[0]}
         if squares:
             roles |= {
@@ -156,6 +162,21 @@ def issue_update(
                 "options": roles["options"] + ADAGRAD,
             }
         _issue(k, "embed.update", roles)
+
+
+def _partitions(k: KernelBuilder, count: int) -> dict[str, Value]:
+    """The operands for an update of more ids than there are buckets, if HBM has room for records.
+
+    Each partition fills half of the buckets, which takes the fewest cycles in all.
+    """
+    shape = k.chip.sparse
+    size, buckets = shape.cores * count * RECORD_BYTES, shape.shards * shape.buckets
+    if not shape.partitions or not buckets < count < 1 << PARTITIONED_BITS:
+        return {}
+    if (offset := k._sparse_scratch(size)) is None:
+        return {}
+    number = min(ceil_div(2 * count, buckets), shape.partitions)
+    return {"pinned": offset // SCRATCH_UNIT, "pinned_at": number}
 
 
 def update_rate(optimizer: str, learning_rate: float | None, *, has_squares: bool) -> float:

@@ -133,9 +133,11 @@ def batch_norm(
 
 
 @operator("MeanVarianceNormalization")
-def mean_variance_norm(c: Context, x: Value, axes: Sequence[int] = (0, 2, 3)) -> Value:
+def mean_variance_norm(
+    c: Context, x: Value, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9
+) -> Value:
     centred, _, variance = moments(x, [axis_of(x, axis) for axis in axes])
-    return f.divide(centred, f.sqrt(variance) + 1e-9)
+    return f.divide(centred, f.sqrt(variance) + epsilon)
 
 
 @operator("LpNormalization")

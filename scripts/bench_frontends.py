@@ -1,0 +1,92 @@
+"""Models as people have them, on the golden model of true-size v5e, against their own frameworks.
+
+The language model needs `pip install transformers`, in an environment of its own.
+"""
+
+import io
+import warnings
+from collections.abc import Iterator
+from importlib import import_module
+from typing import Any
+
+import networks
+import numpy as np
+import onnx
+import onnxruntime
+import torch
+from bench_bert import in_pytorch
+from bench_models import PARAGRAPH
+from bench_result import Result
+from torch import nn
+
+import tpugen
+
+_SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def _cosine(work: str, got: Any, want: Any) -> Result:
+    """That of the worst row."""
+    got, want = (torch.as_tensor(x).double().flatten(0, -2) for x in (got, want))
+    worst = torch.cosine_similarity(got, want, -1).min().item()
+    return Result("v5e", work, None, f"cosine {worst:.6f}", "0.999", worst >= 0.999)
+
+
+def _both(device: tpugen.Device, net: nn.Module, *inputs: Any) -> tuple[Any, Any]:
+    options: Any = {"device": device}
+    with torch.no_grad():
+        return torch.compile(net, backend="tpugen", fullgraph=True, options=options)(*inputs), net(
+            *inputs
+        )
+
+
+class _Experts(nn.Module):
+    """Two of eight for each token."""
+
+    def __init__(self, width: int = 64, hidden: int = 128) -> None:
+        super().__init__()
+        self.gate = nn.Linear(width, 8, bias=False)
+        self.up = nn.Parameter(torch.randn(8, width, 2 * hidden) * width**-0.5)
+        self.down = nn.Parameter(torch.randn(8, hidden, width) * hidden**-0.5)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        weights, chosen = self.gate(x).softmax(-1).topk(2)
+        gate, value = torch.einsum("ti,tkih->tkh", x, self.up[chosen]).chunk(2, -1)
+        each = torch.einsum("tkh,tkho->tko", nn.functional.silu(gate) * value, self.down[chosen])
+        return (each * weights[..., None]).sum(1) / weights.sum(1, keepdim=True)
+
+
+def front_ends() -> Iterator[Result]:
+    device, inputs = tpugen.Device("v5e", backend="model"), networks.minilm_inputs([PARAGRAPH], 128)
+    half, packed = (
+        networks.download(networks.MINILM, f"onnx/model_{x}.onnx") for x in ("fp16", "q4")
+    )
+    got = device.run(half, inputs)["last_hidden_state"]
+    yield _cosine(
+        "MiniLM in fp16", got, in_pytorch(inputs, "sentence-transformers/all-MiniLM-L6-v2")
+    )
+    got, session = device.run(packed, inputs), onnxruntime.InferenceSession(packed)
+    yield _cosine("MiniLM in 4 bits", got["last_hidden_state"], session.run(None, inputs)[0])
+
+    torch.manual_seed(0)
+    lstm, x = nn.LSTM(64, 128).eval(), torch.randn(500, 4, 64)
+    got, want = _both(device, lstm, x)
+    yield _cosine("an LSTM of 500 steps", got[0], want[0])
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(lstm, (x,), file := io.BytesIO(), input_names=["x"], dynamo=False)  # pyright: ignore[reportArgumentType]
+    got, *_ = device.run(onnx.load_from_string(file.getvalue()), {"x": x}).values()
+    yield _cosine("the same, through ONNX", got, want[0])
+    yield _cosine("a mixture of experts", *_both(device, _Experts(), torch.randn(32, 64)))
+
+
+def language_model() -> Iterator[Result]:
+    """Against PyTorch in bf16, and in fp32 on the same weights."""
+    transformers, device = import_module("transformers"), tpugen.Device("v5e", backend="model")
+    net = transformers.AutoModelForCausalLM.from_pretrained(_SMOLLM, dtype=torch.bfloat16)
+    net.config.use_cache = False
+    ids = transformers.AutoTokenizer.from_pretrained(_SMOLLM)(PARAGRAPH).input_ids[:32]
+    got, want = _both(device, net, ids := torch.tensor(np.array([ids])))
+    yield _cosine("SmolLM2-135M in bf16", got.logits.flatten()[None], want.logits.flatten()[None])
+    with torch.no_grad():
+        exact = net.float()(ids).logits
+    yield _cosine("its worst token, against fp32", got.logits, exact)._replace(target="", met=True)
+    yield _cosine("PyTorch's own, against fp32", want.logits, exact)._replace(target="", met=True)

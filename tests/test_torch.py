@@ -1,0 +1,221 @@
+"""``torch.compile`` against eager PyTorch, forward and backward."""
+
+import copy
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+from tpugen import Device, InputError
+
+SPARSE = Device("v4", 4, "model", {"cores": 1})
+PLAIN = Device("v5e", 4, "model")
+LONG = pytest.mark.regress
+
+
+@pytest.fixture(autouse=True)
+def fresh(seed):
+    torch.set_num_threads(1)
+    torch.manual_seed(seed)
+    torch.compiler.reset()
+
+
+def compiled(net, device=SPARSE, **options):
+    return torch.compile(net, backend="tpugen", options={"device": device, **options})
+
+
+class Net(nn.Module):
+    def __init__(self, function, **parts):
+        super().__init__()
+        self.function = function
+        for name, part in parts.items():
+            setattr(self, name, part)
+
+    def forward(self, *inputs):
+        return self.function(self, *inputs)
+
+
+def check(net, *inputs, device=SPARSE, tolerance=1e-3):
+    eager, close = copy.deepcopy(net), {"rtol": tolerance, "atol": tolerance}
+    with torch.set_grad_enabled(net.training):
+        got, want = compiled(net, device, precision="highest")(*inputs), eager(*inputs)
+    torch.testing.assert_close(got, want, **close)
+    torch.testing.assert_close(net.state_dict(), eager.state_dict(), **close)
+    if net.training:
+        got, want = (y[0] if isinstance(y, tuple) else y for y in (got, want))
+        got.backward(weights := torch.randn_like(want))
+        want.backward(weights)
+        for ours, theirs in zip(net.parameters(), eager.parameters(), strict=True):
+            assert ours.grad.layout == theirs.grad.layout
+            torch.testing.assert_close(ours.grad.to_dense(), theirs.grad.to_dense(), **close)
+
+
+def encoder():
+    return nn.TransformerEncoderLayer(8, 2, 16, 0.0, batch_first=True)
+
+
+def experts(net, x):
+    weights, chosen = net.gate(x).softmax(-1).topk(2)
+    y = torch.einsum("tkio,ti->tko", net.experts[chosen], x) * weights[..., None]
+    return y.sum(1) + functional.one_hot(chosen, 4).sum(1)
+
+
+def scatters(net, ids):
+    x = net.table.index_add(0, ids, net.table[:4] * 2).scatter_reduce(
+        1, ids[None] % 3, net.table[:1], "amax"
+    )
+    x[::2, 1:] = net.table[1::2, :3].cumsum(0)
+    return x.sort(0).values.flip(1) + x.gather(1, ids.expand(6, 4) % 4).var(0)
+
+
+def grouped(net, x):
+    q, k = net.q(x).view(2, 5, 4, 2).transpose(1, 2), net.k(x).view(2, 5, 2, 2).transpose(1, 2)
+    return functional.scaled_dot_product_attention(q, k, k * k, is_causal=True, enable_gqa=True)
+
+
+R, IDS, OFFSETS = torch.randn, torch.tensor([3, 1, 4, 1, 5, 9, 2, 6, 5]), torch.tensor([0, 3, 3, 7])
+NETS = {
+    "pools": lambda: (
+        nn.Sequential(
+            nn.Conv2d(2, 4, 3, 2, 1, groups=2),
+            nn.BatchNorm2d(4),
+            nn.MaxPool2d(3, 1, 1),
+            nn.AvgPool2d(2, 1),
+            nn.AdaptiveAvgPool2d(2),
+        ),
+        R(2, 2, 8, 7),
+    ),
+    "upward": lambda: (
+        nn.Sequential(
+            nn.Conv2d(2, 2, 3, groups=2),
+            nn.ConvTranspose2d(2, 3, 3, 2, 1, 1),
+            nn.GroupNorm(1, 3),
+            nn.SiLU(),
+            nn.Upsample(scale_factor=2, mode="bilinear"),
+        ),
+        R(1, 2, 4, 4),
+    ),
+    "encoder": lambda: (
+        Net(
+            lambda s, ids: functional.cross_entropy(s.layer(s.words(ids))[0], ids[0]),
+            words=nn.Embedding(10, 8, padding_idx=1),
+            layer=encoder(),
+        ),
+        IDS[None, :5],
+    ),
+    "fast path": lambda: (
+        Net(lambda s, x, m: s.layer(x, src_key_padding_mask=m), layer=encoder()).eval(),
+        R(2, 5, 8),
+        torch.arange(5) > torch.tensor([[2], [3]]),
+    ),
+    "grouped": lambda: (Net(grouped, q=nn.Linear(3, 8), k=nn.Linear(3, 4)), R(2, 5, 3)),
+    "lstm": lambda: (nn.LSTM(3, 4, bidirectional=True, batch_first=True), R(2, 3, 3)),
+    "gru": lambda: (nn.GRU(3, 4), R(2, 2, 3)),
+    "experts": lambda: (
+        Net(experts, gate=nn.Linear(3, 4), experts=nn.Parameter(R(4, 3, 4))),
+        R(5, 3),
+    ),
+    "scatters": lambda: (Net(scatters, table=nn.Parameter(R(6, 4))), IDS[:4]),
+    "cond": lambda: (
+        Net(lambda s, x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))).eval(),
+        R(3, 4),
+    ),
+    "while": lambda: (
+        Net(
+            lambda s, x: torch.while_loop(lambda x: x.abs().sum() < 99, lambda x: (x * 2,), (x,))
+        ).eval(),
+        R(3),
+    ),
+    "integers": lambda: (
+        Net(lambda s, x: (x // -3, x % -3, x**2 >> 1, x / 2, x.argmax(), (x > 2.5).any())).eval(),
+        IDS - 4,
+    ),
+}
+QUICK = ("pools", "experts", "while", "integers")
+
+
+@pytest.mark.parametrize("name", [pytest.param(x, marks=[LONG] * (x not in QUICK)) for x in NETS])
+def test_results_and_gradients_are_eagers(name):
+    check(*NETS[name]())
+
+
+@pytest.mark.parametrize(
+    ("device", "settings"),
+    [
+        (SPARSE, {"mode": "mean"}),
+        (PLAIN, {"mode": "mean"}),
+        (SPARSE, {"mode": "max"}),
+        (SPARSE, {"mode": "mean", "padding_idx": 5, "sparse": True}),
+        (SPARSE, {"mode": "sum"}),
+        (PLAIN, {"mode": "sum"}),
+    ],
+)
+def test_bags_and_their_gradients_reach_the_sparsecores(device, settings):
+    weights = nn.Parameter(R(9)) if settings["mode"] == "sum" else None
+    net = Net(
+        lambda s, *x: s.bag(*x, s.weights), bag=nn.EmbeddingBag(10, 6, **settings), weights=weights
+    )
+    check(net, IDS, OFFSETS, device=device)
+    if device is SPARSE and settings["mode"] != "max":
+        assert sum(tile["lookups"] for tile in device.stats.tile_counters) >= 9
+        assert device.stats.counters["sparse_write_bytes"]
+
+
+def test_bf16_modules_and_changing_shapes():
+    net = nn.Sequential(nn.Linear(4, 8), nn.RMSNorm(8), nn.Linear(8, 2)).bfloat16()
+    run = compiled(net)
+    with torch.no_grad():
+        for x in (R(batch, 4).bfloat16() for batch in (2, 3, 5)):
+            torch.testing.assert_close(run(x), net(x), rtol=0.05, atol=0.05)
+
+
+def test_parameters_stay_in_hbm_until_they_change():
+    net, x = nn.Linear(32, 32), R(1, 32)
+    run = compiled(net)
+    with torch.no_grad():
+        run(x), run(x)
+        assert SPARSE.stats.host_bytes == 2 * x.nbytes
+        net.weight.data *= 2  # which PyTorch's own count of versions misses
+        torch.testing.assert_close(run(x), net(x), rtol=0.05, atol=0.05)
+        SPARSE.close()
+        torch.testing.assert_close(run(x), net(x), rtol=0.05, atol=0.05)
+
+
+def test_dropout_draws_on_the_chip_from_pytorchs_seed():
+    run, x = compiled(lambda x: functional.dropout(x, 0.25)), torch.ones(40, 50, requires_grad=True)
+    torch.manual_seed(3)
+    first, second = run(x), run(x)
+    torch.manual_seed(3)
+    assert torch.equal(run(x), first) and not torch.equal(first, second)
+    assert 0.2 < (first == 0).float().mean() < 0.3
+    first.sum().backward()
+    torch.testing.assert_close(x.grad, first.detach())
+
+
+def test_nothing_runs_on_the_cpu_in_silence():
+    with pytest.raises(Exception, match=r"not supported:\n  aten._linalg_det"):
+        compiled(torch.linalg.det)(R(3, 3))
+    with pytest.warns(RuntimeWarning, match=r"test_torch.py.* to the CPU"):
+        compiled(lambda x: (x + 1).tolist())(R(3))
+    with pytest.raises(Exception, match="unknown option 'chip'"):
+        compiled(torch.sin, chip="v4")(R(3))
+
+
+def test_a_bad_id_or_class_is_an_error():
+    with pytest.raises(InputError, match=r"out of range in 'words.embedding'"):
+        compiled(Net(lambda s, ids: s.words(ids), words=nn.Embedding(9, 4)))(IDS)
+    with pytest.raises(InputError, match="Class values"):
+        compiled(lambda ids: functional.one_hot(ids, 9))(IDS)
+
+
+@pytest.mark.parametrize(
+    ("task", "config"),
+    [("dlrm", "v5e-4"), ("dlrm", "v4-4"), ("cnn", "v4-4"), ("transformer", "v4-4")],
+)
+def test_training_on_the_rtl(task, config, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["train_torch.py", task, config.partition("-")[0]])
+    assert runpy.run_path(Path(__file__).parents[1] / "examples/train_torch.py")["main"]() == 0
