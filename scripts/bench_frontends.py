@@ -17,6 +17,8 @@ import torch
 from bench_bert import in_pytorch
 from bench_models import PARAGRAPH
 from bench_result import Result
+from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+from onnxruntime.transformers.float16 import convert_float_to_float16
 from torch import nn
 
 import tpugen
@@ -33,10 +35,9 @@ def _cosine(work: str, got: Any, want: Any) -> Result:
 
 def _both(device: tpugen.Device, net: nn.Module, *inputs: Any) -> tuple[Any, Any]:
     options: Any = {"device": device}
+    compiled = torch.compile(net, backend="tpugen", fullgraph=True, options=options)
     with torch.no_grad():
-        return torch.compile(net, backend="tpugen", fullgraph=True, options=options)(*inputs), net(
-            *inputs
-        )
+        return compiled(*inputs), net(*inputs)
 
 
 class _Experts(nn.Module):
@@ -57,15 +58,13 @@ class _Experts(nn.Module):
 
 def front_ends() -> Iterator[Result]:
     device, inputs = tpugen.Device("v5e", backend="model"), networks.minilm_inputs([PARAGRAPH], 128)
-    half, packed = (
-        networks.download(networks.MINILM, f"onnx/model_{x}.onnx") for x in ("fp16", "q4")
-    )
-    got = device.run(half, inputs)["last_hidden_state"]
-    yield _cosine(
-        "MiniLM in fp16", got, in_pytorch(inputs, "sentence-transformers/all-MiniLM-L6-v2")
-    )
-    got, session = device.run(packed, inputs), onnxruntime.InferenceSession(packed)
-    yield _cosine("MiniLM in 4 bits", got["last_hidden_state"], session.run(None, inputs)[0])
+    want = in_pytorch(inputs, "sentence-transformers/all-MiniLM-L6-v2")
+    half = convert_float_to_float16(onnx.load(networks.minilm()))
+    yield _cosine("MiniLM in fp16", device.run(half, inputs)["last_hidden_state"], want)
+    (quantiser := MatMulNBitsQuantizer(onnx.load(networks.minilm()), block_size=32)).process()
+    packed = quantiser.model.model
+    want, *_ = onnxruntime.InferenceSession(packed.SerializeToString()).run(None, inputs)
+    yield _cosine("MiniLM in 4 bits", device.run(packed, inputs)["last_hidden_state"], want)
 
     torch.manual_seed(0)
     lstm, x = nn.LSTM(64, 128).eval(), torch.randn(500, 4, 64)

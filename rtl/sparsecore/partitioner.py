@@ -6,7 +6,7 @@ from amaranth.lib.wiring import In, Out, connect, flipped
 from amaranth.utils import exact_log2
 
 from tpugen.arch.sparse import PARTITIONED_BITS, RECORD_BYTES, SCRATCH_UNIT, SparseShape
-from tpugen.rtl.common.logic import assign, delayed, view, wire
+from tpugen.rtl.common.logic import assign, delayed, struct, view, wire
 from tpugen.rtl.common.ram import Ram
 from tpugen.rtl.common.streams import buffered, fires
 from tpugen.rtl.common.types import Stream
@@ -105,7 +105,8 @@ class Partitioner(wiring.Component):
         begin = Signal(PARTITIONED_BITS)
         end = Signal(PARTITIONED_BITS)
 
-        ids, entry, held = buffered(m, "id", self.ids), Signal(_Entry), Signal(_Entry)
+        ids = buffered(m, "id", self.ids)
+        entry, held = struct(_Entry, name="entry"), struct(_Entry, name="held")
         busy = Signal()
         advance = wire(m, "advance", self.writes.ready | ~self.writes.valid)
         past = wire(m, "past", cursor == job.pinned_at)

@@ -53,7 +53,8 @@ def _rounded(x: Value, dtype: str, *, saturate: bool) -> Value:
     large = apply(Bitcast("float32"), exponent + (23 - info.nmant << 23))
     size, largest = size + large - large, float(info.max)
     with np.errstate(all="ignore"):
-        beyond, nan, zero = np.float32([np.inf, np.nan, -0.0]).astype(info.dtype).astype(np.float32)
+        specials = np.array([np.inf, np.nan, -0.0], np.float32)
+        beyond, nan, zero = specials.astype(info.dtype).astype(np.float32)
     size = where(size > largest, largest if saturate else abs(beyond), size)
     signed = apply(Bitcast("float32"), apply(Bitcast("int32"), size) | bits & _SIGN)
     signed = signed if np.signbit(zero) else where(size.equals(0), 0, signed)
@@ -88,9 +89,9 @@ def _cast(x: Value, source: str, op: Cast) -> Value:
 def _unsigned(node: Node, operands: tuple[Value, ...]) -> Value | None:
     """Where uint32 differs from int32. With the top bit flipped, they have the same order."""
     x, y, op = operands[0], operands[-1], node.op
-    if op in (Op.LT, Op.LE):
+    if op is Op.LT or op is Op.LE:
         return apply(op, x ^ _SIGN, y ^ _SIGN)
-    if op in (Op.MIN, Op.MAX):
+    if op is Op.MIN or op is Op.MAX:
         return apply(op, x ^ _SIGN, y ^ _SIGN) ^ _SIGN
     if op is Op.SHR:
         return apply(op, x, y) & ~apply(Op.SHL, apply(op, _SIGN, y), 1)

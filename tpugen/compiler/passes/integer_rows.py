@@ -33,7 +33,9 @@ def _times(a: Value, b: Value | int, shift: Value | int = _POINT) -> Value:
 def _polynomial(function: Callable[[np.ndarray], np.ndarray], x: Value) -> Value:
     """For ``x`` from 0 to 1."""
     fitted = np.polynomial.Chebyshev.interpolate(function, _DEGREE, [0, 1])
-    *others, highest = np.rint(fitted.convert(kind=np.polynomial.Polynomial).coef * _ONE)
+    *others, highest = np.rint(
+        np.multiply(fitted.convert(kind=np.polynomial.Polynomial).coef, _ONE)
+    )
     total = filled(highest, "int32", ())
     for coefficient in reversed(others):
         total = _times(x, total) + int(coefficient)
@@ -86,7 +88,8 @@ def _powers(node: Node, seen: Seen) -> tuple[Value, float] | None:
     if not is_call(node, Function.EXP) or (below := node.operands[0].node).op is not Op.SUB:
         return None
     x = seen(node.operands[0])
-    if not (_reduces(*below.operands[::-1], Combine.MAX) and isinstance(x, Fixed)) or x.padded:
+    logits, peak = below.operands
+    if not (_reduces(peak, logits, Combine.MAX) and isinstance(x, Fixed)) or x.padded:
         return None
     x = x.scaled(np.asarray(-log2(np.e)))
     if (point := min(-int(log2(unit_for(x.bound))), 25)) < 12:

@@ -59,7 +59,8 @@ def _encoder_layer(x: Tensor, *settings: Any) -> Tensor:
     mask, mask_type, *_ = (*settings[17:], None, None)
 
     def attend(x: Tensor) -> Tensor:
-        return _multi_head_attention(x, x, x, *projections, mask, False, False, mask_type)[0]
+        options = {"mask": mask, "mask_type": mask_type, "need_weights": False}
+        return _multi_head_attention(x, x, x, *projections, **options)[0]
 
     def feed(x: Tensor) -> Tensor:
         hidden = (functional.gelu if gelu else functional.relu)(functional.linear(x, *tensors[4:6]))

@@ -74,7 +74,7 @@ def attention_backward(
     attn_mask: Value | None = None,
     scale: float | None = None,
 ) -> list[Value]:
-    scale, heads = scale or q.shape[-1] ** -0.5, q.shape[1]
+    scale, heads = float(scale or q.shape[-1] ** -0.5), q.shape[1]
     log_sums = f.where(log_sums.equals(-np.inf), 0, log_sums)[..., None]
     weights = f.quick_exp(_scores(q, k, attn_mask, scale, causal=is_causal) - log_sums)
     of_weights = matmul(gradient, _grouped(v, heads).move(-1, -2))

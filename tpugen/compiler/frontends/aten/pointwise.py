@@ -44,8 +44,8 @@ def _atan2(y: Value, x: Value) -> Value:
 # All operands of these take the type of the result.
 _PROMOTING: dict[str, Callable[..., Value]] = {
     **{name: partial(f.call, Function(name)) for name in _LIBRARY.split()},
-    "abs": abs,
-    "neg": python.neg,
+    "abs": Value.__abs__,
+    "neg": Value.__neg__,
     "sign": f.sign,
     "sgn": f.sign,
     "rsqrt": f.rsqrt,
@@ -107,17 +107,12 @@ def compare(c: Context, a: Value, b: Any) -> Value:
             b, "float32" if isinstance(b, float) else a.dtype if low <= b <= high else "int64"
         )
     types = {a.dtype, b.dtype}
-    common = (
-        "float32"
-        if "float32" in types
-        else "int64"
-        if "bool" in types or len(types) > 1
-        else a.dtype
-    )
+    alike = len(types) == 1 and "bool" not in types
+    common = "float32" if "float32" in types else a.dtype if alike else "int64"
     a, b = a.astype(common), b.astype(common)
-    return {"eq": Value.equals, "ne": lambda x, y: ~x.equals(y)}.get(c.op, getattr(python, c.op))(
-        a, b
-    )
+    if c.op in ("eq", "ne"):
+        return a.equals(b) if c.op == "eq" else ~a.equals(b)
+    return getattr(python, c.op)(a, b)
 
 
 @operator("isnan")

@@ -41,7 +41,7 @@ def fused_conv(
 
 
 @operator("com.microsoft.FusedGemm")
-def fused_gemm(c: Context, *inputs: Value, activation: str = "", **settings: Any) -> Value:
+def fused_gemm(c: Context, *inputs: Any, activation: str = "", **settings: Any) -> Value:
     own = [settings.pop(x) for x in ("activation_alpha", "activation_beta") if x in settings]
     return _activated(c, gemm(c, *inputs, **settings), activation, own)
 
