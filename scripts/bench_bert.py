@@ -19,15 +19,15 @@ def in_pytorch(inputs: Mapping[str, np.ndarray], model: str = networks.BERT) -> 
     """The last hidden state, in fp32."""
     f, stored = torch.nn.functional, load_file(networks.download(model, "model.safetensors"))
     config = json.loads(networks.download(model, "config.json").read_text())
+    count = config["num_attention_heads"]
     w = {name.removeprefix("bert."): torch.from_numpy(x) for name, x in stored.items()}
-
-    parts = ("gamma", "beta") if "embeddings.LayerNorm.gamma" in w else ("weight", "bias")
+    affine = ("gamma", "beta") if "embeddings.LayerNorm.gamma" in w else ("weight", "bias")
 
     def dense(name: str, x: Any) -> Any:
         return f.linear(x, w[f"{name}.weight"], w[f"{name}.bias"])
 
     def norm(name: str, x: Any) -> Any:
-        gain, bias = (w[f"{name}.LayerNorm.{part}"] for part in parts)
+        gain, bias = (w[f"{name}.LayerNorm.{part}"] for part in affine)
         return f.layer_norm(x, gain.shape, gain, bias, 1e-12)
 
     ids, seen = (torch.from_numpy(inputs[name]) for name in ("input_ids", "attention_mask"))
@@ -37,10 +37,7 @@ def in_pytorch(inputs: Mapping[str, np.ndarray], model: str = networks.BERT) -> 
     )
     for name in (f"encoder.layer.{number}" for number in range(config["num_hidden_layers"])):
         parts = (dense(f"{name}.attention.self.{part}", x) for part in ("query", "key", "value"))
-        heads = [
-            part.unflatten(-1, (config["num_attention_heads"], -1)).transpose(1, 2)
-            for part in parts
-        ]
+        heads = [part.unflatten(-1, (count, -1)).transpose(1, 2) for part in parts]
         y = f.scaled_dot_product_attention(*heads, seen.bool()).transpose(1, 2).flatten(2)
         x = norm(f"{name}.attention.output", x + dense(f"{name}.attention.output.dense", y))
         y = f.gelu(dense(f"{name}.intermediate.dense", x))

@@ -4,6 +4,7 @@ The language model needs `pip install transformers`, in an environment of its ow
 """
 
 import io
+import logging
 import warnings
 from collections.abc import Iterator
 from importlib import import_module
@@ -17,7 +18,6 @@ import torch
 from bench_bert import in_pytorch
 from bench_models import PARAGRAPH
 from bench_result import Result
-from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from onnxruntime.transformers.float16 import convert_float_to_float16
 from torch import nn
 
@@ -56,13 +56,20 @@ class _Experts(nn.Module):
         return (each * weights[..., None]).sum(1) / weights.sum(1, keepdim=True)
 
 
+def _in_4_bits(model: onnx.ModelProto) -> onnx.ModelProto:
+    logging.basicConfig()  # or else the quantiser turns on the chatter of every library
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    (quantiser := MatMulNBitsQuantizer(model, block_size=32)).process()
+    return quantiser.model.model
+
+
 def front_ends() -> Iterator[Result]:
     device, inputs = tpugen.Device("v5e", backend="model"), networks.minilm_inputs([PARAGRAPH], 128)
     want = in_pytorch(inputs, "sentence-transformers/all-MiniLM-L6-v2")
     half = convert_float_to_float16(onnx.load(networks.minilm()))
     yield _cosine("MiniLM in fp16", device.run(half, inputs)["last_hidden_state"], want)
-    (quantiser := MatMulNBitsQuantizer(onnx.load(networks.minilm()), block_size=32)).process()
-    packed = quantiser.model.model
+    packed = _in_4_bits(onnx.load(networks.minilm()))
     want, *_ = onnxruntime.InferenceSession(packed.SerializeToString()).run(None, inputs)
     yield _cosine("MiniLM in 4 bits", device.run(packed, inputs)["last_hidden_state"], want)
 
