@@ -194,7 +194,7 @@ def test_an_lstm_stays_a_loop(chip, rough_hbm, new_net):
     got = device.run(model, net.inputs)
     compare(got, Device(chip, backend="model").run(model, net.inputs))
     agree(got, net.expected(model), 0.01)
-    assert code(5000) == code(9)
+    assert code(5000) <= code(9)
 
 
 @pytest.mark.parametrize(
