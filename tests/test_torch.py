@@ -68,6 +68,7 @@ def scatters(net, ids):
     x = net.table.index_add(0, ids, net.table[:4] * 2).scatter_reduce(
         1, ids[None] % 3, net.table[:1], "amax"
     )
+    x = x.clone()
     x[::2, 1:] = net.table[1::2, :3].cumsum(0)
     return x.sort(0).values.flip(1) + x.gather(1, ids.expand(6, 4) % 4).var(0)
 

@@ -1,7 +1,7 @@
 """An open generator of TPU-style accelerators.
 
-The names here, in ``lang``, ``ops``, ``rtl``, ``litex``, ``onnx_backend`` and ``testbench`` are the
-public interface. Every other module is private, and may change in any release.
+The names here, in ``lang``, ``ops``, ``rtl``, ``jax``, ``torch``, ``litex``, ``onnx_backend`` and
+``testbench`` are the public interface. Every other module is private, and may change.
 """
 
 import importlib as _importlib
@@ -20,7 +20,7 @@ from tpugen.arch.errors import (
     ToolError,
     TpugenError,
 )
-from tpugen.arch.planner import Plan, plan_slice
+from tpugen.arch.planner import Plan, load_plan, plan_slice
 from tpugen.kernels import lang, ops
 from tpugen.kernels.formats.assembler import assemble
 from tpugen.kernels.formats.disassembler import disassemble
@@ -59,6 +59,7 @@ __all__ = [
     "disassemble",
     "lang",
     "load_chip",
+    "load_plan",
     "load_program",
     "ops",
     "plan_slice",
@@ -70,6 +71,6 @@ __all__ = [
 
 def __getattr__(name: str) -> _ModuleType:
     """Modules that are slow to import, or need an extra, are imported at their first use."""
-    if name in ("litex", "onnx_backend", "rtl", "testbench"):
+    if name in ("jax", "litex", "onnx_backend", "rtl", "testbench", "torch"):
         return _importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

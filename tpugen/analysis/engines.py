@@ -115,9 +115,9 @@ class Engines:
         inbox, flits = (x[Operand.DST_HI] >> at) % (1 << bits), ceil_div(size, chip.link_width)
         flits += k.packet * max(ceil_div(flits, PAYLOAD_FLITS), 1)
         if (axis := inbox // 2) >= len(topology.extents):  # to anyone, across others' traffic
-            load = k.crossing * self._busiest + k.blocking / len(topology.extents)
+            load = self._busiest
             hops = sum(topology.extents) / 4
-        elif topology.closes(axis):
+        elif topology.kind != "mesh":
             load, hops = 1, 1
         else:  # the hop that closes the ring goes all the way back
             load, hops = 2, 2 - 2 / topology.extents[axis]
@@ -136,10 +136,19 @@ def _touched(x: Operands, side: Operand, width: int) -> float:
 
 
 def _routes(topology: Topology, axis: int) -> float:
-    """The share of one chip's all-to-all traffic that the busiest link along ``axis`` carries."""
-    extent = topology.extents[axis]
-    across = extent // 2 * ceil_div(extent, 2)
-    return (across / 2 if topology.closes(axis) and extent > 2 else across) / extent
+    """The cycles that the busiest link along ``axis`` takes for each flit of an all-to-all.
+
+    Flows that share a link hold each other up, the more so the more of them there are.
+    """
+    extent, ring = topology.extents[axis], topology.kind != "mesh" and topology.extents[axis] > 2
+    across = extent // 2 * ceil_div(extent, 2) / (1 + ring) / extent
+    others = min((extent - 1) // 2 - 1 if ring else 2 * (extent - 2), 2)
+    return (
+        across
+        * topology.chips
+        / (topology.chips - 1)
+        * (FITTED.crossing + FITTED.blocking * others)
+    )
 
 
 def _bundles(code: bytes, *, gathers: bool) -> tuple[int, int]:

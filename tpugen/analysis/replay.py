@@ -39,7 +39,7 @@ class _Core:
         self._index, self._run, self._k = index, run, FITTED
         self._engines = Engines(chip, run.topology, throttle=run.throttle)
         self._memories = {
-            space: bytearray(chip.capacity(space)) for space in (Space.IMEM, Space.SMEM)
+            space: bytearray(chip.capacity(space)) for space in (Space.IMEM, Space.RMEM, Space.SMEM)
         }
         self._memories[Space.IMEM][: len(program.text)] = program.text
         self._routines, self._operands = b"", dict(_DEFAULTS)
@@ -146,16 +146,13 @@ class _Core:
         return self._retire(queue, end)
 
     def _load_code(self, x: Mapping[Operand, int]) -> None:
-        """Follows a load of routines or of an overlay. Any index that it loads is taken as zero."""
+        """Follows a load of code, or of the scalar unit's data, which is zeros unless constant."""
         (space, offset), length = locate(x[Operand.DST]), x[Operand.LENGTH]
+        if space in self._memories:
+            data = self._run.constant(x[Operand.SRC], length)
+            self._memories[space][offset : offset + length] = data.ljust(length, b"\0")
         if space is Space.RMEM:
-            self._routines = bytes(offset) + self._run.constant(x[Operand.SRC], length)
-        elif space is Space.SMEM:
-            self._memories[space][offset : offset + length] = bytes(length)
-        elif space is Space.IMEM:
-            self._memories[space][offset : offset + length] = self._run.constant(
-                x[Operand.SRC], length
-            )
+            self._routines = bytes(self._memories[space])
 
 
 class _Run:
@@ -167,7 +164,10 @@ class _Run:
         )
 
     def constant(self, address: int, length: int) -> bytes:
-        start, name = self._constants[bisect(self._constants, address, key=itemgetter(0)) - 1]
+        """It is empty if none lies there."""
+        if not (count := bisect(self._constants, address, key=itemgetter(0))):
+            return b""
+        start, name = self._constants[count - 1]
         return self.program.constants[name][address - start : address - start + length]
 
 

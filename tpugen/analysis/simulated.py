@@ -19,7 +19,7 @@ from tpugen.kernels.ops.tiled_attention import most_keys
 from tpugen.kernels.program import Program
 
 _KERNEL_CYCLES = 330  # from the end of one small kernel to the end of the next
-_LINK_SHARES, _HOP_CYCLES = {"all_reduce": 0.9, "all_to_all": 0.55}, 120
+_LINK_SHARES, _HOP_CYCLES = {"all_reduce": 0.9, "all_to_all": 0.6}, 120
 # The limits of a replay. The last is in flits.
 _INSTRUCTIONS, _MATMUL_STEPS, _MOST_CHIPS, _LONGEST_SHARD = 1_500_000, 256, 64, 1 << 16
 

@@ -5,22 +5,25 @@ import json
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from math import prod
+from math import isqrt, prod
 from numbers import Integral
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from tpugen.arch.chip import Chip
 from tpugen.arch.chip_file import ChipSpec, load_chip
-from tpugen.arch.errors import InputError
-from tpugen.arch.files import head, write_folder
+from tpugen.arch.errors import InputError, MismatchError
+from tpugen.arch.files import head, read_bytes, write_folder
+from tpugen.arch.ici import NEIGHBOUR
 from tpugen.arch.optics import AXES, Cubes, SwitchName
 from tpugen.arch.routing import check_routes, routing_tables
+from tpugen.arch.text_file import decode_text
 from tpugen.arch.topology import UNPLUGGED, ShapeSpec, Topology, format_shape, parse_shape
 
 PLAN_FORMAT_VERSION = 1
-_FORMAT = "tpugen plan"
+_FORMAT, _MOST_BYTES = "tpugen plan", 16 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,13 +100,58 @@ def plan_slice(
             first, second = np.delete(places[below], axis).tolist()
             machine.switches[axis, first, second].connect(*cubes[[below, above[below]]].tolist())
 
-    chips = machine.number(cubes, places)
+    return _traced(wanted, machine, cubes, routing_tables(wanted))
+
+
+def _traced(topology: Topology, machine: Cubes, cubes: np.ndarray, tables: np.ndarray) -> Plan:
+    """With the wiring that the switches give, against which the routes are checked."""
+    chips, side = machine.number(cubes, topology.coordinates % machine.side), machine.side
     in_slice = np.full(machine.count * side**AXES + 1, UNPLUGGED)  # the last is for UNPLUGGED
     in_slice[chips] = np.arange(len(chips))
-    neighbours, tables = in_slice[machine.neighbours()[chips]], routing_tables(wanted)
+    neighbours = in_slice[machine.neighbours()[chips]]
     check_routes(neighbours, tables)
     circuits = {name: switch.circuits for name, switch in machine.switches.items()}
-    return Plan(wanted, neighbours, tables, tuple(cubes.tolist()), circuits)
+    return Plan(topology, neighbours, tables, tuple(cubes.tolist()), circuits)
+
+
+def load_plan(folder: str | os.PathLike[str]) -> Plan:
+    """Opens what :meth:`Plan.save` wrote, by its folder or its ``plan.json``, and checks it."""
+    path = Path(folder, "plan.json") if Path(folder).is_dir() else Path(folder)
+    text = decode_text(read_bytes(path, _MOST_BYTES), path)
+    routes = read_bytes(path.with_name("routes.npy"), NEIGHBOUR**2 + _MOST_BYTES)
+    try:
+        stored = json.loads(text)
+        if stored["format"] != _FORMAT:
+            raise ValueError("it is of another format")
+        if stored["version"] > PLAN_FORMAT_VERSION:
+            raise ValueError(f"its version is {stored['version']}, from a later tpugen")
+        return _restored(stored, np.load(io.BytesIO(routes), allow_pickle=False))
+    except (ValueError, TypeError, LookupError, EOFError, MismatchError) as error:
+        reason = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise InputError(f"cannot use the plan {path}: {reason}") from None
+
+
+def _restored(stored: Mapping[str, Any], tables: np.ndarray) -> Plan:
+    topology = Topology(stored["shape"] or 1, stored["topology"])
+    if tables.shape != (topology.chips,) * 2 or tables.dtype != np.uint8:
+        raise ValueError(f"routes.npy is not for a {topology}")
+    if not (cubes := np.array(stored["cubes"])).size:
+        check_routes(topology.neighbours, tables)
+        return Plan(topology, topology.neighbours, tables)
+    side = isqrt(len(stored["switches"]) // AXES)
+    if (
+        cubes.shape != (topology.chips,)
+        or not 0 <= cubes.min() <= cubes.max() * side**AXES < NEIGHBOUR
+    ):
+        raise ValueError("its cubes are not those of a pod")
+    machine = Cubes(int(cubes.max()) + 1, max(side, 1))
+    for switch in stored["switches"]:
+        for upper, lower in switch["circuits"]:
+            machine.switches[switch["axis"], *switch["place"]].connect(upper, lower)
+    plan = _traced(topology, machine, cubes, tables)
+    if (plan.neighbours != topology.neighbours).any():
+        raise ValueError(f"its switches do not make a {topology}")
+    return plan
 
 
 def _healthy_cubes(chip: Chip, machine: Cubes, failed: Iterable[int], needed: int) -> list[int]:

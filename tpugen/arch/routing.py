@@ -67,6 +67,24 @@ def routing_tables(topology: Topology) -> np.ndarray:
     return tables
 
 
+def journeys(topology: Topology) -> list[tuple[int, frozenset[int]]]:
+    """For the way from chip 0 to each chip: its hops, and the links that such ways may take."""
+    origin = topology.coordinates[0]
+    found = []
+    for axis in range(len(topology.extents)):
+        moves = (_shortest_moves(topology, upward=upward)[..., axis] for upward in (True, False))
+        found.append([_seen_from(topology, origin, x) for x in moves])
+    return [
+        (
+            int(abs(steps[:, 0]).sum()),
+            frozenset(
+                2 * axis + (n < 0) for axis, own in enumerate(steps.tolist()) for n in own if n
+            ),
+        )
+        for steps in np.moveaxis(found, -1, 0)
+    ]
+
+
 def total_distance(topology: Topology) -> int:
     """The links on the routes from every chip to every other."""
     hops = abs(_shortest_moves(topology, upward=True)).sum(-1)

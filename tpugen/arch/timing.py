@@ -42,8 +42,8 @@ class Constants:
     send: float = 10
     hop: float = 49
     packet: float = 3
-    crossing: float = 1.0
-    blocking: float = 0.45
+    crossing: float = 1.03
+    blocking: float = 0.2
 
 
 FITTED = Constants()

@@ -101,9 +101,10 @@ class Topology:
             found[outside & (self.kind == "mesh"), link] = UNPLUGGED
         return found
 
-    def closes(self, axis: int) -> bool:
-        """Whether the last chip of each line along ``axis`` has a link to the first."""
-        return self.kind != "mesh" and np.count_nonzero(self.wraps[axis]) == 1
+    def twisted_by(self, axis: int) -> list[int]:
+        """The other axes along which wrapping round this one moves."""
+        moved = np.flatnonzero(self.wraps[axis]).tolist() if self.kind == "twisted" else []
+        return [other for other in moved if other != axis]
 
 
 LONE_CHIP = Topology()

@@ -34,7 +34,7 @@ from tpugen.runtime.stats import Stats
 from tpugen.runtime.timeline import Timeline
 
 if TYPE_CHECKING:
-    from tpugen.compiler.frontends.onnx.files import ModelSpec
+    from tpugen.compiler.frontends.sources import ModelSpec
     from tpugen.runtime.models import Models
 
 
@@ -172,7 +172,7 @@ class Device:
         dtype: str | None = None,
         precision: str | None = None,
     ) -> Executable:
-        """Compiles an ONNX model for inputs of these shapes.
+        """Compiles a model, in ONNX or StableHLO, for inputs of these shapes.
 
         Floats are multiplied in bf16, or with ``dtype="fp8_e4m3"`` in FP8. With
         ``precision="highest"``, each product takes six passes and keeps all of fp32.
@@ -267,7 +267,9 @@ class Device:
         launch = Launch(compiled, self._session, {} if inputs is None else inputs, keep, donate)
         limits = self._setup.limits(limit_for(compiled.interface, max_cycles))
         with compiled.interface.explaining_faults(), self._call() as residents:
-            outputs, buffers = launch.run(residents, limits)
+            window = launch.prepare(residents)
+            residents.session.run(compiled.program, limits, window.images)
+            outputs, buffers = launch.collect(residents, window)
         compiled.interface.report_overflows(buffers)
         return outputs
 

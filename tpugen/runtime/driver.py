@@ -110,6 +110,10 @@ class Driver:
             self.write("hbm_base", self._hbm_base + offset)
             self.write("hbm_limit", size)
 
+    def forget_window(self) -> None:
+        """For after a reset, which clears its registers."""
+        self._size = 0
+
     def read_hbm(self, offset: int, count: int) -> bytes:
         """As for :meth:`write_hbm`, the offset is from HBM's start, wherever the window is."""
         self.host_bytes += count

@@ -10,7 +10,6 @@ from tpugen.arch.errors import InputError, unknown
 from tpugen.compiler.interface import Compiled
 from tpugen.compiler.ir.types import HELD_AS
 from tpugen.runtime.arrays import DeviceArray
-from tpugen.runtime.backends.base import Limits
 from tpugen.runtime.heap import Block
 from tpugen.runtime.operands import input_bytes
 from tpugen.runtime.residents import Residents, Window
@@ -80,22 +79,26 @@ class Launch:
             raise InputError(f"{name} holds {array.dtype} in HBM; the program takes {port.dtype}")
         return port.buffer
 
-    def run(self, residents: Residents, limits: Limits) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The outputs, and the buffers that the host has read."""
-        session, program = residents.session, self._compiled.program
+    def prepare(self, residents: Residents) -> Window:
+        """The chip is then ready to start."""
         if self._through_the_host:
             for name, array in self._through_the_host.items():
                 self._give(name, array)
             self._contents = self._host_contents()
-        window, driver = residents.window(self._compiled), session.driver
+        window, driver = residents.window(self._compiled), residents.session.driver
         self._bring_in(residents, window)
         driver.open_window(window.block.offset, window.block.size)
-        driver.fill(program, self._contents)
-        session.run(program, limits, window.images)
+        driver.fill(self._compiled.program, self._contents)
+        return window
 
+    def collect(
+        self, residents: Residents, window: Window
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The outputs, and the buffers that the host has read."""
+        session, program = residents.session, self._compiled.program
         ports = self._compiled.interface.outputs
         kept = {ports[name].buffer for name in self._keep}
-        buffers, outputs = driver.collect(program, leaving=kept), {}
+        buffers, outputs = session.driver.collect(program, leaving=kept), {}
         for name, port in ports.items():
             assert port.buffer
             if name in self._keep:

@@ -34,18 +34,21 @@ class Setup:
     def limits(self, max_cycles: int | None) -> Limits:
         return limits_for(self.chip, self.backend, self.hbm, max_cycles)
 
+    def start(self) -> Backend:
+        warn_of_cost(self.chip, self.backend)
+        # Imported late: the model needs neither Amaranth nor cocotb.
+        module = importlib.import_module(f"tpugen.runtime.backends.{self.backend}")
+        factory = getattr(module, BACKENDS[self.backend].factory)
+        boards = {"serial": (self.port,), "pynq": (self.chip, self.port)}
+        return factory(*boards.get(self.backend, (self.chip, self.hbm, self.waves)))
+
 
 class Session:
     """``stats`` and ``timelines`` describe the last call. The back end ends with the session."""
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, backend: Backend | None = None) -> None:
         chip, self._setup, self._timed = setup.chip, setup, setup.backend != "model"
-        warn_of_cost(chip, setup.backend)
-        # Imported late: the model needs neither Amaranth nor cocotb.
-        module = importlib.import_module(f"tpugen.runtime.backends.{setup.backend}")
-        factory = getattr(module, BACKENDS[setup.backend].factory)
-        boards = {"serial": (setup.port,), "pynq": (chip, setup.port)}
-        backend: Backend = factory(*boards.get(setup.backend, (chip, setup.hbm, setup.waves)))
+        backend = backend or setup.start()
         self._release = weakref.finalize(self, backend.close)
         base = getattr(backend, "hbm_base", setup.hbm.base)
         self._driver: Driver | None = Driver(backend, chip, hbm_base=base)
@@ -80,17 +83,21 @@ class Session:
     @contextmanager
     def call(self) -> Iterator[None]:
         """All that the host and the chip do meanwhile goes into ``stats``."""
-        before, self._copy_cycles = self.driver.host_bytes, 0
-        self.stats, self.timelines = Stats(), []
+        self.begin()
         with self.guarded():
             yield
-        self.stats = replace(
-            self.stats,
-            build_seconds=self._build_seconds,
-            host_bytes=self.driver.host_bytes - before,
-            copy_cycles=self._copy_cycles if self._timed else None,
-        )
+        self.stats = replace(self.with_traffic(self.stats), build_seconds=self._build_seconds)
         self._build_seconds = 0.0
+
+    def begin(self) -> None:
+        """Starts the figures of a call."""
+        self.driver.host_bytes = self._copy_cycles = 0
+        self.stats, self.timelines = Stats(), []
+
+    def with_traffic(self, stats: Stats) -> Stats:
+        """With what the host has moved since then, and what the chip has copied."""
+        copying = self._copy_cycles if self._timed else None
+        return replace(stats, host_bytes=self.driver.host_bytes, copy_cycles=copying)
 
     def run(self, program: Program, limits: Limits, images: Images | None = None) -> None:
         """In the driver's window, whose buffers are filled."""

@@ -79,6 +79,7 @@ def combine(chips: Sequence[Stats], *, build: float, sim: float) -> PodStats:
         rtl_hash=first.rtl_hash,
         tools=first.tools,
         host_bytes=sum(chip.host_bytes for chip in chips),
+        copy_cycles=first.copy_cycles and max(chip.copy_cycles or 0 for chip in chips),
         chips=tuple(chips),
     )
 

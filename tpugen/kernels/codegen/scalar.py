@@ -24,6 +24,7 @@ from tpugen.kernels.ir.expressions import (
 )
 
 REGISTERS = len(REGISTER_NAMES) - 1
+SHELF_BYTES = 4 * len(REGISTER_NAMES)  # the word of the zero register has the place in the code
 _IMMEDIATES = FIELDS["imm"].values
 # The branch that is taken unless a relation holds.
 _UNLESS = {Relation.LT: "bge", Relation.GE: "blt", Relation.EQ: "bne", Relation.NE: "beq"}
@@ -80,6 +81,8 @@ class Generator:
                 self.code.append(skip)
             case ir.Site(names):
                 self.code.append(Mark(names))
+            case ir.Switch():
+                self._switch(statement)
             case ir.While(condition):
                 self.code.append(top := Label())
                 self._unless(condition, end := Label())
@@ -121,6 +124,25 @@ class Generator:
             self._add(ir.Assign(index, index + loop.step))
             self._unless(index >= loop.stop, top)
             self.code.append(end)
+
+    def _switch(self, switch: ir.Switch) -> None:
+        live = [x for x in range(1, REGISTERS + 1) if x not in self.free]
+        with self._scope():
+            shelf = self._register(switch.own)
+            for register in live:
+                self._emit("sw", rs2=register, rs1=shelf, offset=4 * register)
+            place = shelf % REGISTERS + 1  # any other, now that all are saved
+            leaving = [
+                word("sw", rs2=place, rs1=shelf, offset=0),
+                word("lw", rd=place, rs1=shelf, imm=switch.other - switch.own),
+                word("jalr", rd=0, rs1=place, imm=0),
+            ]
+            self._emit("auipc", rd=place, upper=0)
+            self._emit("addi", rd=place, rs1=place, imm=4 * (2 + len(leaving)))
+            self.code += leaving
+            self._constant(shelf, switch.own)
+            for register in live:
+                self._emit("lw", rd=register, rs1=shelf, imm=4 * register)
 
     def _borrow(self, borrow: ir.Borrow) -> None:
         lent = [self.registers[variable] for variable in borrow.lent]

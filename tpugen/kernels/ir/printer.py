@@ -41,6 +41,8 @@ class _Printer:
                 return f"tag {number}"
             case ir.Site(names):
                 return f"site {json.dumps(names)}"
+            case ir.Switch(_, other):
+                return f"switch to {show(other)}"
             case ir.While(condition):
                 return f"while {show(condition)}:"
             case ir.Issue(command, operands, dtypes, ticket):

@@ -53,6 +53,17 @@ class Site:
     names: tuple[str, ...]
 
 
+@dataclass(frozen=True, eq=False)
+class Switch:
+    """Hands the scalar unit to another coroutine, and goes on from here when that hands it back.
+
+    Each keeps its place and its registers on a shelf in SMEM meanwhile. These are their addresses.
+    """
+
+    own: int
+    other: int
+
+
 @dataclass(eq=False)
 class Region:
     """Bytes that commands use, all within the addresses of ``span``.
@@ -169,7 +180,18 @@ class Borrow(Scope):
 
 
 Statement = (
-    Declare | Assign | Remember | Require | Tag | Site | Issue | Wait | Order | Advance | Scope
+    Declare
+    | Assign
+    | Remember
+    | Require
+    | Tag
+    | Site
+    | Switch
+    | Issue
+    | Wait
+    | Order
+    | Advance
+    | Scope
 )
 
 

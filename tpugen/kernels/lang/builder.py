@@ -139,7 +139,7 @@ class KernelBuilder:
         chip: Value,
         inbox: int,
         *,
-        core: int = 0,
+        core: Value = 0,
         ticket: Variable | None = None,
         **operands: Value,
     ) -> None:
@@ -150,9 +150,9 @@ class KernelBuilder:
         if "dst_hi" in operands:
             raise InputError("send sets dst_hi itself, from chip, core, inbox and dst")
         chip = chip if isinstance(chip, Expression) else _whole("chip", chip)
-        core, inbox = _whole("core", core), _whole("inbox", inbox)
-        self._check_inbox(inbox)
-        if core not in range(self.chip.cores):
+        core = core if isinstance(core, Expression) else _whole("core", core)
+        self._check_inbox(inbox := _whole("inbox", inbox))
+        if not isinstance(core, Expression) and core not in range(self.chip.cores):
             raise InputError(f"chip {self.chip.name} has no core {core}")
         if not isinstance(chip, Expression) and chip not in range(NEIGHBOUR + self.chip.links):
             raise InputError(f"no pod has a chip {chip}")
@@ -206,11 +206,9 @@ class KernelBuilder:
         buffers, constants = dict(self._buffers), {n: x for x, n in self._constants.items()}
         issues = (x for x in ir.walk(self._blocks[0].body) if isinstance(x, ir.Issue))
         options = team_options(max((self._teams(x.operands) for x in issues), default=1))
-        partitioned = any(name.startswith(_SCRATCH) for name in buffers)
-        options, target = (
-            options | {Option.PARTITIONS} if partitioned else options,
-            self.chip.kernel_target,
-        )
+        if any(name.startswith(_SCRATCH) for name in buffers):
+            options |= {Option.PARTITIONS}
+        target = self.chip.kernel_target
         return Program(text.code, b"", text.entry, buffers, target, constants, options=options)
 
     def _teams(self, operands: Mapping[Operand, Value]) -> int:

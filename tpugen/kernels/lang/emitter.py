@@ -1,13 +1,14 @@
 """Traces kernels: each command says which buffers it uses, so that a pass can place its waits."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from tpugen.arch.address_map import Space
 from tpugen.arch.chip import Chip
 from tpugen.arch.commands import TAG_BITS, Queue
+from tpugen.arch.errors import InputError
 from tpugen.arch.options import Option, lack_of, options_for
 from tpugen.arch.units import format_bytes, round_up
 from tpugen.arch.vector import BUNDLE_BYTES, Bundle, encode_bundle
@@ -22,6 +23,7 @@ from tpugen.kernels.ir.printer import listing
 from tpugen.kernels.ir.statements import Use
 from tpugen.kernels.lang.builder import KernelBuilder
 from tpugen.kernels.passes import handover
+from tpugen.kernels.passes.offers import with_offers
 from tpugen.kernels.passes.waits import place_waits
 from tpugen.kernels.program import Buffer, Label, Program, next_address
 
@@ -54,12 +56,22 @@ class _Running:
     second: bool
 
 
+class Guest(NamedTuple):
+    """The bytes that a running task has at the top of each memory, and how kernels let it run."""
+
+    vmem: int = 0
+    rmem: int = 0
+    smem: int = 0
+    credit: int = 0
+    switch: ir.Switch | None = None
+
+
 # Whose work must be over: this core's, or that of all.
 Barrier = Literal["core", "chip"]
 
 
 class Emitter(KernelBuilder):
-    """A kernel has all of its core's RMEM, and the VMEM that is not ``reserved``.
+    """A kernel has all of its core's RMEM, and the VMEM that is not ``reserved``, less a guest's.
 
     Of two that overlap, the ``second`` takes those from the top down, so that they seldom meet.
     """
@@ -69,7 +81,8 @@ class Emitter(KernelBuilder):
         self.tickets = {q: self.variable() for q in _ENGINES if q is not Queue.WEIGHTS}
         self.tickets[Queue.WEIGHTS] = self.tickets[Queue.MATMUL]
         self.bank = self.variable()
-        self.reserved, self.second = 0, False
+        self.reserved, self.second, self.guest = 0, False, Guest()
+        self._imem = chip.imem  # below the code of any task
         self._running: _Running | None = None
         self._routines, self._rmem = bytearray(), ir.Region(range(0))
         self._words = self._smem_used = 0
@@ -97,8 +110,10 @@ class Emitter(KernelBuilder):
         def home(size: int) -> Buffer:
             return self._placed(Buffer(self.free, "uint8", (size,), "internal"))
 
-        overlays = Overlays(self.chip.imem, lambda n: home(n).address, self.tickets[Queue.LOAD])
+        overlays = Overlays(self._imem, lambda n: home(n).address, self.tickets[Queue.LOAD])
         program = self._program(text := link(self._blocks[0].body, overlays))
+        if self._imem < min(len(text.code), self.chip.imem):
+            raise KernelError("the code does not fit IMEM beside that of a collective")
         self.sites = text.sites
         if text.overlays:
             name = f".constant{len(self._constants)}"
@@ -124,6 +139,18 @@ class Emitter(KernelBuilder):
         self._tagged.append(Label(kernel, self.layer, vmem_bytes))
 
     @contextmanager
+    def in_layer(self, name: str) -> Iterator[None]:
+        outer, self.layer = self.layer, name
+        yield
+        self.layer = outer
+
+    def pause(self, cycles: int) -> None:
+        """Marks where a task may stop, having given the engines work for so many cycles."""
+
+    def linger(self) -> None:
+        """Marks where a task stops until its results are needed."""
+
+    @contextmanager
     def site(self, name: str) -> Iterator[None]:
         outer = self._names
         self._names = (*outer, name)
@@ -146,7 +173,7 @@ class Emitter(KernelBuilder):
     def smem(self, size: int, *, zeroed: bool = False) -> int:
         """Room for this kernel alone."""
         address, self._smem_used = _KERNEL_WORDS + self._smem_used, self._smem_used + size
-        if address + size > Space.SMEM.base + self.chip.smem:
+        if address + size > Space.SMEM.base + self.chip.smem - self.guest.smem:
             raise KernelError(
                 f"the kernel's scalars take {format_bytes(self._smem_used)}, which is too much for "
                 f"{format_bytes(self.chip.smem)} of SMEM"
@@ -194,9 +221,7 @@ class Emitter(KernelBuilder):
         earlier, count = self._running, len(siblings)
         if not (declared and earlier and siblings and siblings[-1] is earlier.kernel):
             earlier = None
-        self.second = bool(earlier and not earlier.second)
-        self._vmem_used, self._routines, self._rmem = 0, bytearray(), ir.Region(range(0))
-        self._smem_used, self._zeroed = 0, []
+        self._begin(second=bool(earlier and not earlier.second))
         try:
             with self._block(kernel := ir.Kernel(name)):
                 yield
@@ -216,15 +241,28 @@ class Emitter(KernelBuilder):
                 kernel.body += body
             check(self.chip, [kernel], known)
             Generator(known).add(kernel)  # so that a lack of registers is this kernel's error
+            self._make_offers(kernel, known)
         except BaseException:
             del siblings[count:]
             raise
         if declared:
             self._running = _Running(kernel, uses, earlier and earlier.uses, self.second)
 
+    def _begin(self, *, second: bool) -> None:
+        self._vmem_used, self._routines, self._rmem = 0, bytearray(), ir.Region(range(0))
+        self._smem_used, self._zeroed, self.second = 0, [], second
+
+    def _make_offers(self, kernel: ir.Kernel, known: Sequence[Variable]) -> None:
+        """A kernel that has no register to spare makes none."""
+        if switch := self.guest.switch:
+            with suppress(InputError):
+                body = with_offers(self.chip, kernel.body, self.guest.credit, switch)
+                Generator(known).add(kernel.with_body(body))
+                kernel.body = body
+
     def _load_routines(self) -> None:
         if length := len(self._routines):
-            start = Space.RMEM.base + (self.chip.rmem - length) * self.second
+            start = Space.RMEM.base + (self.chip.rmem - self.guest.rmem - length) * self.second
             self._rmem.span = range(start, start + length)
             source, uses = self.constant(bytes(self._routines)), [Use(Queue.LOAD, self._rmem, True)]
             self.command("load", uses, src=source, dst=start, length=length)
@@ -260,7 +298,7 @@ class Emitter(KernelBuilder):
     @property
     def room(self) -> int:
         """The VMEM that a kernel may take."""
-        return self.chip.vmem - self.reserved
+        return self.chip.vmem - self.guest.vmem - self.reserved
 
     def vmem(self, size: int) -> int:
         start = self._vmem_used
@@ -270,7 +308,7 @@ class Emitter(KernelBuilder):
                 f"{format_bytes(self.room)}; use smaller blocks"
             )
         self._vmem_used = stop
-        return Space.VMEM.base + (self.chip.vmem - stop if self.second else self.reserved + start)
+        return Space.VMEM.base + self.reserved + (self.room - stop if self.second else start)
 
     def storage(self, size: int, slots: int = 1) -> Storage:
         base = self.vmem(size := round_up(size, self.chip.row_bytes) * slots)
@@ -307,11 +345,11 @@ class Emitter(KernelBuilder):
         if (at := next((s for s in starts if known.startswith(code, s)), None)) is None:
             at = 0 if self.second else len(known)
             known[at:at] = code
-        if len(known) > self.chip.rmem:
+        if (spare := self.chip.rmem - self.guest.rmem - len(known)) < 0:
             raise RmemError(
                 f"the kernel's routines do not fit {format_bytes(self.chip.rmem)} of RMEM"
             )
-        return Space.RMEM.base + at + (self.chip.rmem - len(known)) * self.second
+        return Space.RMEM.base + at + spare * self.second
 
     def order(self, uses: Sequence[Use]) -> None:
         """Waits here for whatever ``uses`` would race with."""

@@ -1,15 +1,22 @@
 """Sends between the chips of a pod, and the counts with which they are awaited."""
 
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
+from tpugen.arch.chip import Chip
 from tpugen.arch.commands import Queue
-from tpugen.arch.ici import NEIGHBOUR, PAYLOAD_FLITS, QUEUE_FLITS
+from tpugen.arch.ici import NEIGHBOUR, QUEUE_FLITS
 from tpugen.arch.topology import Topology
 from tpugen.kernels.ir.expressions import Value, Variable, divide, remainder
 from tpugen.kernels.lang.emitter import Emitter
 
 # Inboxes 0 to 5 count what travels in the direction of that link, and so has one sender each.
 _FROM_ANYONE = 6
+
+
+def longest_send(chip: Chip) -> int:
+    """In bytes. It leaves room in its link's queue for the next."""
+    return QUEUE_FLITS // 2 * chip.link_width
 
 
 class Heading(NamedTuple):
@@ -28,14 +35,17 @@ class Heading(NamedTuple):
 
 
 class Exchange:
-    """One collective, on core 0 of every chip. Waits count from the last :meth:`settle`.
+    """One collective, among the same ``core`` of every chip. So many ``cores`` share the work.
 
-    Each chip must send as much up an axis as down it. Inboxes only count up, so their counts pass
-    from one collective to the next in SMEM.
+    Waits count from the last :meth:`settle`. Each chip must send as much up an axis as down it.
+    Inboxes only count up, so their counts pass from one collective to the next in SMEM.
     """
 
-    def __init__(self, emitter: Emitter, topology: Topology, chip_id: Value) -> None:
+    def __init__(
+        self, emitter: Emitter, topology: Topology, chip_id: Value, core: Value = 0, cores: int = 1
+    ) -> None:
         self.k, self.topology, self.chip_id = emitter, topology, chip_id
+        self.core, self.cores = core, cores
         self.sent = emitter.variable(0)
         axes = range(len(topology.extents))
         self._counts = [emitter.recall(axis) for axis in axes]
@@ -49,36 +59,33 @@ class Exchange:
     def headings(self) -> list[Heading]:
         return [Heading(axis, sign) for axis in range(len(self.place)) for sign in (1, -1)]
 
-    @property
-    def packet_bytes(self) -> int:
-        return PAYLOAD_FLITS * self.k.chip.link_width
-
-    @property
-    def most_bytes(self) -> int:
-        """The longest send that leaves room in its link's queue for the next."""
-        return QUEUE_FLITS // 2 * self.k.chip.link_width
+    def rank(self, axes: Mapping[int, int]) -> Value:
+        """This chip's, in a group of whole rings. See :attr:`Groups.axes`."""
+        if tuple(axes.values()) == self.topology.strides:
+            return self.chip_id
+        return sum(self.place[axis] * step for axis, step in axes.items())
 
     def send_on(self, heading: Heading, **operands: Any) -> None:
-        """To the next chip of a ring. Where no link closes the ring, the last chip's is routed."""
+        """To the next chip of a ring. In a mesh, the last chip's is routed back to the first."""
         k, axis = self.k, heading.axis
-        if self.topology.closes(axis):
-            k.send(NEIGHBOUR + heading.link, heading.link, ticket=self.sent, **operands)
-            return
+        operands |= {"ticket": self.sent, "core": self.core}
+        if self.topology.kind != "mesh":
+            return k.send(NEIGHBOUR + heading.link, heading.link, **operands)
         extent, stride = self.topology.extents[axis], heading.sign * self.topology.strides[axis]
         with k.when(True):
             chip = k.variable(NEIGHBOUR + heading.link)
             with k.when(self.place[axis] == (extent - 1 if heading.sign > 0 else 0)):
                 k.assign(chip, self.chip_id - (extent - 1) * stride)
-            k.send(chip, heading.link, ticket=self.sent, **operands)
+            k.send(chip, heading.link, **operands)
 
     def send_to(self, chip: Value, **operands: Any) -> None:
         """To any chip, which must expect it with :meth:`receive`."""
-        self.k.send(chip, _FROM_ANYONE, ticket=self.sent, **operands)
+        self.k.send(chip, _FROM_ANYONE, ticket=self.sent, core=self.core, **operands)
 
     def wait(self, queue: Queue | None, heading: Heading, count: Value) -> None:
         self.k.wait_for_inbox(queue, heading.link, self._counts[heading.axis] + count)
 
-    def receive(self, count: int) -> None:
+    def receive(self, count: Value) -> None:
         """Holds the scalar unit until all that others :meth:`send_to` this chip has landed."""
         with self.k.when(True):
             total = self.k.recall(_FROM_ANYONE)
@@ -86,11 +93,12 @@ class Exchange:
             self.k.wait_for_inbox(None, _FROM_ANYONE, total)
             self.k.remember(_FROM_ANYONE, total)
 
-    def meet_neighbours(self) -> None:
+    def meet_neighbours(self, axes: Collection[int]) -> None:
         """Holds later sends until the neighbours have come this far. It counts as one send."""
-        for heading in self.headings:
+        headings = [heading for heading in self.headings if heading.axis in axes]
+        for heading in headings:
             self.send_on(heading)
-        for heading in self.headings:
+        for heading in headings:
             self.wait(Queue.SEND, heading, 1)
 
     def meet_all(self) -> None:
@@ -104,10 +112,10 @@ class Exchange:
                 for heading in both:
                     self.wait(Queue.SEND, heading, 0)
 
-    def settle(self, counts: list[int] | None = None) -> None:
+    def settle(self, counts: Mapping[int, int] | None = None) -> None:
         """Holds the scalar unit until each axis has had its ``counts``, and all has left."""
         for axis, total in enumerate(self._counts):
-            if counts:
+            if counts and axis in counts:
                 self.k.assign(total, total + counts[axis])
             self.k.remember(axis, total)
         for heading in self.headings:

@@ -19,6 +19,7 @@ from tpugen.kernels.lang.background import Background
 from tpugen.kernels.lang.builder import KernelBuilder
 from tpugen.kernels.lang.emitter import Barrier, Emitter
 from tpugen.kernels.lang.exchange import Exchange
+from tpugen.kernels.lang.flights import Flight, Flights
 from tpugen.kernels.lang.grid import Call, Grid, Operand
 from tpugen.kernels.lang.sparse import issue_fence, issue_pin
 from tpugen.kernels.lang.tensors import Tensor, dense_strides
@@ -52,7 +53,7 @@ class ProgramBuilder:
         self._before_next: Barrier | None = None
         self._temporaries = self._cmem_used = 0
         self._constants: set[int] = set()
-        self.background = Background()
+        self.background, self._flights = Background(), Flights(self)
 
     @property
     def topology(self) -> Topology:
@@ -117,10 +118,7 @@ class ProgramBuilder:
     @contextmanager
     def across_chips(self, writes: Sequence[Tensor]) -> Iterator[Exchange]:
         """A collective, after all the kernels so far."""
-        if not self._all_chips:
-            raise KernelError("every chip must run a collective; take it out of on_chip or a stage")
-        self._check_writable(writes)
-        self._join()
+        self._before_collective(writes)
         emitter = self._emitter
         with (
             located(),
@@ -132,13 +130,30 @@ class ProgramBuilder:
         self._before_next = self._barrier
         self._refresh_pins(writes)
 
+    def _fly(self, flight: Flight) -> None:
+        """A collective, after all the kernels so far. Later ones wait only if they must."""
+        self._before_collective([flight.target])
+        self._flights.add(flight)
+
+    def _before_collective(self, writes: Sequence[Tensor]) -> None:
+        if not self._all_chips:
+            raise KernelError("every chip must run a collective; take it out of on_chip or a stage")
+        self._check_writable(writes)
+        self._flights.land()
+        self._join()
+
+    def _make_way(self, reads: Sequence[Tensor], writes: Sequence[Tensor]) -> None:
+        """Waits for what is still at work on the tensors of the next kernel."""
+        self._flights.make_way(reads, writes)
+        if self.background.conflicts(reads, writes):
+            self._join()
+
     @contextmanager
     def _by_hand(
         self, name: str, reads: Sequence[Tensor], writes: Sequence[Tensor]
     ) -> Iterator[Emitter]:
         """A kernel on core 0 that issues its own commands and waits, with the emitter's tickets."""
-        if self.background.conflicts(reads, writes):
-            self._join()
+        self._make_way(reads, writes)
         emitter = self._emitter
         with (
             located(),
@@ -160,10 +175,12 @@ class ProgramBuilder:
     @contextmanager
     def _region(self, block: AbstractContextManager[T], *, certain: bool) -> Iterator[T]:
         """Kernels that may run again, or not at all unless they are ``certain`` to."""
+        self._flights.land()
         self._before_next = self._barrier  # even a lone kernel now follows another
         earlier, pins = self.background.uses, self.background.pins
         with block as value:
             yield value
+            self._flights.land()
             if self.background.uses is not earlier:  # the next pass would not know of them
                 self._join()
         self._before_next, self.background.uses = self._barrier, earlier
@@ -176,6 +193,7 @@ class ProgramBuilder:
     ) -> Iterator[KernelBuilder]:
         """Issues sparse commands after the kernels so far. Later ones wait only if they must."""
         self._check_writable(writes)
+        self._flights.make_way(reads, writes)
         if self._before_next:
             self._emitter.barrier(self._before_next)
         self._emitter.announce("embedding")
@@ -214,6 +232,7 @@ class ProgramBuilder:
             raise KernelError(
                 f"{len(stages)} stages need as many cores, and there are {self.cores}"
             )
+        self._flights.land()
         self._join()
         if self._before_next:
             self._emitter.barrier(self._before_next)
@@ -260,9 +279,17 @@ class ProgramBuilder:
         """
         call = Call(body, grid, inputs, outputs, parallel, buffers, scalars, steps)
         self._check_writable(call.targets)
-        if self.background.conflicts(call.sources, call.targets):
-            self._join()
+        self._make_way(call.sources, call.targets)
         name = str(name or getattr(body, "__name__", "kernel"))
+        try:
+            self._trace(call, name)
+        except KernelError:
+            if self._flights.is_idle:
+                raise
+            self._flights.land()  # whose room may be all that it lacks
+            self._trace(call, name)
+
+    def _trace(self, call: Call, name: str) -> None:
         emitter = self._emitter
         for pairing in (True, False):  # which doubles some routines
             with (
@@ -286,12 +313,11 @@ class ProgramBuilder:
 
     @property
     def _room(self) -> int:
-        return self._emitter.room
+        return self._emitter.room - self._flights.claimed
 
     def _copy_to_vmem(self, source: Tensor, target: Tensor) -> None:
         """A kernel that is only DMA."""
-        if self.background.conflicts([source], []):
-            self._join()
+        self._make_way([source], [target])
         with self._emitter.kernel("copy", after=self._before_next, declared=True):
             copy_to_vmem(self._emitter, source, target)
         self._before_next = self._barrier
@@ -300,9 +326,11 @@ class ProgramBuilder:
         return self._emitter.site(name)
 
     def _listing(self) -> Iterator[str]:
+        self._flights.land()
         return self._emitter.listing()
 
     def build(self) -> Program:
+        self._flights.land()
         with located():
             program = self._emitter.build()
         pod = {"pod": str(self._topology)} if self._knows_its_pod else {}

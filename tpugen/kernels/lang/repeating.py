@@ -35,8 +35,8 @@ def repeated(
         """Every core reads it for itself. The next barrier keeps it until they all have."""
         if isinstance(x, bool):
             return None if counted else k.write_word(flag, int(x))
-        if p.background.conflicts([x], []):
-            p._join()
+        p._flights.land()
+        p._make_way([x], [])
         k.barrier(p._barrier)
         k.issue("load", ticket=k.tickets[Queue.LOAD], src=x.address, dst=flag, length=4)
         k.sync(Queue.LOAD, k.tickets[Queue.LOAD])

@@ -1,78 +1,106 @@
-"""Kernels that every chip of a pod runs together. Each works along its tensor's first axis."""
+"""Kernels that every chip of a pod runs together. Each works along its tensor's first axis.
+
+``groups`` lists the chips of each group, in the order of their parts. By default the whole pod is
+one. Groups that are whole rings of the pod use those, and any others send straight to each chip.
+"""
 
 from collections.abc import Callable, Iterable
 from math import prod
 from numbers import Integral
 
 from tpugen.arch.address_map import Space
-from tpugen.arch.commands import Queue
-from tpugen.arch.units import ceil_div, round_up
-from tpugen.kernels.ir.expressions import Value
+from tpugen.arch.errors import unknown
+from tpugen.arch.groups import Groups, GroupSpec
+from tpugen.arch.units import ceil_div
+from tpugen.kernels.errors import located
 from tpugen.kernels.lang import KernelError, ProgramBuilder, Tensor
 from tpugen.kernels.lang.exchange import Exchange
+from tpugen.kernels.lang.flights import Flight
+from tpugen.kernels.ops.couriers import Courier, Parcel
+from tpugen.kernels.ops.folding import fold
 from tpugen.kernels.ops.pointwise import elementwise, unaliased
-from tpugen.kernels.ops.rings import Rings, Side, cut_shard
+from tpugen.kernels.ops.rings import COMBINING, Rings, Side, cut_shard
 from tpugen.kernels.ops.tiling import result
 
 SUMMED = ("float32", "bf16", "int32")
-_SLOTS = 8  # cells between their load and their send
 
 
-def all_reduce(p: ProgramBuilder, x: Tensor, out: Tensor | None = None) -> Tensor:
-    """The sum of every chip's ``x``, with the same bits on each. ``out`` may be ``x``."""
-    _check_sums(p, x)
+def all_reduce(
+    p: ProgramBuilder,
+    x: Tensor,
+    out: Tensor | None = None,
+    *,
+    how: str = "sum",
+    groups: GroupSpec = None,
+) -> Tensor:
+    """The "sum", "max" or "min" of the chips' ``x``, with the same bits on each.
 
-    def emit(exchange: Exchange, x: Tensor, out: Tensor) -> None:
-        shard = ceil_div(x.size, p.topology.chips) * x.itemsize
-        cut = cut_shard(exchange, shard, x.itemsize, summing=True)
-        sides = Side(x, cut.covered), Side(out, cut.covered)
-        Rings(exchange, cut, *sides, scatters=True, gathers=True).emit()
+    ``out`` may be ``x``.
+    """
+    _check_combining(p, x, how)
+    among = _groups(p, groups).sorted()
+    part = ceil_div(x.size, among.size)
 
-    return _collective(p, x, out, x.shape, emit, in_place=True)
+    def work(x: Tensor, out: Tensor) -> None:
+        if among.axes:
+            return _round_rings(p, among, x, out, part, how=how, gathers=True)
+        own = reduce_scatter(p, x.reshape(-1), how=how, groups=among.members)
+        _copy(p, all_gather(p, own, groups=among.members)[: x.size], out.reshape(-1))
 
-
-def reduce_scatter(p: ProgramBuilder, x: Tensor, out: Tensor | None = None) -> Tensor:
-    """Chip *i* gets the *i*-th of as many equal parts of that sum, with zeros past its end."""
-    _check_sums(p, x)
-    shape = (ceil_div(_rows(x), p.topology.chips), *x.shape[1:])
-
-    def emit(exchange: Exchange, x: Tensor, out: Tensor) -> None:
-        cut = cut_shard(exchange, shard := out.size * x.itemsize, x.itemsize, summing=True)
-        Rings(exchange, cut, Side(x, shard), Side(out, 0), scatters=True, gathers=False).emit()
-
-    return _collective(p, x, out, shape, emit)
-
-
-def all_gather(p: ProgramBuilder, x: Tensor, out: Tensor | None = None) -> Tensor:
-    """Every chip's ``x``, one after another."""
-
-    def emit(exchange: Exchange, x: Tensor, out: Tensor) -> None:
-        cut = cut_shard(exchange, shard := x.size * x.itemsize, x.itemsize, summing=False)
-        Rings(exchange, cut, Side(x, 0), Side(out, shard), scatters=False, gathers=True).emit()
-
-    return _collective(p, x, out, (_rows(x) * p.topology.chips, *x.shape[1:]), emit)
+    return _collective(p, among.size, x, out, x.shape, work, in_place=True)
 
 
-def all_to_all(p: ProgramBuilder, x: Tensor, out: Tensor | None = None) -> Tensor:
-    """Part *j* of chip *i*'s ``x`` becomes part *i* of chip *j*'s result."""
-    chips = p.topology.chips
-    if _rows(x) % chips:
-        raise KernelError(f"cannot split {_rows(x)} rows evenly among {chips} chips; pad them")
-    part = x.size // chips * x.itemsize
+def reduce_scatter(
+    p: ProgramBuilder,
+    x: Tensor,
+    out: Tensor | None = None,
+    *,
+    how: str = "sum",
+    groups: GroupSpec = None,
+) -> Tensor:
+    """The *i*-th chip gets the *i*-th of as many equal parts of that, with zeros past its end."""
+    _check_combining(p, x, how)
+    among = _groups(p, groups)
+    shape = (ceil_div(_rows(x), among.size), *x.shape[1:])
 
-    def emit(exchange: Exchange, x: Tensor, out: Tensor) -> None:
-        k, courier = exchange.k, _Courier(exchange, part)
-        mine = k.hold(exchange.chip_id * part + out.address)
-        # Every chip starts with the one after it, so that no chip has all the others' traffic.
-        with k.spans(part, part, courier.cell) as (start, length), k.loop(1, chips + 1) as distance:
-            chip = k.variable(exchange.chip_id + distance)
-            with k.when(chip >= chips):
-                k.assign(chip, chip - chips)
-            courier.carry(chip, chip * part + start + x.address, mine + start, length)
-        exchange.receive(chips * courier.cells)
-        exchange.settle()
+    def work(x: Tensor, out: Tensor) -> None:
+        if among.axes:
+            return _round_rings(p, among, x, out, out.size, how=how, gathers=False)
+        parts = _padded(p, x.reshape(-1), among.size * out.size).reshape(1, among.size, -1)
+        landed = all_to_all(p, parts[0], groups=among.members).reshape(*parts.shape)
+        fold(p, how, lambda x: x, [landed], out.reshape(1, -1))
 
-    return _collective(p, x, out, x.shape, emit, remote=True)
+    return _collective(p, among.size, x, out, shape, work)
+
+
+def all_gather(
+    p: ProgramBuilder, x: Tensor, out: Tensor | None = None, *, groups: GroupSpec = None
+) -> Tensor:
+    """The chips' ``x``, one after another."""
+    among = _groups(p, groups)
+
+    def work(x: Tensor, out: Tensor) -> None:
+        if among.axes:
+            return _round_rings(p, among, x, out, x.size, how=None, gathers=True)
+        _by_courier(p, x, out, x.size, lambda courier: courier.deal(among, x, 0, out))
+
+    shape = (_rows(x) * among.size, *x.shape[1:])
+    return _collective(p, among.size, x, out, shape, work, remote=not among.axes)
+
+
+def all_to_all(
+    p: ProgramBuilder, x: Tensor, out: Tensor | None = None, *, groups: GroupSpec = None
+) -> Tensor:
+    """Part *j* of the *i*-th chip's ``x`` becomes part *i* of the *j*-th chip's result."""
+    among = _groups(p, groups)
+    if _rows(x) % among.size:
+        raise KernelError(f"cannot split {_rows(x)} rows evenly among {among.size} chips; pad them")
+
+    def work(x: Tensor, out: Tensor) -> None:
+        part = x.size // among.size
+        _by_courier(p, x, out, part, lambda courier: courier.deal(among, x, part * x.itemsize, out))
+
+    return _collective(p, among.size, x, out, x.shape, work, remote=True)
 
 
 def permute(
@@ -82,28 +110,15 @@ def permute(
 
     Only the sources read ``x``, and only the destinations write the result.
     """
-    pairs, size = _checked_pairs(pairs, p.topology.chips), x.size * x.itemsize
+    pairs = _checked_pairs(pairs, p.topology.chips)
     out = out or p.temporary(x.dtype, x.shape, hbm=True)
     if not (x.is_dense and _takes_sends(out)) or x.overlaps(out):
         raise KernelError("permute takes dense tensors that lie apart, and out must be in HBM")
 
-    def emit(exchange: Exchange, x: Tensor, out: Tensor) -> None:
-        k, courier = exchange.k, _Courier(exchange, size)
-        chip = k.variable(-1)
-        for source, destination in pairs:
-            with k.when(exchange.chip_id == source):
-                k.assign(chip, destination)
-        with k.when(chip >= 0), k.spans(size, size, courier.cell) as (start, length):
-            courier.carry(chip, x.address + start, out.address + start, length)
-        k.assign(chip, -1)
-        for source, destination in pairs:
-            with k.when(exchange.chip_id == destination):
-                k.assign(chip, source)
-        with k.when(chip >= 0):
-            exchange.receive(courier.cells)
-        exchange.settle()
+    def work(x: Tensor, out: Tensor) -> None:
+        _by_courier(p, x, out, x.size, lambda courier: courier.permute(pairs, x, out))
 
-    return _collective(p, x, out, x.shape, emit, remote=True) if pairs else out
+    return _collective(p, p.topology.chips, x, out, x.shape, work, remote=True) if pairs else out
 
 
 def barrier(p: ProgramBuilder) -> None:
@@ -114,53 +129,79 @@ def barrier(p: ProgramBuilder) -> None:
             exchange.settle()
 
 
-class _Courier:
-    """Takes cells from this chip's memory to another's HBM, once every chip is ready for them."""
+def _round_rings(
+    p: ProgramBuilder,
+    groups: Groups,
+    x: Tensor,
+    out: Tensor,
+    part: int,
+    *,
+    how: str | None,
+    gathers: bool,
+) -> None:
+    """``part`` counts the elements that each chip is left with, or starts with."""
+    shard = part * x.itemsize
+    with located():
+        cut = cut_shard(p.chip, groups, shard, x.itemsize, p._flights.room, summing=bool(how))
+    apart = cut.covered if how and gathers else shard
+    sides = Side(x, apart * bool(how)), Side(out, apart * gathers)
 
-    def __init__(self, exchange: Exchange, size: int) -> None:
-        self._exchange, k = exchange, exchange.k
-        self.cell = min(exchange.most_bytes, k.chip.vmem_rows // _SLOTS * k.chip.row_bytes)
-        self.cells = ceil_div(size, self.cell)
-        self._slots = k.storage(min(self.cell, round_up(size, k.chip.row_bytes)), _SLOTS)
-        exchange.meet_all()
+    def emit(exchange: Exchange) -> None:
+        Rings(exchange, groups, cut, *sides, how=how, gathers=gathers).emit()
 
-    def carry(self, chip: Value, source: Value, destination: Value, length: Value) -> None:
-        exchange, k, slot = self._exchange, self._exchange.k, self._slots.address
-        k.wait(Queue.LOAD, Queue.SEND, exchange.sent + (1 - _SLOTS))
-        k.issue("load", ticket=k.tickets[Queue.LOAD], src=source, dst=slot, length=length)
-        k.wait(Queue.SEND, Queue.LOAD, k.tickets[Queue.LOAD])
-        exchange.send_to(chip, src=slot, dst=destination, length=length)
-        k.advance(self._slots)
+    p._fly(Flight(emit, x, out, cut.vmem, cut.cores))
+
+
+def _by_courier(
+    p: ProgramBuilder, x: Tensor, out: Tensor, part: int, errand: Callable[[Courier], None]
+) -> None:
+    """``part`` counts the elements that one chip sends to another."""
+    parcel = Parcel.of(p.chip, part * x.itemsize, p._flights.room)
+    p._fly(Flight(lambda each: errand(Courier(each, parcel)), x, out, parcel.vmem, parcel.cores))
 
 
 def _collective(
     p: ProgramBuilder,
+    chips: int,
     x: Tensor,
     out: Tensor | None,
     shape: tuple[int, ...],
-    emit: Callable[[Exchange, Tensor, Tensor], None],
+    work: Callable[[Tensor, Tensor], None],
     *,
     in_place: bool = False,
     remote: bool = False,
 ) -> Tensor:
-    """Copies whatever ``emit`` cannot use where it is. ``remote`` results are written by others."""
+    """Copies whatever ``work`` cannot use where it is. ``remote`` results are written by others."""
     if out is None and remote and prod(shape):
         out = p.temporary(x.dtype, shape, hbm=True)
     out = result(p, out, x.dtype, shape)
     if out.dtype != x.dtype:
         raise KernelError(f"the result is {x.dtype}, and out is {out.dtype}")
-    if p.topology.chips == 1:
+    if chips == 1:
         return out if out is x else _copy(p, x, out)
     direct = _takes_sends(out) if remote else out.is_dense
     target = out if direct else p.temporary(x.dtype, shape, hbm=True)
     x = unaliased(p, x, target, in_step=in_place) if x.is_dense else _copy(p, x)
-    with p.across_chips([target]) as exchange:
-        emit(exchange, x, target)
+    work(x, target)
     return out if direct else _copy(p, target, out)
 
 
 def _copy(p: ProgramBuilder, x: Tensor, out: Tensor | None = None) -> Tensor:
     return elementwise(p, lambda x: x, x, out=out)
+
+
+def _padded(p: ProgramBuilder, x: Tensor, length: int) -> Tensor:
+    if x.size == length:
+        return x
+    padded = p.temporary(x.dtype, [length])
+    _copy(p, x, padded[: x.size])
+    elementwise(p, lambda: 0, out=padded[x.size :])
+    return padded
+
+
+def _groups(p: ProgramBuilder, given: GroupSpec) -> Groups:
+    with located():
+        return Groups.of(p.topology, given)
 
 
 def _takes_sends(x: Tensor) -> bool:
@@ -173,7 +214,9 @@ def _rows(x: Tensor) -> int:
     return x.shape[0]
 
 
-def _check_sums(p: ProgramBuilder, x: Tensor) -> None:
+def _check_combining(p: ProgramBuilder, x: Tensor, how: str) -> None:
+    if not isinstance(how, str) or how not in COMBINING:
+        raise unknown("way to combine", how, COMBINING)
     if x.dtype not in (types := SUMMED if p.chip.has_floats else SUMMED[-1:]):
         raise KernelError(f"chip {p.chip.name} sums {' or '.join(types)} over a pod, not {x.dtype}")
 

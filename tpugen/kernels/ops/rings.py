@@ -1,11 +1,14 @@
 """Reduce-scatter and all-gather round the rings of a pod.
 
-The array is a shard for each chip, and each shard is split among *colours*. A colour goes round the
-rings of one axis after another, in an order and a direction of its own, so that together they keep
-every link busy. Its part of a shard is a *piece*, which is sent in *cells*.
+The array is a shard for each chip of a group, and each shard is split among *colours*. A colour
+goes round the rings of one axis after another, in an order and a direction of its own, so that
+together they keep every link busy. Its part of a shard is a *piece*, which is sent in *cells*.
 
 A chip keeps a colour's pieces in the order in which it parts with them, its own last. So addresses
 in VMEM are the same on every chip, and only those in HBM depend on its place.
+
+Whose a piece is follows from the steps that lead to its owner. So a ring may take a twisted link,
+and come out on another line.
 """
 
 from collections.abc import Iterator
@@ -15,7 +18,10 @@ from itertools import accumulate
 from operator import floordiv
 from typing import NamedTuple
 
+from tpugen.arch.chip import Chip
 from tpugen.arch.commands import Queue
+from tpugen.arch.groups import Groups
+from tpugen.arch.ici import PAYLOAD_FLITS
 from tpugen.arch.units import ceil_div, format_bytes, round_up
 from tpugen.arch.vector import Op, Packing, Transfer
 from tpugen.kernels.codegen.routines import AluSlot, Operand, Part, Scheduler
@@ -23,44 +29,53 @@ from tpugen.kernels.errors import VmemError
 from tpugen.kernels.ir.expressions import Value, divide, remainder
 from tpugen.kernels.ir.statements import Region, Use
 from tpugen.kernels.lang import Tensor
-from tpugen.kernels.lang.exchange import Exchange, Heading
+from tpugen.kernels.lang.exchange import Exchange, Heading, longest_send
+
+# For each way to combine, the operation on integers and that on floats.
+COMBINING = {"sum": (Op.ADD, Op.FADD), "max": (Op.MAX, Op.FMAX), "min": (Op.MIN, Op.FMIN)}
 
 
 class Cut(NamedTuple):
-    """A shard is ``rounds`` times ``colours`` pieces, each of ``cells`` cells of ``cell`` bytes."""
+    """A shard is ``rounds`` times ``colours`` pieces, each of ``cells`` cells of ``cell`` bytes.
+
+    So many ``cores`` take the rounds in turn, and each needs ``vmem`` bytes.
+    """
 
     rounds: int
     colours: int
     cells: int
     cell: int
+    cores: int
+    vmem: int
 
     @property
     def covered(self) -> int:
         return self.rounds * self.colours * self.cells * self.cell
 
 
-def cut_shard(x: Exchange, shard: int, itemsize: int, *, summing: bool) -> Cut:
-    """As few rounds as VMEM allows. A piece has two cells or more, so that one hides the other."""
-    chip, copies = x.k.chip, x.topology.chips * (1 + summing)
-    rows = chip.vmem_rows // copies
+def cut_shard(
+    chip: Chip, groups: Groups, shard: int, itemsize: int, room: int, *, summing: bool
+) -> Cut:
+    """As few rounds as ``room`` in VMEM allows, or all of VMEM if that leaves cells under a packet.
+
+    A piece has two cells or more, so that one hides the other.
+    """
+    copies, row = groups.size * (1 + summing), chip.row_bytes
+    packet, ways = PAYLOAD_FLITS * chip.link_width, 2 * len(groups.axes or ())
+    rows = (room if room >= copies * ways * 2 * packet else chip.vmem) // row // copies
     if rows < 2:
         raise VmemError(
-            f"a collective over {x.topology.chips:,} chips needs "
-            f"{format_bytes(2 * copies * chip.row_bytes)} of VMEM, and the chip has "
-            f"{format_bytes(chip.vmem)}"
+            f"a collective over {groups.size:,} chips needs {format_bytes(2 * copies * row)} of "
+            f"VMEM, and the chip has {format_bytes(chip.vmem)}"
         )
-    colours = 2 * min(len(x.place), rows // 2, ceil_div(shard, 2 * chip.row_bytes))
-    most = min(x.most_bytes // chip.row_bytes, max(rows // colours // 2, 1)) * chip.row_bytes
-    rounds = ceil_div(shard, colours * (rows * chip.row_bytes // colours // most * most))
+    colours = min(ways, rows // 2 * 2, 2 * ceil_div(shard, 2 * row))
+    most = min(longest_send(chip) // row, max(rows // colours // 2, 1)) * row
+    cores = chip.cores if shard >= chip.cores * colours * 2 * packet else 1
+    rounds = round_up(ceil_div(shard, colours * (rows * row // colours // most * most)), cores)
     piece = ceil_div(shard, colours * rounds)
-    cells = max(ceil_div(piece, most), min(piece // x.packet_bytes, 2))
-    cell = ceil_div(piece, cells)
-    return Cut(
-        rounds,
-        colours,
-        cells,
-        round_up(cell, chip.row_bytes if cell > chip.row_bytes else itemsize),
-    )
+    cells = max(ceil_div(piece, most), min(piece // packet, 2))
+    cell = round_up(cell := ceil_div(piece, cells), row if cell > row else itemsize)
+    return Cut(rounds, colours, cells, cell, cores, copies * colours * cells * round_up(cell, row))
 
 
 class Side(NamedTuple):
@@ -101,31 +116,45 @@ class _Step(NamedTuple):
 
 
 class Rings:
-    """Emits a collective that ``scatters`` sums, or ``gathers``, or does one and then the other."""
+    """Emits a collective that scatters what it combines as ``how`` says, or ``gathers``, or both.
+
+    Its groups must be whole rings.
+    """
 
     def __init__(
-        self, x: Exchange, cut: Cut, source: Side, target: Side, *, scatters: bool, gathers: bool
+        self,
+        x: Exchange,
+        groups: Groups,
+        cut: Cut,
+        source: Side,
+        target: Side,
+        *,
+        how: str | None,
+        gathers: bool,
     ) -> None:
-        self._x, self._k, self._cut = x, x.k, cut
+        assert groups.axes
+        self._x, self._k, self._cut, self._how = x, x.k, cut, how
         self._source, self._target = source, target
-        self._scatters, self._gathers = scatters, gathers
+        self._scatters, self._gathers = how is not None, gathers
         self._pitch = round_up(cut.cell, x.k.chip.row_bytes)
-        self._phases, chips = len(x.place), x.topology.chips
-        self._colours = []
-        for number in range(cut.colours):
-            axes = [(number // 2 + phase) % self._phases for phase in range(self._phases)]
-            headings = [Heading(axis, (1, -1)[number % 2]) for axis in axes]
-            kept = accumulate((x.topology.extents[axis] for axis in axes), floordiv, initial=chips)
-            data, landing = (x.k.vmem(n * self._piece_pitch) for n in (chips, chips * scatters))
-            self._colours.append(_Colour(number, headings, list(kept), data, landing))
+        self._axes, self._chips, self._phases = groups.axes, groups.size, len(groups.axes)
+        self._colours = list(map(self._colour, range(cut.colours)))
         # The sends along each axis so far, and those that came before each phase of each direction.
-        self._counts = [1] * self._phases
-        self._before: dict[tuple[bool, int], list[int]] = {}
-        order = [(False, p) for p in range(self._phases)] * scatters
+        self._counts = dict.fromkeys(self._axes, 1)
+        self._before: dict[tuple[bool, int], dict[int, int]] = {}
+        order = [(False, p) for p in range(self._phases)] * self._scatters
         for back, phase in order + [(True, p) for p in reversed(range(self._phases))] * gathers:
-            self._before[back, phase] = list(self._counts)
+            self._before[back, phase] = dict(self._counts)
             for colour in self._colours[::2]:
                 self._counts[colour.headings[phase].axis] += colour.sends(phase) * cut.cells
+
+    def _colour(self, number: int) -> _Colour:
+        axes, chips, extents = list(self._axes), self._chips, self._x.topology.extents
+        axes = axes[number // 2 :] + axes[: number // 2]
+        headings = [Heading(axis, (1, -1)[number % 2]) for axis in axes]
+        kept = accumulate((extents[axis] for axis in axes), floordiv, initial=chips)
+        data, landing = (self._k.vmem(chips * n * self._piece_pitch) for n in (1, self._scatters))
+        return _Colour(number, headings, list(kept), data, landing)
 
     @property
     def _piece_pitch(self) -> int:
@@ -134,8 +163,9 @@ class Rings:
     def emit(self) -> None:
         k, cut, last = self._k, self._cut, self._phases - 1
         k.order([Use(Queue.VECTOR, Region(range(0)), False)] * self._scatters)  # for the routines
-        with k.loop(0, cut.covered, cut.covered // cut.rounds) as start:
-            self._x.meet_neighbours()
+        each = cut.covered // cut.rounds
+        with k.loop(self._x.core * each, cut.covered, cut.cores * each) as start:
+            self._x.meet_neighbours(self._axes)
             for phase in range(self._phases * self._scatters):
                 for colour, step in self._steps(start, phase):
                     self._scatter(colour, phase, step)
@@ -144,6 +174,9 @@ class Rings:
             for phase in reversed(range(self._phases * self._gathers)):
                 for colour, step in self._steps(start, phase, skip=phase == last, back=True):
                     self._gather(colour, phase, step)
+            k.pause(self._cycles_per_cell)
+            with k.when(start + cut.cores * each >= cut.covered):
+                k.linger()
             self._x.settle(self._counts)
             k.sync(Queue.STORE, k.tickets[Queue.STORE])
 
@@ -162,6 +195,11 @@ class Rings:
             for colour, count in zip(self._colours, pieces, strict=True):
                 with k.when(count == max(pieces) or piece < count):
                     yield colour, step
+            k.pause(self._cycles_per_cell)
+
+    @property
+    def _cycles_per_cell(self) -> int:
+        return ceil_div(self._cut.cell * self._cut.cores, self._k.chip.link_width)
 
     def _scatter(self, colour: _Colour, phase: int, step: _Step) -> None:
         at = colour.first(phase) * self._piece_pitch + step.vmem
@@ -266,22 +304,41 @@ class Rings:
         self, side: Side, colour: _Colour, phase: int, piece: Value, step: _Step
     ) -> Iterator[tuple[Value, Value]]:
         """A cell's offset in a tensor, and how much of it is there."""
-        k, cut, topology = self._k, self._cut, self._x.topology
+        k, cut = self._k, self._cut
         with k.when(True):
             within = step.within + colour.number * cut.cells * cut.cell
-            shard: Value = self._x.chip_id
-            for later in range(phase, self._phases * bool(side.shard)):
-                axis, sign = colour.headings[later]
-                extent = topology.extents[axis]
-                here, behind = self._x.place[axis], divide(piece, colour.kept[later + 1])
-                there = here - behind + (topology.chips - 1) if sign > 0 else here + behind + 1
-                there = remainder(there if extent.bit_count() == 1 else k.hold(there), extent)
-                shard = shard + (there - here) * topology.strides[axis]
+            shard = self._owner(colour, phase, piece) if side.shard else 0
             offset = shard * side.shard + within if side.shard else within
             limits = [side.shard - within] if 0 < side.shard < cut.covered else []
-            if side.nbytes < (side.shard * topology.chips or cut.covered):
+            if side.nbytes < (side.shard * self._chips or cut.covered):
                 limits.append(side.nbytes - (offset := k.hold(offset)))
             yield offset, self._clamp(limits)
+
+    def _owner(self, colour: _Colour, phase: int, piece: Value) -> Value:
+        """The rank of the chip that is left with a piece."""
+        k, topology, place = self._k, self._x.topology, self._x.place
+        moved: dict[int, Value] = {}  # each coordinate on the way there, from 0 up
+        twists: dict[int, Value] = {}
+        for later in range(phase, self._phases):
+            (axis, sign), behind = colour.headings[later], divide(piece, colour.kept[later + 1])
+            extent, long_axes = topology.extents[axis], topology.twisted_by(axis)
+            # A twist depends on the very number of steps. Elsewhere, whole turns do no harm.
+            behind, turns = (
+                (remainder(behind, extent), extent) if long_axes else (behind, self._chips)
+            )
+            ahead = turns - 1 if sign > 0 else extent + 1
+            moved[axis] = (place[axis] - behind if sign > 0 else place[axis] + behind) + ahead
+            for other in long_axes:
+                twists[other] = twists.get(other, 0) + divide(moved[axis], extent) * extent
+        rank = self._x.rank(self._axes)
+        for axis in moved | twists:
+            there, extent = (
+                moved.get(axis, place[axis]) + twists.get(axis, 0),
+                topology.extents[axis],
+            )
+            there = remainder(there if extent.bit_count() == 1 else k.hold(there), extent)
+            rank = rank + (there - place[axis]) * self._axes[axis]
+        return rank
 
     def _clamp(self, limits: list[Value]) -> Value:
         """The least of a cell's bytes and the ``limits``, but no less than zero."""
@@ -303,17 +360,17 @@ class Rings:
         return {"m": count // size, "n": size} if count % size == 0 else {"m": 1, "n": count}
 
     def _routine(self, terms: int) -> int:
-        """Adds ``terms`` cells to the one at base 0, in order."""
+        """Combines ``terms`` cells into the one at base 0, in order."""
         dtype, each, scheduler = (
             self._source.tensor.dtype,
             self._source.tensor.itemsize,
             Scheduler(),
         )
+        op = COMBINING[self._how or ""][dtype != "int32"]
         packing = Packing.HIGH_HALF if dtype == "bf16" else Packing.WORD
         own, *others = (Transfer(packing, base, 0, each, each) for base in range(terms + 1))
         total: Operand = own
         for term in others:
-            op = Op.ADD if dtype == "int32" else Op.FADD
             total = scheduler.add(AluSlot(op, (total, term), Part.LOOP))
         if dtype == "bf16":
             total = scheduler.add(AluSlot(Op.TO_BF16, (total,), Part.LOOP))

@@ -2,7 +2,8 @@
 
 import os
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -13,20 +14,24 @@ import numpy as np
 from tpugen.arch.chip_file import ChipSpec, load_chip
 from tpugen.arch.cost import collective_cycles
 from tpugen.arch.errors import ChipFault, InputError
+from tpugen.arch.groups import Groups, GroupSpec
 from tpugen.arch.planner import Plan, plan_cables
-from tpugen.arch.topology import ShapeSpec, Topology
+from tpugen.arch.topology import ShapeSpec, Topology, parse_shape
 from tpugen.arch.units import ceil_div
+from tpugen.compiler.interface import Compiled
 from tpugen.flow.c_kernels import open_program
 from tpugen.kernels import ops
 from tpugen.kernels.lang import ProgramBuilder, Tensor
 from tpugen.kernels.program import Program
-from tpugen.runtime.backends.base import SimulatedHbm
+from tpugen.runtime.arrays import DeviceArray
+from tpugen.runtime.backends.base import Limits, SimulatedHbm
 from tpugen.runtime.backends.kinds import (
     BACKENDS,
     BOARDS,
     NO_LIMIT,
     backend_name,
     check_traceable,
+    limit_for,
     limits_for,
     warn_of_cost,
 )
@@ -44,9 +49,9 @@ class Pod:
     """Chips in a "torus", a "mesh" or a "twisted" torus of ``shape``, or in a :class:`Plan`.
 
     The other arguments are as for :class:`Device`, but it runs on neither Icarus nor a board.
-    Collectives take and return an array for each chip, and work along the first axis. ``wires`` may
-    be replaced between calls. Under ``mpiexec`` the ranks share the chips, and each gets every
-    result.
+    Collectives take and return an array for each chip, and work along the first axis, within any
+    ``groups`` of chips. ``wires`` may be replaced between calls. Under ``mpiexec`` the ranks share
+    the chips, and each gets every result.
     """
 
     def __init__(
@@ -73,6 +78,7 @@ class Pod:
             shape.topology if isinstance(shape, Plan) else Topology(shape, topology or "torus")
         )
         self.chip.check_pod(self.topology)
+        self._shape = self.topology.extents if isinstance(shape, Plan) else parse_shape(shape)
         self._plan = shape if isinstance(shape, Plan) else plan_cables(self.topology)
         self.wires, self._hbm = wires or SimulatedWires(), hbm or SimulatedHbm()
         self._check_settings()
@@ -84,36 +90,41 @@ class Pod:
     def __len__(self) -> int:
         return self.topology.chips
 
-    def all_reduce(self, arrays: Sequence[Any]) -> list[np.ndarray]:
-        """The sum, on every chip: in int32 for integers, bf16 for bf16, and otherwise float32."""
-        arrays = self._alike(arrays, axes=0)
-        return self._collective(ops.all_reduce, arrays, _summed_type(arrays[0]), arrays[0].shape)
+    def all_reduce(
+        self, arrays: Sequence[Any], *, how: str = "sum", groups: GroupSpec = None
+    ) -> list[np.ndarray]:
+        """The "sum", "max" or "min": in int32 for integers, bf16 for bf16, and else in float32."""
+        arrays, among = self._alike(arrays, axes=0), Groups.of(self.topology, groups)
+        dtype, shape = _summed_type(arrays[0]), arrays[0].shape
+        return self._collective(ops.all_reduce, among, arrays, dtype, shape, how=how)
 
-    def reduce_scatter(self, arrays: Sequence[Any]) -> list[np.ndarray]:
-        """That sum, in parts of equal length. Where it runs out, they are shorter, or empty."""
-        arrays = self._alike(arrays)
-        rows, *rest = arrays[0].shape
-        shape = (ceil_div(rows, len(self)), *rest)
-        parts = self._collective(ops.reduce_scatter, arrays, _summed_type(arrays[0]), shape)
-        return [part[: max(rows - chip * shape[0], 0)] for chip, part in enumerate(parts)]
+    def reduce_scatter(
+        self, arrays: Sequence[Any], *, how: str = "sum", groups: GroupSpec = None
+    ) -> list[np.ndarray]:
+        """That, in parts of equal length. Where it runs out, they are shorter, or empty."""
+        arrays, among = self._alike(arrays), Groups.of(self.topology, groups)
+        (rows, *rest), dtype = arrays[0].shape, _summed_type(arrays[0])
+        shape = (ceil_div(rows, among.size), *rest)
+        parts = self._collective(ops.reduce_scatter, among, arrays, dtype, shape, how=how)
+        return [x[: max(rows - n * shape[0], 0)] for n, x in zip(among.ranks, parts, strict=True)]
 
-    def all_gather(self, arrays: Sequence[Any]) -> list[np.ndarray]:
+    def all_gather(self, arrays: Sequence[Any], *, groups: GroupSpec = None) -> list[np.ndarray]:
         """The arrays one after another, on every chip. Any type of number keeps its bits."""
-        arrays = self._alike(arrays)
+        arrays, among = self._alike(arrays), Groups.of(self.topology, groups)
         rows, *rest = arrays[0].shape
-        return self._move(ops.all_gather, arrays, (len(self) * rows, *rest))
+        return self._move(ops.all_gather, among, arrays, (among.size * rows, *rest))
 
-    def all_to_all(self, arrays: Sequence[Any]) -> list[np.ndarray]:
+    def all_to_all(self, arrays: Sequence[Any], *, groups: GroupSpec = None) -> list[np.ndarray]:
         """Chip *j* gets part *j* of each array in turn, cut as by :meth:`reduce_scatter`."""
-        arrays = self._alike(arrays)
-        (rows, *rest), chips = arrays[0].shape, len(self)
+        arrays, among = self._alike(arrays), Groups.of(self.topology, groups)
+        (rows, *rest), chips = arrays[0].shape, among.size
         part = ceil_div(rows, chips)
         padding = np.zeros((part * chips - rows, *rest), arrays[0].dtype)
         padded = [np.concatenate([x, padding]) for x in arrays]
-        results = self._move(ops.all_to_all, padded, padded[0].shape, useful=arrays[0].nbytes)
+        results = self._move(ops.all_to_all, among, padded, padded[0].shape, arrays[0].nbytes)
         return [
-            np.concatenate(x.reshape(chips, part, *rest)[:, : max(rows - chip * part, 0)])
-            for chip, x in enumerate(results)
+            np.concatenate(x.reshape(chips, part, *rest)[:, : max(rows - rank * part, 0)])
+            for rank, x in zip(among.ranks, results, strict=True)
         ]
 
     def barrier(self) -> None:
@@ -164,24 +175,46 @@ class Pod:
         else:
             each = enumerate(self._per_chip(inputs, "a mapping of inputs"))
             contents = [_contents(program, chip, own) for chip, own in each]
+        limits, watchdog = self._limits(max_cycles), 0
+        with self._call() as machine:
+            if longest_wait is not None:
+                watchdog = longest_wait + 16 * (limits.watchdog + self.wires.timeout)
+            watchdog = min(watchdog, (1 << 32) - 1)
+            outputs, self.stats = machine.run(program, contents, self.wires, limits, watchdog)
+        return outputs
+
+    def _launch(
+        self,
+        compiled: Compiled,
+        inputs: Sequence[_Inputs],
+        donate: Collection[str],
+        max_cycles: int | None,
+    ) -> dict[int, dict[str, DeviceArray]]:
+        """The outputs of each chip that this process simulates. They stay in HBM."""
+        check_program(self.chip, compiled.program, self.topology)
+        limits = self._limits(limit_for(compiled.interface, max_cycles))
+        with compiled.interface.explaining_faults(), self._call() as machine:
+            outputs, self.stats = machine.launch(compiled, inputs, donate, self.wires, limits)
+        return outputs
+
+    def _limits(self, max_cycles: int | None) -> Limits:
         if max_cycles is None:
             max_cycles = BACKENDS[self.backend].max_cycles // len(self)
-        limits = limits_for(self.chip, self.backend, self._hbm, max_cycles)
+        return limits_for(self.chip, self.backend, self._hbm, max_cycles)
+
+    @contextmanager
+    def _call(self) -> Iterator[Machine]:
+        """A fault or a refusal leaves the chips ready. Anything else may leave them in mid-run."""
         self._check_settings()
-        self.stats, self._timelines, watchdog = PodStats(), [], 0
-        if longest_wait is not None:
-            watchdog = min(
-                longest_wait + 16 * (limits.watchdog + self.wires.timeout), (1 << 32) - 1
-            )
+        self.stats, self._timelines = PodStats(), []
         try:
-            outputs, self.stats = self._open().run(program, contents, self.wires, limits, watchdog)
-        except ChipFault:
+            yield (machine := self._open())
+        except (ChipFault, InputError):
             raise
         except BaseException:
-            self.close()  # chips may be in mid-run, so the next call starts fresh ones
+            self.close()
             raise
-        self._timelines = self._open().timelines
-        return outputs
+        self._timelines = machine.timelines
 
     def _check_settings(self) -> None:
         for given, kind in ((self.wires, SimulatedWires), (self._hbm, SimulatedHbm)):
@@ -227,30 +260,39 @@ class Pod:
     def _move(
         self,
         collective: Callable[..., Tensor],
+        groups: Groups,
         arrays: list[np.ndarray],
         shape: tuple[int, ...],
         useful: int | None = None,
     ) -> list[np.ndarray]:
         """A collective that only copies, and so can treat the arrays as bytes."""
         raw = [np.frombuffer(x.tobytes(), np.uint8).reshape(len(x), -1) for x in arrays]
-        results = self._collective(collective, raw, "uint8", (shape[0], raw[0].shape[1]), useful)
+        results = self._collective(
+            collective, groups, raw, "uint8", (shape[0], raw[0].shape[1]), useful
+        )
         return [x.view(arrays[0].dtype).reshape(shape) for x in results]
 
     def _collective(
         self,
         collective: Callable[..., Tensor],
+        groups: Groups,
         arrays: list[np.ndarray],
         dtype: str,
         shape: tuple[int, ...],
         useful: int | None = None,
+        **options: str,
     ) -> list[np.ndarray]:
         p = ProgramBuilder(self.chip, self.topology)
-        collective(p, x := p.input("x", dtype, arrays[0].shape), p.output("y", dtype, shape))
+        p._flights.room = self.chip.vmem  # as nothing runs beside it
+        x, y = p.input("x", dtype, arrays[0].shape), p.output("y", dtype, shape)
+        collective(p, x, y, groups=groups.members, **options)
         size, name = useful or x.size * x.itemsize, collective.__name__
         least = collective_cycles(self.topology, self.chip.link_width, name, size)
         inputs = [{"x": own} for own in arrays]
-        outputs = self._run(p.build(), inputs, NO_LIMIT, longest_wait=round(10 * least))
-        if self.stats.cycles:
+        outputs = self._run(
+            p.build(), inputs, NO_LIMIT, longest_wait=round(10 * least * len(groups.members))
+        )
+        if self.stats.cycles and len(groups.members) == 1:
             self.stats = replace(self.stats, link_utilization=least / self.stats.cycles)
         return [own["y"] for own in outputs]
 
