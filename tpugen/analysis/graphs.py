@@ -1,4 +1,4 @@
-"""What an ONNX model comes to, from the kernels that the compiler makes of it."""
+"""What a model comes to, from the kernels that the compiler makes of it."""
 
 import warnings
 from collections.abc import Iterator, Mapping
@@ -12,8 +12,7 @@ from tpugen.arch.chip import Chip
 from tpugen.arch.formats import BF16, DTYPES
 from tpugen.compiler.backend.fusion import Kernel
 from tpugen.compiler.backend.memory import stored_bytes
-from tpugen.compiler.frontends.onnx.files import Source
-from tpugen.compiler.frontends.onnx.inputs import with_zeros
+from tpugen.compiler.frontends.sources import open_model
 from tpugen.compiler.ir import operations
 from tpugen.compiler.ir.operations import Contract, Indexing, Loop, Repeat
 from tpugen.compiler.ir.types import STORED_AS, numpy_type
@@ -57,8 +56,8 @@ def _items(kernel: Kernel, size: int) -> Iterator[Item]:
 def read_graph(
     chip: Chip, path: Path, inputs: Mapping[str, np.ndarray], dtype: str | None
 ) -> Phase:
-    source = Source(path, most_elements=chip.hbm)
-    schedule = schedule_model(chip, source, with_zeros(source.proto, inputs), dtype=dtype)
+    source = open_model(path, chip)
+    schedule = schedule_model(chip, source, source.with_zeros(inputs), dtype=dtype)
     items = [
         (item, float(prod(loop.most or 1 for loop in kernel.root.loops)))
         for kernel in schedule.kernels

@@ -6,7 +6,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from tpugen.arch.errors import InputError
-from tpugen.cli.models import compile_onnx
+from tpugen.arch.model_files import MODEL_NAMES, is_model
+from tpugen.cli.models import compile_file
 from tpugen.cli.options import (
     ChipName,
     Dtypes,
@@ -32,7 +33,7 @@ def compile_bundle(
     chip: ChipName,
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to fill.")],
     program: Annotated[
-        Path | None, Argument(metavar="[PROGRAM]", help="An ONNX, ELF, assembly or C file.")
+        Path | None, Argument(metavar="[PROGRAM]", help="A model, or an ELF, assembly or C file.")
     ] = None,
     matmul: Annotated[
         str | None, Option(metavar="MxKxN", help="Compiles a matmul, with a random test vector.")
@@ -48,11 +49,13 @@ def compile_bundle(
     """Writes a bundle and a C driver for a host of your own. The inputs are its test vector."""
     resolved, arrays = resolve(chip, size, settings), load_inputs(inputs)
     compiled = None
-    if program is not None and matmul is None and program.suffix.lower() == ".onnx":
-        compiled = compile_onnx(resolved, program, arrays, dtype, precision, dump)
+    if program is not None and matmul is None and is_model(program):
+        compiled = compile_file(resolved, program, arrays, dtype, precision, dump)
         built = compiled.program
     elif precision is not None or dump is not None:
-        raise InputError("--precision and --dump go with a model, whose name ends in .onnx")
+        raise InputError(
+            f"--precision and --dump go with a model, whose name ends in {MODEL_NAMES}"
+        )
     elif matmul is not None and program is None:
         shape = matmul_shape("--matmul", matmul)
         a, b = random_operands(resolved, *shape, dtype)

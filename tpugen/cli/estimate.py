@@ -37,16 +37,16 @@ from tpugen.cli.output import print_json, print_table
 from tpugen.runtime.backends.base import SimulatedHbm
 
 _MOST_POINTS, _MOST_ELEMENTS = 256, 1 << 31
-_STAND_IN = "v7"  # for which an ONNX model is compiled, to estimate it on another maker's chip
+_STAND_IN = "v7"  # for which a model is compiled, to estimate it on another maker's chip
 
 File = Annotated[
     Path | None,
-    Argument(metavar="[WORKLOAD]", help="An ONNX model, a SCALE-Sim CSV, or a config.json."),
+    Argument(metavar="[WORKLOAD]", help="A model, a SCALE-Sim CSV, or a config.json."),
 ]
 Shape = Annotated[str | None, Option("--matmul", metavar="MxKxN", help="Replaces the workload.")]
 Dtype = Annotated[str | None, Option(metavar="NAME", help="What is multiplied. Default: bf16.")]
 Shapes = Annotated[
-    list[str] | None, Option("--shape", metavar="NAME=AxB", help="An ONNX input, as zeros.")
+    list[str] | None, Option("--shape", metavar="NAME=AxB", help="A model's input, as zeros.")
 ]
 Batch = Annotated[int | None, Option(min=1, max=1 << 24, help="Sequences. Default: one a replica.")]
 Context = Annotated[int | None, Option(min=1, max=1 << 24, help="Their tokens. Default: 2048.")]

@@ -14,7 +14,7 @@ from tpugen.flow.progress import working
 _HEADING = b"# A stage of compiling, written by tpugen.\n"
 
 
-def compile_onnx(
+def compile_file(
     chip: Chip,
     model: Path,
     inputs: Mapping[str, np.ndarray],

@@ -13,7 +13,7 @@ from tpugen.analysis.trace import save_trace
 from tpugen.arch.chip import Chip
 from tpugen.arch.errors import InputError
 from tpugen.arch.files import claim_outputs, write_files
-from tpugen.cli.models import compile_onnx
+from tpugen.cli.models import compile_file
 from tpugen.cli.options import (
     Backend,
     Check,
@@ -98,7 +98,7 @@ def matmul(
 
 def run(
     chip: ChipName,
-    model: Annotated[Path, Argument(metavar="MODEL.onnx")],
+    model: Annotated[Path, Argument(metavar="MODEL", help="An ONNX file, or StableHLO.")],
     inputs: Inputs = None,
     output: Annotated[Path | None, Option("--output", "-o", metavar="OUT.npz")] = None,
     dtype: Annotated[
@@ -118,12 +118,12 @@ def run(
     report: Report = None,
     json: Json = False,
 ) -> None:
-    """Compiles an ONNX model, and runs it on the chip."""
+    """Compiles a model, and runs it on the chip."""
     resolved = resolve(chip, size, settings)
     claim_outputs(output, waves, trace, report)
     backend_name(backend)
     arrays = load_inputs(inputs)
-    compiled = compile_onnx(resolved, model, arrays, dtype, precision, dump)
+    compiled = compile_file(resolved, model, arrays, dtype, precision, dump)
 
     def work(device: Device) -> _Arrays:
         return device._launch(compiled, arrays, max_cycles=max_cycles)

@@ -10,27 +10,27 @@ import numpy as np
 from tpugen.arch.address_map import PAGE_BYTES
 from tpugen.arch.chip import Chip
 from tpugen.arch.errors import InputError, unknown
+from tpugen.arch.topology import LONE_CHIP, Topology
 from tpugen.arch.units import format_bytes, round_up
 from tpugen.compiler.backend.emit import Crowded, emit
 from tpugen.compiler.backend.fusion import Kernel, fuse
 from tpugen.compiler.backend.listing import list_kernels, list_memory, list_program
 from tpugen.compiler.backend.memory import MemoryPlan, plan_memory, stored_bytes
-from tpugen.compiler.backend.order import in_order
+from tpugen.compiler.backend.order import in_order, needs_of
+from tpugen.compiler.backend.overlap import rough_cycles, waits_for_links
 from tpugen.compiler.backend.places import with_own_places
 from tpugen.compiler.backend.room import spare_vmem, yields_whole_rows
-from tpugen.compiler.frontends.onnx.files import ModelSpec, Source
-from tpugen.compiler.frontends.onnx.graphs import import_model
-from tpugen.compiler.frontends.onnx.inputs import checked_inputs
-from tpugen.compiler.frontends.onnx.registry import Options
+from tpugen.compiler.frontends.sources import ModelSpec, Opened, open_model
 from tpugen.compiler.interface import Compiled, Imported, Interface, Port
 from tpugen.compiler.ir.graph import Graph, check
 from tpugen.compiler.ir.limits import room_for_constants
-from tpugen.compiler.ir.operations import Loop
+from tpugen.compiler.ir.operations import Collective, Loop
 from tpugen.compiler.ir.printer import Printer
 from tpugen.compiler.ir.rewrite import rewrite
 from tpugen.compiler.ir.types import type_name
 from tpugen.compiler.passes.accuracy import choose_accuracies
 from tpugen.compiler.passes.attention import fuse_attention, store_attention_as_read
+from tpugen.compiler.passes.collectives import merge_small, pipeline_with_products
 from tpugen.compiler.passes.held_types import in_held_types
 from tpugen.compiler.passes.idioms import shorten_gelus, shorten_rotations
 from tpugen.compiler.passes.integers import without_floats
@@ -41,6 +41,7 @@ from tpugen.compiler.passes.patches import gather_patches
 from tpugen.compiler.passes.pools import separate_pools
 from tpugen.compiler.passes.precision import narrow_products, skip_roundings
 from tpugen.compiler.passes.sparse import use_sparsecores
+from tpugen.kernels.lang.flights import room_for_collectives
 from tpugen.kernels.lang.program import MAX_TENSOR_BYTES
 
 PRECISIONS = ("default", "highest")
@@ -75,28 +76,20 @@ class Schedule(NamedTuple):
     buffers: dict[str, str]
     interface: Interface
     example: dict[str, np.ndarray]
-
-
-def _onnx(chip: Chip, model: ModelSpec | Source, inputs: Mapping[str, Any]) -> FrontEnd:
-    def front_end(exact: bool) -> Imported:
-        source = model if isinstance(model, Source) else Source(model, most_elements=chip.hbm)
-        checked = partial(checked_inputs, source.proto, inputs)
-        return import_model(source, checked, Options(chip, exact))
-
-    return front_end
+    topology: Topology
 
 
 def schedule_model(
-    chip: Chip, model: ModelSpec | Source, inputs: Mapping[str, Any], **options: Any
+    chip: Chip, model: ModelSpec | Opened, inputs: Mapping[str, Any], **options: Any
 ) -> Schedule:
     """It is for these inputs' shapes, and for the values of those that decide a shape."""
-    return schedule_graph(chip, _onnx(chip, model, inputs), **options)
+    return schedule_graph(chip, partial(open_model(model, chip).imported, inputs), **options)
 
 
 def compile_model(
-    chip: Chip, model: ModelSpec | Source, inputs: Mapping[str, Any], **options: Any
+    chip: Chip, model: ModelSpec | Opened, inputs: Mapping[str, Any], **options: Any
 ) -> Compiled:
-    return compile_graph(chip, _onnx(chip, model, inputs), **options)
+    return compile_graph(chip, partial(open_model(model, chip).imported, inputs), **options)
 
 
 def schedule_graph(
@@ -105,6 +98,7 @@ def schedule_graph(
     *,
     dtype: str | None = None,
     precision: str | None = None,
+    topology: Topology = LONE_CHIP,
     dump: Dump = lambda stage, lines: None,
 ) -> Schedule:
     products = _product_type(chip, dtype, precision)
@@ -134,11 +128,14 @@ def schedule_graph(
     graph = stage("idioms", shorten_gelus(graph))
     graph = stage("patches", separate_pools(gather_patches(graph, chip)))
     graph = stage("layouts", isolate_transposes(store_attention_as_read(graph), chip))
+    if on_a_pod := any(isinstance(x.op, Collective) for x in graph.nodes):
+        graph = stage("collectives", _overlapping(merge_small(graph, chip), chip))
     graph = stage("stores", with_own_places(graph))
 
-    kernels = in_order(fuse(graph, partial(yields_whole_rows, chip)))
+    kernels = _kernels(graph, chip)
     dump("kernels", list_kernels(graph, kernels))
-    plan = plan_memory(graph, kernels, chip, [spare_vmem(chip, kernel) for kernel in kernels])
+    links = room_for_collectives(chip) * on_a_pod
+    plan = plan_memory(graph, kernels, chip, [max(spare_vmem(chip, x) - links, 0) for x in kernels])
     dump("memory", list_memory(graph, plan))
 
     buffers, takes = _output_buffers(graph, plan), {}
@@ -155,7 +152,24 @@ def schedule_graph(
     interface = Interface(
         takes, gives, flags, loops=loops, may_not_end=max(lengths, default=0) >= _ENDLESS
     )
-    return Schedule(graph, kernels, plan, _hbm_bytes(graph, plan), buffers, interface, example)
+    needed, topology = _hbm_bytes(graph, plan), topology if on_a_pod else LONE_CHIP
+    return Schedule(graph, kernels, plan, needed, buffers, interface, example, topology)
+
+
+def _kernels(graph: Graph, chip: Chip) -> list[Kernel]:
+    return in_order(fuse(graph, partial(yields_whole_rows, chip)), partial(rough_cycles, chip))
+
+
+def _overlapping(graph: Graph, chip: Chip) -> Graph:
+    """A trial shows which collectives no other work can hide. Those are cut into pieces."""
+    kernels = _kernels(trial := with_own_places(graph), chip)
+    links = [isinstance(x.root.op, Collective) for x in kernels]
+    waits = waits_for_links(needs_of(kernels), links, [rough_cycles(chip, x) for x in kernels])
+    ours, theirs = ([x for x in y.nodes if isinstance(x.op, Collective)] for y in (graph, trial))
+    original = dict(zip(theirs, ours, strict=True))
+    return pipeline_with_products(
+        graph, chip, {original[kernels[n].root]: x for n, x in waits.items()}
+    )
 
 
 def _output_buffers(graph: Graph, plan: MemoryPlan) -> dict[str, str]:
@@ -178,14 +192,14 @@ def compile_graph(
 
 
 def emit_model(chip: Chip, schedule: Schedule, dump: Dump = lambda stage, lines: None) -> Compiled:
-    graph, kernels, plan, needed, buffers, interface, example = schedule
+    graph, kernels, plan, needed, buffers, interface, example, topology = schedule
     if needed > chip.hbm:
         raise InputError(
             f"the model is too big for the chip: its weights and tensors take {needed:,} bytes of "
             f"HBM, and the limit is {format_bytes(chip.hbm)}"
         )
     try:
-        builder = emit(chip, graph, kernels, plan, buffers)
+        builder = emit(chip, graph, kernels, plan, buffers, topology)
     except Crowded:
         plan = plan_memory(graph, kernels, chip, [0] * len(kernels))
         dump("memory", list_memory(graph, plan))

@@ -9,8 +9,8 @@ import numpy as np
 from tpugen.arch.arrays import to_numpy
 from tpugen.arch.chip import Chip
 from tpugen.arch.errors import InputError
-from tpugen.compiler.frontends.onnx.files import ModelSpec, Source
 from tpugen.compiler.frontends.onnx.registry import MOST_DECIDING
+from tpugen.compiler.frontends.sources import ModelSpec, open_model
 from tpugen.compiler.interface import Compiled
 from tpugen.compiler.pipeline import compile_model
 from tpugen.runtime.arrays import DeviceArray
@@ -48,7 +48,7 @@ class Models:
     def compiled(
         self, model: ModelSpec, inputs: Any, dtype: str | None, precision: str | None
     ) -> Compiled:
-        source, arrays = Source(model, most_elements=self._chip.hbm), examples(inputs)
+        source, arrays = open_model(model, self._chip), examples(inputs)
         key = source.digest(), str(dtype), str(precision)
         found = next((x for known, x in self._recent if known == key and _suits(x, arrays)), None)
         if found is None:

@@ -10,6 +10,7 @@ import numpy as np
 from tpugen.arch.address_map import PAGE_BYTES
 from tpugen.arch.chip import Chip
 from tpugen.arch.errors import InputError
+from tpugen.arch.topology import Topology
 from tpugen.arch.units import round_up
 from tpugen.compiler.backend.formulas import as_stored, write_formula
 from tpugen.compiler.backend.fusion import Kernel
@@ -19,6 +20,7 @@ from tpugen.compiler.ir.graph import Graph
 from tpugen.compiler.ir.operations import (
     Attention,
     Bags,
+    Collective,
     Combine,
     Contract,
     Counter,
@@ -26,6 +28,7 @@ from tpugen.compiler.ir.operations import (
     Lookup,
     Loop,
     Op,
+    Pattern,
     Reduce,
     Repeat,
     Scatter,
@@ -84,9 +87,9 @@ def _swaps_halves(x: Tensor, size: int) -> bool:
 
 class _Emitter:
     def __init__(
-        self, chip: Chip, graph: Graph, plan: MemoryPlan, buffers: Mapping[str, str]
+        self, p: tl.ProgramBuilder, graph: Graph, plan: MemoryPlan, buffers: Mapping[str, str]
     ) -> None:
-        self.p, self._plan, self._uses = tl.ProgramBuilder(chip), plan, graph.uses
+        self.p, self._plan, self._uses = p, plan, graph.uses
         self.layer = ""
         self._counts: dict[Node, Expression] = {}  # for the head of each loop
         self._rooms: dict[Node, Tensor] = {}
@@ -133,6 +136,8 @@ class _Emitter:
             elif isinstance(kernel.root.op, Repeat):
                 return self._carry(kernel.root)
             else:
+                if kernel.product and kernel.reductions:  # whose weights may need all of VMEM
+                    self.p._flights.land()
                 self._add(kernel)
 
     @contextmanager
@@ -159,6 +164,8 @@ class _Emitter:
         elif isinstance(root.op, Indexing):
             with p._site(kernel.layer):
                 self._index(root, out)
+        elif isinstance(root.op, Collective):
+            self._collective(root.op, self._read(*root.operands), out)
         elif isinstance(root.op, Counter):
             ops.elementwise(p, lambda: self._counts[root.operands[0].node], out=out)
         elif isinstance(root.op, Attention):
@@ -172,6 +179,22 @@ class _Emitter:
             ops.tabulated(p, lambda _: entries, x, scale=1, out_scale=1, out=out)
         else:
             self._formula(kernel, out)
+
+    def _collective(self, op: Collective, x: Tensor, out: Tensor) -> None:
+        """The library cuts a first axis in parts, and has no need of any other."""
+        p, target = (
+            self.p,
+            out if out.is_dense else self.p.temporary(out.dtype, out.shape, hbm=True),
+        )
+        x, flat = x.reshape(-1), target.reshape(-1)
+        if op.pattern is Pattern.PERMUTE:
+            ops.permute(p, x, [(a, b) for a, b in op.groups], flat)
+        else:
+            getattr(ops, op.pattern)(
+                p, x, flat, groups=op.groups, **({"how": op.how} if op.how else {})
+            )
+        if target is not out:
+            self._copy(target, out)
 
     def _step(self, node: Node, out: Tensor) -> None:
         """The scalar unit knows the number of the pass, so the slice for that is just a copy."""
@@ -312,9 +335,10 @@ def emit(
     kernels: Sequence[Kernel],
     plan: MemoryPlan,
     buffers: Mapping[str, str],
+    topology: Topology,
 ) -> tl.ProgramBuilder:
     """``buffers`` has the name of each output's."""
-    emitter = _Emitter(chip, graph, plan, buffers)
+    emitter = _Emitter(tl.ProgramBuilder(chip, topology), graph, plan, buffers)
     try:
         emitter.add_all(zip(kernels, plan.reserved, strict=True))
     except InputError as error:

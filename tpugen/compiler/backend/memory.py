@@ -13,7 +13,7 @@ from tpugen.compiler.backend.fusion import Kernel
 from tpugen.compiler.backend.places import Places, find_places
 from tpugen.compiler.backend.room import is_better_from_hbm
 from tpugen.compiler.ir.graph import Graph
-from tpugen.compiler.ir.operations import Bags, Indexing, Loop, Repeat, Spread
+from tpugen.compiler.ir.operations import Bags, Collective, Indexing, Loop, Repeat, Spread
 from tpugen.compiler.ir.types import STORED_AS, numpy_type
 from tpugen.compiler.ir.value import Node
 from tpugen.kernels.lang.program import MAX_TENSOR_BYTES
@@ -60,7 +60,7 @@ def plan_memory(
     products = (kernel.product for kernel in kernels if kernel.product)
     distant += [x.operands[0].node for x in products if is_better_from_hbm(chip, x)]
     outside = {places[x][0] for x in distant}
-    indexed = (node for node in graph.nodes if isinstance(node.op, Bags | Spread))
+    indexed = (node for node in graph.nodes if isinstance(node.op, Bags | Spread | Collective))
     in_hbm = {places[x][0] for node in indexed for x in _kept_out_of_vmem(node)}
     alive: dict[str, list[tuple[int, int, int]]] = defaultdict(list)
     for room in allotments.values():
@@ -84,10 +84,12 @@ def plan_memory(
 
 
 def _kept_out_of_vmem(node: Node) -> list[Node]:
-    """What the SparseCores or the scalar unit read, and what is moved by index."""
+    """What the SparseCores or the scalar unit read, and what is moved by index or by links."""
     operands = [x.node for x in node.operands]
     if isinstance(node.op, Loop | Repeat):
         return [operands[isinstance(node.op, Repeat)]]
+    if isinstance(node.op, Collective):
+        return [node, *operands]
     if not isinstance(node.op, Indexing):
         return []
     return operands[:1] if isinstance(operands[1].op, Loop) else [node, *operands]
@@ -96,12 +98,16 @@ def _kept_out_of_vmem(node: Node) -> list[Node]:
 def _lifetimes(graph: Graph, kernels: Sequence[Kernel], places: Places) -> dict[Node, Allotment]:
     outputs, allotments = {x.node for x in graph.outputs.values()}, dict[Node, Allotment]()
     starts: list[int] = []
+    flying: list[Node] = []  # the owners of a collective's result and operand, until it is needed
     for now, kernel in enumerate(kernels):
         owners = [places[node][0] for node in kernel.stored]
         for owner in (owner for owner in owners if owner not in outputs):
             allotments.setdefault(owner, Allotment(owner, now, now))
         owners += [places[x.node][0] for member in kernel.nodes for x in member.operands]
-        for owner in allotments.keys() & owners:
+        if not set(flying[:1]).isdisjoint(owners):
+            flying = []
+        flying = owners if isinstance(kernel.root.op, Collective) else flying
+        for owner in allotments.keys() & {*owners, *flying}:
             allotments[owner].last = now
         if isinstance(kernel.root.op, Loop):
             starts.append(now)

@@ -1,11 +1,12 @@
 """Orders kernels so that each loop is in one piece, and each can overlap the one before it."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 
 from tpugen.compiler.backend.fusion import Kernel
-from tpugen.compiler.ir.operations import Concatenate, Loop, Repeat
+from tpugen.compiler.backend.overlap import under_collectives
+from tpugen.compiler.ir.operations import Collective, Concatenate, Loop, Repeat
 from tpugen.compiler.ir.value import Node
 
 # How far ahead a kernel may come from. Its result then takes room for that much longer.
@@ -18,29 +19,46 @@ def _sources(node: Node) -> Iterator[Node]:
         yield from _sources(x.node) if isinstance(x.node.op, Concatenate) else [x.node]
 
 
-def in_order(kernels: Sequence[Kernel]) -> list[Kernel]:
-    """A loop runs from the kernel of its head to that of its end, after all that it needs."""
+def in_order(kernels: Sequence[Kernel], cycles: Callable[[Kernel], float]) -> list[Kernel]:
+    """A loop runs from the kernel of its head to that of its end, after all that it needs.
+
+    ``cycles`` says about how long each takes.
+    """
     within: dict[tuple[Loop, ...], list[Kernel]] = defaultdict(list)
     for kernel in kernels:
         if isinstance(kernel.root.op, Repeat):
             within[kernel.root.loops] += within.pop(kernel.root.operands[0].node.loops)
         within[kernel.root.loops].append(kernel)
     runs = groupby(within[()], lambda kernel: isinstance(kernel.root.op, Loop | Repeat))
-    return [x for is_edge, run in runs for x in (run if is_edge else _side_by_side(list(run)))]
+    return [x for is_edge, run in runs for x in (run if is_edge else _arranged(list(run), cycles))]
 
 
-def _side_by_side(kernels: Sequence[Kernel]) -> list[Kernel]:
-    """Where the next kernel needs the last one's result, one that does not goes between them."""
+def needs_of(kernels: Sequence[Kernel]) -> list[set[int]]:
+    """For each, the numbers of those whose results it reads."""
     maker = {node: n for n, kernel in enumerate(kernels) for node in kernel.stored}
-    needs = [
+    return [
         {maker[x] for node in kernel.nodes for x in _sources(node) if x in maker} - {n}
         for n, kernel in enumerate(kernels)
     ]
-    order, done, waiting = list[int](), set[int](), list(reversed(range(len(kernels))))
+
+
+def _arranged(kernels: Sequence[Kernel], cycles: Callable[[Kernel], float]) -> list[Kernel]:
+    needs, links = needs_of(kernels), [isinstance(x.root.op, Collective) for x in kernels]
+    order = (
+        under_collectives(needs, links, [*map(cycles, kernels)])
+        if any(links)
+        else _side_by_side(needs)
+    )
+    return [kernels[n] for n in order]
+
+
+def _side_by_side(needs: Sequence[set[int]]) -> list[int]:
+    """Where the next kernel needs the last one's result, one that does not goes between them."""
+    order, done, waiting = list[int](), set[int](), list(reversed(range(len(needs))))
     while waiting:
         ready = [n for n in waiting[: -_REACH - 1 : -1] if needs[n] <= done]
         chosen = next((n for n in ready if needs[n].isdisjoint(order[-1:])), ready[0])
         del waiting[waiting.index(chosen, -_REACH)]
         order.append(chosen)
         done.add(chosen)
-    return [kernels[n] for n in order]
+    return order

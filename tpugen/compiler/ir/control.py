@@ -31,6 +31,14 @@ class Pass:
         table = x.restride(flat) if x[0].is_dense else None
         return make(Gather(), [table or x.dense().reshape(*flat), self._head]).reshape(*x.shape[1:])
 
+    def with_item(self, x: Value, item: Value) -> Value:
+        """``x``, with that one replaced."""
+        table, row = (
+            x.dense().reshape(1, x.shape[0], item.size),
+            item.dense().reshape(1, 1, item.size),
+        )
+        return make(Scatter(), [table, self._head, row]).reshape(*x.shape)
+
 
 class Outcome(NamedTuple):
     """Of a pass: what it ``carries`` to the next, and a bool that says whether there is one.
@@ -87,8 +95,7 @@ def repeat(
             raise Unsupported("an output whose length depends on the data")
         for x in yields:
             stack = _carried(head, len(pairs), filled(0, x.dtype, (most or 0, *x.shape)))
-            table, row = stack.reshape(1, most or 0, x.size), x.dense().reshape(1, 1, x.size)
-            pairs.append((stack, make(Scatter(), [table, head, row]).reshape(*stack.shape)))
+            pairs.append((stack, Pass(head).with_item(stack, x)))
     return _finals(head, going, pairs)
 
 

@@ -99,11 +99,13 @@ class Reduce:
 class Contract:
     """Multiplies (batch, M, K) by (batch, N, K). All but N may be several axes.
 
-    ``batch`` and ``rows`` count those of the batch and of M.
+    ``batch`` and ``rows`` count those of the batch and of M. One that is ``exact`` keeps all of
+    float32, at any precision.
     """
 
     batch: int
     rows: int
+    exact: bool = False
 
 
 @dataclass(frozen=True)
@@ -162,6 +164,26 @@ class Attention:
     dtype: str
     order: tuple[int, ...]
     causal: bool = False
+
+
+class Pattern(StrEnum):
+    """Where the chips of a group have parts of their own, those lie along a first axis."""
+
+    ALL_REDUCE = auto()
+    REDUCE_SCATTER = auto()
+    ALL_GATHER = auto()
+    ALL_TO_ALL = auto()
+    PERMUTE = auto()
+    """Each group is a sender and its receiver, and every chip is one of each."""
+
+
+@dataclass(frozen=True)
+class Collective:
+    """Takes a dense tensor on each chip of a pod. A group lists its chips in their parts' order."""
+
+    pattern: Pattern
+    groups: tuple[tuple[int, ...], ...]
+    how: Combine | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -227,6 +249,7 @@ Operation = (
     | Control
     | Lookup
     | Attention
+    | Collective
 )
 
 
@@ -301,6 +324,10 @@ def infer(op: Operation, operands: Sequence[Typed]) -> tuple[str, Shape]:
             (x,) = operands
             require(x.dtype in ("int8", "uint8"), f"a table cannot take {x.dtype}")
             return table.dtype.name, x.shape
+        case Collective(pattern, groups):
+            (x,) = operands
+            shape = (len(groups[0]), *x.shape) if pattern is Pattern.ALL_GATHER else x.shape
+            return x.dtype, shape[pattern is Pattern.REDUCE_SCATTER :]
         case Attention(dtype, order):
             q, k, v = operands[:3]
             require(k.shape == (*v.shape[:-1], q.shape[-1]), "q, k and v do not match")

@@ -1,6 +1,6 @@
 """Rebuilds a graph a node at a time. On the way, constants fold and equal nodes merge."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 
 from tpugen.compiler.ir.graph import Graph
 from tpugen.compiler.ir.operations import Constant, Lookup, Operation
@@ -27,10 +27,18 @@ def rewrite(
     return rebuild(graph, build)
 
 
-def rebuild(graph: Graph, build: Callable[[Node, tuple[Value, ...]], Value]) -> Graph:
-    """``build`` takes each old node and its new operands, and gives what stands for it."""
-    new: dict[Node, Value] = {}
-    for node in graph.nodes:
+def rebuild(
+    graph: Graph,
+    build: Callable[[Node, tuple[Value, ...]], Value],
+    order: Iterable[Node] | None = None,
+    new: dict[Node, Value] | None = None,
+) -> Graph:
+    """``build`` takes each old node and its new operands, and gives what stands for it.
+
+    It may take them in another ``order``, and see in ``new`` what stands for those so far.
+    """
+    new = {} if new is None else new
+    for node in graph.nodes if order is None else order:
         with in_layer(node.layer):
             operands = tuple(x.onto(new[x.node]) for x in node.operands)
             new[node] = build(node, operands).broadcast(node.shape).dense()

@@ -12,7 +12,7 @@ from tpugen.compiler.ir.folding import check_indices
 from tpugen.compiler.ir.limits import check_constant
 from tpugen.compiler.ir.operations import Combine, Concatenate, Contract, Gather, Reduce, Scatter
 from tpugen.compiler.ir.strides import inverse
-from tpugen.compiler.ir.types import kind_of, numpy_type, require
+from tpugen.compiler.ir.types import kind_of, limits_of, numpy_type, require
 from tpugen.compiler.ir.value import Value, constant, filled, make
 
 
@@ -23,6 +23,13 @@ def identity_of(how: Combine, dtype: str) -> Any:
         return -np.inf if how is Combine.MAX else np.inf
     limits = ml_dtypes.iinfo(numpy_type(dtype))
     return limits.min if how is Combine.MAX else limits.max
+
+
+def idle_for(how: Combine, x: Value) -> Value:
+    """What leaves any element of ``x`` as it is, and fits the type that holds it."""
+    number = -0.0 if (how, kind_of(x.dtype)) == (Combine.SUM, "f") else identity_of(how, x.dtype)
+    held = x.dtype.endswith("int64") and not x.is_constant
+    return filled(sorted([number, *limits_of(x.dtype)])[1] if held else number, x.dtype, ())
 
 
 def reduce(how: Combine, x: Value, axes: Iterable[int]) -> Value:
@@ -158,9 +165,9 @@ def replaced(x: Value, ids: Value, slices: Value, axis: int, how: Combine | None
     return make(Scatter(how), [table, ids.dense().reshape(ids.size), slices]).reshape(*x.shape)
 
 
-def contract(a: Value, b: Value, batch: int, rows: int) -> Value:
+def contract(a: Value, b: Value, batch: int, rows: int, *, exact: bool = False) -> Value:
     """(batch, M, K) by (batch, N, K) gives (batch, M, N). Batch has ``batch`` axes, M ``rows``."""
     if not prod(a.shape[batch + rows :]):
         dtype = "float32" if kind_of(a.dtype) == "f" else "int32"
         return filled(0, dtype, (*a.shape[: batch + rows], b.shape[batch]))
-    return make(Contract(batch, rows), [a, b])
+    return make(Contract(batch, rows, exact), [a, b])

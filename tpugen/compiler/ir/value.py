@@ -23,6 +23,7 @@ from tpugen.compiler.ir.operations import (
     Bags,
     Captured,
     Cast,
+    Collective,
     Constant,
     Control,
     Elementwise,
@@ -239,7 +240,8 @@ def checked_type(op: Operation, operands: Sequence[Value]) -> tuple[str, Shape]:
         low, high = (x.offset + sum(end(r, 0) for r in reach) for end in (min, max))
         require(not x.size or 0 <= low <= high < x.node.size, "a view leaves its array")
         in_runs = isinstance(op, Gather) and x.rank == 3 and x[0, 0].is_dense
-        require(x.is_dense or in_runs or not isinstance(op, Indexing), "an operand is not dense")
+        strided = in_runs or not isinstance(op, Indexing | Collective)
+        require(x.is_dense or strided, "an operand is not dense")
     return infer(op, operands)
 
 
@@ -251,7 +253,7 @@ def make(op: Operation, operands: Sequence[Value]) -> Value:
     if not prod(shape):
         return filled(0, dtype, shape)
     check_size(shape)
-    folds = not isinstance(op, Attention | Bags | Spread | Control)
+    folds = not isinstance(op, Attention | Bags | Spread | Control | Collective)
     if folds and all(x.is_constant for x in operands):
         for size in (shape, *(x.shape for x in operands)):
             check_constant(size, dtype)

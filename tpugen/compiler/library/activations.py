@@ -6,7 +6,7 @@ import numpy as np
 
 from tpugen.arch.functions import Function
 from tpugen.compiler.ir import functions as f
-from tpugen.compiler.ir.operations import Op
+from tpugen.compiler.ir.operations import Bitcast, Op
 from tpugen.compiler.ir.types import Unsupported, kind_of, numpy_type
 from tpugen.compiler.ir.value import Value, apply, filled
 
@@ -38,6 +38,15 @@ def clip(x: Value, low: Value | float | None, high: Value | float | None) -> Val
     return x if high is None else f.minimum(x, high)
 
 
+def atan2(y: Value, x: Value) -> Value:
+    """The signs of zeros count, as in C."""
+    (left, below), rise, run = (apply(Bitcast("int32"), z) < 0 for z in (x, y)), abs(y), abs(x)
+    slope = f.where(rise.equals(run), f.sign(rise), f.divide(rise, run))
+    angle = f.call(Function.ATAN, slope)
+    angle = f.where(left, math.pi - angle, angle)
+    return f.where(below, -angle, angle)
+
+
 def power(x: Value, y: Value) -> Value:
     """It has the type of ``x``."""
     if kind_of(x.dtype) == "f":
@@ -63,5 +72,7 @@ def shifted(op: Op, x: Value, y: Value) -> Value:
         raise Unsupported(f"of {x.dtype}")
     width = 8 * numpy_type(x.dtype).itemsize
     width = width if x.is_constant and y.is_constant else min(width, 32)
+    if y.number in range(width):
+        return apply(op, x, y)
     emptied = apply(op, apply(op, x, width - 1), 1)
     return f.where((y >= 0) & (y < width), apply(op, x, y), emptied)

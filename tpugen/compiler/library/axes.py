@@ -6,7 +6,7 @@ import numpy as np
 
 from tpugen.compiler.ir import functions as f
 from tpugen.compiler.ir.operations import COMBINING, Combine
-from tpugen.compiler.ir.structure import identity_of, pad, reduce
+from tpugen.compiler.ir.structure import identity_of, idle_for, pad, reduce
 from tpugen.compiler.ir.value import Value, apply, filled
 
 
@@ -23,13 +23,12 @@ def by_channel(x: Value, like: Value) -> Value:
 def cumulative(how: Combine, x: Value, axis: int, *, exclusive: bool = False) -> Value:
     """In as many steps as the axis's length has bits."""
 
-    def shifted(y: Value, by: int) -> Value:
-        widths = [(by, -by) if other == axis else (0, 0) for other in range(y.rank)]
-        return pad(y, widths, filled(identity_of(how, y.dtype), y.dtype, ()))
+    def shifted(y: Value, by: int, fill: Value) -> Value:
+        return pad(y, [(by, -by) if other == axis else (0, 0) for other in range(y.rank)], fill)
 
-    x = shifted(x, exclusive) if x.size else x
+    x = shifted(x, exclusive, filled(identity_of(how, x.dtype), x.dtype, ())) if x.size else x
     for bit in range(max(x.shape[axis] - 1, 0).bit_length()):
-        x = apply(COMBINING[how], x, shifted(x, 1 << bit))
+        x = apply(COMBINING[how], x, shifted(x, 1 << bit, idle_for(how, x)))
     return x
 
 

@@ -21,6 +21,7 @@ class Arrangement:
     finish: Callable[[Value], Value]
     batch: int
     rows: int
+    exact: bool = False
 
     def constant_along_k(self, a: Value, b: Value) -> tuple[Value, Value] | None:
         """What goes with each of the two operands, shaped for the sums, if that can be done."""
@@ -43,7 +44,7 @@ def multiply(plan: Arrangement, x: Value, w: Value) -> Value:
     """The MXUs take no wide integers, so the vector unit multiplies those."""
     a, b, depth = plan.left(x, filled(0, x.dtype, ())), plan.right(w), plan.batch + plan.rows
     if kind_of(x.dtype) == "f":
-        return plan.finish(contract(a, b, plan.batch, plan.rows))
+        return plan.finish(contract(a, b, plan.batch, plan.rows, exact=plan.exact))
     terms = (
         a[(*[slice(None)] * depth, None)] * b[(*[slice(None)] * plan.batch, *[None] * plan.rows)]
     )
@@ -51,7 +52,7 @@ def multiply(plan: Arrangement, x: Value, w: Value) -> Value:
     return plan.finish(sums.reshape(*sums.shape[: depth + 1]))
 
 
-def _in_runs(x: Value, axes: int) -> Value:
+def in_runs(x: Value, axes: int) -> Value:
     """A copy, unless one of the last ``axes`` is contiguous, which DMA needs to be quick."""
     scattered = all(stride not in (0, 1) for stride in x.strides[-axes:])
     return x.compact().dense().broadcast(x.shape) if scattered and not x.is_constant else x
@@ -66,10 +67,10 @@ def matmul_arrangement(a: Value, b: Value) -> Arrangement:
     rows = a.shape[-2:-1] if b.rank > 2 else a.shape[:-1]
 
     def left(x: Value, fill: Value) -> Value:
-        return _in_runs(x, 1).broadcast((*batch, *(rows or [1]), depth))
+        return in_runs(x, 1).broadcast((*batch, *(rows or [1]), depth))
 
     def right(w: Value) -> Value:
-        w = _in_runs(w, 2).move(-1, -2) if w.rank > 1 else w[None]
+        w = in_runs(w, 2).move(-1, -2) if w.rank > 1 else w[None]
         return w.broadcast((*batch, *w.shape[-2:]))
 
     def finish(sums: Value) -> Value:

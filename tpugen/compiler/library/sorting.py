@@ -4,6 +4,8 @@ Elements become int32 keys with the same order. Three methods suit three sizes: 
 every pair, a few from a long row are picked one by one, and the rest go through a bitonic network.
 """
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
 
 from tpugen.compiler.ir import functions as f
@@ -17,11 +19,18 @@ from tpugen.compiler.library.indexing import iota
 _MOST, _SIGN = (1 << 31) - 1, -(1 << 31)
 _SHORT = 64
 _PICKS_IN_A_STAGE = 4  # which take about as long as one stage of the network
+# Says whether one element goes before another. Each is some int32s, and last of them its place.
+_Order = Callable[[Sequence[Value], Sequence[Value]], Value]
 
 
 def _mirrored(bits: Value) -> Value:
     """Between a float's bits and its key: negative floats fall as their bits rise."""
     return bits ^ apply(Op.SHR, bits, 31) & _MOST
+
+
+def total_order(x: Value) -> Value:
+    """Keys for float32s, in which -0 is below 0, and a NaN lies beyond the infinity of its sign."""
+    return _mirrored(apply(Bitcast("int32"), x))
 
 
 def _keys(x: Value) -> Value:
@@ -38,17 +47,18 @@ def _elements(keys: Value, dtype: str) -> Value:
     return (keys ^ _SIGN if dtype == "uint32" else keys).astype(dtype)
 
 
-def _before(key: Value, place: Value, other_key: Value, other_place: Value) -> Value:
+def _before(one: Sequence[Value], other: Sequence[Value]) -> Value:
+    (key, place), (other_key, other_place) = one, other
     return f.where(key.equals(other_key), place < other_place, key < other_key)
 
 
-def _by_counting(keys: Value, count: int) -> list[Value]:
+def _by_counting(columns: Sequence[Value], count: int, before: _Order) -> list[Value]:
     """An element's rank is the number of those that go before it."""
-    (rows, n), places = keys.shape, iota(keys.shape, 1)
-    ahead = _before(keys[:, None], places[:, None], keys[..., None], places[..., None])
-    ranks = reduce(Combine.SUM, ahead.astype("int32"), [2]).reshape(rows, 1, n)
-    chosen = ranks.equals(iota([count, 1], 0))
-    totals = (reduce(Combine.SUM, f.where(chosen, x[:, None], 0), [2]) for x in (keys, places))
+    (rows, n), columns = columns[0].shape, [*columns, iota(columns[0].shape, 1)]
+    ahead = before([x[:, None] for x in columns], [x[..., None] for x in columns])
+    ranks = reduce(Combine.SUM, ahead.astype("int32").broadcast((rows, n, n)), [2])
+    chosen = ranks.reshape(rows, 1, n).equals(iota([count, 1], 0))
+    totals = (reduce(Combine.SUM, f.where(chosen, x[:, None], 0), [2]) for x in columns)
     return [x[..., 0] for x in totals]
 
 
@@ -57,9 +67,8 @@ def _by_picking(keys: Value, count: int) -> list[Value]:
     places, each = iota(keys.shape, 1), (keys.shape[0], 1)
 
     def pick(step: Pass, last_key: Value, last_place: Value) -> Outcome:
-        key = reduce(
-            Combine.MIN, f.where(_before(last_key, last_place, keys, places), keys, _MOST), [1]
-        )
+        later = _before((last_key, last_place), (keys, places))
+        key = reduce(Combine.MIN, f.where(later, keys, _MOST), [1])
         due = keys.equals(key) & (places > f.where(key.equals(last_key), last_place, -1))
         found = key, reduce(Combine.MIN, f.where(due, places, _MOST), [1])
         return Outcome(found, found)
@@ -74,12 +83,12 @@ def _stages(n: int) -> list[tuple[int, int]]:
     return [(2 << run, 1 << gap) for run in range(bits) for gap in range(run, -1, -1)]
 
 
-def _by_network(keys: Value, count: int) -> list[Value]:
+def _by_network(columns: Sequence[Value], count: int, before: _Order) -> list[Value]:
     """A partner is the same distance above or below. So two shifted copies hold them all."""
-    (rows, n), stages = keys.shape, constant(np.array(_stages(keys.shape[1]), np.int32))
-    size = 1 << (n - 1).bit_length()
-    keys, half = pad(keys, [(0, 0), (0, size - n)], filled(_MOST, "int32", ())), size // 2
-    lanes = iota(keys.shape, 1)
+    rows, n = columns[0].shape
+    stages, size = constant(np.array(_stages(n), np.int32)), 1 << (n - 1).bit_length()
+    columns = [pad(x, [(0, 0), (0, size - n)], filled(_MOST, "int32", ())) for x in columns]
+    lanes, half = iota((rows, size), 1), size // 2
 
     def exchange(step: Pass, *own: Value) -> Outcome:
         run, gap = (stage := step.item(stages))[0], stage[1]
@@ -88,31 +97,56 @@ def _by_network(keys: Value, count: int) -> list[Value]:
             padded = pad(x, [(0, 0), (half, half)], filled(0, "int32", ()))
             above, below = (window(padded, start, size, 1) for start in (half + gap, half - gap))
             partners.append(f.where(lower, above, below))
-        stays = _before(*own, *partners) ^ lower ^ (lanes & run).equals(0)
+        stays = before(own, partners) ^ lower ^ (lanes & run).equals(0)
         return Outcome([f.where(stays, x, y) for x, y in zip(own, partners, strict=True)])
 
-    start = keys, lanes.broadcast((rows, size))
+    start = *columns, lanes.broadcast((rows, size))
     return [x[:, :count] for x in repeat(exchange, start, most=stages.shape[0])]
 
 
 def sort(
-    x: Value, axis: int, *, descending: bool = False, count: int | None = None
+    x: Value, axis: int, *, descending: bool = False, count: int | None = None, total: bool = False
 ) -> tuple[Value, Value]:
-    """The first ``count`` elements, or else all, and the int32 places that they had."""
+    """The first ``count`` elements, or else all, and the int32 places that they had.
+
+    With ``total``, float32s go by their :func:`total_order`.
+    """
     x = x.move(axis, -1)
     *outer, n = x.shape
     count = n if count is None else count
     require(0 <= count <= n, f"an axis of {n} has no first {count}")
     if not (x.size and count):
         return x[..., :count].move(-1, axis), filled(0, "int32", (*outer, count)).move(-1, axis)
-    keys = _keys(x).reshape(x.size // n, n)
-    few = count <= _PICKS_IN_A_STAGE * len(_stages(n))
-    method = _by_counting if n <= _SHORT else _by_picking if few else _by_network
-    keys, places = method(~keys if descending else keys, count)
+    keys = (total_order if total else _keys)(x).reshape(x.size // n, n)
+    keys = ~keys if descending else keys
+    if n > _SHORT and count <= _PICKS_IN_A_STAGE * len(_stages(n)):
+        keys, places = _by_picking(keys, count)
+    else:
+        keys, places = (_by_counting if n <= _SHORT else _by_network)([keys], count, _before)
     values = _elements(~keys if descending else keys, x.dtype)
-    return values.reshape(*outer, count).move(-1, axis), places.reshape(*outer, count).move(
-        -1, axis
-    )
+    values, places = (y.reshape(*outer, count).move(-1, axis) for y in (values, places))
+    return values, places
+
+
+def sort_by(is_less: _Order, arrays: Sequence[Value], axis: int) -> list[Value]:
+    """Several arrays together. ``is_less`` takes the items of two elements, and no places."""
+    shape, types = arrays[0].move(axis, -1).shape, [x.dtype for x in arrays]
+    if (n := shape[-1]) < 2:
+        return list(arrays)
+
+    def recast(x: Value, dtype: str) -> Value:
+        return apply(Bitcast(dtype), x) if "float32" in (x.dtype, dtype) else x.astype(dtype)
+
+    def before(one: Sequence[Value], other: Sequence[Value]) -> Value:
+        a, b = ([*map(recast, side, types)] for side in (one, other))
+        earlier, padding = one[-1] < other[-1], f.maximum(one[-1], other[-1]) >= n
+        return f.where(padding, earlier, is_less(a, b) | earlier & ~is_less(b, a))
+
+    columns = [recast(x, "int32").move(axis, -1).reshape(x.size // n, n) for x in arrays]
+    *columns, _ = (_by_counting if n <= _SHORT else _by_network)(columns, n, before)
+    return [
+        recast(x, t).reshape(*shape).move(-1, axis) for x, t in zip(columns, types, strict=True)
+    ]
 
 
 def place_of(how: Combine, x: Value, axis: int, *, last: bool = False) -> Value:

@@ -102,11 +102,11 @@ class Window:
         return pad(x, [(-before, -after) for before, after in self.widths], zero)
 
 
-def spaced(x: Value, axis: int, step: int) -> Value:
-    """With zeros between its items, so that those lie ``step`` apart."""
+def spaced(x: Value, axis: int, step: int, fill: Value | None = None) -> Value:
+    """With zeros or ``fill`` between its items, so that those lie ``step`` apart."""
     head, side, tail = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     gaps = [(0, 0)] * (axis + 1) + [(0, step - 1)] + [(0, 0)] * len(tail)
-    x = pad(x.reshape(*head, side, 1, *tail), gaps, filled(0, x.dtype, ()))
+    x = pad(x.reshape(*head, side, 1, *tail), gaps, fill or filled(0, x.dtype, ()))
     return x.reshape(*head, side * step, *tail).along(axis, slice(max(side * step - step + 1, 0)))
 
 

@@ -6,11 +6,11 @@ import numpy as np
 
 from tpugen.arch.chip import Chip
 from tpugen.arch.functions import Function
-from tpugen.compiler.ir.functions import is_call, maximum, where
+from tpugen.compiler.ir.functions import is_call, maximum, unrounded, where
 from tpugen.compiler.ir.graph import Graph
 from tpugen.compiler.ir.operations import Attention, Cast, Combine, Contract, Op, Operation, Reduce
 from tpugen.compiler.ir.rewrite import rewrite
-from tpugen.compiler.ir.strides import inverse
+from tpugen.compiler.ir.strides import inverse, row_major
 from tpugen.compiler.ir.structure import reduce
 from tpugen.compiler.ir.value import Node, Value, constant, filled, in_layer, make, positions
 from tpugen.compiler.passes.precision import at_the_source
@@ -19,6 +19,7 @@ from tpugen.kernels.ops.tiled_attention import most_keys
 
 _LOWEST = float(np.finfo(np.float32).min)
 _ABSORBING = -1e30  # adding this to any score is the same as replacing it
+_HIDING = -(2.0**29)  # a score that is replaced by this, as by -1e9, lies far below all real ones
 _LEAST_IMEM = 16 << 10
 
 
@@ -31,9 +32,9 @@ def _logits(x: Value) -> Value | None:
     """The operand of a softmax along the last axis."""
     total, peak = (Reduce(how, (x.rank - 1,)) for how in (Combine.SUM, Combine.MAX))
     match _operands(x, Function.DIVIDE):
-        case weights, sums if _operands(sums, total) == (weights,) and _operands(
-            weights, Function.EXP
-        ):
+        case weights, sums if _operands(unrounded(sums), total) == (weights,):
+            if not _operands(weights, Function.EXP):
+                return None
             match _operands(weights.node.operands[0], Op.SUB):
                 case logits, highest if _operands(highest, peak) == (logits,):
                     return logits
@@ -63,8 +64,9 @@ def _split(x: Value, depth: int = 6) -> tuple[Node, float, Value] | None:
                 return product, scale, other + bias
             if x.node.op is Op.MUL and (other.number or 0) > 0:
                 return product, scale * other.number, bias * other
-            if x.node.op is Op.SELECT and (other.number or 0) <= _ABSORBING:
-                choices = (bias, other) if scores is first else (other, bias)
+            if x.node.op is Op.SELECT and (other.number or 0) <= _HIDING:
+                hidden = min(other.number, 2 * _ABSORBING)
+                choices = (bias, hidden) if scores is first else (hidden, bias)
                 return product, scale, where(operands[0], *choices)
     return None
 
@@ -74,7 +76,7 @@ def _is_causal(bias: Value) -> bool:
     if not bias.is_constant or not 1 < queries <= keys or not all(bias.strides[-2:]):
         return False
     mask, seen = bias.compact().array, np.tri(queries, keys, keys - queries, bool)
-    return bool(np.where(seen, mask == 0, mask <= _ABSORBING).all())
+    return bool(np.where(seen, mask == 0, mask <= _HIDING).all())
 
 
 def _keys_in_use(bias: Value) -> Value:
@@ -85,36 +87,89 @@ def _keys_in_use(bias: Value) -> Value:
     return reduce(Combine.MAX, where(ends.equals(0), keys, ends), range(bias.rank)).reshape(1)
 
 
+class _Shared(Contract):
+    """Marks a product whose softmax is also read by others, as a gradient reads it."""
+
+
+def _shares_softmax(graph: Graph, node: Node) -> bool:
+    if not isinstance(node.op, Contract) or not _logits(Value.of(softmax := node.operands[0].node)):
+        return False
+    return len(graph.uses[softmax]) > 1 or len(graph.uses[softmax.operands[0].node]) > 2
+
+
+def _sources(weights: Value) -> list[int | None] | None:
+    """If it is its node with the axes before the last in any order: where each of those is from."""
+    whole = list(zip(weights.node.shape, row_major(weights.node.shape), strict=True))
+    *others, last = weights.axes
+    if weights.size != weights.node.size or [last] != whole[-1:]:
+        return None
+    if not all(axis in whole[:-1] for axis in others if axis[0] > 1):
+        return None
+    return [whole.index(axis) if axis[0] > 1 else None for axis in others]
+
+
+def _by_query(node: Node, product: Node, bias: Value) -> tuple[list[Value], int] | None:
+    """q, k, v and the bias, with an axis of queries that both products have among their rows.
+
+    Any other rows, such as heads that share their keys, join the batch. The number is that axis's
+    place in the result.
+    """
+    (weights, v), (q, k), first, second = node.operands, product.operands, product.op, node.op
+    assert isinstance(first, Contract) and isinstance(second, Contract)
+    sources, outer = _sources(weights), len(product.shape) - 1
+    if sources is None or q.rank != outer + 1 or weights.rank != len(node.shape):
+        return None
+    rows = range(second.batch, len(sources))
+    shared = [axis for axis in rows if (x := sources[axis]) is None or x >= first.batch]
+    if not shared:
+        return None
+    query = max(reversed(shared), key=weights.shape.__getitem__)
+
+    def like_weights(x: Value) -> Value:
+        axes = x.broadcast((*product.shape[:outer], *x.shape[outer:])).axes
+        return x.with_axes([*((1, 0) if n is None else axes[n] for n in sources), *axes[outer:]])
+
+    k = like_weights(k[(*[slice(None)] * first.batch, *[None] * first.rows)])
+    v = v[(*[slice(None)] * second.batch, *[None] * second.rows)]
+    v = v.broadcast((*weights.shape[:-1], *v.shape[-2:])).move(-1, -2)
+    q, bias = (like_weights(x).move(query, -2) for x in (q, bias.broadcast(product.shape)))
+    return [q, k.along(query, 0), v.along(query, 0), bias], query
+
+
+def _attended(q: Value, k: Value, v: Value, bias: Value, chip: Chip, *, guarded: bool) -> Value:
+    op = Attention("float32", tuple(range(q.rank)), causal := _is_causal(bias))
+    if bias.number == 0 or causal:
+        return make(op, [q, k, v])
+    bias = where(bias.equals(-np.inf), bias, maximum(bias * LOG2_E, _LOWEST))
+    shared = 4 * bias.compact().size <= bias.size  # so that reading it once more costs little
+    long = shared and not bias.is_constant and bias.shape[-1] > most_keys(chip)
+    y = make(op, [q, k, v, bias, *([_keys_in_use(bias)] if long else [])])
+    return where(reduce(Combine.MAX, bias.compact(), [-1]).equals(-np.inf), 0, y) if guarded else y
+
+
 def fuse_attention(graph: Graph, chip: Chip) -> Graph:
     def rule(node: Node) -> Value | None:
-        if node.op != Contract(len(node.shape) - 2, 1):
+        if isinstance(node.op, _Shared):
+            return make(Contract(**vars(node.op)), node.operands)
+        if not isinstance(node.op, Contract) or node.op.exact:
             return None
-        weights, v = node.operands
-        guarded = _unguarded(weights)
+        guarded = _unguarded(weights := Value.of(node.operands[0].node))
         found = (logits := _logits(guarded or weights)) and _split(logits)
-        if not found or found[0].op != node.op or found[0].dtype != "float32":
+        if not found or found[0].dtype != "float32" or vars(found[0].op)["exact"]:
             return None
-        (q, k), (scale, bias) = found[0].operands, found[1:]
+        product, scale, bias = found
+        if not (arranged := _by_query(node, product, bias)):
+            return None
+        (q, k, v, bias), query = arranged
         heads = 4 * (q.shape[-1] + node.shape[-1] + 2 * chip.size)
-        if q.rank != v.rank or 64 * heads > chip.vmem or chip.imem < _LEAST_IMEM:
+        if 64 * heads > chip.vmem or chip.imem < _LEAST_IMEM:
             return None
         # The kernel raises 2 to the scores, so the scale joins the layer that makes q.
         q = at_the_source(q, lambda x: x * (scale * LOG2_E), waste=2)
-        causal = _is_causal(bias.broadcast(weights.shape))
-        op = Attention("float32", tuple(range(q.rank)), causal)
-        if bias.number == 0 or causal:
-            return make(op, [q, k, v.move(-1, -2)])
-        bias = where(bias.equals(-np.inf), bias, maximum(bias * LOG2_E, _LOWEST))
-        masks = [bias := bias.broadcast(weights.shape)]
-        shared = 4 * bias.compact().size <= bias.size  # so that reading it once more costs little
-        if shared and not bias.is_constant and bias.shape[-1] > most_keys(chip):
-            masks.append(_keys_in_use(bias))
-        y = make(op, [q, k, v.move(-1, -2), *masks])
-        return (
-            where(reduce(Combine.MAX, bias.compact(), [-1]).equals(-np.inf), 0, y) if guarded else y
-        )
+        return _attended(q, k, v, bias, chip, guarded=bool(guarded)).move(-2, query)
 
-    return rewrite(rewrite(graph, rule))
+    shared = (x for x in graph.nodes if _shares_softmax(graph, x))
+    return rewrite(rewrite(graph, rule, {x: _Shared(**vars(x.op)) for x in shared}))
 
 
 def store_attention_as_read(graph: Graph) -> Graph:

@@ -13,6 +13,7 @@ from tpugen.compiler.ir.graph import Graph
 from tpugen.compiler.ir.operations import (
     Attention,
     Cast,
+    Collective,
     Combine,
     Concatenate,
     Contract,
@@ -47,6 +48,10 @@ def at_the_source(x: Value, change: Callable[[Value], Value], *, waste: int = 4)
 
 
 def _to_bf16(x: Value) -> Value:
+    """What other chips send is rounded before they do."""
+    if isinstance(op := x.node.op, Collective) and not op.how:
+        with in_layer(x.node.layer):
+            return x.onto(make(op, [_to_bf16(*x.node.operands).dense()]))
     return at_the_source(x, lambda y: y.astype("bf16"))
 
 
@@ -73,7 +78,7 @@ def skip_roundings(graph: Graph) -> Graph:
     """Drops a model's own rounding of a product's operand to 16 bits, as the product has one."""
 
     def rule(node: Node) -> Value | None:
-        is_product = isinstance(node.op, Contract)
+        is_product = isinstance(node.op, Contract) and not node.op.exact
         return make(node.op, [*map(unrounded, node.operands)]) if is_product else None
 
     return (
@@ -94,7 +99,7 @@ def narrow_products(graph: Graph, chip: Chip, dtype: str) -> Graph:
         if not isinstance(node.op, Contract):
             return None
         (a, b), batch, rows = node.operands, node.op.batch, node.op.rows
-        if a.dtype != "float32" or dtype == "float32":
+        if a.dtype != "float32" or dtype == "float32" or node.op.exact:
             return make(node.op, [a, packed(chip, b, batch)])
         if dtype == "bf16" or not b.is_constant:
             return make(node.op, [_to_bf16(a), packed(chip, _to_bf16(b), batch)])

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from tpugen.arch.chip import Chip
 from tpugen.kernels.errors import located
 from tpugen.kernels.lang.emitter import Emitter
 from tpugen.kernels.lang.exchange import Exchange
@@ -12,6 +13,11 @@ from tpugen.kernels.lang.tensors import Tensor
 
 if TYPE_CHECKING:
     from tpugen.kernels.lang.program import ProgramBuilder
+
+
+def room_for_collectives(chip: Chip) -> int:
+    """The VMEM of one that is to leave enough for other kernels."""
+    return chip.vmem // 4
 
 
 @dataclass(frozen=True)
@@ -37,7 +43,7 @@ class Flights:
         self._p, self._k, self._layer = p, p._emitter, ""
         self._flight: Flight | None = None
         self._task: Task | None = None
-        self.room = p.chip.vmem // 4  # for one that leaves enough to other kernels
+        self.room = room_for_collectives(p.chip)
 
     @property
     def is_idle(self) -> bool:

@@ -197,6 +197,12 @@ class Pod:
             outputs, self.stats = machine.launch(compiled, inputs, donate, self.wires, limits)
         return outputs
 
+    def _read(self, arrays: Mapping[int, DeviceArray], chips: Collection[int]) -> list[np.ndarray]:
+        """Those of the ``chips``, in the order of their numbers."""
+        if self._machine is None:
+            raise InputError("the array was in the HBM of a pod that has since been closed")
+        return self._machine.read(arrays, chips)
+
     def _limits(self, max_cycles: int | None) -> Limits:
         if max_cycles is None:
             max_cycles = BACKENDS[self.backend].max_cycles // len(self)

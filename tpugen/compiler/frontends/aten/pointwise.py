@@ -36,11 +36,6 @@ def _floor_divide(a: Value, b: Value) -> Value:
     return quotient - (f.sign(a - quotient * b) * f.sign(b) < 0).astype(a.dtype)
 
 
-def _atan2(y: Value, x: Value) -> Value:
-    angle = f.where(y.equals(0), 0, f.call(Function.ATAN, f.divide(y, x)))
-    return f.where(x < 0, angle + f.where(y < 0, -math.pi, math.pi), angle)
-
-
 # All operands of these take the type of the result.
 _PROMOTING: dict[str, Callable[..., Value]] = {
     **{name: partial(f.call, Function(name)) for name in _LIBRARY.split()},
@@ -54,7 +49,7 @@ _PROMOTING: dict[str, Callable[..., Value]] = {
     "log10": lambda x: f.log(x) * math.log10(math.e),
     "exp2": lambda x: activations.power(filled(2, x.dtype, ()), x),
     "erfc": lambda x: 1 - f.call(Function.ERF, x),
-    "atan2": _atan2,
+    "atan2": activations.atan2,
     "floor": partial(_rounded, Function.FLOOR),
     "ceil": partial(_rounded, Function.CEIL),
     "round": partial(_rounded, Function.NEAREST),

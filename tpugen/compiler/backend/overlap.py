@@ -1,0 +1,99 @@
+"""Orders kernels so that the links work while the cores do.
+
+Kernels are known by number. ``needs`` has those that each one reads, and ``links`` says which are
+collectives. One of those is under way at a time, until a kernel needs its result.
+"""
+
+from collections.abc import Sequence
+from heapq import heappop, heappush
+from math import prod
+
+from tpugen.arch.chip import Chip
+from tpugen.arch.formats import BF16
+from tpugen.arch.timing import vector_cycles
+from tpugen.compiler.backend.fusion import Kernel
+from tpugen.compiler.ir.operations import Attention, Collective, Contract, Pattern
+from tpugen.compiler.ir.types import STORED_AS, numpy_type
+from tpugen.compiler.ir.value import Node
+
+_KERNEL_CYCLES, _COLLECTIVE_CYCLES = 300, 1500  # for one that has next to nothing to do
+_PACE = 2  # under other kernels, a collective takes about so many times as long
+
+
+def link_cycles(chip: Chip, node: Node) -> float:
+    """Those in which the links carry a collective."""
+    op = node.op
+    assert isinstance(op, Collective)
+    size = max(node.size, node.operands[0].size) * numpy_type(STORED_AS[node.dtype]).itemsize
+    chips = len(op.groups[0])
+    if op.pattern is Pattern.PERMUTE:
+        return size / chip.link_width
+    moved = size * (1 - 1 / chips) * (1 + (op.pattern is Pattern.ALL_REDUCE))
+    return moved / chip.link_width / min(chip.links, chips)
+
+
+def rough_cycles(chip: Chip, kernel: Kernel) -> float:
+    root, peak = kernel.root, chip.peak_macs(BF16 if chip.has_floats else next(iter(chip.rates)))
+    if isinstance(root.op, Collective):
+        return link_cycles(chip, root) + _COLLECTIVE_CYCLES
+    if (product := kernel.product) and isinstance(product.op, Contract):
+        depth = prod(product.operands[1].shape[product.op.batch + 1 :])
+        return product.size * depth / peak + _KERNEL_CYCLES
+    if isinstance(root.op, Attention):
+        return 2 * root.size * root.operands[1].shape[-2] / peak + _KERNEL_CYCLES
+    lanes = vector_cycles(
+        chip, prod(kernel.shape) // chip.size, chip.size, kernel.bundles(chip.size)
+    )
+    return lanes / chip.cores + _KERNEL_CYCLES
+
+
+def under_collectives(
+    needs: Sequence[set[int]], links: Sequence[bool], cycles: Sequence[float]
+) -> list[int]:
+    """It heads for the next collective, and starts that once the last should be over. Meanwhile it
+    takes what does not need that last one."""
+    count, readers = len(needs), [list[int]() for _ in needs]
+    for reader, own in enumerate(needs):
+        for source in own:
+            readers[source].append(reader)
+    goals = [count] * count  # the first collective that needs each kernel
+    for n in reversed(range(count)):
+        goals[n] = n if links[n] else min((goals[x] for x in readers[n]), default=count)
+    lacking, order = [len(own) for own in needs], list[int]()
+    ready: dict[bool, list[tuple[int, int]]] = {False: [], True: []}
+    flying, left = None, 0.0
+
+    def release(done: int | None) -> None:
+        for n in readers[done] if done is not None else ():
+            lacking[n] -= 1
+            if not lacking[n]:
+                heappush(ready[links[n]], (goals[n], n))
+
+    for n in (n for n in range(count) if not needs[n]):
+        heappush(ready[links[n]], (goals[n], n))
+    while len(order) < count:
+        if flying is not None and (left <= 0 or not ready[False]):
+            flying = release(flying)
+        elif flying is None and ready[True]:
+            order.append(flying := heappop(ready[True])[1])
+            left = _PACE * cycles[flying]
+        else:
+            order.append(n := heappop(ready[False])[1])
+            left -= cycles[n]
+            release(n)
+    return order
+
+
+def waits_for_links(
+    needs: Sequence[set[int]], links: Sequence[bool], cycles: Sequence[float]
+) -> dict[int, float]:
+    """For kernels in their order: how long the cores wait for each collective."""
+    waits, flying = dict[int, float](), None
+    for n, own in enumerate(needs):
+        if links[n]:
+            waits[flying := n] = cycles[n]
+        elif flying in own:
+            flying = None
+        elif flying is not None:
+            waits[flying] = max(waits[flying] - cycles[n] / _PACE, 0)
+    return waits

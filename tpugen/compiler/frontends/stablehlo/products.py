@@ -1,0 +1,137 @@
+"""Products of matrices, and convolutions."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from tpugen.arch.formats import INT8
+from tpugen.compiler.frontends.stablehlo.registry import Context, operation
+from tpugen.compiler.frontends.stablehlo.shapes import padded
+from tpugen.compiler.ir.strides import inverse
+from tpugen.compiler.ir.structure import contract
+from tpugen.compiler.ir.types import kind_of
+from tpugen.compiler.ir.value import Value, filled
+from tpugen.compiler.library.products import Arrangement, in_runs, multiply
+from tpugen.compiler.library.windows import Window, conv
+
+_Axes = Sequence[int]
+
+
+def _operands(c: Context, a: Value, b: Value) -> tuple[Value, Value]:
+    """Bytes stay so if the MXUs can multiply them."""
+    if kind_of(c.dtype) == "f":
+        return a.astype("float32"), b.astype("float32")
+    if {a.dtype, b.dtype} <= {"int8", "uint8"} and INT8 in c.job.chip.rates:
+        return a, b
+    wide = c.dtype if c.dtype.endswith("64") else "int32"
+    return a.astype(c.dtype).astype(wide), b.astype(c.dtype).astype(wide)
+
+
+def _multiply(c: Context, plan: Arrangement, x: Value, w: Value) -> Value:
+    """A product that asks for more than the default precision gets all of fp32."""
+    attributes = c.instruction.attributes
+    asked = set(attributes.get("precision_config", ())) - {"DEFAULT"}
+    if algorithm := attributes.get("algorithm"):
+        asked = algorithm.lhs_precision_type != "bf16" or algorithm.num_primitive_operations > 1
+    if x.dtype in ("int8", "uint8"):
+        a, b = plan.left(x, filled(0, x.dtype, ())), plan.right(w)
+        return plan.finish(contract(a, b, plan.batch, plan.rows))
+    return multiply(replace(plan, exact=bool(asked)), x, w)
+
+
+def _is_better_swapped(c: Context, rows: range) -> bool:
+    """Whether its only reader puts one of those axes last, as ``einsum`` leaves it to."""
+    (reader, *others), shape = c.result.readers or [c.instruction], c.result.shape
+    order = reader.attributes["permutation"] if reader.name == "transpose" and not others else ()
+    return any(axis in rows for axis in [axis for axis in order if shape[axis] > 1][-1:])
+
+
+def _dot(c: Context, a: Value, b: Value, batch: Sequence[_Axes], depth: Sequence[_Axes]) -> Value:
+    def arranged(x: Value, side: int) -> Value:
+        free = (axis for axis in range(x.rank) if axis not in (*batch[side], *depth[side]))
+        return x.transpose(*batch[side], *free, *depth[side])
+
+    (a, b), outer, inner = map(arranged, _operands(c, a, b), (0, 1)), len(batch[0]), len(depth[0])
+    if not inner:
+        ones, columns = [1] * (a.rank - outer), b.shape[outer:]
+        a, b = (x.astype("int32") if x.dtype.endswith("8") else x for x in (a, b))
+        return a[(..., *[None] * len(columns))] * b.reshape(*b.shape[:outer], *ones, *columns)
+    if not _is_better_swapped(c, rows := range(outer, a.rank - inner)):
+        return _product(c, a, b, outer, inner)
+    y = _product(c, b, a, outer, inner)
+    last = y.rank - len(rows)
+    return y.transpose(*range(outer), *range(last, y.rank), *range(outer, last))
+
+
+def _product(c: Context, a: Value, b: Value, outer: int, inner: int) -> Value:
+    """Each has ``outer`` axes of the batch, then its own, and then ``inner`` that are summed."""
+    batch, depth = a.shape[:outer], a.shape[a.rank - inner :]
+    rows, columns = a.shape[outer:-inner], b.shape[outer:-inner]
+    plan = Arrangement(
+        lambda x, fill: in_runs(x.reshape(*batch, *(rows or [1]), prod(depth)), 1),
+        lambda w: in_runs(w.reshape(*batch, prod(columns), prod(depth)), 2),
+        lambda sums: sums.reshape(*batch, *rows, *columns),
+        outer,
+        max(len(rows), 1),
+    )
+    return _multiply(c, plan, a, b)
+
+
+@operation("dot_general", moves=True)
+def dot_general(c: Context, a: Value, b: Value, *, dot_dimension_numbers: Any) -> Value:
+    axes = dot_dimension_numbers
+    batch = axes.lhs_batching_dimensions, axes.rhs_batching_dimensions
+    return _dot(c, a, b, batch, (axes.lhs_contracting_dimensions, axes.rhs_contracting_dimensions))
+
+
+@operation("dot", moves=True)
+def dot(c: Context, a: Value, b: Value) -> Value:
+    return _dot(c, a, b, ([], []), ([a.rank - 1], [0]))
+
+
+@operation("convolution", moves=True)
+def convolution(
+    c: Context,
+    x: Value,
+    w: Value,
+    *,
+    dimension_numbers: Any,
+    feature_group_count: int,
+    batch_group_count: int,
+    window_strides: _Axes = (),
+    padding: np.ndarray | None = None,
+    lhs_dilation: _Axes = (),
+    rhs_dilation: _Axes = (),
+    window_reversal: Sequence[bool] = (),
+) -> Value:
+    (x, w), axes, ones = _operands(c, x, w), dimension_numbers, [1] * (x.rank - 2)
+    x = x.transpose(
+        axes.input_batch_dimension, axes.input_feature_dimension, *axes.input_spatial_dimensions
+    )
+    w = w.transpose(
+        axes.kernel_output_feature_dimension,
+        axes.kernel_input_feature_dimension,
+        *axes.kernel_spatial_dimensions,
+    )
+    w = w[(..., *(slice(None, None, -1 if turned else 1) for turned in window_reversal))]
+    if batch_group_count > 1:  # each group of the batch becomes one of the channels
+        count, channels, *sides = x.shape
+        x = x.reshape(batch_group_count, count // batch_group_count, channels, *sides).move(0, 1)
+        x = x.reshape(count // batch_group_count, batch_group_count * channels, *sides)
+    pads = [(0, 0)] * len(ones) if padding is None else [tuple(x) for x in padding.tolist()]
+    if max(lhs_dilation, default=1) > 1 or np.min(pads, initial=0) < 0:
+        steps, zero = [1, *(lhs_dilation or ones), 1], filled(0, x.dtype, ())
+        x = padded(x.move(1, -1), zero, [(0, 0), *pads, (0, 0)], steps).move(-1, 1)
+        pads = [(0, 0)] * len(ones)
+    window = Window.over(
+        x.shape[2:], w.shape[2:], window_strides or ones, rhs_dilation or ones, pads
+    )
+    if (groups := feature_group_count * batch_group_count) > 1 and x.dtype.endswith("8"):
+        x, w = x.astype("int32"), w.astype("int32")  # as it may run on the lanes
+    order = axes.output_batch_dimension, axes.output_feature_dimension
+    y = conv(x, w, window, groups, partial(_multiply, c))
+    return y.transpose(*inverse([*order, *axes.output_spatial_dimensions]))

@@ -1,0 +1,129 @@
+"""From a traced function to the one program that each chip runs."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.extend import core, source_info_util
+
+from tpugen.compiler.frontends.stablehlo import modules
+from tpugen.compiler.frontends.stablehlo.bindings import unstable
+from tpugen.compiler.frontends.stablehlo.partitioning import STOP, Tiling, partitioned, tilings
+from tpugen.compiler.frontends.stablehlo.reading import read_module
+from tpugen.compiler.frontends.stablehlo.registry import OPERATIONS
+from tpugen.compiler.interface import Compiled, Imported
+from tpugen.compiler.ir.types import Unsupported
+from tpugen.compiler.pipeline import compile_graph
+from tpugen.runtime.jitted.arrays import is_key
+from tpugen.runtime.jitted.meshes import check_count
+from tpugen.runtime.jitted.targets import Target
+
+PLATFORM = "tpugen"
+
+source_info_util.register_exclusion(str(Path(__file__).parent))  # no line here is the user's
+
+
+class Program(NamedTuple):
+    """It has how each argument and each result is cut, and what those results are stored as."""
+
+    compiled: Compiled
+    takes: list[Tiling]
+    gives: list[Tiling]
+    stored: Sequence[Any]
+
+
+def as_stored(like: Any) -> jax.ShapeDtypeStruct:
+    """A random key is some integers."""
+    plain = jax.ShapeDtypeStruct(
+        like.shape, like.dtype, weak_type=getattr(like, "weak_type", False)
+    )
+    return jax.eval_shape(jax.random.key_data, plain) if is_key(like.dtype) else plain
+
+
+def equations(jaxpr: Any, callers: Sequence[Any] = ()) -> Iterator[Sequence[Any]]:
+    """Each one, followed by those that it lies within."""
+    for equation in jaxpr.eqns:
+        yield (nest := (equation, *callers))
+        for inner in core.jaxprs_in_params(equation.params):
+            yield from equations(inner, nest)
+
+
+def _exported(jaxpr: Any, name: str, takes: Sequence[Any], gives: Sequence[Any]) -> Any:
+    """``takes`` and ``gives`` have each leaf's sharding, or None. The user's code is not run."""
+
+    def flat(*leaves: Any) -> list[Any]:
+        arguments = (
+            jax.random.wrap_key_data(x, dtype=like.dtype) if is_key(like.dtype) else x
+            for x, like in zip(leaves, jaxpr.in_avals, strict=True)
+        )
+        results = map(jax.numpy.asarray, core.jaxpr_as_fun(jaxpr)(*arguments))
+        stop = jax.ffi.ffi_call(STOP, jax.ShapeDtypeStruct((), np.float32))()
+        return [*(jax.random.key_data(x) if is_key(x.dtype) else x for x in results), stop]
+
+    whole = jax.jit(flat, in_shardings=tuple(takes), out_shardings=[*gives, None], keep_unused=True)
+    calls = [jax.export.DisabledSafetyCheck.custom_call(STOP)]
+    try:
+        export = jax.export.export(whole, platforms=[PLATFORM], disabled_checks=calls)
+        return export(*map(as_stored, jaxpr.in_avals))
+    except (NotImplementedError, ValueError) as error:
+        if lacking := _unlowered(jaxpr, str(error)):
+            raise Unsupported(f"{name} has operations that are not supported:{lacking}") from None
+        raise
+
+
+def _unlowered(jaxpr: Any, complaint: str) -> str:
+    """Where the primitives are that JAX has no StableHLO for, as far as it names them."""
+    named = set(re.findall(r"primitive '(\w+)'", complaint))
+    to_the_host = "callback" in complaint.lower()
+    lines: dict[str, None] = {}
+    for nest in equations(jaxpr.jaxpr):
+        name = nest[0].primitive.name
+        if name in named or (to_the_host and re.search("callback|debug", name)):
+            places = (source_info_util.summarize(x.source_info) for x in nest)
+            lines[f"\n  {name} at {next(filter(None, places), 'an unknown line')}"] = None
+    return "".join(lines)
+
+
+def compile_jaxpr(
+    target: Target,
+    jaxpr: Any,
+    name: str,
+    takes: Sequence[Any],
+    gives: Sequence[Any],
+    **options: Any,
+) -> Program:
+    """A function that no mesh cuts runs whole on every chip."""
+    with unstable():
+        exported = _exported(jaxpr, name, takes, gives)
+        source, count, stored = (
+            exported.mlir_module_serialized,
+            exported.nr_devices,
+            exported.out_avals,
+        )
+    cuts: list[list[Tiling]] = []
+    if count > 1:
+        check_count(target, count)
+
+    def front_end(exact: bool) -> Imported:
+        module = read_module(source, name, OPERATIONS, exact=exact)
+        modules.check_module(module)  # before XLA takes its time, or words it in its own way
+        if count > 1:
+            free = [x is None for x in takes], [*(x is None for x in gives), True]
+            own = partitioned(source, name, count, free, exact=exact)
+            modules.check_module(module := read_module(own, name, OPERATIONS, exact=exact))
+            cuts.extend(tilings(module, count))
+        else:
+            sides = module.main.arguments, module.main.results
+            cuts.extend([Tiling.whole(len(x.shape), len(target.chips)) for x in y] for y in sides)
+        module = replace(module, main=replace(module.main, results=module.main.results[:-1]))
+        chips = target.chips if count > 1 else [0]
+        return modules.import_module(
+            module, modules.zeros_for(module), target.chip, chips, exact=exact
+        )
+
+    compiled = compile_graph(target.chip, front_end, topology=target.topology, **options)
+    return Program(replace(compiled, example={}), cuts[0], cuts[1][:-1], stored[:-1])
