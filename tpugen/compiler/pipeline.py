@@ -41,7 +41,7 @@ from tpugen.compiler.passes.patches import gather_patches
 from tpugen.compiler.passes.pools import separate_pools
 from tpugen.compiler.passes.precision import narrow_products, skip_roundings
 from tpugen.compiler.passes.sparse import use_sparsecores
-from tpugen.kernels.lang.flights import room_for_collectives
+from tpugen.kernels.lang.flights import room_for_flights
 from tpugen.kernels.lang.program import MAX_TENSOR_BYTES
 
 PRECISIONS = ("default", "highest")
@@ -134,8 +134,8 @@ def schedule_graph(
 
     kernels = _kernels(graph, chip)
     dump("kernels", list_kernels(graph, kernels))
-    links = room_for_collectives(chip) * on_a_pod
-    plan = plan_memory(graph, kernels, chip, [max(spare_vmem(chip, x) - links, 0) for x in kernels])
+    tasks = room_for_flights(chip) * (on_a_pod or any(x.cover for x in kernels))
+    plan = plan_memory(graph, kernels, chip, [max(spare_vmem(chip, x) - tasks, 0) for x in kernels])
     dump("memory", list_memory(graph, plan))
 
     buffers, takes = _output_buffers(graph, plan), {}
@@ -157,7 +157,7 @@ def schedule_graph(
 
 
 def _kernels(graph: Graph, chip: Chip) -> list[Kernel]:
-    return in_order(fuse(graph, partial(yields_whole_rows, chip)), partial(rough_cycles, chip))
+    return in_order(fuse(graph, partial(yields_whole_rows, chip)), chip)
 
 
 def _overlapping(graph: Graph, chip: Chip) -> Graph:

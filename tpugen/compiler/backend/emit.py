@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from tpugen.arch.units import round_up
 from tpugen.compiler.backend.formulas import as_stored, write_formula
 from tpugen.compiler.backend.fusion import Kernel
 from tpugen.compiler.backend.memory import MemoryPlan
+from tpugen.compiler.backend.overlap import rough_cycles
 from tpugen.compiler.ir.control import pairs_of
 from tpugen.compiler.ir.graph import Graph
 from tpugen.compiler.ir.operations import (
@@ -42,6 +44,7 @@ from tpugen.kernels import ops
 from tpugen.kernels.ir.expressions import Expression
 from tpugen.kernels.lang import KernelError, Tensor, sparse
 from tpugen.kernels.lang.repeating import repeated
+from tpugen.kernels.lang.tasks import Task
 from tpugen.kernels.ops.folding import fold
 from tpugen.kernels.ops.gathering import combine, put, take
 from tpugen.kernels.ops.pointwise import swap_halves
@@ -126,8 +129,15 @@ class _Emitter:
 
     def add_all(self, kernels: Iterator[tuple[Kernel, int]]) -> None:
         """Up to the end of the loop that they lie in. Each comes with the VMEM that it leaves."""
+        hidden: list[Kernel] = []
         for kernel, reserved in kernels:
-            self.layer = kernel.layer
+            if kernel.cover:
+                hidden.append(kernel)
+                self.p._reserve(max(reserved, self.p._emitter.reserved))
+                continue
+            if hidden:
+                self._hide(hidden)
+            hidden, self.layer = [], kernel.layer
             self.p.label(kernel.layer)
             self.p._reserve(reserved)
             if isinstance(kernel.root.op, Loop):
@@ -139,6 +149,21 @@ class _Emitter:
                 if kernel.product and kernel.reductions:  # whose weights may need all of VMEM
                     self.p._flights.land()
                 self._add(kernel)
+
+    def _hide(self, kernels: Sequence[Kernel]) -> None:
+        """Under the kernels that follow, or before them if they do not fit a task."""
+
+        def add(task: Task | None) -> None:
+            for kernel in kernels:
+                self.layer = kernel.layer
+                self.p.label(kernel.layer)
+                if task:
+                    task.cycles = rough_cycles(self.p.chip, kernel)
+                self._add(kernel)
+
+        self.p.label(max(kernels, key=partial(rough_cycles, self.p.chip)).layer)
+        if not self.p._flights.beside(add):
+            add(None)
 
     @contextmanager
     def _loop(self, head: Node) -> Iterator[Expression]:

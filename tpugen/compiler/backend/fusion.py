@@ -51,7 +51,8 @@ class Kernel:
     """``nodes`` has operands first. Their formula runs over ``shape``.
 
     It may start with a ``product``, and have reductions along rows, or else end in a fold. One with
-    a product may store a ``bf16_copy`` of its result too.
+    a product may store a ``bf16_copy`` of its result too. One with a ``cover`` runs under later
+    kernels, up to the one of that root.
     """
 
     nodes: list[Node]
@@ -59,6 +60,7 @@ class Kernel:
     product: Node | None
     reads: set[Value]
     bf16_copy: Node | None = None
+    cover: Node | None = None
 
     @property
     def root(self) -> Node:

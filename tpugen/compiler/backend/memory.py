@@ -99,6 +99,7 @@ def _lifetimes(graph: Graph, kernels: Sequence[Kernel], places: Places) -> dict[
     outputs, allotments = {x.node for x in graph.outputs.values()}, dict[Node, Allotment]()
     starts: list[int] = []
     flying: list[Node] = []  # the owners of a collective's result and operand, until it is needed
+    hidden: dict[Node | None, set[Node]] = defaultdict(set)  # those of a task, by its cover
     for now, kernel in enumerate(kernels):
         owners = [places[node][0] for node in kernel.stored]
         for owner in (owner for owner in owners if owner not in outputs):
@@ -107,7 +108,9 @@ def _lifetimes(graph: Graph, kernels: Sequence[Kernel], places: Places) -> dict[
         if not set(flying[:1]).isdisjoint(owners):
             flying = []
         flying = owners if isinstance(kernel.root.op, Collective) else flying
-        for owner in allotments.keys() & {*owners, *flying}:
+        if kernel.cover:
+            hidden[kernel.cover].update(owners)
+        for owner in allotments.keys() & {*owners, *flying, *hidden.pop(kernel.root, ())}:
             allotments[owner].last = now
         if isinstance(kernel.root.op, Loop):
             starts.append(now)

@@ -1,12 +1,23 @@
 """Orders kernels so that each loop is in one piece, and each can overlap the one before it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 
+from tpugen.arch.chip import Chip
 from tpugen.compiler.backend.fusion import Kernel
-from tpugen.compiler.backend.overlap import under_collectives
-from tpugen.compiler.ir.operations import Collective, Concatenate, Loop, Repeat
+from tpugen.compiler.backend.overlap import rough_cycles, under_collectives
+from tpugen.compiler.backend.phases import Unit, in_phases
+from tpugen.compiler.ir.operations import (
+    Attention,
+    Collective,
+    Concatenate,
+    Elementwise,
+    Loop,
+    Reduce,
+    Repeat,
+)
 from tpugen.compiler.ir.value import Node
 
 # How far ahead a kernel may come from. Its result then takes room for that much longer.
@@ -19,18 +30,15 @@ def _sources(node: Node) -> Iterator[Node]:
         yield from _sources(x.node) if isinstance(x.node.op, Concatenate) else [x.node]
 
 
-def in_order(kernels: Sequence[Kernel], cycles: Callable[[Kernel], float]) -> list[Kernel]:
-    """A loop runs from the kernel of its head to that of its end, after all that it needs.
-
-    ``cycles`` says about how long each takes.
-    """
+def in_order(kernels: Sequence[Kernel], chip: Chip) -> list[Kernel]:
+    """A loop runs from the kernel of its head to that of its end, after all that it needs."""
     within: dict[tuple[Loop, ...], list[Kernel]] = defaultdict(list)
     for kernel in kernels:
         if isinstance(kernel.root.op, Repeat):
             within[kernel.root.loops] += within.pop(kernel.root.operands[0].node.loops)
         within[kernel.root.loops].append(kernel)
     runs = groupby(within[()], lambda kernel: isinstance(kernel.root.op, Loop | Repeat))
-    return [x for is_edge, run in runs for x in (run if is_edge else _arranged(list(run), cycles))]
+    return [x for is_edge, run in runs for x in (run if is_edge else _arranged(list(run), chip))]
 
 
 def needs_of(kernels: Sequence[Kernel]) -> list[set[int]]:
@@ -42,14 +50,26 @@ def needs_of(kernels: Sequence[Kernel]) -> list[set[int]]:
     ]
 
 
-def _arranged(kernels: Sequence[Kernel], cycles: Callable[[Kernel], float]) -> list[Kernel]:
+def _arranged(kernels: Sequence[Kernel], chip: Chip) -> list[Kernel]:
     needs, links = needs_of(kernels), [isinstance(x.root.op, Collective) for x in kernels]
-    order = (
-        under_collectives(needs, links, [*map(cycles, kernels)])
-        if any(links)
-        else _side_by_side(needs)
-    )
-    return [kernels[n] for n in order]
+    cycles = [rough_cycles(chip, x) for x in kernels]
+    if any(links):
+        return [kernels[n] for n in under_collectives(needs, links, cycles)]
+    # Cores that share each kernel must meet between them, which a task cannot.
+    if chip.cores > 1 or not (phases := in_phases(needs, [*map(_unit, kernels)], cycles)):
+        return [kernels[n] for n in _side_by_side(needs)]
+    return [
+        replace(kernels[n], cover=kernels[shown[-1]].root if n in hidden else None)
+        for hidden, shown in phases
+        for n in (*hidden, *shown)
+    ]
+
+
+def _unit(kernel: Kernel) -> Unit:
+    if isinstance(kernel.root.op, Attention) or (kernel.product and kernel.reductions):
+        return Unit.OTHER  # it keeps both busy, and may need all of VMEM
+    on_lanes = isinstance(kernel.root.op, Elementwise | Reduce)
+    return Unit.MXUS if kernel.product else Unit.LANES if on_lanes else Unit.OTHER
 
 
 def _side_by_side(needs: Sequence[set[int]]) -> list[int]:

@@ -12,19 +12,24 @@ from tpugen.arch.chip import Chip
 from tpugen.arch.formats import BF16
 from tpugen.arch.timing import vector_cycles
 from tpugen.compiler.backend.fusion import Kernel
-from tpugen.compiler.ir.operations import Attention, Collective, Contract, Pattern
+from tpugen.compiler.ir.operations import Attention, Collective, Contract, Op, Pattern
 from tpugen.compiler.ir.types import STORED_AS, numpy_type
-from tpugen.compiler.ir.value import Node
+from tpugen.compiler.ir.value import Node, Value
+from tpugen.kernels.lang.exchange import PACE
 
 _KERNEL_CYCLES, _COLLECTIVE_CYCLES = 300, 1500  # for one that has next to nothing to do
-_PACE = 2  # under other kernels, a collective takes about so many times as long
+_TURNING = 2.5  # cycles for each vector of a transposition
+
+
+def _bytes(x: Value) -> int:
+    return x.compact().size * numpy_type(STORED_AS[x.dtype]).itemsize
 
 
 def link_cycles(chip: Chip, node: Node) -> float:
     """Those in which the links carry a collective."""
     op = node.op
     assert isinstance(op, Collective)
-    size = max(node.size, node.operands[0].size) * numpy_type(STORED_AS[node.dtype]).itemsize
+    size = max(map(_bytes, (Value.of(node), *node.operands)))
     chips = len(op.groups[0])
     if op.pattern is Pattern.PERMUTE:
         return size / chip.link_width
@@ -44,7 +49,9 @@ def rough_cycles(chip: Chip, kernel: Kernel) -> float:
     lanes = vector_cycles(
         chip, prod(kernel.shape) // chip.size, chip.size, kernel.bundles(chip.size)
     )
-    return lanes / chip.cores + _KERNEL_CYCLES
+    moved = max(sum(map(_bytes, kernel.leaves)), _bytes(Value.of(root))) / chip.port_bytes
+    turns = root.op is Op.COPY and root.operands[0].strides[-1] > 1
+    return max(lanes, moved, _TURNING * turns * root.size / chip.size) / chip.cores + _KERNEL_CYCLES
 
 
 def under_collectives(
@@ -76,7 +83,7 @@ def under_collectives(
             flying = release(flying)
         elif flying is None and ready[True]:
             order.append(flying := heappop(ready[True])[1])
-            left = _PACE * cycles[flying]
+            left = PACE * cycles[flying]
         else:
             order.append(n := heappop(ready[False])[1])
             left -= cycles[n]
@@ -95,5 +102,5 @@ def waits_for_links(
         elif flying in own:
             flying = None
         elif flying is not None:
-            waits[flying] = max(waits[flying] - cycles[n] / _PACE, 0)
+            waits[flying] = max(waits[flying] - cycles[n] / PACE, 0)
     return waits

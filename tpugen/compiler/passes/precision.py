@@ -49,7 +49,7 @@ def at_the_source(x: Value, change: Callable[[Value], Value], *, waste: int = 4)
 
 def _to_bf16(x: Value) -> Value:
     """What other chips send is rounded before they do."""
-    if isinstance(op := x.node.op, Collective) and not op.how:
+    if x.dtype == "float32" and isinstance(op := x.node.op, Collective) and not op.how:
         with in_layer(x.node.layer):
             return x.onto(make(op, [_to_bf16(*x.node.operands).dense()]))
     return at_the_source(x, lambda y: y.astype("bf16"))

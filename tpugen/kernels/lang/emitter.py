@@ -28,9 +28,7 @@ from tpugen.kernels.passes.waits import place_waits
 from tpugen.kernels.program import Buffer, Label, Program, next_address
 
 _ENGINES = [queue for queue in Queue if queue not in (Queue.SIGNAL, Queue.SPARSE, Queue.SEND)]
-# SMEM starts with the words that a program remembers, and then has those of the kernel at hand.
-_HANDOVER = Space.SMEM.base + 64
-_KERNEL_WORDS = _HANDOVER + 4 * handover.WORDS
+_REMEMBERED_BYTES = 64  # at the start of SMEM, which last from kernel to kernel
 
 
 @dataclass(eq=False)
@@ -56,14 +54,30 @@ class _Running:
     second: bool
 
 
-class Guest(NamedTuple):
-    """The bytes that a running task has at the top of each memory, and how kernels let it run."""
+class Area(NamedTuple):
+    """The addresses that kernels may take. In SMEM, those start with the words of a handover."""
 
-    vmem: int = 0
-    rmem: int = 0
-    smem: int = 0
-    credit: int = 0
-    switch: ir.Switch | None = None
+    vmem: range
+    rmem: range
+    smem: range
+
+    @classmethod
+    def of(cls, chip: Chip) -> "Area":
+        starts = (Space.VMEM, 0), (Space.RMEM, 0), (Space.SMEM, _REMEMBERED_BYTES)
+        return cls(*(range(x.base + at, x.base + chip.capacity(x)) for x, at in starts))
+
+    def split(self, vmem: int) -> tuple["Area", "Area"]:
+        """What stays, and the top of each, for a task."""
+        sizes = vmem, len(self.rmem) // BUNDLE_BYTES // 2 * BUNDLE_BYTES, len(self.smem) // 16 * 4
+        pairs = list(zip(self, sizes, strict=True))
+        return Area(*(x[:-n] for x, n in pairs)), Area(*(x[-n:] for x, n in pairs))
+
+
+class Guest(NamedTuple):
+    """How kernels give a running task its turn: the address of its credit, and the way to it."""
+
+    credit: int
+    switch: ir.Switch
 
 
 # Whose work must be over: this core's, or that of all.
@@ -71,7 +85,7 @@ Barrier = Literal["core", "chip"]
 
 
 class Emitter(KernelBuilder):
-    """A kernel has all of its core's RMEM, and the VMEM that is not ``reserved``, less a guest's.
+    """A kernel has all of its area, but for the VMEM that is ``reserved``.
 
     Of two that overlap, the ``second`` takes those from the top down, so that they seldom meet.
     """
@@ -81,7 +95,8 @@ class Emitter(KernelBuilder):
         self.tickets = {q: self.variable() for q in _ENGINES if q is not Queue.WEIGHTS}
         self.tickets[Queue.WEIGHTS] = self.tickets[Queue.MATMUL]
         self.bank = self.variable()
-        self.reserved, self.second, self.guest = 0, False, Guest()
+        self.reserved, self.second, self._area = 0, False, Area.of(chip)
+        self.guest: Guest | None = None
         self._imem = chip.imem  # below the code of any task
         self._running: _Running | None = None
         self._routines, self._rmem = bytearray(), ir.Region(range(0))
@@ -147,6 +162,9 @@ class Emitter(KernelBuilder):
     def pause(self, cycles: int) -> None:
         """Marks where a task may stop, having given the engines work for so many cycles."""
 
+    def end_step(self, steps: int) -> None:
+        """Marks the end of one of a grid's ``steps``, where a task may stop."""
+
     def linger(self) -> None:
         """Marks where a task stops until its results are needed."""
 
@@ -172,8 +190,9 @@ class Emitter(KernelBuilder):
 
     def smem(self, size: int, *, zeroed: bool = False) -> int:
         """Room for this kernel alone."""
-        address, self._smem_used = _KERNEL_WORDS + self._smem_used, self._smem_used + size
-        if address + size > Space.SMEM.base + self.chip.smem - self.guest.smem:
+        address = self._area.smem.start + 4 * handover.WORDS + self._smem_used
+        self._smem_used += size
+        if address + size > self._area.smem.stop:
             raise KernelError(
                 f"the kernel's scalars take {format_bytes(self._smem_used)}, which is too much for "
                 f"{format_bytes(self.chip.smem)} of SMEM"
@@ -221,7 +240,9 @@ class Emitter(KernelBuilder):
         earlier, count = self._running, len(siblings)
         if not (declared and earlier and siblings and siblings[-1] is earlier.kernel):
             earlier = None
-        self._begin(second=bool(earlier and not earlier.second))
+        self.second = bool(earlier and not earlier.second)
+        self._vmem_used, self._routines, self._rmem = 0, bytearray(), ir.Region(range(0))
+        self._smem_used, self._zeroed = 0, []
         try:
             with self._block(kernel := ir.Kernel(name)):
                 yield
@@ -248,21 +269,17 @@ class Emitter(KernelBuilder):
         if declared:
             self._running = _Running(kernel, uses, earlier and earlier.uses, self.second)
 
-    def _begin(self, *, second: bool) -> None:
-        self._vmem_used, self._routines, self._rmem = 0, bytearray(), ir.Region(range(0))
-        self._smem_used, self._zeroed, self.second = 0, [], second
-
     def _make_offers(self, kernel: ir.Kernel, known: Sequence[Variable]) -> None:
         """A kernel that has no register to spare makes none."""
-        if switch := self.guest.switch:
+        if self.guest:
             with suppress(InputError):
-                body = with_offers(self.chip, kernel.body, self.guest.credit, switch)
+                body = with_offers(self.chip, kernel.body, *self.guest)
                 Generator(known).add(kernel.with_body(body))
                 kernel.body = body
 
     def _load_routines(self) -> None:
         if length := len(self._routines):
-            start = Space.RMEM.base + (self.chip.rmem - self.guest.rmem - length) * self.second
+            start = self._area.rmem.start + (len(self._area.rmem) - length) * self.second
             self._rmem.span = range(start, start + length)
             source, uses = self.constant(bytes(self._routines)), [Use(Queue.LOAD, self._rmem, True)]
             self.command("load", uses, src=source, dst=start, length=length)
@@ -272,7 +289,7 @@ class Emitter(KernelBuilder):
     ) -> list[ir.Statement]:
         """In place of a barrier. Gives the ``parts`` of a kernel, with the waits that they need."""
         cores = self.chip.cores if reach == "chip" else 1
-        plan = handover.Handover(self.tickets, _HANDOVER, cores)
+        plan = handover.Handover(self.tickets, self._area.smem.start, cores)
         if earlier.before is not None:
             self._blocks[-1].body += plan.finish(earlier.before)
         self._blocks[-1].body += plan.save(earlier.uses)
@@ -298,7 +315,7 @@ class Emitter(KernelBuilder):
     @property
     def room(self) -> int:
         """The VMEM that a kernel may take."""
-        return self.chip.vmem - self.guest.vmem - self.reserved
+        return len(self._area.vmem) - self.reserved
 
     def vmem(self, size: int) -> int:
         start = self._vmem_used
@@ -308,7 +325,7 @@ class Emitter(KernelBuilder):
                 f"{format_bytes(self.room)}; use smaller blocks"
             )
         self._vmem_used = stop
-        return Space.VMEM.base + self.reserved + (self.room - stop if self.second else start)
+        return self._area.vmem.start + self.reserved + (self.room - stop if self.second else start)
 
     def storage(self, size: int, slots: int = 1) -> Storage:
         base = self.vmem(size := round_up(size, self.chip.row_bytes) * slots)
@@ -345,11 +362,11 @@ class Emitter(KernelBuilder):
         if (at := next((s for s in starts if known.startswith(code, s)), None)) is None:
             at = 0 if self.second else len(known)
             known[at:at] = code
-        if (spare := self.chip.rmem - self.guest.rmem - len(known)) < 0:
+        if (spare := len(self._area.rmem) - len(known)) < 0:
             raise RmemError(
                 f"the kernel's routines do not fit {format_bytes(self.chip.rmem)} of RMEM"
             )
-        return Space.RMEM.base + at + spare * self.second
+        return self._area.rmem.start + at + spare * self.second
 
     def order(self, uses: Sequence[Use]) -> None:
         """Waits here for whatever ``uses`` would race with."""

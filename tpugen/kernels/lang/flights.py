@@ -1,11 +1,17 @@
-"""Lets a collective run under the kernels after it, until one of those needs its tensors."""
+"""Lets work run under the kernels after it, until one of those needs its tensors.
+
+That is a collective, or on a chip of one core, some kernels of the vector unit.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from tpugen.arch.chip import Chip
-from tpugen.kernels.errors import located
+from tpugen.arch.units import round_up
+from tpugen.kernels.errors import KernelError, located
+from tpugen.kernels.ir.expressions import Value
+from tpugen.kernels.lang.background import Background
 from tpugen.kernels.lang.emitter import Emitter
 from tpugen.kernels.lang.exchange import Exchange
 from tpugen.kernels.lang.tasks import Task
@@ -15,14 +21,14 @@ if TYPE_CHECKING:
     from tpugen.kernels.lang.program import ProgramBuilder
 
 
-def room_for_collectives(chip: Chip) -> int:
+def room_for_flights(chip: Chip) -> int:
     """The VMEM of one that is to leave enough for other kernels."""
-    return chip.vmem // 4
+    return round_up(chip.vmem // 4, chip.row_bytes)
 
 
 @dataclass(frozen=True)
-class Flight:
-    """A collective. It takes ``vmem`` bytes in each of the ``cores`` that share it."""
+class Collective:
+    """It takes ``vmem`` bytes in each of the ``cores`` that share it."""
 
     emit: Callable[[Exchange], None]
     source: Tensor
@@ -30,69 +36,91 @@ class Flight:
     vmem: int
     cores: int
 
-    def conflicts(self, reads: Sequence[Tensor], writes: Sequence[Tensor]) -> bool:
-        overwritten = any(map(self.source.overlaps, writes))
-        return overwritten or any(map(self.target.overlaps, [*reads, *writes]))
-
 
 class Flights:
-    """One is under way at a time. It is emitted only once the next kernel is known: as a task if
-    that can run beside it, and otherwise as a plain kernel, which takes no time to load."""
+    """One is under way at a time. A collective is emitted only once the next kernel is known: as a
+    task if that can run beside it, and otherwise as a plain kernel, which takes no time to load."""
 
     def __init__(self, p: "ProgramBuilder") -> None:
         self._p, self._k, self._layer = p, p._emitter, ""
-        self._flight: Flight | None = None
+        self._waiting: Collective | None = None
         self._task: Task | None = None
-        self.room = room_for_collectives(p.chip)
+        self._tensors, self._is_tracing = Background(), False
+        self.room = room_for_flights(p.chip)
 
     @property
     def is_idle(self) -> bool:
-        return self._flight is None
+        return not (self._waiting or self._task)
 
     @property
     def claimed(self) -> int:
         """The VMEM that one which has yet to start will take from the next kernel."""
-        waiting = self._flight and not self._task and self._flight.vmem <= self.room
-        return self._flight.vmem if self._flight and waiting else 0
+        return self._waiting.vmem if self._waiting and self._waiting.vmem <= self.room else 0
 
-    def add(self, flight: Flight) -> None:
+    def add(self, collective: Collective) -> None:
         self.land()
-        self._flight, self._layer = flight, self._k.layer
+        self._waiting, self._layer = collective, self._k.layer
+        self._tensors.add([collective.source], [collective.target])
+
+    def beside(self, add_kernels: Callable[[Task], None]) -> bool:
+        """Starts those as a task, unless they do not fit its share of the memories."""
+        p = self._p
+        assert p.chip.cores == 1
+        self.land()
+        p._join()
+        task, before, self._layer = Task(self._k, self.room), p._before_next, self._k.layer
+        p._emitter, p._before_next, self._is_tracing = task, None, True
+        try:
+            add_kernels(task)
+            fits = task.close()
+        except KernelError:
+            fits = False
+        finally:
+            p._emitter, p._before_next, self._is_tracing = self._k, before, False
+        if fits:
+            self._start(task, "vector work")
+        else:
+            self._tensors = Background()
+        return fits
 
     def make_way(self, reads: Sequence[Tensor], writes: Sequence[Tensor]) -> None:
         """For a kernel that is about to be added."""
-        if not (flight := self._flight):
-            return
-        if flight.conflicts(reads, writes) or flight.vmem > self.room:
+        if self._is_tracing:
+            self._tensors.add(reads, writes)
+        elif self._tensors.conflicts(reads, writes) or (self._waiting and not self.claimed):
             self.land()
-        elif not self._task:
-            with located(), (task := Task(self._k)).tracing():
-                self._emit(flight, task)
-            if not task.fits:
+        elif waiting := self._waiting:
+            with located(), (task := Task(self._k, waiting.vmem)).kernel("collective", after=None):
+                self._emit(
+                    waiting, task, task.core_id() if task.chip.cores > 1 else 0, task.chip_id()
+                )
+            if not task.close():
                 return self.land()
-            with self._k.in_layer(self._layer):
-                task.start(self._p._before_next)
-            self._task, self._p._before_next = task, None
+            self._waiting = None
+            self._start(task, "collective")
 
     def land(self) -> None:
         """Later kernels come after the one that is under way, if any."""
-        flight, task, p, k = self._flight, self._task, self._p, self._k
-        if not flight:
+        waiting, task, p, k = self._waiting, self._task, self._p, self._k
+        if self.is_idle:
             return
-        self._flight = self._task = None
+        written = [x for x, writes in self._tensors.uses if writes]
+        self._waiting, self._task, self._tensors = None, None, Background()
         with k.in_layer(self._layer):
             if task:
                 task.finish()
-            else:
+            elif waiting:
                 with located(), k.kernel("collective", after=p._before_next):
-                    self._emit(flight, k)
+                    self._emit(waiting, k, p._core, p.chip_id)
         p._before_next = p._barrier
-        p._refresh_pins([flight.target])
+        p._refresh_pins(written)
 
-    def _emit(self, flight: Flight, k: Emitter) -> None:
-        core, chip = self._p._core, self._p.chip_id
-        if k is not self._k:
-            core, chip = k.core_id() if k.chip.cores > 1 else 0, k.chip_id()
-        with k.when(core < flight.cores), k.without_mxus():
-            own = core if flight.cores > 1 else 0
-            flight.emit(Exchange(k, self._p.topology, chip, own, flight.cores))
+    def _start(self, task: Task, name: str) -> None:
+        with self._k.in_layer(self._layer):
+            task.start(name, self._p._before_next)
+        self._task, self._p._before_next = task, None
+
+    def _emit(self, collective: Collective, k: Emitter, core: Value, chip: Value) -> None:
+        with k.when(core < collective.cores), k.without_mxus():
+            own = core if collective.cores > 1 else 0
+            collective.emit(Exchange(k, self._p.topology, chip, own, collective.cores))

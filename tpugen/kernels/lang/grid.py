@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from math import prod
 from operator import or_
 
 from tpugen.arch.commands import Queue
@@ -155,6 +156,8 @@ class Grid:
                 window.store()
         for window in here:
             window.advance()
+        if level == len(grid):
+            emitter.end_step(prod(grid))
 
     def _body(self) -> None:
         token = CURRENT.set(self._lowering)

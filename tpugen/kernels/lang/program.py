@@ -19,7 +19,7 @@ from tpugen.kernels.lang.background import Background
 from tpugen.kernels.lang.builder import KernelBuilder
 from tpugen.kernels.lang.emitter import Barrier, Emitter
 from tpugen.kernels.lang.exchange import Exchange
-from tpugen.kernels.lang.flights import Flight, Flights
+from tpugen.kernels.lang.flights import Collective, Flights
 from tpugen.kernels.lang.grid import Call, Grid, Operand
 from tpugen.kernels.lang.sparse import issue_fence, issue_pin
 from tpugen.kernels.lang.tensors import Tensor, dense_strides
@@ -130,10 +130,10 @@ class ProgramBuilder:
         self._before_next = self._barrier
         self._refresh_pins(writes)
 
-    def _fly(self, flight: Flight) -> None:
+    def _fly(self, collective: Collective) -> None:
         """A collective, after all the kernels so far. Later ones wait only if they must."""
-        self._before_collective([flight.target])
-        self._flights.add(flight)
+        self._before_collective([collective.target])
+        self._flights.add(collective)
 
     def _before_collective(self, writes: Sequence[Tensor]) -> None:
         if not self._all_chips:

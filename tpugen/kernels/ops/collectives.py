@@ -15,7 +15,7 @@ from tpugen.arch.units import ceil_div
 from tpugen.kernels.errors import located
 from tpugen.kernels.lang import KernelError, ProgramBuilder, Tensor
 from tpugen.kernels.lang.exchange import Exchange
-from tpugen.kernels.lang.flights import Flight
+from tpugen.kernels.lang.flights import Collective
 from tpugen.kernels.ops.couriers import Courier, Parcel
 from tpugen.kernels.ops.folding import fold
 from tpugen.kernels.ops.pointwise import elementwise, unaliased
@@ -149,7 +149,7 @@ def _round_rings(
     def emit(exchange: Exchange) -> None:
         Rings(exchange, groups, cut, *sides, how=how, gathers=gathers).emit()
 
-    p._fly(Flight(emit, x, out, cut.vmem, cut.cores))
+    p._fly(Collective(emit, x, out, cut.vmem, cut.cores))
 
 
 def _by_courier(
@@ -157,7 +157,9 @@ def _by_courier(
 ) -> None:
     """``part`` counts the elements that one chip sends to another."""
     parcel = Parcel.of(p.chip, part * x.itemsize, p._flights.room)
-    p._fly(Flight(lambda each: errand(Courier(each, parcel)), x, out, parcel.vmem, parcel.cores))
+    p._fly(
+        Collective(lambda each: errand(Courier(each, parcel)), x, out, parcel.vmem, parcel.cores)
+    )
 
 
 def _collective(

@@ -13,7 +13,7 @@ from tpugen.arch.itineraries import NOBODY, itineraries
 from tpugen.arch.units import ceil_div, round_up
 from tpugen.kernels.ir.expressions import Value
 from tpugen.kernels.lang import Tensor
-from tpugen.kernels.lang.exchange import Exchange, longest_send
+from tpugen.kernels.lang.exchange import PACE, Exchange, longest_send
 
 _SLOTS = 8  # cells between their load and their send
 _MOST_PLANNED = 256  # chips in a pod that works as one group. Its table grows with their square
@@ -124,7 +124,7 @@ class Courier:
             k.wait(Queue.STORE, Queue.LOAD, loaded)
             k.issue("store", ticket=stored, src=slot, dst=destination + start, length=length)
             k.advance(self._slots)
-            k.pause(self._parcel.cell // k.chip.row_bytes)
+            k.pause(PACE * self._parcel.cell // k.chip.row_bytes)
 
     def _carry(self, chip: Value, source: Value, destination: Value, length: Value) -> None:
         x, k, slot = self._x, self._k, self._slots.address
@@ -133,7 +133,7 @@ class Courier:
         k.wait(Queue.SEND, Queue.LOAD, k.tickets[Queue.LOAD])
         x.send_to(chip, src=slot, dst=destination, length=length)
         k.advance(self._slots)
-        k.pause(ceil_div(self._parcel.cell * x.cores, 2 * k.chip.link_width))
+        k.pause(PACE * ceil_div(self._parcel.cell * x.cores, 2 * k.chip.link_width))
 
     def _end(self, parcels: Value) -> None:
         k, (size, cell, cores, _) = self._k, self._parcel

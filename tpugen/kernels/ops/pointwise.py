@@ -1,8 +1,9 @@
 """Kernels that treat each element on its own."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import compress
-from math import prod
+from math import gcd, prod
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,8 @@ from tpugen.kernels.ops.tiling import (
 
 # Short blocks start and finish soon, and four of them cover the latency of HBM.
 _VECTORS, _BUFFERS = 128, 4
+# The vectors in a wide row, and those of a tensor that is long enough to be cut in such.
+_PASSES, _LONG = 16, 256
 
 
 def elementwise(
@@ -78,6 +81,13 @@ def _repeats_outermost(tensors: list[Tensor], row_bytes: int) -> list[Tensor]:
     return [x.permute(*outer, last) for x in tensors]
 
 
+def _in_rows(x: Tensor, start: int, stop: int, width: int) -> Tensor:
+    """A stretch of a tensor that is dense, or one number throughout."""
+    if x.is_dense:
+        return x.reshape(-1)[start:stop].reshape(-1, width)
+    return replace(x, shape=((stop - start) // width, width), strides=(0, 0))
+
+
 def _over_blocks(
     p: ProgramBuilder,
     body: Callable[..., None],
@@ -86,8 +96,17 @@ def _over_blocks(
 ) -> None:
     """Calls a body on matching blocks of ``tensors``, the last of which is the output."""
     size = p.chip.size
-    if all(x.is_dense for x in tensors) and prod(tensors[0].shape) % size == 0:
-        tensors = [x.reshape(-1, size) for x in tensors]  # full vectors, in long bursts
+    if all(x.is_dense or not any(x.strides) for x in tensors) and tensors[-1].is_dense:
+        # Full vectors, in long bursts. Work on a number is done once for a row, so those are wide.
+        count, numbers = tensors[-1].size, not all(x.is_dense for x in tensors)
+        width = gcd(count, size * (_PASSES if numbers and count >= _LONG * size else 1))
+        if width >= size:
+            tensors = [_in_rows(x, 0, count, width) for x in tensors]
+        elif count >= _LONG * size and count == tensors[-1].shape[-1]:
+            even = count - count % (width := _PASSES * size)
+            for span in ((0, even, width), (even, count, count - even)):
+                _over_blocks(p, body, [_in_rows(x, *span) for x in tensors], whole)
+            return
     tensors = _repeats_outermost([as_matrix(x) for x in tensors], p.chip.row_bytes)
     shape = tensors[0].shape
 

@@ -29,7 +29,7 @@ from tpugen.kernels.errors import VmemError
 from tpugen.kernels.ir.expressions import Value, divide, remainder
 from tpugen.kernels.ir.statements import Region, Use
 from tpugen.kernels.lang import Tensor
-from tpugen.kernels.lang.exchange import Exchange, Heading, longest_send
+from tpugen.kernels.lang.exchange import PACE, Exchange, Heading, longest_send
 
 # For each way to combine, the operation on integers and that on floats.
 COMBINING = {"sum": (Op.ADD, Op.FADD), "max": (Op.MAX, Op.FMAX), "min": (Op.MIN, Op.FMIN)}
@@ -199,7 +199,7 @@ class Rings:
 
     @property
     def _cycles_per_cell(self) -> int:
-        return ceil_div(self._cut.cell * self._cut.cores, self._k.chip.link_width)
+        return PACE * ceil_div(self._cut.cell * self._cut.cores, self._k.chip.link_width)
 
     def _scatter(self, colour: _Colour, phase: int, step: _Step) -> None:
         at = colour.first(phase) * self._piece_pitch + step.vmem

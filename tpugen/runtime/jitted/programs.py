@@ -1,5 +1,6 @@
 """From a traced function to the one program that each chip runs."""
 
+import io
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -52,7 +53,7 @@ def equations(jaxpr: Any, callers: Sequence[Any] = ()) -> Iterator[Sequence[Any]
             yield from equations(inner, nest)
 
 
-def _exported(jaxpr: Any, name: str, takes: Sequence[Any], gives: Sequence[Any]) -> Any:
+def _lowered(jaxpr: Any, name: str, takes: Sequence[Any], gives: Sequence[Any]) -> Any:
     """``takes`` and ``gives`` have each leaf's sharding, or None. The user's code is not run."""
 
     def flat(*leaves: Any) -> list[Any]:
@@ -65,10 +66,8 @@ def _exported(jaxpr: Any, name: str, takes: Sequence[Any], gives: Sequence[Any])
         return [*(jax.random.key_data(x) if is_key(x.dtype) else x for x in results), stop]
 
     whole = jax.jit(flat, in_shardings=tuple(takes), out_shardings=[*gives, None], keep_unused=True)
-    calls = [jax.export.DisabledSafetyCheck.custom_call(STOP)]
     try:
-        export = jax.export.export(whole, platforms=[PLATFORM], disabled_checks=calls)
-        return export(*map(as_stored, jaxpr.in_avals))
+        return whole.trace(*map(as_stored, jaxpr.in_avals)).lower(lowering_platforms=(PLATFORM,))
     except (NotImplementedError, ValueError) as error:
         if lacking := _unlowered(jaxpr, str(error)):
             raise Unsupported(f"{name} has operations that are not supported:{lacking}") from None
@@ -98,12 +97,10 @@ def compile_jaxpr(
 ) -> Program:
     """A function that no mesh cuts runs whole on every chip."""
     with unstable():
-        exported = _exported(jaxpr, name, takes, gives)
-        source, count, stored = (
-            exported.mlir_module_serialized,
-            exported.nr_devices,
-            exported.out_avals,
-        )
+        lowered = _lowered(jaxpr, name, takes, gives)
+        whole, stored = lowered.compiler_ir(), lowered.out_info
+        whole.operation.write_bytecode(file := io.BytesIO())
+        source, count = file.getvalue(), whole.operation.attributes["mhlo.num_partitions"].value
     cuts: list[list[Tiling]] = []
     if count > 1:
         check_count(target, count)

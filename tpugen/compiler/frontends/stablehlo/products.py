@@ -43,11 +43,25 @@ def _multiply(c: Context, plan: Arrangement, x: Value, w: Value) -> Value:
     return multiply(replace(plan, exact=bool(asked)), x, w)
 
 
-def _is_better_swapped(c: Context, rows: range) -> bool:
-    """Whether its only reader puts one of those axes last, as ``einsum`` leaves it to."""
-    (reader, *others), shape = c.result.readers or [c.instruction], c.result.shape
-    order = reader.attributes["permutation"] if reader.name == "transpose" and not others else ()
-    return any(axis in rows for axis in [axis for axis in order if shape[axis] > 1][-1:])
+def _last_as_read(c: Context) -> int:
+    """The axis of the result that comes last, after any transpose by ``einsum`` or ``grad``."""
+    x, order = c.result, range(len(c.result.shape))
+    while len(x.readers) == 1 and x.readers[0].name in ("all_reduce", "convert"):
+        x = x.readers[0].results[x.readers[0].operands.index(x)]
+    if len(x.readers) == 1 and x.readers[0].name == "transpose":
+        order = x.readers[0].attributes["permutation"]
+    return next((axis for axis in reversed(order) if x.shape[axis] > 1), -1)
+
+
+def _is_better_swapped(c: Context, a: Value, b: Value, rows: range) -> bool:
+    """Whether fewer elements need transposing then. The MXUs take weights either way round."""
+
+    def across(x: Value) -> int:
+        return 0 if x.is_constant or x.strides[-1] in (0, 1) else x.compact().size
+
+    last, size = _last_as_read(c), c.result.size
+    kept, swapped = across(a) + size * (last in rows), across(b) + size * (last >= rows.stop)
+    return swapped < kept and not b.is_constant
 
 
 def _dot(c: Context, a: Value, b: Value, batch: Sequence[_Axes], depth: Sequence[_Axes]) -> Value:
@@ -60,7 +74,7 @@ def _dot(c: Context, a: Value, b: Value, batch: Sequence[_Axes], depth: Sequence
         ones, columns = [1] * (a.rank - outer), b.shape[outer:]
         a, b = (x.astype("int32") if x.dtype.endswith("8") else x for x in (a, b))
         return a[(..., *[None] * len(columns))] * b.reshape(*b.shape[:outer], *ones, *columns)
-    if not _is_better_swapped(c, rows := range(outer, a.rank - inner)):
+    if not _is_better_swapped(c, a, b, rows := range(outer, a.rank - inner)):
         return _product(c, a, b, outer, inner)
     y = _product(c, b, a, outer, inner)
     last = y.rank - len(rows)
@@ -72,7 +86,7 @@ def _product(c: Context, a: Value, b: Value, outer: int, inner: int) -> Value:
     batch, depth = a.shape[:outer], a.shape[a.rank - inner :]
     rows, columns = a.shape[outer:-inner], b.shape[outer:-inner]
     plan = Arrangement(
-        lambda x, fill: in_runs(x.reshape(*batch, *(rows or [1]), prod(depth)), 1),
+        lambda x, fill: x.reshape(*batch, *(rows or [1]), prod(depth)),
         lambda w: in_runs(w.reshape(*batch, prod(columns), prod(depth)), 2),
         lambda sums: sums.reshape(*batch, *rows, *columns),
         outer,
