@@ -36,6 +36,10 @@ PARALLEL = {
 OPTIMIZER = optax.adam(0.01)
 
 
+def cut(mesh: Mesh | None, x: jax.Array, *axes: Any) -> jax.Array:
+    return jax.lax.with_sharding_constraint(x, NamedSharding(mesh, P(*axes))) if mesh else x
+
+
 class Experts(nn.Module):
     """Tokens go to their best expert's chip, and come back weighed by the router."""
 
@@ -43,10 +47,6 @@ class Experts(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        def cut(y: jax.Array, *axes: Any) -> jax.Array:
-            sharding = self.mesh and NamedSharding(self.mesh, P(*axes))
-            return jax.lax.with_sharding_constraint(y, sharding) if sharding else y
-
         shares = nn.softmax(nn.Dense(EXPERTS, use_bias=False, precision="highest")(x))
         chosen = nn.one_hot(shares.argmax(-1), EXPERTS)
         # An expert takes half of a sequence at most, in the order in which the tokens come.
@@ -54,27 +54,32 @@ class Experts(nn.Module):
         start = nn.initializers.lecun_normal(batch_axis=0)
         up = self.param("experts_up", start, (EXPERTS, WIDTH, WIDTH))
         down = self.param("experts_down", start, (EXPERTS, WIDTH, WIDTH))
-        sent = cut(cut(jnp.einsum("btes,btw->ebsw", slots, x), None, BOTH), BOTH)
-        hidden = nn.gelu(jnp.einsum("ebsw,ewh->ebsh", sent, up))
-        back = cut(cut(jnp.einsum("ebsh,ehw->ebsw", hidden, down), BOTH), None, BOTH)
+        mesh, sent = self.mesh, jnp.einsum("btes,btw->ebsw", slots, x)
+        sent = cut(mesh, cut(mesh, sent, None, BOTH), BOTH)
+        back = jnp.einsum("ebsh,ehw->ebsw", nn.gelu(jnp.einsum("ebsw,ewh->ebsh", sent, up)), down)
+        back = cut(mesh, cut(mesh, back, BOTH), None, BOTH)
         return jnp.einsum("btes,ebsw->btw", slots * shares[..., None], back)
 
 
 class Gpt(nn.Module):
-    experts: bool = False
+    parallel: str
     mesh: Mesh | None = None
 
     @nn.compact
     def __call__(self, tokens: jax.Array) -> jax.Array:
+        def norm(x: jax.Array) -> jax.Array:
+            return nn.LayerNorm()(cut(self.mesh, x, batch))
+
+        batch, _, inner = PARALLEL[self.parallel]
         x = nn.Embed(LETTERS, WIDTH)(tokens) + nn.Embed(CONTEXT, WIDTH)(jnp.arange(CONTEXT))
         attention = nn.MultiHeadAttention(HEADS, use_bias=False)
-        x += attention(nn.LayerNorm()(x), mask=nn.make_causal_mask(tokens[:1]))
-        y = nn.LayerNorm()(x)
-        if self.experts:
-            x += Experts(self.mesh)(y)
+        x += attention(norm(x), mask=nn.make_causal_mask(np.zeros((1, CONTEXT))))
+        if self.parallel == "experts":
+            x += Experts(self.mesh)(norm(x))
         else:
-            x += nn.Dense(WIDTH, name="down")(nn.gelu(nn.Dense(4 * WIDTH, name="up")(y)))
-        return nn.Dense(LETTERS, name="head")(nn.LayerNorm()(x))
+            hidden = cut(self.mesh, nn.Dense(4 * WIDTH, name="up")(norm(x)), batch, None, inner)
+            x += nn.Dense(WIDTH, name="down")(nn.gelu(hidden))
+        return cut(self.mesh, nn.Dense(LETTERS, name="head")(norm(x)), batch, None, inner)
 
 
 def step(model: Gpt, state: Any, tokens: jax.Array) -> tuple[Any, jax.Array]:
@@ -124,11 +129,11 @@ def main() -> int:
     parser.add_argument("--backend")
     parser.add_argument("--pod", default="1x1")
     parser.add_argument("--parallel", choices=PARALLEL, default="data")
-    parser.add_argument("--steps", type=int, default=12)
+    parser.add_argument("--steps", type=int, default=8)
     parser.add_argument("--text", type=Path, default=Path(__file__).parents[1] / "LICENSE")
     options = parser.parse_args()
 
-    text, model = options.text.read_text(encoding="utf-8"), Gpt(options.parallel == "experts")
+    text, model = options.text.read_text(encoding="utf-8"), Gpt(options.parallel)
     weights = model.init(jax.random.key(0), np.zeros((1, CONTEXT), np.int32))
     state = jax.tree.map(np.asarray, (weights, OPTIMIZER.init(weights)))
     with tpugen.Pod(options.chip, options.pod, options.size, options.backend) as pod:

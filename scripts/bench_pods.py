@@ -19,6 +19,8 @@ from tpugen.runtime.compare import compare
 
 SIZE, ELEMENTS = 16, 1 << 16
 WIDTH, BATCH, LEARNING_RATE = 256, 1024, 0.01
+PIECES = 4
+_LEAST_SHARES = {"all_reduce": 0.85, "all_to_all": 0.75}
 
 
 def collective(name: str, backend: str = "fast") -> tuple[str, tpugen.PodStats]:
@@ -30,26 +32,35 @@ def collective(name: str, backend: str = "fast") -> tuple[str, tpugen.PodStats]:
 
 
 def training_step(p: tl.ProgramBuilder) -> None:
-    """SGD on the squared error. Samples are columns, so no activation is transposed."""
+    """SGD on the squared error. Samples are columns, so no activation is transposed.
+
+    Each gradient is reduced under the next product, and the last in pieces, under its own.
+    """
     x, target = (p.input(name, "bf16", (WIDTH, BATCH)) for name in ("x", "target"))
     weights = p.state("weights", "float32", (2, WIDTH, WIDTH))
     w = ops.elementwise(p, lambda w: w, weights, dtype="bf16")
     hidden = ops.matmul(p, w[0], x, epilogue=tl.relu, dtype="bf16")
     error2 = ops.matmul(p, w[1], hidden, epilogue=lambda y, t: y - t, extras=[target], dtype="bf16")
+    gradients = p.temporary("float32", weights.shape)
+    ops.matmul(p, error2, hidden, gradients[1], transpose_b=True)
+    turned = ops.transpose(p, w[1])
+    ops.all_reduce(p, gradients[1], gradients[1])
     error1 = ops.matmul(
         p,
-        ops.transpose(p, w[1]),
+        turned,
         error2,
         epilogue=lambda error, hidden: tl.where(hidden > 0, error, 0),
         extras=[hidden],
         dtype="bf16",
     )
-    gradients = p.temporary("float32", weights.shape)
-    ops.matmul(p, error1, x, gradients[0], transpose_b=True)
-    ops.matmul(p, error2, hidden, gradients[1], transpose_b=True)
-    ops.all_reduce(p, gradients, gradients)
+    for rows in (
+        slice(start, start + WIDTH // PIECES) for start in range(0, WIDTH, WIDTH // PIECES)
+    ):
+        part = ops.matmul(p, error1[rows], x, gradients[0, rows], transpose_b=True)
+        ops.all_reduce(p, part, part)
     rate = LEARNING_RATE / (BATCH * p.topology.chips)
-    ops.elementwise(p, lambda w, g: w - g * rate, weights, gradients, out=weights)
+    for n in (1, 0):
+        ops.elementwise(p, lambda w, g: w - g * rate, weights[n], gradients[n], out=weights[n])
 
 
 def train(shape: tuple[int, int]) -> tpugen.PodStats:
@@ -84,9 +95,15 @@ def pods() -> Iterator[Result]:
         bits, stats = alone[name] = collective(name)
         if bits != collective(name, "model")[0]:
             raise tpugen.MismatchError(f"{name} differs from the model")
-        share, target = stats.link_utilization or 0.0, 0.85 * (name == "all_reduce")
+        share, target = stats.link_utilization or 0.0, _LEAST_SHARES.get(name, 0)
         figure, goal = f"{share:.1%} of the links", f"{target:.0%}" * bool(target)
         yield Result(label, f"{name} of 256 KiB", stats.cycles or 0, figure, goal, share >= target)
+
+    for kind in ("torus", "twisted"):
+        with tpugen.Pod("v5e", (4, 8), SIZE, topology=kind) as pod:
+            pod.all_reduce(np.ones((len(pod), ELEMENTS), np.float32))
+        figure = f"{pod.stats.link_utilization:.1%} of the links"
+        yield Result(f"4x8 {kind}", "all_reduce of 256 KiB", pod.stats.cycles, figure, "", True)
 
     (bits, stats), spread = alone["all_reduce"], over_ranks(2)
     same = (spread["bits"], spread["cycles"]) == (bits, stats.cycles)
@@ -99,7 +116,7 @@ def pods() -> Iterator[Result]:
     )
     share = (one.cycles or 0) / (four.cycles or 1)
     figure = f"{share:.1%} efficiency"
-    yield Result("2x2 of v5e", "the same on each", four.cycles or 0, figure, "90%", share >= 0.9)
+    yield Result("2x2 of v5e", "the same on each", four.cycles or 0, figure, "98%", share >= 0.98)
 
 
 def planner() -> Iterator[Result]:

@@ -35,7 +35,7 @@ def _items(kernel: Kernel, size: int) -> Iterator[Item]:
         count, m, k = (prod(part) for part in np.split(a.shape, [batch, batch + rows]))
         passes = 6 if a.dtype == "float32" else 1
         format = DTYPES[a.dtype].format if passes == 1 else BF16
-        steps = kernel.bundles(size) * (len(kernel.nodes) > 1)
+        steps = kernel.bundles(size) * (len(kernel.members) > 1)
         shape = int(m), int(k) * passes, b.shape[batch]
         yield Matmul(*shape, format, int(count), b.strides[-1] == 1, steps)
         if kernel.reductions:  # the last block's overlap nothing

@@ -13,11 +13,11 @@ from tpugen.arch.errors import InputError, unknown
 from tpugen.arch.topology import LONE_CHIP, Topology
 from tpugen.arch.units import format_bytes, round_up
 from tpugen.compiler.backend.emit import Crowded, emit
-from tpugen.compiler.backend.fusion import Kernel, fuse
+from tpugen.compiler.backend.fusion import Kernel, Limits, fuse
 from tpugen.compiler.backend.listing import list_kernels, list_memory, list_program
 from tpugen.compiler.backend.memory import MemoryPlan, plan_memory, stored_bytes
 from tpugen.compiler.backend.order import in_order, needs_of
-from tpugen.compiler.backend.overlap import rough_cycles, waits_for_links
+from tpugen.compiler.backend.overlap import outlasts_mxus, rough_cycles, waits_for_links
 from tpugen.compiler.backend.places import with_own_places
 from tpugen.compiler.backend.room import spare_vmem, yields_whole_rows
 from tpugen.compiler.frontends.sources import ModelSpec, Opened, open_model
@@ -157,7 +157,8 @@ def schedule_graph(
 
 
 def _kernels(graph: Graph, chip: Chip) -> list[Kernel]:
-    return in_order(fuse(graph, partial(yields_whole_rows, chip)), chip)
+    limits = Limits(partial(yields_whole_rows, chip), partial(outlasts_mxus, chip))
+    return in_order(fuse(graph, limits), chip)
 
 
 def _overlapping(graph: Graph, chip: Chip) -> Graph:

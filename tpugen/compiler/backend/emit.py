@@ -158,7 +158,7 @@ class _Emitter:
                 self.layer = kernel.layer
                 self.p.label(kernel.layer)
                 if task:
-                    task.cycles = rough_cycles(self.p.chip, kernel)
+                    task.cycles = kernel.pace * rough_cycles(self.p.chip, kernel)
                 self._add(kernel)
 
         self.p.label(max(kernels, key=partial(rough_cycles, self.p.chip)).layer)
@@ -263,7 +263,7 @@ class _Emitter:
             take(p, table, ids, out)
 
     def _formula(self, kernel: Kernel, out: Tensor) -> None:
-        leaves, rank = kernel.leaves, len(kernel.shape)
+        leaves, rank = kernel.all_leaves, len(kernel.shape)
         if kernel.reductions and not kernel.product:  # the first gives the blocks their extents
             leaves.sort(key=lambda x: (not x.strides[-1], -x.compact().size))
         inputs = [self._read(x).broadcast_to(kernel.shape) for x in leaves]
@@ -279,8 +279,16 @@ class _Emitter:
 
             return formula(*blocks, over=widened)
 
+        def with_followers(*blocks: tl.Array) -> list[tl.Array]:
+            known = dict(zip(names, blocks, strict=True))
+            result = write_formula(kernel, known)
+            known[Value.of(kernel.root)] = result
+            copies = [result] * bool(kernel.bf16_copy)
+            return [result, *copies, *(write_formula(x, known) for x in kernel.followers)]
+
         if kernel.product:
-            self._product(kernel, whole_rows if kernel.reductions else formula, inputs, out)
+            epilogue = with_followers if kernel.followers else formula
+            self._product(kernel, whole_rows if kernel.reductions else epilogue, inputs, out)
         elif kernel.folds:
             self._fold(kernel.root, formula, inputs, out)
         elif kernel.reductions:
@@ -321,7 +329,7 @@ class _Emitter:
         fold(self.p, how, formula, inputs, out)
 
     def _product(
-        self, kernel: Kernel, formula: Callable[..., tl.Array], extras: list[Tensor], out: Tensor
+        self, kernel: Kernel, formula: Callable[..., Any], extras: list[Tensor], out: Tensor
     ) -> None:
         assert kernel.product and isinstance(kernel.product.op, Contract)
         op, bundles = kernel.product.op, kernel.bundles(self.p.chip.size)
@@ -345,7 +353,7 @@ class _Emitter:
             self.p,
             *(a, b, out),
             row_axes=rows,
-            epilogue=formula if len(kernel.nodes) > 1 else None,
+            epilogue=formula if len(kernel.nodes) > 1 or kernel.followers else None,
             extras=extras[len(copies) :],
             copies=extras[: len(copies)],
             transpose_b=by_columns,

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from math import inf, prod
+from typing import NamedTuple
 
 from tpugen.arch.commands import ADDRESSES
 from tpugen.compiler.ir.graph import Graph
@@ -32,6 +33,13 @@ _BYTES = ("int8", "uint8")
 Placed = Concatenate | Carried | Final
 
 
+class Limits(NamedTuple):
+    """Whether a product can give ``whole_rows``, and whether an epilogue ``outlasts`` its MXUs."""
+
+    whole_rows: Callable[[Node], bool]
+    outlasts: Callable[["Kernel"], bool]
+
+
 def is_along_rows(node: Node) -> bool:
     return isinstance(node.op, Reduce) and node.op.axes == (len(node.shape) - 1,)
 
@@ -51,8 +59,10 @@ class Kernel:
     """``nodes`` has operands first. Their formula runs over ``shape``.
 
     It may start with a ``product``, and have reductions along rows, or else end in a fold. One with
-    a product may store a ``bf16_copy`` of its result too. One with a ``cover`` runs under later
-    kernels, up to the one of that root.
+    a product may store a ``bf16_copy`` of its result too, and what its ``followers`` make of that.
+
+    One with a ``cover`` runs under later kernels, up to the one of that root. It is to go at a
+    ``pace`` that lasts until then.
     """
 
     nodes: list[Node]
@@ -60,7 +70,9 @@ class Kernel:
     product: Node | None
     reads: set[Value]
     bf16_copy: Node | None = None
+    followers: tuple["Kernel", ...] = ()
     cover: Node | None = None
+    pace: float = 1
 
     @property
     def root(self) -> Node:
@@ -68,7 +80,19 @@ class Kernel:
 
     @property
     def stored(self) -> list[Node]:
-        return [self.root, *filter(None, [self.bf16_copy])]
+        return [self.root, *filter(None, [self.bf16_copy]), *(x.root for x in self.followers)]
+
+    @property
+    def members(self) -> list[Node]:
+        """All that it computes."""
+        others = (node for follower in self.followers for node in follower.nodes)
+        return [*self.nodes, *filter(None, [self.bf16_copy]), *others]
+
+    @property
+    def all_leaves(self) -> list[Value]:
+        """With those of its followers."""
+        others = (x for follower in self.followers for x in follower.leaves)
+        return [*dict.fromkeys([*self.leaves, *(x for x in others if x.node is not self.root)])]
 
     @property
     def reductions(self) -> list[Node]:
@@ -115,6 +139,7 @@ class Kernel:
             chains[node] = own + max(chains.get(x.node, 0) for x in node.operands)
         paired = self._pairs or bool(self.midpoint)
         copying = bool(self.bf16_copy and not self.reductions)
+        copying += sum(follower.bundles(size) for follower in self.followers)
         return max(min(chains[self.root], total * _PAIRED if paired else inf), 1) + copying
 
     def grown(self, node: Node, whole_rows: Callable[[Node], bool]) -> "Kernel | None":
@@ -164,14 +189,14 @@ def _narrower_edge(kernel: Kernel) -> Node | None:
     return None
 
 
-def _largest_kernel(root: Node, graph: Graph, whole_rows: Callable[[Node], bool]) -> Kernel:
+def _largest_kernel(root: Node, graph: Graph, limits: Limits) -> Kernel:
     edges: set[Node] = set()
-    while edge := _narrower_edge(kernel := _grow(root, graph, whole_rows, edges)):
+    while edge := _narrower_edge(kernel := _grow(root, graph, limits, edges)):
         edges.add(edge)
     return kernel
 
 
-def _grow(root: Node, graph: Graph, whole_rows: Callable[[Node], bool], edges: set[Node]) -> Kernel:
+def _grow(root: Node, graph: Graph, limits: Limits, edges: set[Node]) -> Kernel:
     """It takes in the latest node first. On the way it may read more tensors than it can keep."""
     shape = root.operands[0].shape if isinstance(root.op, Reduce) else root.shape
     best = kernel = Kernel(
@@ -184,19 +209,23 @@ def _grow(root: Node, graph: Graph, whole_rows: Callable[[Node], bool], edges: s
         if joins and all(
             y and y in kernel.nodes and _is_formula(y) and x.is_whole for y, x in graph.uses[node]
         ):
-            kernel = kernel.grown(node, whole_rows) or kernel
+            grown = kernel.grown(node, limits.whole_rows) or kernel
+            # Once the product is in, the rest does not need it, and may run under another.
+            if kernel.product and isinstance(node.op, Call) and limits.outlasts(grown):
+                continue
+            kernel = grown
             best = kernel if len(kernel.reads) + bool(kernel.product) <= _MOST_TENSORS else best
     return best
 
 
-def fuse(graph: Graph, whole_rows: Callable[[Node], bool]) -> list[Kernel]:
-    """Each after those that it needs. ``whole_rows`` says if a product can give whole rows."""
+def fuse(graph: Graph, limits: Limits) -> list[Kernel]:
+    """Each after those that it needs."""
     kernels, taken = list[Kernel](), set[Node]()
     for node in reversed(graph.nodes):
         if node.operands and not isinstance(node.op, Placed) and node not in taken:
-            kernels.append(_largest_kernel(node, graph, whole_rows))
+            kernels.append(_largest_kernel(node, graph, limits))
             taken.update(kernels[-1].nodes)
-    return _with_bf16_copies(kernels[::-1])
+    return _with_followers(_with_bf16_copies(kernels[::-1]), limits)
 
 
 def _with_bf16_copies(kernels: list[Kernel]) -> list[Kernel]:
@@ -207,4 +236,23 @@ def _with_bf16_copies(kernels: list[Kernel]) -> list[Kernel]:
             source = result.get((x := kernel.root.operands[0]).node)
             if source and x.is_whole and source.product and not source.bf16_copy:
                 result[x.node] = replace(source, bf16_copy=result.pop(kernel.root).root)
+    return list(result.values())
+
+
+def _with_followers(kernels: list[Kernel], limits: Limits) -> list[Kernel]:
+    """Likewise for any formula of a result that others read too, as far as the MXUs hide it."""
+    result = {kernel.root: kernel for kernel in kernels}
+    for kernel in kernels:
+        if not (kernel.reads and all(isinstance(x.op, Elementwise) for x in kernel.nodes)):
+            continue
+        *others, x = sorted(kernel.reads, key=lambda x: x.node.serial)
+        source = result.get(x.node)
+        if not (source and source.product and x.is_whole) or source.reductions:
+            continue
+        alike = (kernel.shape, kernel.root.loops) == (source.shape, source.root.loops)
+        ready = all(not y.node.operands or y.node.serial < source.product.serial for y in others)
+        grown = replace(source, followers=(*source.followers, kernel))
+        if alike and ready and len(grown.all_leaves) < _MOST_TENSORS and not limits.outlasts(grown):
+            result[x.node] = grown
+            del result[kernel.root]
     return list(result.values())

@@ -15,7 +15,7 @@ def list_kernels(graph: Graph, kernels: Sequence[Kernel]) -> Iterator[str]:
     printer = Printer(graph)
     for number, kernel in enumerate(kernels):
         yield f"kernel {number}, for {json.dumps(kernel.layer)}, over {list(kernel.shape)}:"
-        yield from (f"  {printer.node(node)}" for node in kernel.nodes + kernel.stored[1:])
+        yield from (f"  {printer.node(node)}" for node in kernel.members)
 
 
 def list_memory(graph: Graph, plan: MemoryPlan) -> Iterator[str]:

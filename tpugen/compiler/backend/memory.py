@@ -104,7 +104,7 @@ def _lifetimes(graph: Graph, kernels: Sequence[Kernel], places: Places) -> dict[
         owners = [places[node][0] for node in kernel.stored]
         for owner in (owner for owner in owners if owner not in outputs):
             allotments.setdefault(owner, Allotment(owner, now, now))
-        owners += [places[x.node][0] for member in kernel.nodes for x in member.operands]
+        owners += [places[x.node][0] for member in kernel.members for x in member.operands]
         if not set(flying[:1]).isdisjoint(owners):
             flying = []
         flying = owners if isinstance(kernel.root.op, Collective) else flying

@@ -7,10 +7,9 @@ from itertools import groupby
 
 from tpugen.arch.chip import Chip
 from tpugen.compiler.backend.fusion import Kernel
-from tpugen.compiler.backend.overlap import rough_cycles, under_collectives
+from tpugen.compiler.backend.overlap import outlasts_mxus, rough_cycles, under_collectives
 from tpugen.compiler.backend.phases import Unit, in_phases
 from tpugen.compiler.ir.operations import (
-    Attention,
     Collective,
     Concatenate,
     Elementwise,
@@ -22,6 +21,8 @@ from tpugen.compiler.ir.value import Node
 
 # How far ahead a kernel may come from. Its result then takes room for that much longer.
 _REACH = 4
+# A task is spread over this share of its cover, so that its turns are short.
+_FILL = 0.95
 
 
 def _sources(node: Node) -> Iterator[Node]:
@@ -45,7 +46,7 @@ def needs_of(kernels: Sequence[Kernel]) -> list[set[int]]:
     """For each, the numbers of those whose results it reads."""
     maker = {node: n for n, kernel in enumerate(kernels) for node in kernel.stored}
     return [
-        {maker[x] for node in kernel.nodes for x in _sources(node) if x in maker} - {n}
+        {maker[x] for node in kernel.members for x in _sources(node) if x in maker} - {n}
         for n, kernel in enumerate(kernels)
     ]
 
@@ -56,18 +57,22 @@ def _arranged(kernels: Sequence[Kernel], chip: Chip) -> list[Kernel]:
     if any(links):
         return [kernels[n] for n in under_collectives(needs, links, cycles)]
     # Cores that share each kernel must meet between them, which a task cannot.
-    if chip.cores > 1 or not (phases := in_phases(needs, [*map(_unit, kernels)], cycles)):
+    if chip.cores > 1 or not (
+        phases := in_phases(needs, [_unit(x, chip) for x in kernels], cycles)
+    ):
         return [kernels[n] for n in _side_by_side(needs)]
-    return [
-        replace(kernels[n], cover=kernels[shown[-1]].root if n in hidden else None)
-        for hidden, shown in phases
-        for n in (*hidden, *shown)
-    ]
+    order: list[Kernel] = []
+    for hidden, shown in phases:
+        room, work = (sum(cycles[n] for n in side) for side in (shown, hidden))
+        cover = kernels[shown[-1]].root
+        order += [replace(kernels[n], cover=cover, pace=_FILL * room / work) for n in hidden]
+        order += [kernels[n] for n in shown]
+    return order
 
 
-def _unit(kernel: Kernel) -> Unit:
-    if isinstance(kernel.root.op, Attention) or (kernel.product and kernel.reductions):
-        return Unit.OTHER  # it keeps both busy, and may need all of VMEM
+def _unit(kernel: Kernel, chip: Chip) -> Unit:
+    if kernel.product and (kernel.reductions or outlasts_mxus(chip, kernel)):
+        return Unit.OTHER  # it keeps both busy
     on_lanes = isinstance(kernel.root.op, Elementwise | Reduce)
     return Unit.MXUS if kernel.product else Unit.LANES if on_lanes else Unit.OTHER
 

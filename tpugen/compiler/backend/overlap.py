@@ -37,21 +37,35 @@ def link_cycles(chip: Chip, node: Node) -> float:
     return moved / chip.link_width / min(chip.links, chips)
 
 
-def rough_cycles(chip: Chip, kernel: Kernel) -> float:
+def mxu_cycles(chip: Chip, kernel: Kernel) -> float:
     root, peak = kernel.root, chip.peak_macs(BF16 if chip.has_floats else next(iter(chip.rates)))
-    if isinstance(root.op, Collective):
-        return link_cycles(chip, root) + _COLLECTIVE_CYCLES
     if (product := kernel.product) and isinstance(product.op, Contract):
-        depth = prod(product.operands[1].shape[product.op.batch + 1 :])
-        return product.size * depth / peak + _KERNEL_CYCLES
-    if isinstance(root.op, Attention):
-        return 2 * root.size * root.operands[1].shape[-2] / peak + _KERNEL_CYCLES
-    lanes = vector_cycles(
-        chip, prod(kernel.shape) // chip.size, chip.size, kernel.bundles(chip.size)
+        return product.size * prod(product.operands[1].shape[product.op.batch + 1 :]) / peak
+    return (
+        2 * root.size * root.operands[1].shape[-2] / peak if isinstance(root.op, Attention) else 0
     )
-    moved = max(sum(map(_bytes, kernel.leaves)), _bytes(Value.of(root))) / chip.port_bytes
-    turns = root.op is Op.COPY and root.operands[0].strides[-1] > 1
-    return max(lanes, moved, _TURNING * turns * root.size / chip.size) / chip.cores + _KERNEL_CYCLES
+
+
+def lane_cycles(chip: Chip, kernel: Kernel) -> float:
+    vectors = prod(kernel.shape) // chip.size
+    return vector_cycles(chip, vectors, chip.size, kernel.bundles(chip.size)) / chip.cores
+
+
+def outlasts_mxus(chip: Chip, kernel: Kernel) -> bool:
+    """Or comes near enough to that to hold them up."""
+    return 2 * lane_cycles(chip, kernel) > mxu_cycles(chip, kernel)
+
+
+def rough_cycles(chip: Chip, kernel: Kernel) -> float:
+    if isinstance((root := kernel.root).op, Collective):
+        return link_cycles(chip, root) + _COLLECTIVE_CYCLES
+    moving = max(sum(map(_bytes, kernel.all_leaves)), _bytes(Value.of(root))) / chip.port_bytes
+    if root.op is Op.COPY and root.operands[0].strides[-1] > 1:
+        moving = _TURNING * root.size / chip.size
+    return (
+        max(mxu_cycles(chip, kernel), lane_cycles(chip, kernel), moving / chip.cores)
+        + _KERNEL_CYCLES
+    )
 
 
 def under_collectives(

@@ -151,7 +151,7 @@ def find_places(graph: Graph, kernels: Sequence[Kernel]) -> tuple[Places, dict[N
     """With the outputs that lie in an input's buffer, and those inputs."""
     places: Places = {}
     states: dict[Node, Node] = {}
-    turns = {node: n for n, kernel in enumerate(kernels) for node in kernel.nodes + kernel.stored}
+    turns = {node: n for n, kernel in enumerate(kernels) for node in kernel.members}
 
     def whole(node: Node, owner: Node) -> tuple[Node, Strided]:
         return owner, Strided(node.shape, row_major(node.shape), 0)

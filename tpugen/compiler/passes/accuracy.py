@@ -66,7 +66,9 @@ def _chosen(graph: Graph, *, highest: bool) -> dict[Node, Operation]:
             continue
         if node in sharp or (highest and op.function in _EXACT_IF_ASKED):
             chosen[node] = Call(op.function, Accuracy.EXACT)
-        elif op.function in _ODD and not highest and all(_adds_one(x) for x, _ in graph.uses[node]):
+        elif (
+            op.function in _ODD and not highest and all(_adds_one(x) for x, _ in graph.uses[node])
+        ) or (op.function is Function.DIVIDE and _is_moderate(node.operands[1])):
             chosen[node] = Call(op.function, Accuracy.QUICK)
     return chosen
 
@@ -95,6 +97,20 @@ def _quotient(a: Value, b: Value) -> Value | None:
     if b.is_constant and not (np.abs(b.array) > _LARGEST_DIVISOR).any():
         return a * apply(Op.RECIPROCAL, b)
     return None
+
+
+def _is_moderate(x: Value) -> bool:
+    """Whether it is sure to lie far below the largest divisor, unless it is infinite: a root plus
+    a small number, or the sum of a softmax."""
+    node = unrounded(x).node
+    if node.op is Op.ADD:
+        root, small = sorted(node.operands, key=lambda y: y.is_constant)
+        return is_call(root.node, Function.SQRT) and abs(small.number or math.inf) < 2.0**64
+    if not (isinstance(node.op, Reduce) and is_call(node.operands[0].node, Function.EXP)):
+        return False
+    below = node.operands[0].node.operands[0].node
+    logits, peak = below.operands if below.op is Op.SUB else (x, x)
+    return peak.node.op == Reduce(Combine.MAX, node.op.axes) and peak.node.operands == (logits,)
 
 
 def _power(accuracy: Accuracy, x: Value, y: Value) -> Value | None:

@@ -141,7 +141,7 @@ def pipeline_with_products(graph: Graph, chip: Chip, waits: Mapping[Node, float]
         if len(pieces := _pieces(rows.length, waits[node], chip.size)) < 2:
             return None
         sums = [make(op, [rows.make(piece, new).dense()]) for piece in pieces]
-        return concatenate([y.reshape(y.size) for y in sums], 0).reshape(*node.shape)
+        return concatenate(sums, int(not scatters)).reshape(*node.shape)
 
     def gathered(x: Value) -> Value | None:
         """The chip's own part, if ``x`` is all that a gather gives, and all that reads it."""

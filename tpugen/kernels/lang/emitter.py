@@ -269,6 +269,15 @@ class Emitter(KernelBuilder):
         if declared:
             self._running = _Running(kernel, uses, earlier and earlier.uses, self.second)
 
+    @contextmanager
+    def aside(self, name: str) -> Iterator[None]:
+        """Statements between two kernels, which do not keep those from overlapping."""
+        siblings, running = self._blocks[-1].body, self._running
+        follows = running and siblings and siblings[-1] is running.kernel
+        with self._block(block := ir.Kernel(name)):
+            yield
+        self._running = replace(running, kernel=block) if running and follows else running
+
     def _make_offers(self, kernel: ir.Kernel, known: Sequence[Variable]) -> None:
         """A kernel that has no register to spare makes none."""
         if self.guest:

@@ -13,7 +13,7 @@ from tpugen.kernels.lang.emitter import Emitter
 # Inboxes 0 to 5 count what travels in the direction of that link, and so has one sender each.
 _FROM_ANYONE = 6
 # Under other kernels a collective goes so many times slower, so that they can run ahead of it.
-PACE = 2
+PACE = 4
 
 
 def longest_send(chip: Chip) -> int:

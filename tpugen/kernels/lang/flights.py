@@ -117,8 +117,8 @@ class Flights:
 
     def _start(self, task: Task, name: str) -> None:
         with self._k.in_layer(self._layer):
-            task.start(name, self._p._before_next)
-        self._task, self._p._before_next = task, None
+            self._p._before_next = task.start(name, self._p._before_next)
+        self._task = task
 
     def _emit(self, collective: Collective, k: Emitter, core: Value, chip: Value) -> None:
         with k.when(core < collective.cores), k.without_mxus():

@@ -13,6 +13,8 @@ from tpugen.kernels.lang.emitter import Area, Barrier, Emitter, Guest
 
 # With this much credit a task runs to its end. No offers come to half of it.
 _PLENTY = 1 << 30
+# The cycles after which the kernel before a task is likely to be over.
+_HEAD_START = 1500
 
 
 class Task(Emitter):
@@ -27,11 +29,16 @@ class Task(Emitter):
         self._left, self._area = host._area.split(vmem)
         self._shelf = self._area.smem.start
         hosts, self._credit = self._shelf + SHELF_BYTES, self._shelf + 2 * SHELF_BYTES
-        self._area = Area(*self._area[:2], range(self._credit + 4, self._area.smem.stop))
+        # The host's last tickets before it, by their queues.
+        self._earlier = {queue: self._credit + 4 * n for n, queue in enumerate(self.tickets, 1)}
+        free = range(max(self._earlier.values()) + 4, self._area.smem.stop)
+        self._area = self._area._replace(smem=free)
         self._back, self._enter = ir.Switch(self._shelf, hosts), ir.Switch(hosts, self._shelf)
         self._code, self._name, self.cycles = b"", "", 0.0
         for variable in (*dict.fromkeys(self.tickets.values()), self.bank):
             self.assign(variable, 0)
+        for queue, word in self._earlier.items():
+            self.sync(queue, Word(word))
 
     def pause(self, cycles: int) -> None:
         self.write_word(self._credit, Word(self._credit) - cycles)
@@ -57,26 +64,33 @@ class Task(Emitter):
         self._code = link(self._blocks[0].body).code
         return 2 * len(self._code) <= self.chip.imem
 
-    def start(self, name: str, after: Barrier | None) -> None:
-        """Adds that to the host, whose next kernels then make room and offers."""
+    def start(self, name: str, after: Barrier | None) -> Barrier | None:
+        """Adds that to the host, whose next kernels then make room and offers. It gives what the
+        first of those must still wait for. Only several cores have to meet here."""
         host, address, self._name = self._host, self.chip.imem - len(self._code), name
         host._options |= self._options
         host._words, host._imem = max(host._words, self._words), min(host._imem, address)
-        with host._block(ir.Kernel("start")):
+        meets = after == "chip"
+        with host.aside("start"):
             code = {"src": self.constant(self._code), "dst": address, "length": len(self._code)}
             host.issue("load", ticket=host.tickets[Queue.LOAD], **code)
-            host.barrier(after or "core")
+            host.barrier(after if meets else None)
+            host.sync(Queue.LOAD, host.tickets[Queue.LOAD])
             host.announce(name, host.reserved + self.room)
+            for queue, word in self._earlier.items():
+                host.write_word(word, host.tickets[queue])
             host.write_word(self._shelf, address)
-            host.write_word(self._credit, 0)
-            host._add(self._enter)
+            host.write_word(self._credit, 0 if meets else -_HEAD_START)
         host._area, host.guest = self._left, Guest(self._credit, self._enter)
+        return None if meets else after
 
     def finish(self) -> None:
         """Holds the host's scalar unit until the task is over."""
         host = self._host
-        with host._block(ir.Kernel("finish")):
+        with host.aside("finish"):
             host.announce(self._name, host.reserved + self.room)
             host.write_word(self._credit, _PLENTY)
             host._add(self._enter)
         host._area, host.guest = Area.of(self.chip), None
+        if self.chip.cores > 1:  # the others' tasks may not be over
+            host._running = None

@@ -96,7 +96,7 @@ def contract(
 
     The shapes are (batch, M, K) for ``a``, (batch, K, N) for ``b`` and (batch, M, N) for the rest.
     The epilogue takes about so many ``bundles`` for each vector. Each of ``copies`` gets the
-    result too, in its own type.
+    result too, in its own type, unless the epilogue gives a list with a value for each.
     """
     batch_axes, format = len(out.shape) - row_axes - 1, format_of(p.chip, a, b)
     if 0 in a.shape:
@@ -151,7 +151,11 @@ def contract(
                 room = alternating if t.slots > 1 and prod(grid) > 1 else tl.scratch
                 taken = sums.take(room(format.result.name, left.rows, others[-1].columns))
                 operands = (ref[...] for ref in others[: len(extras)])
-                write_each(others[len(extras) :], epilogue(taken, *operands) if epilogue else taken)
+                results = epilogue(taken, *operands) if epilogue else taken
+                if not isinstance(results, list):
+                    return write_each(others[len(extras) :], results)
+                for ref, value in zip(others[len(extras) :], results, strict=True):
+                    ref[...] = value
 
         like_out = (*group, *block_m, block_n), axes["batch"] + axes["m"] + axes["n"]
         p.call(
@@ -177,7 +181,7 @@ def contract(
     )
     sizes, work = (rows, prod(depth), n), bundles * (not plain)
     places = (a_stays, out_stays), (a._in_vmem, out._in_vmem)
-    choices = ((t, 1) for t in tilings(chip, format, *sizes, transpose_b, work, *places, p._room))
+    choices = ((t, 1) for t in tilings(chip, format, *sizes, transpose_b, work, *places))
     distinct = batch_axes and all(x.strides[batch_axes - 1] for x in (a, b))
     count = out.shape[batch_axes - 1] if distinct else 1
     if (together := _side_by_side(chip, count // gcd(count, p.cores), prod(rows), n)) > 1:
@@ -213,7 +217,6 @@ def tilings(
     epilogue: float = 0,
     stay: tuple[bool, bool] = (False, False),
     near: tuple[bool, bool] = (False, False),
-    room: int | None = None,
 ) -> Iterator[Tiling]:
     """The cheapest first. After one that did not fit come only much smaller ones."""
     m = prod(rows)
@@ -222,7 +225,7 @@ def tilings(
     heights = {even_height(chip, m, height, vector=bool(epilogue)) for height in most}
     heights = {prod(cut(rows, height)) for height in heights}  # of whole lines of pixels
     depths = {min(depth << bit, round_up(k, depth)) for bit in range(10)}
-    room, settings = room or chip.vmem, (transposed, epilogue, stay, near)
+    room, settings = chip.vmem, (transposed, epilogue, stay, near)
     for width in range(widest, 0, -chip.size):
         # A block of several panels uses its activations for longer.
         wider = {min(width << bit, round_up(n, chip.size)) for bit in range(5) if width == widest}

@@ -30,9 +30,11 @@ from tpugen.kernels.ir.expressions import Value, divide, remainder
 from tpugen.kernels.ir.statements import Region, Use
 from tpugen.kernels.lang import Tensor
 from tpugen.kernels.lang.exchange import PACE, Exchange, Heading, longest_send
+from tpugen.kernels.lang.tasks import Task
 
 # For each way to combine, the operation on integers and that on floats.
 COMBINING = {"sum": (Op.ADD, Op.FADD), "max": (Op.MAX, Op.FMAX), "min": (Op.MIN, Op.FMIN)}
+_MOST_MERGED = 4
 
 
 class Cut(NamedTuple):
@@ -51,6 +53,12 @@ class Cut(NamedTuple):
     @property
     def covered(self) -> int:
         return self.rounds * self.colours * self.cells * self.cell
+
+    def coarser(self, chip: Chip) -> "Cut":
+        """The same pieces, and so the same sums, in fewer commands. The links overlap less."""
+        counts = (n for n in range(1, _MOST_MERGED + 1) if self.cells % n == 0)
+        merged = max(counts) if self.cell % chip.row_bytes == 0 else 1
+        return self._replace(cells=self.cells // merged, cell=self.cell * merged)
 
 
 def cut_shard(
@@ -133,6 +141,7 @@ class Rings:
         gathers: bool,
     ) -> None:
         assert groups.axes
+        cut = cut.coarser(x.k.chip) if isinstance(x.k, Task) else cut
         self._x, self._k, self._cut, self._how = x, x.k, cut, how
         self._source, self._target = source, target
         self._scatters, self._gathers = how is not None, gathers
@@ -195,17 +204,18 @@ class Rings:
             for colour, count in zip(self._colours, pieces, strict=True):
                 with k.when(count == max(pieces) or piece < count):
                     yield colour, step
-            k.pause(self._cycles_per_cell)
 
     @property
     def _cycles_per_cell(self) -> int:
-        return PACE * ceil_div(self._cut.cell * self._cut.cores, self._k.chip.link_width)
+        cut = self._cut
+        return PACE * ceil_div(cut.cell * cut.cores, cut.colours * self._k.chip.link_width)
 
     def _scatter(self, colour: _Colour, phase: int, step: _Step) -> None:
         at = colour.first(phase) * self._piece_pitch + step.vmem
         self._sum(colour, phase, step, Queue.SEND)
         heading, length = colour.headings[phase], self._cut.cell
         self._x.send_on(heading, src=colour.data + at, dst=colour.landing + at, length=length)
+        self._k.pause(self._cycles_per_cell)
 
     def _finish_own(self, colour: _Colour, step: _Step) -> None:
         address = colour.data + colour.first(self._phases) * self._piece_pitch + step.vmem
@@ -214,6 +224,7 @@ class Rings:
             self._gather(colour, self._phases - 1, step, own=True)
         else:
             self._move("store", colour, self._phases, 0, step, address)
+            self._k.pause(self._cycles_per_cell)
 
     def _sum(self, colour: _Colour, phase: int, step: _Step, *users: Queue) -> None:
         """Loads a cell, and adds what each phase so far has brought for it. ``users`` wait."""
@@ -281,6 +292,7 @@ class Rings:
         self._x.send_on(heading, src=address, dst=coming, length=self._cut.cell)
         if own:
             self._move("store", colour, self._phases, 0, step, address)
+        k.pause(self._cycles_per_cell)  # so that the wait does not hold up the stores of others
         arrival(Queue.STORE, phase, 0)
         self._move("store", colour, phase, colour.sends(phase) - 1 - step.piece, step, coming)
 

@@ -57,7 +57,8 @@ def _is_better_swapped(c: Context, a: Value, b: Value, rows: range) -> bool:
     """Whether fewer elements need transposing then. The MXUs take weights either way round."""
 
     def across(x: Value) -> int:
-        return 0 if x.is_constant or x.strides[-1] in (0, 1) else x.compact().size
+        last = next((stride for extent, stride in reversed(x.axes) if extent > 1), 0)
+        return 0 if x.is_constant or last in (0, 1) else x.compact().size
 
     last, size = _last_as_read(c), c.result.size
     kept, swapped = across(a) + size * (last in rows), across(b) + size * (last >= rows.stop)
