@@ -9,6 +9,7 @@ import argparse
 import copy
 import sys
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -78,7 +79,8 @@ TASKS = {"cnn": cnn, "transformer": transformer, "dlrm": dlrm}
 def train(net: nn.Module, task: Task, device: tpugen.Device | None = None) -> list[float]:
     _, inputs, loss_of, rate = task
     optimizer, losses = torch.optim.SGD(net.parameters(), rate), []
-    run = torch.compile(net, backend="tpugen", options={"device": device}) if device else net  # pyright: ignore[reportArgumentType]
+    options: dict[str, Any] = {"device": device}
+    run = torch.compile(net, backend="tpugen", options=options) if device else net
     for _ in range(STEPS):
         optimizer.zero_grad()
         (loss := loss_of(run(*inputs))).backward()

@@ -60,7 +60,8 @@ def _in_4_bits(model: onnx.ModelProto) -> onnx.ModelProto:
     logging.basicConfig()  # or else the quantiser turns on the chatter of every library
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
-    (quantiser := MatMulNBitsQuantizer(model, block_size=32)).process()
+    quantiser: Any = MatMulNBitsQuantizer(model, block_size=32)
+    quantiser.process()
     return quantiser.model.model
 
 

@@ -101,7 +101,7 @@ def pods() -> Iterator[Result]:
 
     for kind in ("torus", "twisted"):
         with tpugen.Pod("v5e", (4, 8), SIZE, topology=kind) as pod:
-            pod.all_reduce(np.ones((len(pod), ELEMENTS), np.float32))
+            pod.all_reduce([np.ones(ELEMENTS, np.float32)] * len(pod))
         figure = f"{pod.stats.link_utilization:.1%} of the links"
         yield Result(f"4x8 {kind}", "all_reduce of 256 KiB", pod.stats.cycles, figure, "", True)
 

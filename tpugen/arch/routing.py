@@ -81,7 +81,7 @@ def journeys(topology: Topology) -> list[tuple[int, frozenset[int]]]:
                 2 * axis + (n < 0) for axis, own in enumerate(steps.tolist()) for n in own if n
             ),
         )
-        for steps in np.moveaxis(found, -1, 0)
+        for steps in np.moveaxis(np.array(found), -1, 0)
     ]
 
 

@@ -5,20 +5,18 @@ That is a collective, or on a chip of one core, some kernels of the vector unit.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from tpugen.arch.chip import Chip
+from tpugen.arch.topology import Topology
 from tpugen.arch.units import round_up
 from tpugen.kernels.errors import KernelError, located
 from tpugen.kernels.ir.expressions import Value
 from tpugen.kernels.lang.background import Background
-from tpugen.kernels.lang.emitter import Emitter
+from tpugen.kernels.lang.emitter import Barrier, Emitter
 from tpugen.kernels.lang.exchange import Exchange
 from tpugen.kernels.lang.tasks import Task
 from tpugen.kernels.lang.tensors import Tensor
-
-if TYPE_CHECKING:
-    from tpugen.kernels.lang.program import ProgramBuilder
 
 
 def room_for_flights(chip: Chip) -> int:
@@ -37,11 +35,29 @@ class Collective:
     cores: int
 
 
+class _Program(Protocol):
+    """The part of a program's builder that orders its kernels."""
+
+    chip: Chip
+    _emitter: Emitter
+    _core: Value
+    _before_next: Barrier | None
+
+    @property
+    def topology(self) -> Topology: ...
+    @property
+    def chip_id(self) -> Value: ...
+    @property
+    def _barrier(self) -> Barrier: ...
+    def _join(self) -> None: ...
+    def _refresh_pins(self, written: Sequence[Tensor]) -> None: ...
+
+
 class Flights:
     """One is under way at a time. A collective is emitted only once the next kernel is known: as a
     task if that can run beside it, and otherwise as a plain kernel, which takes no time to load."""
 
-    def __init__(self, p: "ProgramBuilder") -> None:
+    def __init__(self, p: _Program) -> None:
         self._p, self._k, self._layer = p, p._emitter, ""
         self._waiting: Collective | None = None
         self._task: Task | None = None

@@ -13,7 +13,7 @@ from tpugen.runtime.jitted.targets import Parts, Target
 
 
 def is_key(dtype: Any) -> bool:
-    return jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
+    return jax.numpy.issubdtype(dtype, jax.dtypes.prng_key)
 
 
 class Array(NDArrayOperatorsMixin):
@@ -61,9 +61,8 @@ class Array(NDArrayOperatorsMixin):
         return np.array(self._read(), dtype, copy=copy)
 
     def __jax_array__(self) -> jax.Array:
-        if is_key(self.dtype):
-            return jax.random.wrap_key_data(self._read(), dtype=self.dtype)
-        return jax.numpy.asarray(self._read())
+        stored = jax.numpy.asarray(self._read())
+        return jax.random.wrap_key_data(stored, dtype=self.dtype) if is_key(self.dtype) else stored
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if any(isinstance(x, Array) for x in options.get("out", ())):  # so `x += 1` makes a new one

@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 
 import jax
 import numpy as np
+from jax.core import Tracer
 from jax.sharding import NamedSharding, PartitionSpec
 
 from tpugen.arch.errors import InputError
@@ -108,7 +109,7 @@ class Jitted:
             {name: x for name, x in kwargs.items() if name not in names},
         )
         leaves = jax.tree.leaves(dynamic)
-        if any(isinstance(x, jax.core.Tracer) for x in leaves):  # it is part of another function
+        if any(isinstance(x, Tracer) for x in leaves):  # it is part of another function
             return self._tracer(*args, **kwargs)
         likes = jax.tree.map(lambda x: x._like if isinstance(x, Array) else x, dynamic)
         moving = iter(likes[0])
@@ -151,7 +152,9 @@ class Jitted:
     ) -> list[Array]:
         (program, named), target = version, self._target
         ports = program.compiled.interface.inputs
-        inputs = [{PARTITION: n} if PARTITION in ports else {} for n in range(len(target.chips))]
+        inputs: list[dict[str, Any]] = [
+            {PARTITION: n} if PARTITION in ports else {} for n in range(len(target.chips))
+        ]
         donate = []
         for number, (x, like, cut) in enumerate(
             zip(leaves, jaxpr.in_avals, program.takes, strict=True)

@@ -149,7 +149,8 @@ def scattered(c: Context, x: Value, starts: Starts, sizes: Sequence[int]) -> Val
     if None in corners or prod(counts) != len(op.groups[0]) or prod(counts) * prod(sizes) != x.size:
         return None
     places, rest = np.divmod(np.array(corners, int), np.array(sizes)[:, None])
-    tile = dict(zip(c.job.chips, np.ravel_multi_index(places, counts).tolist(), strict=True))
+    numbers = np.ravel(np.ravel_multi_index(tuple(places), counts))
+    tile = dict(zip(c.job.chips, map(int, numbers), strict=True))
     if rest.any() or any(len({tile[chip] for chip in x}) < len(x) for x in op.groups):
         return None
     groups = tuple(tuple(sorted(group, key=tile.__getitem__)) for group in op.groups)

@@ -54,7 +54,7 @@ def _counter(
         if not step or step.name != "add" or start.number is None or kind_of(start.dtype) != "i":
             continue
         own, by = step.operands
-        stride = by.maker.attributes.get("value") if by.maker else None
+        stride = by.maker.attributes.get("value", 0) if by.maker else 0
         if own is not body.arguments[number] or not np.array_equal(stride, 1):
             continue
         unknown = {n: make(Input("", initial[n].dtype, initial[n].shape), []) for n in changing}
@@ -84,7 +84,7 @@ def while_(c: Context, *operands: Any) -> list[Value]:
         return _with(initial, changes)
 
     def step(now: Pass, *values: Value) -> Outcome:
-        current = all_of(values, counts and now.number + counts.start)
+        current = all_of(values, now.number + counts.start if counts else None)
         if counter is not None and counts and not counts.start:
             c.job.passes[current[counter]] = now, len(counts)
         later = _results(c, body(*current))

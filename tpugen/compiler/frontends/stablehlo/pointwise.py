@@ -87,7 +87,7 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "and": python.and_,
     "or": python.or_,
     "xor": python.xor,
-    "not": python.invert,
+    "not": lambda x: ~x,
     "shift_left": partial(activations.shifted, Op.SHL),
     "shift_right_arithmetic": partial(_shifted_right, signed=True),
     "shift_right_logical": partial(_shifted_right, signed=False),
@@ -138,7 +138,7 @@ def convert(c: Context, x: Value) -> Value:
 
 @operation("bitcast_convert", moves=True)
 def bitcast(c: Context, x: Value) -> Value:
-    return bits.reinterpreted(*c.declared([x]), c.result.dtype)
+    return bits.reinterpreted(c.declared([x])[0], c.result.dtype)
 
 
 @operation("reduce_precision")

@@ -16,7 +16,7 @@ _COMBINING = {
     "maximum": Combine.MAX,
     "minimum": Combine.MIN,
 }
-_OF_BOOLS = dict.fromkeys(("add", "or", "maximum"), Combine.MAX)
+_OF_BOOLS: dict[str, Combine] = dict.fromkeys(("add", "or", "maximum"), Combine.MAX)
 _OF_BOOLS |= dict.fromkeys(("multiply", "and", "minimum"), Combine.MIN)
 
 

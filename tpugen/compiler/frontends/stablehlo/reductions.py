@@ -65,7 +65,7 @@ def _counts(x: Value, axis: int) -> bool:
     """Whether it is each element's place along the axis."""
     if not x.is_constant or (places := x.compact()).size != x.shape[axis]:
         return False
-    return places.shape[axis] == places.size and (places.array.flat == np.arange(places.size)).all()
+    return np.array_equal(places.array.ravel(), np.arange(places.shape[axis]))
 
 
 @operation("reduce")
