@@ -33,7 +33,8 @@ class SparseCase:
         self._bench, self.stride = bench, ROW_VECTORS * self.shape.vector_bytes
         self.bf16 = fixed.get("bf16", verb is Verb.LOOKUP and random.random() < 0.4)
         self.adagrad = verb is Verb.UPDATE and random.random() < 0.6
-        self.combiner, self.rate = random.choice(list(Combiner)), np.float32(random.uniform(-1, 1))
+        self.combiner = fixed.get("combiner", random.choice(list(Combiner)))
+        self.rate = np.float32(random.uniform(-1, 1))
         self._count, self._partitions = fixed.get("rows", _ROWS), {}
         most = self.stride // (2 if self.bf16 else 4)
         self.columns = fixed.get("columns", random.choice([1, most, random.randint(1, most)]))

@@ -9,6 +9,7 @@ from tpugen.arch.address_map import Space
 from tpugen.arch.chip_file import load_chip
 from tpugen.arch.commands import Queue
 from tpugen.arch.faults import Cause, Unit
+from tpugen.arch.ici import INBOXES
 from tpugen.kernels.formats.assembler import assemble
 from tpugen.rtl.common.ports import port_names
 from tpugen.runtime.compare import compare
@@ -49,6 +50,22 @@ async def another_chip_writes_no_more_than_the_host_allows(bench: Bench) -> None
         await bench.cycles(60)
         assert bench.read("status")["fault"] == {"cause": cause, "unit": Unit.RECEIVE, "pc": 0}
         assert hbm.bytes[4096 - bench.chip.port_bytes] == 7 and not hbm.bytes[4096:].any()
+        await bench.reset()
+
+
+@scenario
+async def a_send_counts_in_its_own_inbox_alone(bench: Bench) -> None:
+    for own in range(INBOXES * bool(bench.chip.links)):
+        store = "li t0, HBM + 2048\nset dst, t0\nset length, 4\nstore.zero zero"
+        _, writes = _spin(bench, f"li t1, 1\nsync inbox{own}, t1\n{store}")
+        sends = [{"peer": {"inbox": n}, "empty": 1, "write": {"notify": 1}} for n in range(INBOXES)]
+        driver = StreamDriver(bench, "inbound")
+        await bench.cycles(20)
+        driver.queue += sends[:own] + sends[own + 1 :]
+        await bench.cycles(250)
+        assert not writes.items
+        driver.queue.append(sends[own])
+        await bench.until(lambda writes=writes: writes.items, limit=300)
         await bench.reset()
 
 

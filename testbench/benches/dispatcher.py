@@ -207,6 +207,19 @@ async def a_wait_for_the_future_is_a_fault(bench: Bench) -> None:
 
 
 @scenario
+async def only_semaphores_that_exist_can_be_waited_for(bench: Bench) -> None:
+    chip = bench.chip
+    known = {*chip.queues, *range(INBOX_SEMAPHORES, INBOX_SEMAPHORES + INBOXES * bool(chip.links))}
+    known |= set(range(CORE_SEMAPHORES, CORE_SEMAPHORES + chip.cores * (chip.cores > 1)))
+    for semaphore in range(32):
+        StreamDriver(bench, "dispatch_requests", [{"action": Action.SYNC, "semaphore": semaphore}])
+        await bench.cycles(40)
+        expected = Cause.NONE if semaphore in known else Cause.BAD_WAIT
+        assert bench.read("fault")["cause"] == expected, semaphore
+        await bench.reset()
+
+
+@scenario
 async def a_signal_follows_its_waits(bench: Bench) -> None:
     """With one core there is nobody to signal, and the instruction is illegal."""
     load, signal = COMMANDS["load"], COMMANDS["signal"]
@@ -244,7 +257,10 @@ async def a_send_waits_for_an_inbox(bench: Bench) -> None:
     requests = [wait | {"value": 3}, *_requests(COMMANDS["notify"], {})]
     StreamDriver(bench, "dispatch_requests", requests)
     bench.drive(pod={"pod_chips": 1}, inboxes=[2 if n == inbox else 9 for n in range(INBOXES)])
+    stalls = []
+    bench.agents.append(lambda: stalls.append(bench.read("events")[Queue.SEND.slot]["stall"]))
     await bench.cycles(40)
     assert not engine.commands.items
     bench.drive(inboxes=[3 * (n == inbox) for n in range(INBOXES)])
     await bench.until(lambda: engine.finished, limit=300)
+    assert set(stalls) == {Stall.NONE, Stall.SEMAPHORE}

@@ -139,6 +139,18 @@ async def a_source_out_of_range_is_a_fault(bench: Bench) -> None:
 
 
 @scenario
+async def each_memory_ends_at_its_last_byte(bench: Bench) -> None:
+    for space in reach(Queue.LOAD, bench.chip.spaces)[1]:
+        engine = _Engine(bench)
+        engine.copy(None, (space, Region(engine.capacity - 4, 4)))
+        await engine.finish()
+        engine.send(None, (space, Region(engine.capacity - 4, 5)))
+        await bench.until(lambda: bench.get("engine_fault"), limit=300)
+        assert bench.read("engine_fault")["cause"] == Cause.ADDRESS_OUT_OF_RANGE
+        await bench.reset()
+
+
+@scenario
 async def a_stride_below_zero_is_a_fault(bench: Bench) -> None:
     bad = Region(0, 4, [(3, 4)]), Region(8, 4, [(3, -8)])
     await _expect_fault(bench, _Engine(bench), bad, Cause.ADDRESS_OUT_OF_RANGE)

@@ -131,7 +131,8 @@ async def commands_match_the_model(bench: Bench) -> None:
         assert (unit.vmem.bytes == unit.golden.bytes).all(), f"VMEM differs after round {round}"
         await unit.finish("matmul")
         assert len(unit.done["weights"]) == len(unit.done["matmul"])
-        unit.drain(m, n, acc)
+        for _ in range(4):  # the last wait at the port while the first runs
+            unit.drain(m, n, acc)
     await unit.finish("drain")
     assert (unit.vmem.bytes == unit.golden.bytes).all()
     assert unit.macs == macs
@@ -143,7 +144,7 @@ async def commands_match_the_model(bench: Bench) -> None:
 async def commands_run_without_a_gap(bench: Bench) -> None:
     unit, chip = _Unit(bench), bench.chip
     m = min(max(2 * chip.columns, 8), chip.bank_rows)
-    for step in range(4):
+    for step in range(12):
         unit.matmul(
             (m, 2 * chip.size, chip.columns), 0, accumulate=step > 0, transposed=step % 2 == 1
         )

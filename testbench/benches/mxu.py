@@ -127,6 +127,18 @@ async def the_largest_integer_sums_come_out_whole(bench: Bench) -> None:
 
 
 @scenario
+async def every_fp8_code_is_read_on_either_side(bench: Bench) -> None:
+    block, chip = _Mxu(bench), bench.chip
+    for dtype in (x for x in chip.dtypes if x.format.is_float and x.format.element_bytes == 1):
+        one, width = (np.ones((1, 1), dtype.numpy), dtype), min(chip.size, chip.bank_rows - 1)
+        for start in range(0, 256, width):
+            codes = np.arange(start, start + width).astype(np.uint8).view(dtype.numpy)
+            block.feed(one, (codes[None], dtype), 0, transposed=False)
+            block.feed((codes[:, None], dtype), one, 1, transposed=False)
+            await block.check(await block.start_drain())
+
+
+@scenario
 async def tiles_run_without_a_gap(bench: Bench) -> None:
     chip = bench.chip
     block = _Mxu(bench)

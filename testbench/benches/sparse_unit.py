@@ -1,6 +1,7 @@
 """All the SparseCores, with ports that answer at different speeds, and commands from every core."""
 
 from tpugen.arch.faults import Cause, Unit
+from tpugen.arch.sparse import PARTITIONED, PARTITIONED_BITS, Combiner
 from tpugen.rtl.sparsecore.layouts import Verb
 from tpugen.testbench.bench import Bench, scenario
 from tpugen.testbench.sparse_case import SparseCase
@@ -30,6 +31,38 @@ async def every_core_has_its_commands_run(bench: Bench) -> None:
             (case.lookup if verb is Verb.LOOKUP else case.update)(tiles)
         await bench.until(lambda d=done, c=commands: all(len(x) == len(c) for x in d))
         case.check([])
+
+
+@scenario
+async def each_combiner_is_told_apart(bench: Bench) -> None:
+    """An update that is not partitioned makes nothing of ``pinned_at``."""
+    for combiner in Combiner:
+        _attach(bench, case := SparseCase(bench, Verb.UPDATE, combiner=combiner, sizes=[2, 3]))
+        done, moving = bench.pulses("engines_0_done"), bench.pulses("engines_0_moving")
+        StreamDriver(bench, "engines_0_commands", [case.command | {"pinned_at": 2}])
+        case.update(range(bench.chip.sparse.shards))
+        await bench.until(lambda done=done: done)
+        case.check([])
+        assert 0 < len(moving) < done[0] - moving[0], "it never waited for memory"
+
+
+@scenario
+async def pins_and_partitions_have_their_limits(bench: Bench) -> None:
+    shape, case = bench.chip.sparse, SparseCase(bench, Verb.UPDATE, sizes=[1])
+    pin = case.command | {"verb": Verb.PIN, "options": 0}
+    bad = [pin | {"rows": 1, "pinned": 2}, pin | {"pinned": 1, "pinned_at": shape.pin_vectors}]
+    update = case.command | {"options": PARTITIONED, "pinned_at": 1}
+    changes = [{"pinned_at": 0}, {"pinned_at": shape.partitions + 1}, {"pinned": 1 << 31}]
+    bad += [update | change for change in (*changes, {"count": 1 << PARTITIONED_BITS})]
+    for command in bad:
+        _attach(bench, case)
+        StreamDriver(bench, "engines_0_commands", [command])
+        await bench.cycles()
+        await bench.until(lambda: bench.get("engines_0_fault"), limit=60)
+        illegal = command["options"] and not shape.partitions
+        cause = Cause.ILLEGAL_INSTRUCTION if illegal else Cause.BAD_EXTENT
+        assert bench.read("engines_0_fault")["cause"] == cause, command
+        await bench.reset()
 
 
 @scenario
