@@ -6,7 +6,7 @@ from collections import deque
 import numpy as np
 import pytest
 
-from tpugen import InputError, MismatchError, load_chip, plan_slice
+from tpugen import InputError, MismatchError, load_chip, load_plan, plan_slice
 from tpugen.arch.cost import collective_cycles
 from tpugen.arch.optics import OpticalSwitch
 from tpugen.arch.routing import SECOND_CHANNEL, check_routes, routing_tables, total_distance
@@ -133,3 +133,26 @@ def test_the_bounds_of_collectives():
     assert bound("reduce_scatter", 1 << 18) == bound("all_gather", 1 << 14) == 7_680
     assert bound("all_gather", 1 << 14, "mesh") == 15_360  # a corner has two links
     assert bound("all_to_all", 1 << 18) == 16_384  # two links for each byte, on average
+
+
+@pytest.mark.parametrize("kind", ["torus", "twisted", "mesh"])
+def test_a_saved_plan_loads_as_it_was(kind, tmp_path):
+    (plan := plan_slice(SMALL_CUBES, "2x2x4", kind, failed=[1])).save(tmp_path)
+    for loaded in map(load_plan, (tmp_path, tmp_path / "plan.json")):
+        assert (loaded.topology, loaded.switches) == (plan.topology, plan.switches)
+        for name in ("cubes", "tables", "neighbours"):
+            assert np.array_equal(getattr(loaded, name), getattr(plan, name))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"version": 99}, {"format": "mine"}, {"shape": [2, 2, 2]}, {"switches": []}, {"cubes": 3}, {}],
+    ids=str,
+)
+def test_a_damaged_plan_is_refused(change, tmp_path):
+    (plan := plan_slice(SMALL_CUBES, "2x2x4")).save(tmp_path)
+    stored = json.loads((tmp_path / "plan.json").read_text())
+    (tmp_path / "plan.json").write_text(json.dumps(stored | change))
+    np.save(tmp_path / "routes.npy", plan.tables * bool(change))
+    with pytest.raises(InputError, match="cannot use the plan"):
+        load_plan(tmp_path)

@@ -6,7 +6,17 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from tpugen import ChipFault, KernelBuilder, Pod, SimulatedWires, assemble, load_chip, plan_slice
+from tpugen import (
+    ChipFault,
+    KernelBuilder,
+    Pod,
+    SimulatedWires,
+    assemble,
+    load_chip,
+    ops,
+    plan_slice,
+)
+from tpugen import lang as tl
 from tpugen.arch.faults import Cause, Unit
 from tpugen.arch.planner import plan_cables
 from tpugen.arch.routing import SECOND_CHANNEL
@@ -50,6 +60,44 @@ def check(pod, lengths, random, names=COLLECTIVES):
 def test_collectives_match_the_model(chip, shape, kind, lengths, rough_hbm, random):
     with Pod(chip, shape, topology=kind, hbm=rough_hbm) as pod:
         check(pod, lengths, random)
+
+
+@pytest.mark.parametrize("groups", [[[0, 2], [1, 3]], [[3, 0], [1, 2]]], ids=["rings", "others"])
+@pytest.mark.parametrize("config", ["v5e-4", "v4-4"])
+def test_groups_match_the_model(chip, groups, rough_hbm, random):
+    arrays = random.normal(size=(4, 301)).astype(np.float32)
+
+    def results(pod):
+        found = pod.all_reduce(arrays, how="max", groups=groups)
+        return dict(enumerate(found + pod.reduce_scatter(arrays, groups=groups)))
+
+    with Pod(chip, (2, 2), hbm=rough_hbm) as pod:
+        compare(results(pod), results(Pod(chip, (2, 2), backend="model")))
+
+
+@pytest.mark.parametrize("config", ["v5e-4", "v4-4"])
+def test_a_collective_runs_under_a_product_that_does_not_need_it(chip, random):
+    def program(pod, *, apart):
+        p = tl.ProgramBuilder(chip, pod.topology)
+        total = ops.all_reduce(
+            p, p.input("x", "float32", (4096,)), p.output("y", "float32", (4096,))
+        )
+        a = p.input("a", "bf16", (96, 96))
+        if apart:
+            ops.barrier(p)
+        ops.matmul(p, a, a, p.output("b", "float32", (96, 96)))
+        ops.all_gather(p, total[:3], p.output("z", "float32", (12,)))
+        return p.build()
+
+    inputs = [{"x": random.normal(size=4096), "a": random.normal(size=(96, 96))} for _ in range(4)]
+    model, cycles = Pod(chip, (2, 2), backend="model"), []
+    with Pod(chip, (2, 2)) as pod:
+        for apart in (True, False):
+            got, want = (x.execute(program(x, apart=apart), inputs) for x in (pod, model))
+            compare(got[3], want[3])
+            cycles.append(pod.stats.cycles)
+        pod.all_reduce([own["x"] for own in inputs])
+    assert cycles[1] < cycles[0] - pod.stats.cycles / 3, (cycles, pod.stats.cycles)
 
 
 @slow

@@ -41,6 +41,43 @@ def test_collectives_agree_with_numpy(chip, shape, kind, lengths, overrides, ran
             assert np.array_equal(swapped[n], arrays[:, n * part : (n + 1) * part].ravel())
 
 
+@pytest.mark.parametrize(
+    ("chip", "shape", "kind", "groups"),
+    [
+        ("v5e", (3, 2), "torus", [[0, 1, 2], [3, 4, 5]]),
+        ("v5e", (3, 2), "mesh", [[3, 0], [4, 1], [5, 2]]),
+        ("v5e", (3, 2), "torus", [[4, 0, 2], [1, 5, 3]]),
+        ("v5e", (2, 4), "twisted", [[0, 2, 4, 6], [1, 3, 5, 7]]),
+        ("v5e", (2, 4), "twisted", [[0, 1], [2, 3], [4, 5], [6, 7]]),
+        ("v4", (2, 2, 2), "torus", [[0, 4, 1, 5], [2, 6, 3, 7]]),
+        ("v5e", 2, "torus", [[0], [1]]),
+    ],
+)
+def test_any_groups_have_collectives_of_their_own(chip, shape, kind, groups, random):
+    pod, part = model(shape, chip, topology=kind), 53
+    arrays = random.integers(-999, 999, (len(pod), len(groups[0]) * part), np.int32)
+    hows = {how: pod.all_reduce(arrays, how=how, groups=groups) for how in ("sum", "max", "min")}
+    least = pod.reduce_scatter(arrays, how="min", groups=groups)
+    gathered, swapped = (f(arrays, groups=groups) for f in (pod.all_gather, pod.all_to_all))
+    for group in groups:
+        for rank, n in enumerate(group):
+            theirs, own = arrays[group], slice(rank * part, (rank + 1) * part)
+            assert all((x[n] == getattr(theirs, how)(0)).all() for how, x in hows.items())
+            assert np.array_equal(least[n], theirs.min(0)[own])
+            assert np.array_equal(gathered[n], theirs.ravel())
+            assert np.array_equal(swapped[n], theirs[:, own].ravel())
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"groups": x} for x in ([[0, 1], [1, 2]], [[0], [1, 2, 3]], [0, 1, 2, 3], [[0, 1]])]
+    + [{"how": "mean"}],
+)
+def test_groups_and_reductions_that_cannot_be(options):
+    with pytest.raises(InputError, match=r"groups|mean"):
+        model((2, 2)).all_reduce(np.ones((4, 3)), **options)
+
+
 def test_types_and_axes(random):
     pod, arrays = model((2, 2)), random.normal(size=(4, 5, 2, 3))
     sums = pod.all_reduce(arrays)

@@ -60,7 +60,7 @@ def rough_cycles(chip: Chip, kernel: Kernel) -> float:
     if isinstance((root := kernel.root).op, Collective):
         return link_cycles(chip, root) + _COLLECTIVE_CYCLES
     moving = max(sum(map(_bytes, kernel.all_leaves)), _bytes(Value.of(root))) / chip.port_bytes
-    if root.op is Op.COPY and root.operands[0].strides[-1] > 1:
+    if root.op is Op.COPY and root.operands[0].strides[-1:] > (1,):
         moving = _TURNING * root.size / chip.size
     return (
         max(mxu_cycles(chip, kernel), lane_cycles(chip, kernel), moving / chip.cores)

@@ -237,9 +237,7 @@ class Emitter(KernelBuilder):
         If all of its uses are ``declared``, as are those of a kernel just before, the two overlap.
         """
         siblings, known = self._blocks[-1].body, self._variables()
-        earlier, count = self._running, len(siblings)
-        if not (declared and earlier and siblings and siblings[-1] is earlier.kernel):
-            earlier = None
+        earlier, count = self._just_before() if declared else None, len(siblings)
         self.second = bool(earlier and not earlier.second)
         self._vmem_used, self._routines, self._rmem = 0, bytearray(), ir.Region(range(0))
         self._smem_used, self._zeroed = 0, []
@@ -272,11 +270,15 @@ class Emitter(KernelBuilder):
     @contextmanager
     def aside(self, name: str) -> Iterator[None]:
         """Statements between two kernels, which do not keep those from overlapping."""
-        siblings, running = self._blocks[-1].body, self._running
-        follows = running and siblings and siblings[-1] is running.kernel
+        running = self._just_before()
         with self._block(block := ir.Kernel(name)):
             yield
-        self._running = replace(running, kernel=block) if running and follows else running
+        self._running = running and replace(running, kernel=block)
+
+    def _just_before(self) -> _Running | None:
+        """The kernel that may still be at work, if no other statement has come since."""
+        siblings, running = self._blocks[-1].body, self._running
+        return running if running and siblings and siblings[-1] is running.kernel else None
 
     def _make_offers(self, kernel: ir.Kernel, known: Sequence[Variable]) -> None:
         """A kernel that has no register to spare makes none."""

@@ -82,6 +82,7 @@ class Task(Emitter):
             host.write_word(self._shelf, address)
             host.write_word(self._credit, 0 if meets else -_HEAD_START)
         host._area, host.guest = self._left, Guest(self._credit, self._enter)
+        host._running = None if meets else host._running
         return None if meets else after
 
     def finish(self) -> None:

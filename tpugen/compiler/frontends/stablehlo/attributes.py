@@ -2,8 +2,6 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
-from math import prod
 from pathlib import PurePath
 from types import SimpleNamespace
 from typing import Any
@@ -80,31 +78,7 @@ def _array(attribute: Any) -> np.ndarray | None:
     return np.array([item(x) for x in re.findall(r"[\w.+-]+", text)], dtype).reshape(shape)
 
 
-def _axes(text: str) -> Iterator[tuple[str, ...]]:
-    yield from re.findall(r'name = "([^"]*)"(?:, sub_axis_info = \((\d+)\)(\d+))?', text)
-
-
-def _mesh_groups(text: str, meshes: Mapping[str, str]) -> np.ndarray:
-    """Groups that are given as axes of a mesh, or as parts of axes."""
-    mesh, _, along = text.partition(", axes = [#stablehlo.axis_ref")
-    mesh = meshes.get(mesh.rpartition("@")[2].strip(), mesh)
-    sizes = re.findall(r'"([^"]*)"(?:=|, size ?= ?)(\d+)', mesh)
-    count = prod(int(size) for _, size in sizes)
-    listed = re.search(r"device_ids ?= ?(?:dense<)?\[([\d, ]+)\]", mesh)
-    chips = np.array(listed[1].split(","), int) if listed else np.arange(count)
-    places, rank = np.arange(count), np.zeros(count, int)
-    others = places.copy()
-    for name, before, part in _axes(along):
-        at = [axis for axis, _ in sizes].index(name)
-        whole = int(sizes[at][1])
-        extent = int(part or whole)
-        step = prod(int(size) for _, size in sizes[at + 1 :]) * whole // int(before or 1) // extent
-        rank = rank * extent + (place := places // step % extent)
-        others -= place * step
-    return chips[np.lexsort((rank, others))].reshape(-1, rank.max() + 1)
-
-
-def value_of(attribute: Any, meshes: Mapping[str, str]) -> Any:
+def value_of(attribute: Any) -> Any:
     """An array that is one number throughout is that number. What is not known stays text."""
     ir, stablehlo = mlir(), dialect("stablehlo")
     if isinstance(attribute, ir.DenseElementsAttr):
@@ -112,14 +86,12 @@ def value_of(attribute: Any, meshes: Mapping[str, str]) -> Any:
     if isinstance(attribute, ir.DenseI64ArrayAttr | ir.DenseBoolArrayAttr):
         return list(attribute)
     if isinstance(attribute, ir.ArrayAttr):
-        return [value_of(x, meshes) for x in attribute]
+        return [value_of(x) for x in attribute]
     if isinstance(attribute, ir.DictAttr):
-        return {x.name: value_of(x.attr, meshes) for x in attribute}
+        return {x.name: value_of(x.attr) for x in attribute}
     plain = ir.BoolAttr, ir.IntegerAttr, ir.FloatAttr, ir.StringAttr, ir.FlatSymbolRefAttr
     if isinstance(attribute, plain):
         return attribute.value
-    if stablehlo.ReplicaGroupMeshAxesAttr.isinstance(attribute):
-        return _mesh_groups(str(attribute), meshes)
     for name in (*_ENUMS, *_RECORDS):
         if (kind := getattr(stablehlo, name)).isinstance(attribute):
             own = (key for key, x in vars(kind).items() if isinstance(x, property))

@@ -34,6 +34,7 @@ def _groups(c: Context) -> _Groups:
     """By the pod's numbers. There is one replica, so a group of replicas stays within a chip."""
     attributes, chips = c.instruction.attributes, np.array(c.job.chips)
     given, crosses = attributes["replica_groups"], "channel_handle" in attributes
+    require(isinstance(given, np.ndarray), "its groups are not lists of chips")
     if c.instruction.name != "all_to_all" and "use_global_device_ids" not in attributes:
         given = given[:0]
     if not given.size:

@@ -66,6 +66,8 @@ def partitioned(
     with unstable(), TemporaryDirectory() as folder, new_context():
         extend = import_module("jax.extend")
         options = extend.backend.get_compile_options(1, count, np.arange(count)[None])
+        # Groups as lists. Given as a mesh's axes, they lose its devices' order in StableHLO.
+        options.env_option_overrides = [("xla_enable_rgv3_materialization", False)]
         build = options.executable_build_options
         build.use_shardy_partitioner = import_module("jax").config.jax_use_shardy_partitioner
         (takes, gives), module = free, parsed(source, name, exact=exact)

@@ -75,11 +75,6 @@ class _Reader:
         self._module, self._name, self._known = module, name, known
         named = [x.operation for x in module.body if "sym_name" in x.attributes]
         self._symbols = {x.attributes["sym_name"].value: x for x in named}
-        self._meshes = {
-            key: str(x.attributes["mesh"])
-            for key, x in self._symbols.items()
-            if x.name == "sdy.mesh"
-        }
         self._functions: dict[str, Region] = {}
         self._variables: dict[Any, Variable] = {}
         self._sizes: dict[Region, int] = {}  # once its calls are inlined
@@ -96,7 +91,7 @@ class _Reader:
 
     def _attributes(self, op: Any) -> dict[str, Any]:
         found = {name: op.attributes[name] for name in op.attributes}
-        values = {name: value_of(x, self._meshes) for name, x in found.items()}
+        values = {name: value_of(x) for name, x in found.items()}
         for name, x in values.items():
             if isinstance(x, np.generic | np.ndarray) and not x.ndim:
                 values[name] = np.broadcast_to(x, found[name].type.shape)
