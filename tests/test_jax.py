@@ -235,6 +235,11 @@ def test_attention_fuses(name, dtype):
     assert names.count("attention") == 1 and "matmul" not in names
 
 
+def test_arrays_that_a_function_has_captured_are_constants():
+    w, v = jnp.asarray(normal(64, 64)), normal(64, 64)
+    check(lambda x: x @ w @ jax.jit(lambda y: y + v)(w), normal(2, 64), tolerance=1e-3)
+
+
 def test_a_product_may_ask_for_all_of_fp32():
     def products(a):
         return a @ a, jnp.dot(a, a, precision="highest")

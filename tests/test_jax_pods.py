@@ -158,6 +158,12 @@ def test_a_sum_that_is_then_cut_is_a_reduce_scatter():
     assert sent[0] == 2 * sent[1]
 
 
+def test_arrays_that_a_function_has_captured_are_cut_too():
+    w, x = jnp.asarray(normal(64, 64)), normal(4, 64)
+    jitted = sharded(lambda x: x @ w, model(), (P("x", "y"),), precision="highest")
+    assert_close(jitted(x), x @ w)
+
+
 def test_small_collectives_are_merged():
     def sums(arrays):
         return [x.sum(0) for x in arrays]

@@ -18,6 +18,18 @@ jobs:
       - id: list
         run: echo "shards=$(make -s shards | jq -Rnc '[inputs]')" >> "$GITHUB_OUTPUT"
 
+  # `make test` has the oldest JAX that is allowed. The newest needs a later Python.
+  newest-jax:
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: pip install -e '.[flax,mpi]' hypothesis onnxruntime pytest pytest-xdist
+      - run: pytest -m "" tests/test_jax.py tests/test_jax_pods.py tests/compiler/test_stablehlo.py
+
   shard:
     needs: list
     runs-on: ubuntu-latest

@@ -3,13 +3,16 @@
 import io
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax.extend import core, source_info_util
+from jax.interpreters import mlir
 
 from tpugen.compiler.frontends.stablehlo import modules
 from tpugen.compiler.frontends.stablehlo.bindings import unstable
@@ -66,8 +69,13 @@ def _lowered(jaxpr: Any, name: str, takes: Sequence[Any], gives: Sequence[Any]) 
         return [*(jax.random.key_data(x) if is_key(x.dtype) else x for x in results), stop]
 
     whole = jax.jit(flat, in_shardings=tuple(takes), out_shardings=[*gives, None], keep_unused=True)
+    # Left to itself, JAX 0.12 gives groups as a mesh's axes, and makes arguments of constants.
+    groups_by_axes = getattr(import_module("jax._src.config"), "use_rgv3", nullcontext)
+    inline = mlir.LoweringParameters(hoist_constants_as_args=False)
     try:
-        return whole.trace(*map(as_stored, jaxpr.in_avals)).lower(lowering_platforms=(PLATFORM,))
+        with groups_by_axes(False):
+            traced = whole.trace(*map(as_stored, jaxpr.in_avals))
+            return traced.lower(lowering_platforms=(PLATFORM,), _private_parameters=inline)
     except (NotImplementedError, ValueError) as error:
         if lacking := _unlowered(jaxpr, str(error)):
             raise Unsupported(f"{name} has operations that are not supported:{lacking}") from None
