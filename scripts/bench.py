@@ -10,7 +10,7 @@ from bench_bert import whole_bert
 from bench_compiler import compiler
 from bench_estimates import estimates
 from bench_fpga import area, networks_on_fpgas, routing
-from bench_frontends import front_ends, language_model
+from bench_frontends import front_ends
 from bench_jax import data_parallel, inference, training
 from bench_layers import generations, layers, true_size_layers, two_cores
 from bench_models import accuracy, models
@@ -203,7 +203,7 @@ GROUPS = {"kernels": kernels, "sparse": sparsecores, "pods": pods, "planner": pl
 GROUPS |= {"speed": speed, "models": models, "accuracy": accuracy, "estimates": estimates}
 GROUPS |= {"layers": layers, "true-size": true_size_layers, "compiler": compiler}
 GROUPS |= {"generations": generations, "two-cores": two_cores, "bert": whole_bert}
-GROUPS |= {"updates": updates, "front-ends": front_ends, "smollm": language_model}
+GROUPS |= {"updates": updates, "front-ends": front_ends}
 GROUPS |= {"jax": inference, "jax-training": training, "jax-pod": data_parallel}
 GROUPS |= {"area": area, "lean": networks_on_fpgas, "routing": routing}
 GROUPS |= {name: partial(whole_chip, name) for name in PRESETS}

@@ -1,17 +1,12 @@
-"""Models as people have them, on the golden model of true-size v5e, against their own frameworks.
-
-The language model needs `pip install transformers`, in an environment of its own.
-"""
+"""Ordinary models on the golden model of true-size v5e, against their own frameworks."""
 
 import io
 import logging
 import warnings
 from collections.abc import Iterator
-from importlib import import_module
 from typing import Any
 
 import networks
-import numpy as np
 import onnx
 import onnxruntime
 import torch
@@ -22,8 +17,6 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 from torch import nn
 
 import tpugen
-
-_SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def _cosine(work: str, got: Any, want: Any) -> Result:
@@ -83,17 +76,3 @@ def front_ends() -> Iterator[Result]:
     got, *_ = device.run(onnx.load_from_string(file.getvalue()), {"x": x}).values()
     yield _cosine("the same, through ONNX", got, want[0])
     yield _cosine("a mixture of experts", *_both(device, _Experts(), torch.randn(32, 64)))
-
-
-def language_model() -> Iterator[Result]:
-    """Against PyTorch in bf16, and in fp32 on the same weights."""
-    transformers, device = import_module("transformers"), tpugen.Device("v5e", backend="model")
-    net = transformers.AutoModelForCausalLM.from_pretrained(_SMOLLM, dtype=torch.bfloat16)
-    net.config.use_cache = False
-    ids = transformers.AutoTokenizer.from_pretrained(_SMOLLM)(PARAGRAPH).input_ids[:32]
-    got, want = _both(device, net, ids := torch.tensor(np.array([ids])))
-    yield _cosine("SmolLM2-135M in bf16", got.logits.flatten()[None], want.logits.flatten()[None])
-    with torch.no_grad():
-        exact = net.float()(ids).logits
-    yield _cosine("its worst token, against fp32", got.logits, exact)._replace(target="", met=True)
-    yield _cosine("PyTorch's own, against fp32", want.logits, exact)._replace(target="", met=True)

@@ -119,4 +119,4 @@ def test_a_plan_is_made_again_and_replaced(folder, tmp_path):
     tpugen.plan_slice("v4", "4x4x8", "twisted", failed=[1]).save(tmp_path)
     then, now = (json.loads((x / "plan.json").read_text()) for x in (folder, tmp_path))
     assert then.items() <= now.items()
-    assert np.array_equal(np.load(folder / "routes.npy"), np.load(tmp_path / "routes.npy"))
+    assert np.array_equal(tpugen.load_plan(folder).tables, np.load(tmp_path / "routes.npy"))
