@@ -44,7 +44,8 @@ def main() -> int:
     }
     for name, (whole, worst) in pairs.items():
         print(f"{name}: a cosine of {whole:.6f}, and {worst:.6f} for the worst token")
-    return 0 if cosines(ours, theirs)[0] >= 0.999 else 1
+    # PyTorch's bf16 rounds after every operator, so it is too noisy to judge by.
+    return 0 if cosines(ours, exact)[0] >= 0.999 else 1
 
 
 if __name__ == "__main__":
