@@ -24,7 +24,7 @@ from tpugen.compiler.frontends.sources import ModelSpec, Opened, open_model
 from tpugen.compiler.interface import Compiled, Imported, Interface, Port
 from tpugen.compiler.ir.graph import Graph, check
 from tpugen.compiler.ir.limits import room_for_constants
-from tpugen.compiler.ir.operations import Collective, Loop
+from tpugen.compiler.ir.operations import Collective, Custom, Loop
 from tpugen.compiler.ir.printer import Printer
 from tpugen.compiler.ir.rewrite import rewrite
 from tpugen.compiler.ir.types import type_name
@@ -152,7 +152,8 @@ def schedule_graph(
     interface = Interface(
         takes, gives, flags, loops=loops, may_not_end=max(lengths, default=0) >= _ENDLESS
     )
-    needed, topology = _hbm_bytes(graph, plan), topology if on_a_pod else LONE_CHIP
+    sends = on_a_pod or any(isinstance(x.op, Custom) and x.op.remote for x in graph.nodes)
+    needed, topology = _hbm_bytes(graph, plan), topology if sends else LONE_CHIP
     return Schedule(graph, kernels, plan, needed, buffers, interface, example, topology)
 
 

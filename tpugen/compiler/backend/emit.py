@@ -26,6 +26,7 @@ from tpugen.compiler.ir.operations import (
     Combine,
     Contract,
     Counter,
+    Custom,
     Indexing,
     Lookup,
     Loop,
@@ -33,6 +34,7 @@ from tpugen.compiler.ir.operations import (
     Pattern,
     Reduce,
     Repeat,
+    Result,
     Scatter,
     Spread,
 )
@@ -191,6 +193,8 @@ class _Emitter:
                 self._index(root, out)
         elif isinstance(root.op, Collective):
             self._collective(root.op, self._read(*root.operands), out)
+        elif isinstance(root.op, Custom):
+            self._custom(root.op, kernel)
         elif isinstance(root.op, Counter):
             ops.elementwise(p, lambda: self._counts[root.operands[0].node], out=out)
         elif isinstance(root.op, Attention):
@@ -204,6 +208,17 @@ class _Emitter:
             ops.tabulated(p, lambda _: entries, x, scale=1, out_scale=1, out=out)
         else:
             self._formula(kernel, out)
+
+    def _custom(self, op: Custom, kernel: Kernel) -> None:
+        p, nodes = self.p, {x.op.number: x for x in kernel.stored if isinstance(x.op, Result)}
+        results = [
+            self._tensor(*self._plan.places[nodes[number]])
+            if number in nodes
+            else p.temporary(STORED_AS[dtype], shape, hbm=True)
+            for number, (dtype, shape) in enumerate(op.results)
+        ]
+        p._flights.land()
+        op.add(p, [*map(self._read, kernel.root.operands)], results)
 
     def _collective(self, op: Collective, x: Tensor, out: Tensor) -> None:
         """The library cuts a first axis in parts, and has no need of any other."""

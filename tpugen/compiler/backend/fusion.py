@@ -14,10 +14,12 @@ from tpugen.compiler.ir.operations import (
     Cast,
     Concatenate,
     Contract,
+    Custom,
     Elementwise,
     Final,
     Op,
     Reduce,
+    Result,
 )
 from tpugen.compiler.ir.ranges import fits
 from tpugen.compiler.ir.strides import Shape
@@ -220,9 +222,12 @@ def _grow(root: Node, graph: Graph, limits: Limits, edges: set[Node]) -> Kernel:
 
 def fuse(graph: Graph, limits: Limits) -> list[Kernel]:
     """Each after those that it needs."""
-    kernels, taken = list[Kernel](), set[Node]()
+    kernels, taken = list[Kernel](), {x for x in graph.nodes if isinstance(x.op, Result)}
     for node in reversed(graph.nodes):
-        if node.operands and not isinstance(node.op, Placed) and node not in taken:
+        if isinstance(node.op, Custom):
+            results = (Kernel([x], x.shape, None, set()) for x, _ in graph.uses[node] if x)
+            kernels.append(Kernel([node], node.shape, None, set(), followers=tuple(results)))
+        elif node.operands and not isinstance(node.op, Placed) and node not in taken:
             kernels.append(_largest_kernel(node, graph, limits))
             taken.update(kernels[-1].nodes)
     return _with_followers(_with_bf16_copies(kernels[::-1]), limits)

@@ -13,7 +13,16 @@ from tpugen.compiler.backend.fusion import Kernel
 from tpugen.compiler.backend.places import Places, find_places
 from tpugen.compiler.backend.room import is_better_from_hbm
 from tpugen.compiler.ir.graph import Graph
-from tpugen.compiler.ir.operations import Bags, Collective, Indexing, Loop, Repeat, Spread
+from tpugen.compiler.ir.operations import (
+    Bags,
+    Collective,
+    Custom,
+    Indexing,
+    Loop,
+    Repeat,
+    Result,
+    Spread,
+)
 from tpugen.compiler.ir.types import STORED_AS, numpy_type
 from tpugen.compiler.ir.value import Node
 from tpugen.kernels.lang.program import MAX_TENSOR_BYTES
@@ -60,7 +69,8 @@ def plan_memory(
     products = (kernel.product for kernel in kernels if kernel.product)
     distant += [x.operands[0].node for x in products if is_better_from_hbm(chip, x)]
     outside = {places[x][0] for x in distant}
-    indexed = (node for node in graph.nodes if isinstance(node.op, Bags | Spread | Collective))
+    remote = Bags | Spread | Collective | Custom | Result
+    indexed = (node for node in graph.nodes if isinstance(node.op, remote))
     in_hbm = {places[x][0] for node in indexed for x in _kept_out_of_vmem(node)}
     alive: dict[str, list[tuple[int, int, int]]] = defaultdict(list)
     for room in allotments.values():
@@ -88,7 +98,7 @@ def _kept_out_of_vmem(node: Node) -> list[Node]:
     operands = [x.node for x in node.operands]
     if isinstance(node.op, Loop | Repeat):
         return [operands[isinstance(node.op, Repeat)]]
-    if isinstance(node.op, Collective):
+    if isinstance(node.op, Collective | Custom | Result):
         return [node, *operands]
     if not isinstance(node.op, Indexing):
         return []

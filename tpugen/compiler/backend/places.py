@@ -20,6 +20,7 @@ from tpugen.compiler.ir.operations import (
     Loop,
     Op,
     Repeat,
+    Result,
     Update,
 )
 from tpugen.compiler.ir.strides import Strided, row_major
@@ -97,7 +98,7 @@ class _Placer:
 
     def _piece(self, x: Value, loops: _Loops) -> Value:
         shapes = [[extent for extent in y.shape if extent > 1] for y in (x, x.node)]
-        only_dense = isinstance(x.node.op, Indexing | Control)
+        only_dense = isinstance(x.node.op, Indexing | Control | Result)
         stays = self._alone(x) and not only_dense and shapes[0] == shapes[1]
         return self.own(x, loops, may_stay=stays)
 

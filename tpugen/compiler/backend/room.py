@@ -6,7 +6,7 @@ from tpugen.arch import timing
 from tpugen.arch.chip import Chip
 from tpugen.arch.formats import DTYPES
 from tpugen.compiler.backend.fusion import Kernel
-from tpugen.compiler.ir.operations import Attention, Contract
+from tpugen.compiler.ir.operations import Attention, Contract, Custom
 from tpugen.compiler.ir.types import STORED_AS, numpy_type
 from tpugen.compiler.ir.value import Node
 from tpugen.kernels.ops.row_products import holds_whole_rows, room_for_rows
@@ -25,7 +25,8 @@ def yields_whole_rows(chip: Chip, product: Node) -> bool:
 
 def spare_vmem(chip: Chip, kernel: Kernel) -> int:
     """What it leaves for tensors. One that could use more than half makes do with that."""
-    if chip.cores > 1:  # they share each kernel, and cannot see each other's VMEM
+    # Cores share each kernel, and cannot see each other's VMEM. A user's kernel may take it all.
+    if chip.cores > 1 or isinstance(kernel.root.op, Custom):
         return 0
     needed = _STREAMING_ROWS * chip.row_bytes
     if product := kernel.product:

@@ -1,6 +1,6 @@
 """The operations of the graph, and the type of each one's result."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum, auto
 from math import prod
@@ -187,6 +187,27 @@ class Collective:
 
 
 @dataclass(frozen=True, eq=False)
+class Custom:
+    """A kernel of the user's own, on dense tensors. Its ``results`` have those types and shapes.
+
+    ``add`` takes a program's builder, the operands and the results. It is ``remote`` if it sends.
+    """
+
+    add: Callable[..., None]
+    results: tuple[tuple[str, Shape], ...]
+    remote: bool
+
+
+@dataclass(frozen=True)
+class Result:
+    """Takes one of those, and is its result of that ``number``."""
+
+    number: int
+    dtype: str
+    shape: Shape
+
+
+@dataclass(frozen=True, eq=False)
 class Loop:
     """The head of a loop that lies in the ``outer`` ones. A node is in it if an operand is.
 
@@ -250,6 +271,8 @@ Operation = (
     | Lookup
     | Attention
     | Collective
+    | Custom
+    | Result
 )
 
 
@@ -314,11 +337,11 @@ def infer(op: Operation, operands: Sequence[Typed]) -> tuple[str, Shape]:
             return table.dtype, table.shape
         case Bags() | Spread():
             return _bags(op, operands)
-        case Loop() | Counter() | Repeat():
+        case Loop() | Counter() | Repeat() | Custom():
             return "int32", (1,)
         case Carried() | Captured():
             return operands[1].dtype, operands[1].shape
-        case Final(_, dtype, shape):
+        case Final(_, dtype, shape) | Result(_, dtype, shape):
             return dtype, shape
         case Lookup(table):
             (x,) = operands

@@ -26,6 +26,7 @@ from tpugen.compiler.ir.operations import (
     Collective,
     Constant,
     Control,
+    Custom,
     Elementwise,
     Gather,
     Indexing,
@@ -240,7 +241,7 @@ def checked_type(op: Operation, operands: Sequence[Value]) -> tuple[str, Shape]:
         low, high = (x.offset + sum(end(r, 0) for r in reach) for end in (min, max))
         require(not x.size or 0 <= low <= high < x.node.size, "a view leaves its array")
         in_runs = isinstance(op, Gather) and x.rank == 3 and x[0, 0].is_dense
-        strided = in_runs or not isinstance(op, Indexing | Collective)
+        strided = in_runs or not isinstance(op, Indexing | Collective | Custom)
         require(x.is_dense or strided, "an operand is not dense")
     return infer(op, operands)
 
@@ -253,7 +254,7 @@ def make(op: Operation, operands: Sequence[Value]) -> Value:
     if not prod(shape):
         return filled(0, dtype, shape)
     check_size(shape)
-    folds = not isinstance(op, Attention | Bags | Spread | Control | Collective)
+    folds = not isinstance(op, Attention | Bags | Spread | Control | Collective | Custom)
     if folds and all(x.is_constant for x in operands):
         for size in (shape, *(x.shape for x in operands)):
             check_constant(size, dtype)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum, auto
 from functools import wraps
+from math import gcd
 from numbers import Integral, Real
 from typing import Any, Literal, TypeVar, cast
 
@@ -17,7 +18,12 @@ class Operator(StrEnum):
     SUB = auto()
     MUL = auto()
     MULHU = auto()
+    DIV = auto()
+    REM = auto()
+    SLT = auto()
+    SLTU = auto()
     SLL = auto()
+    SRL = auto()
     SRA = auto()
     AND = auto()
     OR = auto()
@@ -244,12 +250,11 @@ def known_remainder(value: Value, modulus: int) -> int | None:
     if not isinstance(value, Operation):
         return None
     left, right = (known_remainder(x, modulus) for x in (value.left, value.right))
-    if (
-        value.operator is Operator.SLL
-        and isinstance(value.right, int)
-        and (1 << value.right) % modulus == 0
-    ):
-        return 0
+    if isinstance(value.right, int) and value.operator in (Operator.SLL, Operator.MUL):
+        factor = 1 << value.right if value.operator is Operator.SLL else value.right
+        rest = modulus // gcd(factor, modulus)
+        part = 0 if rest == 1 else known_remainder(value.left, rest)
+        return None if part is None else part * factor % modulus
     if value.operator is Operator.MUL and 0 in (left, right):
         return 0
     return (

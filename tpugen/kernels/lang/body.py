@@ -214,7 +214,7 @@ def transpose(x: Array) -> Array:
     """Goes through the cross-lane unit, a tile at a time, and keeps every bit."""
     lowering, x = current(), lift(x)
     source = lowering.keep(x)
-    transpose_block(source, out := lowering.block(source.dtype, source.columns, source.rows))
+    transpose_block(source, out := lowering.temporary(source.dtype, source.columns, source.rows))
     return replace(lowering.read(out), dtype=x.dtype)
 
 

@@ -38,6 +38,7 @@ class Storage(ir.Region):
     slots: int
     address: Value
     version: int = 0
+    turn: int | None = None  # the word that has the current slot's offset, if no register does
 
     @property
     def size(self) -> int:
@@ -149,9 +150,17 @@ class Emitter(KernelBuilder):
         """Tags the commands from here on. Once the tags run out, the last goes on."""
         if len(self._tagged) >> TAG_BITS:
             return
-        if self._tagged or not all(isinstance(x, ir.Kernel) for x in self._blocks[1:]):
-            self._add(ir.Tag(len(self._tagged)))  # a program starts with tag 0
-        self._tagged.append(Label(kernel, self.layer, vmem_bytes))
+        number = self.new_tag(kernel, vmem_bytes)
+        if number or not all(isinstance(x, ir.Kernel) for x in self._blocks[1:]):
+            self.tag(number)  # a program starts with tag 0
+
+    def new_tag(self, kernel: str, vmem_bytes: int = 0) -> int:
+        if not len(self._tagged) >> TAG_BITS:
+            self._tagged.append(Label(kernel, self.layer, vmem_bytes))
+        return len(self._tagged) - 1
+
+    def tag(self, number: int) -> None:
+        self._add(ir.Tag(number))
 
     @contextmanager
     def in_layer(self, name: str) -> Iterator[None]:
@@ -173,8 +182,10 @@ class Emitter(KernelBuilder):
         outer = self._names
         self._names = (*outer, name)
         self._add(ir.Site(self._names))
-        yield
-        self._names = outer
+        try:
+            yield
+        finally:
+            self._names = outer
         self._add(ir.Site(outer))
 
     @contextmanager
@@ -237,6 +248,7 @@ class Emitter(KernelBuilder):
         If all of its uses are ``declared``, as are those of a kernel just before, the two overlap.
         """
         siblings, known = self._blocks[-1].body, self._variables()
+        tags = len(self._tagged)
         earlier, count = self._just_before() if declared else None, len(siblings)
         self.second = bool(earlier and not earlier.second)
         self._vmem_used, self._routines, self._rmem = 0, bytearray(), ir.Region(range(0))
@@ -262,7 +274,7 @@ class Emitter(KernelBuilder):
             Generator(known).add(kernel)  # so that a lack of registers is this kernel's error
             self._make_offers(kernel, known)
         except BaseException:
-            del siblings[count:]
+            del siblings[count:], self._tagged[tags:]
             raise
         if declared:
             self._running = _Running(kernel, uses, earlier and earlier.uses, self.second)
@@ -343,20 +355,21 @@ class Emitter(KernelBuilder):
         return Storage(range(base, base + size), slots, self.variable(base) if slots > 1 else base)
 
     def advance(self, storage: Storage) -> None:
-        if storage.slots > 1 and isinstance(address := storage.address, Variable):
+        if storage.turn is not None:
+            self.write_word(storage.turn, Word(storage.turn) ^ storage.size)
+        elif storage.slots > 1 and isinstance(address := storage.address, Variable):
             self.assign(address, address + storage.size)
             with self.when(address == storage.span.stop):
                 self.assign(address, storage.span.start)
-            self._add(ir.Advance(storage, storage.slots))
+        else:
+            return
+        self._add(ir.Advance(storage, storage.slots))
 
-    def alternating(self, size: int) -> Storage:
-        """Two buffers. Each time that the chip comes by here, it turns to the other."""
+    def turning(self, size: int) -> Storage:
+        """Two buffers, which take no register."""
         size, turn = round_up(size, self.chip.row_bytes), self.words(1)
         base = self.vmem(2 * size)
-        self.write_word(turn, Word(turn) ^ size)
-        self._add(ir.Advance(storage := Storage(range(base, base + 2 * size), 2, base), 2))
-        storage.address = Word(turn) + base
-        return storage
+        return Storage(range(base, base + 2 * size), 2, Word(turn) + base, turn=turn)
 
     def leave(self, storage: Storage) -> None:
         """Says that the storage will stand for other bytes from here on."""

@@ -11,7 +11,9 @@ from tpugen.kernels.ir.expressions import Value, Variable, divide, remainder
 from tpugen.kernels.lang.emitter import Emitter
 
 # Inboxes 0 to 5 count what travels in the direction of that link, and so has one sender each.
-_FROM_ANYONE = 6
+FROM_ANYONE = 6
+# The inbox on which a pod meets before a kernel borrows those, and the word that has its count.
+GATE, GATE_COUNT = 7, 3
 # Under other kernels a collective goes so many times slower, so that they can run ahead of it.
 PACE = 4
 
@@ -82,7 +84,7 @@ class Exchange:
 
     def send_to(self, chip: Value, **operands: Any) -> None:
         """To any chip, which must expect it with :meth:`receive`."""
-        self.k.send(chip, _FROM_ANYONE, ticket=self.sent, core=self.core, **operands)
+        self.k.send(chip, FROM_ANYONE, ticket=self.sent, core=self.core, **operands)
 
     def wait(self, queue: Queue | None, heading: Heading, count: Value) -> None:
         self.k.wait_for_inbox(queue, heading.link, self._counts[heading.axis] + count)
@@ -90,10 +92,10 @@ class Exchange:
     def receive(self, count: Value) -> None:
         """Holds the scalar unit until all that others :meth:`send_to` this chip has landed."""
         with self.k.when(True):
-            total = self.k.recall(_FROM_ANYONE)
+            total = self.k.recall(FROM_ANYONE)
             self.k.assign(total, total + count)
-            self.k.wait_for_inbox(None, _FROM_ANYONE, total)
-            self.k.remember(_FROM_ANYONE, total)
+            self.k.wait_for_inbox(None, FROM_ANYONE, total)
+            self.k.remember(FROM_ANYONE, total)
 
     def meet_neighbours(self, axes: Collection[int]) -> None:
         """Holds later sends until the neighbours have come this far. It counts as one send."""

@@ -5,12 +5,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tpugen.arch.commands import ADDRESSES
+from tpugen.arch.commands import ADDRESSES, SCALARS
 from tpugen.arch.formats import DTYPES
 from tpugen.arch.units import format_bytes, round_up
 from tpugen.arch.vector import ALUS, BUNDLE_BYTES, Source
 from tpugen.kernels.errors import KernelError, RegisterError
-from tpugen.kernels.ir.expressions import Value, Variable
+from tpugen.kernels.ir.expressions import Expression, Value, Variable
 from tpugen.kernels.lang import maths
 from tpugen.kernels.lang.arrays import FLOATS, INTEGERS, Array, Call, Reduce, lift, post_order
 from tpugen.kernels.lang.emitter import Emitter, Storage
@@ -86,8 +86,17 @@ class Lowering:
 
     def alternating(self, dtype: str, rows: Extent, columns: Extent) -> Ref:
         """A block that is new each time, so that it can be written while the last is read."""
+        self.emitter.advance((block := self.turning(dtype, rows, columns)).storage)
+        return block
+
+    def turning(self, dtype: str, rows: Extent, columns: Extent) -> Ref:
+        """Two blocks, of which the emitter's ``advance`` turns to the other."""
         pitch = self._pitch(dtype, columns)
-        return Ref(dtype, rows, columns, pitch, self.emitter.alternating(rows.most * pitch), self)
+        return Ref(dtype, rows, columns, pitch, self.emitter.turning(rows.most * pitch), self)
+
+    def temporary(self, dtype: str, rows: Extent, columns: Extent) -> Ref:
+        """A block for one value."""
+        return self.block(dtype, rows, columns)
 
     def _pitch(self, dtype: str, columns: Extent) -> int:
         for_mxu = DTYPES.get(dtype) in self.chip.dtypes
@@ -150,7 +159,7 @@ class Lowering:
         return x.kind.ref
 
     def _temporary(self, x: Array) -> Ref:
-        return self.block("int32" if x.dtype == "bool" else x.dtype, x.rows, x.columns)
+        return self.temporary("int32" if x.dtype == "bool" else x.dtype, x.rows, x.columns)
 
     def _settle(self, x: Array, ref: Ref) -> None:
         x.home = self.now(ref), self.emitter.blocks[-1]
@@ -180,6 +189,9 @@ class Lowering:
             > ALUS * self.chip.rmem // BUNDLE_BYTES
         ):
             raise KernelError(f"the formula is too long for {format_bytes(self.chip.rmem)} of RMEM")
+        scalars = [x for x in nodes if isinstance(x.kind, Expression) and not self.stored(x)]
+        for scalar in scalars[len(SCALARS) :]:
+            self.keep(scalar)
         sums = [node for node in nodes if isinstance(node.kind, Reduce | Sums)]
         crowded = len(self._blocks(x)) + len(sums) >= len(ADDRESSES)
         for node in nodes:

@@ -1,6 +1,6 @@
 """Turns products of blocks into matmul and drain commands."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from tpugen.arch.chip import Chip
@@ -96,18 +96,23 @@ class Product:
                 ),
             )
 
-    def into(self, out: Ref) -> None:
-        """Computes it all, a bank at a time, so that each piece drains while the next one runs."""
+    def into(self, out: Ref, others: Sequence["Product"] = ()) -> None:
+        """Computes it all, a bank at a time, so that each piece drains while the next one runs.
+
+        The ``others`` are added to it on the way.
+        """
         emitter, chip = self._emitter, self._emitter.chip
         height = ceil_div(self.rows.most, ceil_div(self.rows.most, chip.bank_rows))
         width = chip.bank_rows // height * chip.columns
-        emitter.order([*self.uses, Use(Queue.DRAIN, out.storage, writes=True)])
+        uses = [use for x in (self, *others) for use in x.uses]
+        emitter.order([*uses, Use(Queue.DRAIN, out.storage, writes=True)])
         with emitter.spans(self.rows.most, self.rows.now, height) as (row, rows):
             with emitter.spans(self.columns.most, self.columns.now, width) as (column, columns):
                 piece = Piece(
                     emitter, (height, min(width, self.columns.most)), row, rows, column, columns
                 )
-                self.multiply(piece)
+                for number, product in enumerate((self, *others)):
+                    product.multiply(piece, int(number > 0))
                 piece.drain(out)
 
 

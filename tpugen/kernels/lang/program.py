@@ -153,14 +153,17 @@ class ProgramBuilder:
         self, name: str, reads: Sequence[Tensor], writes: Sequence[Tensor]
     ) -> Iterator[Emitter]:
         """A kernel on core 0 that issues its own commands and waits, with the emitter's tickets."""
+        with located(), self._on_every_core(name, reads, writes) as k, k.when(self._core == 0):
+            yield k
+
+    @contextmanager
+    def _on_every_core(
+        self, name: str, reads: Sequence[Tensor], writes: Sequence[Tensor]
+    ) -> Iterator[Emitter]:
+        """One that starts once all before it are over."""
         self._make_way(reads, writes)
-        emitter = self._emitter
-        with (
-            located(),
-            emitter.kernel(name, after=self._before_next),
-            emitter.when(self._core == 0),
-        ):
-            yield emitter
+        with self._emitter.kernel(name, after=self._before_next):
+            yield self._emitter
         self._before_next = self._barrier
         self._refresh_pins(writes)
 

@@ -74,7 +74,7 @@ class Ref:
         offset = (
             ("computed", id(self.offset)) if isinstance(self.offset, Expression) else self.offset
         )
-        return self.storage, offset, self.shape
+        return self.storage, offset, self.shape, self.pitch
 
     def _window(self, key: Any) -> "Ref":
         key = () if key is Ellipsis else key if isinstance(key, tuple) else (key,)

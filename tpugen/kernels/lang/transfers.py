@@ -26,7 +26,9 @@ class Part(NamedTuple):
     split: int
 
 
-class _End(NamedTuple):
+class End(NamedTuple):
+    """Of a copy."""
+
     address: Value
     strides: Sequence[int]
     region: Region
@@ -41,29 +43,24 @@ def packed_strides(shape: Sequence[int], split: int, pitch: int, itemsize: int) 
 def move(emitter: Emitter, part: Part, ref: Ref, *, inward: bool, awaited: bool = True) -> None:
     """To the block or from it. Unless it is ``awaited``, later commands wait only if told to."""
     packed = packed_strides(part.shape, part.split, ref.pitch, ref.itemsize)
-    near = _End(ref.address, packed, ref.storage)
-    far = _End(part.address, part.tensor.strides, Region(part.tensor._span))
+    near = End(ref.address, packed, ref.storage)
+    far = End(part.address, part.tensor.strides, Region(part.tensor._span))
     queue = Queue.LOAD if inward or part.tensor._in_vmem else Queue.STORE
     ends = (far, near) if inward else (near, far)
     own = [Use(queue, ref.storage, writes=inward)] * awaited
-    _issue(emitter, queue, part.counts, ref.itemsize, *ends, own)
+    issue_copy(emitter, queue, part.counts, ref.itemsize, *ends, own)
 
 
 def copy_to_vmem(emitter: Emitter, source: Tensor, target: Tensor) -> None:
     """A whole tensor, with no block on the way."""
-    ends = (_End(x.address, x.strides, Region(x._span)) for x in (source, target))
-    _issue(emitter, Queue.LOAD, target.shape, target.itemsize, *ends, uses=[])
+    ends = (End(x.address, x.strides, Region(x._span)) for x in (source, target))
+    issue_copy(emitter, Queue.LOAD, target.shape, target.itemsize, *ends, uses=[])
 
 
-def _issue(
-    emitter: Emitter,
-    queue: Queue,
-    counts: Sequence[Value],
-    itemsize: int,
-    source: _End,
-    target: _End,
-    uses: Sequence[Use],
-) -> None:
+def copy_operands(
+    counts: Sequence[Value], itemsize: int, source: End, target: End
+) -> tuple[dict[str, Value], list[tuple[Value, int, int]]]:
+    """With the loops that are more than the engine has: a count, and a stride for each end."""
     loops: list[tuple[Value, int, int]] = [(itemsize, 1, 1)]  # of bytes, and the others inner first
     for count, *steps in reversed(list(zip(counts, source.strides, target.strides, strict=True))):
         below, src, dst = loops[-1]
@@ -75,9 +72,22 @@ def _issue(
     operands = {"src": source.address, "dst": target.address, "length": loops[0][0]}
     for n, (count, src, dst) in enumerate(loops[1:4]):
         operands |= {f"count{n}": count, f"src_stride{n}": src, f"dst_stride{n}": dst}
+    return operands, loops[4:]
+
+
+def issue_copy(
+    emitter: Emitter,
+    queue: Queue,
+    counts: Sequence[Value],
+    itemsize: int,
+    source: End,
+    target: End,
+    uses: Sequence[Use],
+) -> None:
+    operands, loops = copy_operands(counts, itemsize, source, target)
     emitter.order([Use(queue, source.region, writes=False), Use(queue, target.region, writes=True)])
     with ExitStack() as stack:
-        for count, src, dst in loops[4:]:  # more than the engine has
+        for count, src, dst in loops:
             i = stack.enter_context(emitter.loop(0, count))
             operands |= {"src": operands["src"] + i * src, "dst": operands["dst"] + i * dst}
         emitter.command(queue.name.lower(), uses, ordered=True, **operands)

@@ -159,12 +159,10 @@ class VectorPass:
                 return Source.ZERO if x.shape == (1, 1) and extent.most > 1 else source
             case int() as bits:
                 return Immediate(bits) if bits else Source.ZERO
-            case Expression() as scalar if len(self._scalars) < 2:
+            case Expression() as scalar:
                 self._scalars.append(scalar)
                 return Source(Source.SCALAR0 + len(self._scalars) - 1)
-        raise KernelError(
-            "a formula takes at most two values of the scalar unit; keep() a part of it"
-        )
+        raise AssertionError(f"{x.kind} is in no block")
 
     def _reduction(self, x: Array, kind: Reduce) -> Operand:
         """Each lane gathers its own columns in order; then the halves meet, and the quarters."""

@@ -140,7 +140,7 @@ def contract(
             k_ids = [(tl.program_id(axis), grid[axis] - 1) for axis in axes["k"] if grid[axis] > 1]
             sums = BatchAccumulator(together)
             terms = 1 + max(i for i, _ in _PASSES[passes])
-            xs, ws = (_pieces(ref[...], terms) for ref in (left, right))
+            xs, ws = (pieces_of(ref[...], terms) for ref in (left, right))
             for number, (i, j) in enumerate(_PASSES[passes]):
                 begun = number or reduce(or_, [k for k, _ in k_ids] or [0])
                 sums.add(xs[i], ws[j], accumulate=begun, transpose_b=transpose_b)
@@ -198,7 +198,7 @@ def _side_by_side(chip: Chip, count: int, m: int, n: int) -> int:
     return gcd(count, teams) if m < teams * entry_cycles(chip) and m <= chip.bank_rows else 1
 
 
-def _pieces(x: Array, count: int) -> list[Array]:
+def pieces_of(x: Array, count: int) -> list[Array]:
     """bf16 arrays that add up to ``x``, each holding what the ones before it rounded off."""
     pieces = [x] if count == 1 else []
     while len(pieces) < count:

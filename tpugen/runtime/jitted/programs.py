@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from importlib import import_module
@@ -14,11 +14,14 @@ import numpy as np
 from jax.extend import core, source_info_util
 from jax.interpreters import mlir
 
+from tpugen.compiler.frontends.pallas.importing import check_kernel
+from tpugen.compiler.frontends.pallas.reading import read_kernel
+from tpugen.compiler.frontends.pallas.syntax import Kernel
 from tpugen.compiler.frontends.stablehlo import modules
 from tpugen.compiler.frontends.stablehlo.bindings import unstable
 from tpugen.compiler.frontends.stablehlo.partitioning import STOP, Tiling, partitioned, tilings
 from tpugen.compiler.frontends.stablehlo.reading import read_module
-from tpugen.compiler.frontends.stablehlo.registry import OPERATIONS
+from tpugen.compiler.frontends.stablehlo.registry import KERNEL, OPERATIONS
 from tpugen.compiler.interface import Compiled, Imported
 from tpugen.compiler.ir.types import Unsupported
 from tpugen.compiler.pipeline import compile_graph
@@ -56,7 +59,22 @@ def equations(jaxpr: Any, callers: Sequence[Any] = ()) -> Iterator[Sequence[Any]
             yield from equations(inner, nest)
 
 
-def _lowered(jaxpr: Any, name: str, takes: Sequence[Any], gives: Sequence[Any]) -> Any:
+def _kernel_rule(kernels: list[Kernel]) -> tuple[Any, Callable[..., Any]]:
+    """Lowers a pallas_call to its number among the ``kernels``, which it joins."""
+
+    def rule(context: Any, *operands: Any, **settings: Any) -> Any:
+        axes = context.module_context.axis_context
+        mesh = dict(axes.mesh.shape) if getattr(axes, "manual_axes", None) else {}
+        kernels.append(read_kernel(settings, mesh))
+        check_kernel(kernels[-1])
+        return jax.ffi.ffi_lowering(KERNEL)(context, *operands, number=np.int32(len(kernels) - 1))
+
+    return import_module("jax._src.pallas.pallas_call").pallas_call_p, rule
+
+
+def _lowered(
+    jaxpr: Any, name: str, takes: Sequence[Any], gives: Sequence[Any], kernels: list[Kernel]
+) -> Any:
     """``takes`` and ``gives`` have each leaf's sharding, or None. The user's code is not run."""
 
     def flat(*leaves: Any) -> list[Any]:
@@ -71,7 +89,8 @@ def _lowered(jaxpr: Any, name: str, takes: Sequence[Any], gives: Sequence[Any]) 
     whole = jax.jit(flat, in_shardings=tuple(takes), out_shardings=[*gives, None], keep_unused=True)
     # Left to itself, JAX 0.12 gives groups as a mesh's axes, and makes arguments of constants.
     groups_by_axes = getattr(import_module("jax._src.config"), "use_rgv3", nullcontext)
-    inline = mlir.LoweringParameters(hoist_constants_as_args=False)
+    rules = (_kernel_rule(kernels),)
+    inline = mlir.LoweringParameters(override_lowering_rules=rules, hoist_constants_as_args=False)
     try:
         with groups_by_axes(False):
             traced = whole.trace(*map(as_stored, jaxpr.in_avals))
@@ -104,8 +123,9 @@ def compile_jaxpr(
     **options: Any,
 ) -> Program:
     """A function that no mesh cuts runs whole on every chip."""
+    kernels: list[Kernel] = []
     with unstable():
-        lowered = _lowered(jaxpr, name, takes, gives)
+        lowered = _lowered(jaxpr, name, takes, gives, kernels)
         whole, stored = lowered.compiler_ir(), lowered.out_info
         whole.operation.write_bytecode(file := io.BytesIO())
         source, count = file.getvalue(), whole.operation.attributes["mhlo.num_partitions"].value
@@ -126,8 +146,9 @@ def compile_jaxpr(
             cuts.extend([Tiling.whole(len(x.shape), len(target.chips)) for x in y] for y in sides)
         module = replace(module, main=replace(module.main, results=module.main.results[:-1]))
         chips = target.chips if count > 1 else [0]
+        arrays = modules.zeros_for(module)
         return modules.import_module(
-            module, modules.zeros_for(module), target.chip, chips, exact=exact
+            module, arrays, target.chip, chips, exact=exact, called=kernels
         )
 
     compiled = compile_graph(target.chip, front_end, topology=target.topology, **options)

@@ -10,10 +10,12 @@ import numpy as np
 from tpugen.arch.arrays import to_numpy
 from tpugen.arch.chip import Chip
 from tpugen.arch.errors import InputError, unknown
+from tpugen.compiler.frontends.pallas.syntax import Kernel
 from tpugen.compiler.frontends.stablehlo import (  # noqa: F401, as they fill the registry
     collectives,
     control,
     indexing,
+    kernels,
     pointwise,
     products,
     reductions,
@@ -92,13 +94,13 @@ def import_module(
     chips: Sequence[int] = (0,),
     *,
     exact: bool,
+    called: Sequence[Kernel] = (),
 ) -> Imported:
     """``chips`` has the pod's number for each partition. Unless ``exact``, a float is rounded to
     its own type only where it is converted or stored, as XLA allows."""
     number = np.zeros((), np.int32)
-    job = Job(
-        chip, exact, chips, input_for(PARTITION, number) if chips[1:] else filled(0, "int32", ())
-    )
+    partition = input_for(PARTITION, number) if chips[1:] else filled(0, "int32", ())
+    job = Job(chip, exact, chips, partition, called)
     inputs = [input_for(name, x) for name, x in arrays.items()]
     results = _run(job, module.main, {}, Place(), *inputs)
     outputs: dict[str, Value] = {}

@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 from tpugen.arch.chip import Chip
+from tpugen.compiler.frontends.pallas.syntax import Kernel
 from tpugen.compiler.frontends.stablehlo.syntax import Instruction, Variable
 from tpugen.compiler.ir.control import Pass
 from tpugen.compiler.ir.types import kind_of
 from tpugen.compiler.ir.value import Value
 
 PARTITION = ".partition"  # the input that tells each chip its number in the module
+KERNEL = "tpugen.kernel"  # the call that stands for one of Pallas's
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 Body = Callable[..., list[Value]]
 
@@ -55,6 +57,7 @@ class Job:
     exact: bool
     chips: Sequence[int]
     partition: Value
+    kernels: Sequence[Kernel] = ()
     passes: dict[Value, tuple[Pass, int]] = field(default_factory=dict[Value, tuple[Pass, int]])
 
 

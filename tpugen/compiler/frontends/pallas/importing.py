@@ -1,0 +1,77 @@
+"""Makes a node of the graph for a kernel, once it is known that all of it can be traced."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from tpugen.compiler.frontends.pallas import (  # noqa: F401, as they fill the registry
+    arithmetic,
+    control,
+    copies,
+    products,
+    shapes,
+)
+from tpugen.compiler.frontends.pallas.calls import Call
+from tpugen.compiler.frontends.pallas.syntax import Kernel, Memory, Name
+from tpugen.compiler.frontends.pallas.tracing import RULES
+from tpugen.compiler.ir.operations import Bitcast, Custom, Result
+from tpugen.compiler.ir.types import STORED_AS, Unsupported, kind_of
+from tpugen.compiler.ir.value import Value, apply, make
+
+_TYPES = STORED_AS.keys() - {"int64"}
+
+
+def check_kernel(kernel: Kernel) -> None:
+    """Names all that is lacking at once."""
+    lacking: dict[str, dict[str, None]] = defaultdict(dict)
+    refs = [*kernel.scalars, *(x.ref for x in (*kernel.inputs, *kernel.outputs)), *kernel.scratch]
+    names = [(x, x.label) for x in refs] + [
+        (y, x.place) for x in kernel.equations for y in x.results
+    ]
+    for x, place in names:
+        widens = x.memory is Memory.SMEM and x.dtype == "int16"
+        if x.dtype not in _TYPES and x.memory is not Memory.SEMAPHORES and not widens:
+            lacking[f"the type {x.dtype}"][place] = None
+    for x in kernel.equations:
+        if x.name not in RULES:
+            lacking[x.name][x.place] = None
+    if lacking:
+        lines = "".join(f"\n  {what}: {', '.join([*at][:4])}" for what, at in lacking.items())
+        raise Unsupported(
+            f"the kernel {kernel.name} at {kernel.place} has primitives or types that are not "
+            f"supported:{lines}"
+        )
+
+
+def _in_words(x: Value, ref: Name | None) -> Value:
+    """The scalar unit reads every type as 32 bits."""
+    if ref and ref.memory is not Memory.SMEM:
+        return x
+    floats = kind_of(x.dtype) == "f"
+    return apply(Bitcast("int32"), x.astype("float32")) if floats else x.astype("int32")
+
+
+def _from_words(x: Value, ref: Name) -> Value:
+    floats = ref.memory is Memory.SMEM and kind_of(ref.dtype) == "f"
+    return (apply(Bitcast("float32"), x) if floats else x).astype(ref.dtype)
+
+
+def import_kernel(
+    kernel: Kernel,
+    operands: Sequence[Value],
+    partition: Value,
+    chips: Sequence[int],
+    *,
+    exact: bool,
+) -> list[Value]:
+    refs = [*[None] * kernel.grid.count(None), *kernel.scalars, *(x.ref for x in kernel.inputs)]
+    given = [_in_words(x, ref).dense() for x, ref in zip(operands, refs, strict=True)]
+    call = Custom(Call(kernel, chips, exact), _types(kernel), kernel.is_remote)
+    node = make(call, [*given, partition])
+    results = (make(Result(n, *x), [node]) for n, x in enumerate(call.results))
+    return [_from_words(x, y.ref) for x, y in zip(results, kernel.outputs, strict=True)]
+
+
+def _types(kernel: Kernel) -> tuple[tuple[str, tuple[int, ...]], ...]:
+    return tuple(
+        ("int32" if x.ref.memory is Memory.SMEM else x.ref.dtype, x.shape) for x in kernel.outputs
+    )
