@@ -6,7 +6,7 @@ statements, the passes rewrite them, and the code generator gives each variable 
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 from tpugen.arch.commands import Command, Operand, Queue
 from tpugen.arch.formats import Dtype
@@ -75,8 +75,7 @@ class Region:
     span: range
 
 
-@dataclass(frozen=True)
-class Use:
+class Use(NamedTuple):
     """The command in ``queue`` reads or writes a buffer."""
 
     queue: Queue

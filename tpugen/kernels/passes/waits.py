@@ -32,8 +32,9 @@ class _Trail(NamedTuple):
     awaited_by: frozenset[Queue] = frozenset()  # through its saved ticket
 
     def join(self, other: "_Trail") -> "_Trail":
-        nearest = min(self, other, key=lambda x: (x.distance, x.vague))
-        return nearest._replace(awaited_by=self.awaited_by & other.awaited_by)
+        if self is other:
+            return self
+        return _Trail(*min(self[:2], other[:2]), self.awaited_by & other.awaited_by)
 
 
 class _State(NamedTuple):
@@ -165,10 +166,11 @@ def _advanced(advance: ir.Advance, state: _State) -> _State:
 def _issued(queues: Sequence[Queue], new: Sequence[Use], state: _State) -> _State:
     # A write has waited for all earlier uses, so whoever waits for it need not.
     settled = {use.buffer for use in new if use.writes}
-    uses = {
-        (use, age): trail._replace(distance=trail.distance + 1) if use.queue in queues else trail
-        for (use, age), trail in state.uses.items()
-        if age or use.buffer not in settled
-    }
+    uses = state.uses.copy()
+    for key, trail in state.uses.items():
+        if key[0].buffer in settled and not key[1]:
+            del uses[key]
+        elif key[0].queue in queues:
+            uses[key] = _Trail(trail.distance + 1, trail.vague, trail.awaited_by)
     known = {k: d + (k[1] in queues) for k, d in state.known.items() if d < _HORIZON}
     return _State(uses | {(use, 0): _Trail() for use in new}, known)

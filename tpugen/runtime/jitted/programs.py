@@ -14,8 +14,8 @@ import numpy as np
 from jax.extend import core, source_info_util
 from jax.interpreters import mlir
 
-from tpugen.compiler.frontends.pallas.importing import check_kernel
-from tpugen.compiler.frontends.pallas.reading import read_kernel
+from tpugen.arch.chip import Chip
+from tpugen.compiler.frontends.pallas.importing import kernel_for
 from tpugen.compiler.frontends.pallas.syntax import Kernel
 from tpugen.compiler.frontends.stablehlo import modules
 from tpugen.compiler.frontends.stablehlo.bindings import unstable
@@ -30,6 +30,7 @@ from tpugen.runtime.jitted.meshes import check_count
 from tpugen.runtime.jitted.targets import Target
 
 PLATFORM = "tpugen"
+_Rule = tuple[Any, Callable[..., Any]]  # a primitive, and how it is lowered
 
 source_info_util.register_exclusion(str(Path(__file__).parent))  # no line here is the user's
 
@@ -59,22 +60,19 @@ def equations(jaxpr: Any, callers: Sequence[Any] = ()) -> Iterator[Sequence[Any]
             yield from equations(inner, nest)
 
 
-def _kernel_rule(kernels: list[Kernel]) -> tuple[Any, Callable[..., Any]]:
+def _kernel_rule(chip: Chip, kernels: list[Kernel]) -> _Rule:
     """Lowers a pallas_call to its number among the ``kernels``, which it joins."""
 
     def rule(context: Any, *operands: Any, **settings: Any) -> Any:
         axes = context.module_context.axis_context
         mesh = dict(axes.mesh.shape) if getattr(axes, "manual_axes", None) else {}
-        kernels.append(read_kernel(settings, mesh))
-        check_kernel(kernels[-1])
+        kernels.append(kernel_for(chip, settings, mesh))
         return jax.ffi.ffi_lowering(KERNEL)(context, *operands, number=np.int32(len(kernels) - 1))
 
     return import_module("jax._src.pallas.pallas_call").pallas_call_p, rule
 
 
-def _lowered(
-    jaxpr: Any, name: str, takes: Sequence[Any], gives: Sequence[Any], kernels: list[Kernel]
-) -> Any:
+def _lowered(jaxpr: Any, name: str, takes: Sequence[Any], gives: Sequence[Any], rule: _Rule) -> Any:
     """``takes`` and ``gives`` have each leaf's sharding, or None. The user's code is not run."""
 
     def flat(*leaves: Any) -> list[Any]:
@@ -89,8 +87,7 @@ def _lowered(
     whole = jax.jit(flat, in_shardings=tuple(takes), out_shardings=[*gives, None], keep_unused=True)
     # Left to itself, JAX 0.12 gives groups as a mesh's axes, and makes arguments of constants.
     groups_by_axes = getattr(import_module("jax._src.config"), "use_rgv3", nullcontext)
-    rules = (_kernel_rule(kernels),)
-    inline = mlir.LoweringParameters(override_lowering_rules=rules, hoist_constants_as_args=False)
+    inline = mlir.LoweringParameters(override_lowering_rules=(rule,), hoist_constants_as_args=False)
     try:
         with groups_by_axes(False):
             traced = whole.trace(*map(as_stored, jaxpr.in_avals))
@@ -125,7 +122,7 @@ def compile_jaxpr(
     """A function that no mesh cuts runs whole on every chip."""
     kernels: list[Kernel] = []
     with unstable():
-        lowered = _lowered(jaxpr, name, takes, gives, kernels)
+        lowered = _lowered(jaxpr, name, takes, gives, _kernel_rule(target.chip, kernels))
         whole, stored = lowered.compiler_ir(), lowered.out_info
         whole.operation.write_bytecode(file := io.BytesIO())
         source, count = file.getvalue(), whole.operation.attributes["mhlo.num_partitions"].value

@@ -9,6 +9,7 @@ from typing import Any
 
 from tpugen.arch.errors import InputError
 from tpugen.arch.functions import Accuracy, Function
+from tpugen.arch.vector import Op
 from tpugen.compiler.frontends.pallas import scalars, tiles
 from tpugen.compiler.frontends.pallas.syntax import Equation, Name
 from tpugen.compiler.frontends.pallas.tiles import Tile
@@ -19,7 +20,7 @@ from tpugen.kernels.lang.arrays import SIGN, Array, Call, apply, lift, promote, 
 
 _FUNCTIONS = {x.value: x for x in Function if x.operands == 1}
 _FUNCTIONS |= {"logistic": Function.SIGMOID, "pow": Function.POWER, "div": Function.DIVIDE}
-_ONE = lift(1.0).kind
+_SMALLEST, _ONE, _INFINITY = 0x0080_0000, 0x3F80_0000, 0x7F80_0000
 _CHEAP = 2  # operations, which are quicker to do again than to store
 
 
@@ -105,7 +106,10 @@ def _formula(t: Tracer, e: Equation) -> Callable[..., Array]:
     raise InputError("it is not supported for floats, or with that rounding")
 
 
-@rule(" ".join({*_OPERATIONS, *_FUNCTIONS, *scalars.OPERATIONS, "integer_pow", "round"}))
+ELEMENTWISE = {*_OPERATIONS, *_FUNCTIONS, *scalars.OPERATIONS, "integer_pow", "round"}
+
+
+@rule(" ".join(ELEMENTWISE))
 def elementwise(t: Tracer, e: Equation, *operands: Any) -> Any:
     (result,) = e.results
     if e.name in scalars.OPERATIONS and not any(isinstance(x, Tile) for x in operands):
@@ -175,7 +179,16 @@ def keep_for_later(t: Tracer, e: Equation, name: Name, x: Array) -> None:
 _REDUCTIONS = {"sum": "sum", "max": "max", "min": "min", "or": "max", "and": "min"}
 
 
-def _reduced(t: Tracer, e: Equation, x: Tile, axes: list[int], how: str) -> Tile:
+def _without_gain(t: Tracer, x: Array) -> tuple[Array, Array | None]:
+    """A positive factor keeps the order of numbers, so it can wait until the highest is found."""
+    if x.kind is Op.FMUL and not t.lowering.stored(x):
+        for term, gain in (x.operands, x.operands[::-1]):
+            if isinstance(gain.kind, int) and _SMALLEST <= gain.kind < _INFINITY:
+                return term, gain
+    return x, None
+
+
+def _reduced(x: Tile, axes: list[int], how: str) -> Tile:
     kept = [axis for axis in range(len(x.shape)) if axis not in axes]
     shape, count = tuple(x.shape[n] for n in kept), prod(x.shape[n] for n in axes)
     if count == 1:
@@ -192,6 +205,8 @@ def _reduced(t: Tracer, e: Equation, x: Tile, axes: list[int], how: str) -> Tile
 @rule(" ".join(f"reduce_{how}" for how in _REDUCTIONS))
 def reduction(t: Tracer, e: Equation, x: Any) -> Tile:
     x, how = t.tile(x, e.operands[0]), _REDUCTIONS[e.name.removeprefix("reduce_")]
-    total = _reduced(t, e, x, sorted(e.settings["axes"]), how)
+    term, gain = _without_gain(t, x.array) if how != "sum" else (x.array, None)
+    total = _reduced(Tile(term, x.shape, x.upright), sorted(e.settings["axes"]), how)
     keep_for_later(t, e, e.operands[0], x.array)
-    return Tile(typed(total.array, e.results[0].dtype), total.shape, total.upright)
+    array = total.array if gain is None else total.array * gain
+    return Tile(typed(array, e.results[0].dtype), total.shape, total.upright)

@@ -1,8 +1,10 @@
 """Makes a node of the graph for a kernel, once it is known that all of it can be traced."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+from tpugen.arch.chip import Chip
 from tpugen.compiler.frontends.pallas import (  # noqa: F401, as they fill the registry
     arithmetic,
     control,
@@ -11,6 +13,8 @@ from tpugen.compiler.frontends.pallas import (  # noqa: F401, as they fill the r
     shapes,
 )
 from tpugen.compiler.frontends.pallas.calls import Call
+from tpugen.compiler.frontends.pallas.interleaving import interleave
+from tpugen.compiler.frontends.pallas.reading import read_kernel
 from tpugen.compiler.frontends.pallas.syntax import Kernel, Memory, Name
 from tpugen.compiler.frontends.pallas.tracing import RULES
 from tpugen.compiler.ir.operations import Bitcast, Custom, Result
@@ -20,7 +24,15 @@ from tpugen.compiler.ir.value import Value, apply, make
 _TYPES = STORED_AS.keys() - {"int64"}
 
 
-def check_kernel(kernel: Kernel) -> None:
+def kernel_for(chip: Chip, settings: Mapping[str, Any], mesh: Mapping[str, int]) -> Kernel:
+    """``settings`` are the parameters of a pallas_call, within a shard_map over any ``mesh``."""
+    interleave((kernel := read_kernel(settings, mesh)).body, chip.size)
+    kernel.body.prune()
+    _check(kernel)
+    return kernel
+
+
+def _check(kernel: Kernel) -> None:
     """Names all that is lacking at once."""
     lacking: dict[str, dict[str, None]] = defaultdict(dict)
     refs = [*kernel.scalars, *(x.ref for x in (*kernel.inputs, *kernel.outputs)), *kernel.scratch]

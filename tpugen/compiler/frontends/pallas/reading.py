@@ -45,6 +45,12 @@ def _name_for(like: Any, label: str = "") -> Name:
     return Name(dtype, tuple(like.shape), _MEMORIES[space], label or "a scoped ref")
 
 
+def _known(x: Any) -> Any:
+    """A constant index as a number, so that equal parts of a ref compare equal."""
+    constant = isinstance(x, Name) and x.maker and x.maker.name == "constant"
+    return int(x.maker.settings["value"]) if constant else x
+
+
 class _Reader:
     """Collects one body. A library's function has the ``place`` that called it."""
 
@@ -80,6 +86,8 @@ class _Reader:
     def _add(self, name: str, operands: Any, results: Any, settings: Any, **parts: Any) -> Any:
         x = Equation(name, operands, results, settings, self._place, self._scope, **parts)
         self._equations.append(x)
+        for result in results:
+            result.maker = x
         return results
 
     def _constant(self, variable: Any, value: Any) -> Name:
@@ -195,7 +203,7 @@ class _Reader:
         if kind != "NDIndexer":
             raise Unsupported(f"a ref's {kind} is not supported: {ref.label} at {self._place}")
         items = [
-            Slice(x.start, x.size, x.stride) if hasattr(x, "stride") else x
+            Slice(_known(x.start), x.size, x.stride) if hasattr(x, "stride") else _known(x)
             for x in transform.indices
         ]
         if any(isinstance(x.size, Name) if isinstance(x, Slice) else np.shape(x) for x in items):

@@ -103,21 +103,28 @@ class Body:
 
     def prune(self) -> None:
         """Drops what has no effect, and links each name to its maker and its readers."""
-        needed, kept = set(self.results), list[Equation]()
-        for x in reversed(self.equations):
-            if x.bodies or x.written or not needed.isdisjoint(x.results):
-                for body in x.bodies:
-                    body.prune()
-                needed.update(x.names)
-                kept.append(x)
-        self.equations = kept[::-1]
-        for x in self.equations:
+        for name in self.names:
+            name.readers = []
+        self._prune()
+        for x in self.walk():
             for name in x.results:
                 name.maker = x
             for name in x.operands:
                 name.readers.append(x)
-        for name in self.results:
-            name.readers.append(_LEAVES)
+        for body in (self, *(y for x in self.walk() for y in x.bodies)):
+            for name in body.results:
+                name.readers.append(_LEAVES)
+
+    def _prune(self) -> None:
+        needed, kept = set(self.results), list[Equation]()
+        for x in reversed(self.equations):
+            if x.bodies or x.written or not needed.isdisjoint(x.results):
+                for body in x.bodies:
+                    body._prune()
+                x.__dict__.pop("names", None)
+                needed.update(x.names)
+                kept.append(x)
+        self.equations = kept[::-1]
 
 
 _LEAVES = Equation("result", (), (), {}, "", "")

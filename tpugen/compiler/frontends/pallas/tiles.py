@@ -133,14 +133,19 @@ def transposed(x: Tile, order: Sequence[int]) -> Tile:
 
 
 def sliced(x: Tile, starts: Sequence[int], shape: Shape, strides: Sequence[int]) -> Tile:
-    x = x if shape == x.shape else flat(x)
+    if shape == x.shape or x.is_uniform:
+        return replace(x, shape=shape, rounded=None)
+    if x.upright:
+        column = sliced(Tile(x.array, (*x.shape, 1)), (*starts, 0), (*shape, 1), (*strides, 1))
+        return Tile(column.array, shape, upright=True)
     rows, columns = x.array.shape
-    if (rows == 1 or shape[:-1] == x.shape[:-1]) and (columns == 1 or shape[-1:] == x.shape[-1:]):
-        return replace(x, shape=shape)
-    view = view_of(x)
+    own = (*(x.shape[:-1] if rows > 1 else [1] * len(shape[:-1])), columns)
+    if all(n == 1 or n == wanted for n, wanted in zip(own, shape, strict=True)):
+        return Tile(x.array, shape)
+    view = view_of(Tile(x.array, own))
     for axis, item in enumerate(zip(starts, shape, strides, strict=True)):
-        view = view.part(axis, *item)
-    return read(view, x.array.dtype)
+        view = view.part(axis, *item) if own[axis] > 1 else view
+    return Tile(read(view, x.array.dtype).array, shape)
 
 
 def joined(parts: Sequence[Tile], axis: int, dtype: str) -> Tile:
@@ -148,7 +153,10 @@ def joined(parts: Sequence[Tile], axis: int, dtype: str) -> Tile:
     shape = (*first.shape[:axis], sum(x.shape[axis] for x in parts), *first.shape[axis + 1 :])
     across = axis == len(shape) - 1 and not first.upright and first.array.columns.most == 1
     if all(x.array is first.array for x in others) and (across or first.is_uniform or not others):
-        return replace(first, shape=shape)
+        return Tile(first.array, shape, first.upright)
+    if all(x.upright for x in parts):
+        columns = [Tile(x.array, (*x.shape, 1)) for x in parts]
+        return Tile(joined(columns, axis, dtype).array, shape, upright=True)
     view, start = View.of_block(new_block(dtype, as_matrix(shape)), shape), 0
     for x in parts:
         write(view.part(axis, start, x.shape[axis]), x)
