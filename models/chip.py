@@ -1,6 +1,7 @@
 """The whole chip, behind the same registers as the RTL."""
 
 import weakref
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from tpugen.arch.registers import (
 )
 from tpugen.models.core import Core, Shared
 from tpugen.models.ici import Node
-from tpugen.models.memory import Hbm
+from tpugen.models.memory import Hbm, Race
 from tpugen.models.ordering import Blocked
 from tpugen.models.sparsecore import SparseCores
 from tpugen.models.trap import Trap
@@ -141,8 +142,20 @@ class ChipModel:
             where = f"core {core.index}, pc {core.scalar.pc:#x}"
             if self._registers.get("pod_chips", 1) > 1:
                 where = f"chip {self._registers['chip_id']}, {where}"
-            raise HazardError(f"the instruction at {where} {error}") from None
+            placed = HazardError(f"the instruction at {where} {error}")
+            placed._pcs = core.scalar.pc, *self._rivals(error)
+            raise placed from None
         return core.counters["instructions"] - before
+
+    def _rivals(self, error: HazardError) -> Sequence[int]:
+        """The instruction that it is in a race with, if this chip knows that."""
+        if not isinstance(error, Race) or error.agent.chip not in (
+            None,
+            self._registers.get("chip_id"),
+        ):
+            return []
+        issuers = self.cores[error.agent.core].issuers[error.agent.semaphore]
+        return issuers[error.ticket - 1 : error.ticket]
 
     def _step(self, core: Core, limit: int) -> None:
         registers, scalar = self._registers, core.scalar

@@ -1,7 +1,8 @@
 """One TensorCore, for the length of one program."""
 
 import weakref
-from collections import Counter
+from array import array
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from math import prod
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from tpugen.arch.address_map import Space
 from tpugen.arch.chip import Chip
-from tpugen.arch.commands import COMMANDS, Command, Operand, Queue
+from tpugen.arch.commands import COMMANDS, INBOX_SEMAPHORES, Command, Operand, Queue
 from tpugen.arch.errors import HazardError
 from tpugen.arch.faults import Cause, Unit
 from tpugen.arch.formats import DTYPE_BY_CODE
@@ -48,6 +49,8 @@ class Core:
         self.index, self._chip, self._node = index, chip, shared.node
         self._chip_id = shared.node.registers.get("chip_id", 0)
         self.counters: Counter[str] = Counter()
+        # For each semaphore, the instruction that is behind each of its counts.
+        self.issuers: dict[int, array[int]] = defaultdict(lambda: array("I"))
         # Weakly, so that the core's memories go as soon as the core does.
         self.scalar = Scalar(
             weakref.proxy(self), entry=entry, imem_bytes=chip.imem, smem_bytes=chip.smem
@@ -126,6 +129,8 @@ class Core:
         operands = self._operands
         self._operands = {operand: operand.default for operand in Operand}
         *others, access = self._ordering.issue(command.queues)
+        for queue in command.queues:
+            self.issuers[queue].append(self.scalar.pc)
         if command.queue is Queue.MATMUL:
             a_type, w_type = DTYPE_BY_CODE[fields["a_type"]], DTYPE_BY_CODE[fields["w_type"]]
             self._matrix_unit.matmul(
@@ -178,6 +183,7 @@ class Core:
         target: Core = node.cores[peer.core]
         # By the time that a send lands, it has been read.
         read = {**access.clock, access.agent: access.ticket} if access.agent else access.clock
+        target.issuers[INBOX_SEMAPHORES + peer.inbox].append(self.scalar.pc)
         landing = target.inboxes[peer.inbox].land((access.agent, peer.chip), read)
         if destination:
             space, region = destination

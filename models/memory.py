@@ -111,6 +111,14 @@ class Access:
     ticket: int = 0
 
 
+class Race(HazardError):
+    """With the command of that ``ticket`` of that ``agent``."""
+
+    def __init__(self, message: str, agent: Agent, ticket: int) -> None:
+        super().__init__(message)
+        self.agent, self.ticket = agent, ticket
+
+
 class Memory:
     """For each byte, the last ticket with which each queue read it and wrote it.
 
@@ -160,9 +168,11 @@ class Memory:
             touched = region.view(tickets)
             latest = int(touched.max())
             if latest > access.clock.get(agent, 0):
-                raise HazardError(
+                raise Race(
                     f"{verb} {self._first(region, touched == latest)} in a race with a {against} "
-                    f"by command {latest} of {agent}; no wait orders the two"
+                    f"by command {latest} of {agent}; no wait orders the two",
+                    agent,
+                    latest,
                 )
 
     def _first(self, region: Region, where: np.ndarray) -> str:

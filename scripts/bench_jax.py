@@ -70,7 +70,7 @@ def mlp_step(weights: Any, x: jax.Array, target: jax.Array) -> Any:
     return jax.tree.map(lambda w, g: w - g * (LEARNING_RATE / len(x)), weights, gradients)
 
 
-def _check(got: Any, want: Any, before: Any = 0) -> None:
+def check(got: Any, want: Any, before: Any = 0) -> None:
     a, b = ((np.asarray(x, float) - before).ravel() for x in (got, want))
     if not (cosine := a @ b / np.linalg.norm(a) / np.linalg.norm(b)) > 0.99:
         raise tpugen.MismatchError(f"a result has a cosine of {cosine:.4f} to JAX's on the CPU")
@@ -81,7 +81,7 @@ def inference() -> Iterator[Result]:
     with tpugen.Device("v5e", SIZE) as device:
         device.run(twin.model, twin.inputs)
         from_onnx = device.stats.cycles or 1
-        _check(tpugen.jax.jit(lambda x: bert_layer(w, x), device)(x), bert_layer(w, jnp.asarray(x)))
+        check(tpugen.jax.jit(lambda x: bert_layer(w, x), device)(x), bert_layer(w, jnp.asarray(x)))
     more = (cycles := device.stats.cycles or 1) / from_onnx - 1
     yield Result("v5e", "BERT layer in JAX", cycles, f"{more:+.1%} on ONNX", "5%", more <= 0.05)
 
@@ -92,10 +92,10 @@ def training(tokens: int = 512) -> Iterator[Result]:
     with tpugen.Device("v5e", SIZE) as device:
         got = tpugen.jax.jit(bert_step, device, donate_argnums=(0, 1))(*inputs)
         want = jax.jit(bert_step)(*inputs)
-        _check(got[3], want[3])
+        check(got[3], want[3])
         for name in w:
-            _check(got[1][0].mu[name][0], want[1][0].mu[name][0])
-            _check(got[0][name][0], want[0][name][0], w[name][0])
+            check(got[1][0].mu[name][0], want[1][0].mu[name][0])
+            check(got[0][name][0], want[0][name][0], w[name][0])
     cycles, macs = device.stats.cycles or 1, 3 * yardsticks.bert_layer(tokens).macs
     share = macs / cycles / device.chip.peak_macs(BF16)
     yield Result("v5e", "its step with Adam", cycles, f"{share:.1%} of peak", "70%", share >= 0.7)
@@ -109,7 +109,7 @@ def _mlp_cycles(shape: tuple[int, int]) -> int:
         x, target = normal(2, BATCH * len(pod), WIDTH).astype(jnp.bfloat16)
         step = tpugen.jax.jit(mlp_step, pod, in_shardings=(whole, cut, cut), out_shardings=whole)
         for results in zip(step(w, x, target), mlp_step(w, x, target), w, strict=True):
-            _check(*results)
+            check(*results)
     return pod.stats.cycles or 1
 
 

@@ -9,6 +9,7 @@ from types import ModuleType as _ModuleType
 
 from tpugen.analysis.report import save_report
 from tpugen.analysis.trace import save_trace
+from tpugen.analysis.tuning import tune
 from tpugen.arch.chip import Chip
 from tpugen.arch.chip_file import load_chip
 from tpugen.arch.commands import Queue
@@ -66,6 +67,7 @@ __all__ = [
     "save_report",
     "save_trace",
     "to_elf",
+    "tune",
 ]
 
 

@@ -28,7 +28,7 @@ jobs:
         with:
           python-version: "3.12"
       - run: pip install -e '.[flax,mpi]' hypothesis onnxruntime pytest pytest-xdist
-      - run: pytest -m "" tests/test_jax.py tests/test_jax_pods.py tests/compiler/test_stablehlo.py
+      - run: pytest -m "" tests/test_jax*.py tests/test_pallas.py tests/compiler/test_stablehlo.py
 
   shard:
     needs: list

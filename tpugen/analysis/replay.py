@@ -150,6 +150,7 @@ class _Core:
         (space, offset), length = locate(x[Operand.DST]), x[Operand.LENGTH]
         if space in self._memories:
             data = self._run.constant(x[Operand.SRC], length)
+            self._run.has_guessed |= space is Space.SMEM and not data
             self._memories[space][offset : offset + length] = data.ljust(length, b"\0")
         if space is Space.RMEM:
             self._routines = bytes(self._memories[space])
@@ -158,7 +159,7 @@ class _Core:
 class _Run:
     def __init__(self, chip: Chip, program: Program, topology: Topology, throttle: bool) -> None:
         self.chip, self.program, self.topology, self.throttle = chip, program, topology, throttle
-        self.signals = [[0.0] for _ in range(chip.cores)]
+        self.signals, self.has_guessed = [[0.0] for _ in range(chip.cores)], False
         self._constants = sorted(
             (program.buffers[name].address, name) for name in program.constants
         )
@@ -172,16 +173,25 @@ class _Run:
 
 
 def replay(
-    chip: Chip, program: Program, topology: Topology = LONE_CHIP, *, throttle: bool, budget: int
+    chip: Chip,
+    program: Program,
+    topology: Topology = LONE_CHIP,
+    *,
+    throttle: bool,
+    budget: int,
+    guesses: bool = True,
 ) -> float | None:
-    """The cycles of a program from the kernel language, within a ``budget`` of instructions."""
+    """The cycles of a program from the kernel language, within a ``budget`` of instructions.
+
+    Unless it ``guesses`` zeros, it gives up on a program whose scalar unit reads any data.
+    """
     run = _Run(chip, program, topology, throttle)
     cores = [_Core(index, run) for index in range(chip.cores)]
     while running := [core for core in cores if not core.scalar.finished]:
         for core in running:
             try:
                 while not core.scalar.finished:
-                    if (budget := budget - 1) < 0:
+                    if (budget := budget - 1) < 0 or (run.has_guessed and not guesses):
                         return None
                     core.step()
             except Blocked:

@@ -31,6 +31,9 @@ class MismatchError(TpugenError):
 class HazardError(TpugenError):
     """The chip model found a race, or a read of memory that nothing wrote."""
 
+    # The addresses of the instruction that was found out, and of any that it races with.
+    _pcs: tuple[int, ...] = ()
+
 
 class ChipFault(TpugenError):
     """The chip stopped a program. It is ready for the next one. ``chip`` is set in a pod."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tpugen.arch.errors import ChipFault, InputError
+from tpugen.arch.errors import ChipFault, HazardError, InputError
 from tpugen.arch.faults import Cause
 from tpugen.compiler.ir.graph import Graph
 from tpugen.compiler.ir.strides import Shape
@@ -173,14 +173,23 @@ class Interface:
         if shape != (own := self.inputs[name].shape):
             raise InputError(f"{name} has the shape {list(shape)}; the program takes {list(own)}")
 
+    def _at(self, pc: int) -> list[tuple[str, ...]]:
+        """Code in two overlays may have the same address."""
+        return [x.names for x in self.sites if x.start <= pc < x.stop]
+
     @contextmanager
     def explaining_faults(self) -> Iterator[None]:
         """A compiled model stops only for an index that is out of range, or at the host's limit."""
         try:
             yield
+        except HazardError as error:
+            places = [" or ".join(dict.fromkeys(x[-1] for x in self._at(pc))) for pc in error._pcs]
+            lines = [
+                f"\n  {how} {x}" for how, x in zip(("in", "against"), places, strict=False) if x
+            ]
+            raise HazardError("".join([str(error), *lines])) from None
         except ChipFault as fault:
-            # Only the address is known, and code in two overlays may have the same.
-            found = [x.names for x in self.sites if x.start <= fault.pc < x.stop]
+            found = self._at(fault.pc)
             if fault.cause is Cause.HOST_ABORT and self.loops:
                 found += [(x,) for x in self.loops if fault.pc < LOADER_BYTES]
                 nests = (

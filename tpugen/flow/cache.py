@@ -35,6 +35,7 @@ class Kind(StrEnum):
     ICARUS = auto()
     SYNTHESIS = auto()
     ROUTING = auto()
+    TUNING = auto()
 
 
 class Store(StrEnum):

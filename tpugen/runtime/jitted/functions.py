@@ -100,27 +100,36 @@ class Jitted:
         return self if owner is None else partial(self, owner)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        numbers, names = (
-            {n % max(len(args), 1) for n in self._statics[0] if n < len(args)},
-            self._statics[1],
-        )
-        dynamic = (
-            tuple(x for n, x in enumerate(args) if n not in numbers),
-            {name: x for name, x in kwargs.items() if name not in names},
-        )
-        leaves = jax.tree.leaves(dynamic)
+        leaves = jax.tree.leaves(dynamic := self._dynamic(args, kwargs))
         if any(isinstance(x, Tracer) for x in leaves):  # it is part of another function
             return self._tracer(*args, **kwargs)
+        jaxpr, tree, donated = self._trace(args, kwargs)
+        results = self._run(self._version(jaxpr, dynamic, tree), leaves, jaxpr, donated)
+        return jax.tree.unflatten(tree, results)
+
+    def _program(self, *args: Any) -> Any:
+        """The one that a call would run."""
+        jaxpr, tree, _ = self._trace(args, {})
+        return self._version(jaxpr, self._dynamic(args, {}), tree).program.compiled.program
+
+    def _static_places(self, count: int) -> set[int]:
+        return {n % max(count, 1) for n in self._statics[0] if n < count}
+
+    def _dynamic(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, Any]:
+        numbers, names = self._static_places(len(args)), self._statics[1]
+        positional = tuple(x for n, x in enumerate(args) if n not in numbers)
+        return positional, {name: x for name, x in kwargs.items() if name not in names}
+
+    def _trace(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, Any, list[bool]]:
+        """The jaxpr, the tree of its results, and whether each leaf is donated."""
+        dynamic, numbers = self._dynamic(args, kwargs), self._static_places(len(args))
         likes = jax.tree.map(lambda x: x._like if isinstance(x, Array) else x, dynamic)
         moving = iter(likes[0])
         positional = (x if n in numbers else next(moving) for n, x in enumerate(args))
         traced = self._tracer.trace(*positional, **kwargs | likes[1])
         with unstable():
-            jaxpr, tree = traced.jaxpr, traced.out_tree
             donated = [x.donated for x in jax.tree.leaves(traced.args_info)]
-        version = self._version(jaxpr, dynamic, tree)
-        results = self._run(version, leaves, jaxpr, donated)
-        return jax.tree.unflatten(tree, results)
+            return traced.jaxpr, traced.out_tree, donated
 
     def _version(self, jaxpr: Any, dynamic: Any, results: Any) -> _Version:
         (takes, gives), leaves = self._shardings, jax.tree.leaves(dynamic)

@@ -74,8 +74,10 @@ def typed(x: Array, dtype: str) -> Array:
 def _called(t: Tracer, function: Function, *operands: Array) -> Array:
     if function is Function.DIVIDE and not t.exact:
         x, y = operands
-        if x.kind == _ONE or (x.columns.most > 1 == y.columns.most):  # as a TPU divides
-            return tl.reciprocal(y) if x.kind == _ONE else x * tl.reciprocal(y)
+        if tiles.bits_of(x) == _ONE:
+            return tl.reciprocal(y)
+        if x.columns.most > 1 == y.columns.most:  # as a TPU divides, and once for each row
+            return x * tl.reciprocal(y)
     rounds = function in (Function.FLOOR, Function.CEIL, Function.NEAREST)
     exact = t.exact and function in (Function.DIVIDE, Function.SQRT, Function.POWER)
     call = Call(function, Accuracy.EXACT if exact else Accuracy.CLOSE)
@@ -85,9 +87,9 @@ def _called(t: Tracer, function: Function, *operands: Array) -> Array:
 
 def _quotient(t: Tracer, e: Equation, x: Array, y: Array) -> Array:
     """Of integers. The vector unit has no divider, so it takes only a power of two."""
-    if not isinstance(y.kind, int) or y.kind.bit_count() != 1 or y.kind == SIGN:
+    if (divisor := tiles.bits_of(y) or 0).bit_count() != 1 or divisor == SIGN:
         raise InputError("an array of integers can be divided only by a constant power of two")
-    quotient = x + (x >> 31 & y.kind - 1) >> y.kind.bit_length() - 1
+    quotient = x + (x >> 31 & divisor - 1) >> divisor.bit_length() - 1
     return quotient if e.name == "div" else x - quotient * y
 
 
@@ -112,7 +114,8 @@ ELEMENTWISE = {*_OPERATIONS, *_FUNCTIONS, *scalars.OPERATIONS, "integer_pow", "r
 @rule(" ".join(ELEMENTWISE))
 def elementwise(t: Tracer, e: Equation, *operands: Any) -> Any:
     (result,) = e.results
-    if e.name in scalars.OPERATIONS and not any(isinstance(x, Tile) for x in operands):
+    divides = e.name in ("div", "rem") and not result.shape and kind_of(result.dtype) == "i"
+    if divides or (e.name in scalars.OPERATIONS and not any(isinstance(x, Tile) for x in operands)):
         if result.dtype == "bool" and e.name == "not":
             return operands[0] ^ 1
         value = scalars.OPERATIONS[e.name](*map(t.scalar, operands))
@@ -183,7 +186,7 @@ def _without_gain(t: Tracer, x: Array) -> tuple[Array, Array | None]:
     """A positive factor keeps the order of numbers, so it can wait until the highest is found."""
     if x.kind is Op.FMUL and not t.lowering.stored(x):
         for term, gain in (x.operands, x.operands[::-1]):
-            if isinstance(gain.kind, int) and _SMALLEST <= gain.kind < _INFINITY:
+            if _SMALLEST <= (tiles.bits_of(gain) or 0) < _INFINITY:
                 return term, gain
     return x, None
 

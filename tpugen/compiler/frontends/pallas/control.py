@@ -1,6 +1,7 @@
 """Branches and loops. What they hand on waits in blocks and words of its own."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from tpugen.compiler.frontends.pallas import scalars, tiles
@@ -77,6 +78,13 @@ def cond(t: Tracer, e: Equation, which: Any) -> list[Any]:
     return results.read()
 
 
+def _started(t: Tracer, e: Equation, initial: Sequence[Any]) -> _Carriers:
+    """It writes copies, or else the values would take the carriers for their own blocks."""
+    copies = [replace(x, array=replace(x.array)) if isinstance(x, Tile) else x for x in initial]
+    (carried := _Carriers(t, e.results)).write(copies)
+    return carried
+
+
 def _pass(t: Tracer, body: Body, carried: _Carriers) -> None:
     with t.frame():
         carried.write(t.run(body, carried.read()))
@@ -85,7 +93,7 @@ def _pass(t: Tracer, body: Body, carried: _Carriers) -> None:
 @rule("scan")
 def scan(t: Tracer, e: Equation, *initial: Any) -> list[Any]:
     _before(t, e)
-    (carried := _Carriers(t, e.results)).write(initial)
+    carried = _started(t, e, initial)
     with t.lowering.loop(0, e.settings["length"], 1):
         _pass(t, e.bodies[0], carried)
     return carried.read()
@@ -95,7 +103,7 @@ def scan(t: Tracer, e: Equation, *initial: Any) -> list[Any]:
 def while_(t: Tracer, e: Equation, *initial: Any) -> list[Any]:
     """It is a counted loop, whose end moves on by one for as long as the test holds."""
     _before(t, e)
-    (carried := _Carriers(t, e.results)).write(initial)
+    carried = _started(t, e, initial)
     (test, body), stop = e.bodies, t.k.smem(4)
 
     def extend(passes: Any) -> None:

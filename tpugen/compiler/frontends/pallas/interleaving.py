@@ -2,7 +2,7 @@
 
 Each engine takes its commands in order, so a product, a softmax and another product would follow
 one another. Where rows are independent, the chain is cut into bands of rows instead, and each band
-runs a stage behind the one before.
+runs a little behind the one before.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,6 +13,7 @@ from tpugen.compiler.frontends.pallas.arithmetic import ELEMENTWISE
 from tpugen.compiler.frontends.pallas.syntax import Access, Body, Equation, Memory, Name, Slice
 
 _MOST_BANDS = 8
+_LAG = 2  # bands by which a stage follows the one before, as a product's sums come late
 _LEAST_TILES = 2  # in a band's height. With fewer, the MXUs would wait for their weights
 
 
@@ -99,7 +100,7 @@ def _interleaved(run: list[Equation], size: int) -> list[Equation]:
         stages[-1].append(x)
         stages += [[]] * (x.name == "dot_general")
     bands = [_Band(cut, start, rows // count) for start in range(0, rows, rows // count)]
-    turns = sorted((band + n, n, band) for band in range(count) for n in range(len(stages)))
+    turns = sorted((band + _LAG * n, n, band) for band in range(count) for n in range(len(stages)))
     new = [x for x in run if x not in cut]
     new += (y for _, n, band in turns for x in stages[n] for y in bands[band].equations(x))
     for x in (x for x in run if x in cut and x.results):

@@ -1,8 +1,7 @@
 """Reads a pallas_call's jaxprs. All that is known here of JAX's private types is in this file."""
 
 import re
-from collections import ChainMap
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Mapping, Sequence
 from importlib import import_module
 from pathlib import PurePath
 from typing import Any
@@ -45,6 +44,12 @@ def _name_for(like: Any, label: str = "") -> Name:
     return Name(dtype, tuple(like.shape), _MEMORIES[space], label or "a scoped ref")
 
 
+def _arguments(jaxpr: Any) -> list[Any]:
+    """With any constants that it has no values for."""
+    plain = getattr(jaxpr, "jaxpr", jaxpr)
+    return [*plain.constvars[len(getattr(jaxpr, "consts", ())) :], *plain.invars]
+
+
 def _known(x: Any) -> Any:
     """A constant index as a number, so that equal parts of a ref compare equal."""
     constant = isinstance(x, Name) and x.maker and x.maker.name == "constant"
@@ -58,18 +63,16 @@ class _Reader:
         self._equations: list[Equation] = []
         self._scope, self._place, self._fixed = scope, place, bool(place)
 
-    def body(self, jaxpr: Any, outer: Sequence[Name], own: Sequence[Name] | None = None) -> Body:
-        """The jaxpr takes ``outer`` names, and then those that are the body's ``own``."""
-        invars = getattr(jaxpr, "jaxpr", jaxpr).invars
-        own = [_name_for(x.aval) for x in invars[len(outer) :]] if own is None else own
+    def body(self, jaxpr: Any, outer: Sequence[Name]) -> Body:
+        """The jaxpr takes ``outer`` names, and then those that are the body's own."""
+        own = [_name_for(x.aval) for x in _arguments(jaxpr)[len(outer) :]]
         return Body(own, self._equations, self.inline(jaxpr, [*outer, *own]))
 
     def inline(self, jaxpr: Any, arguments: Sequence[Name]) -> list[Name]:
         plain, constants = getattr(jaxpr, "jaxpr", jaxpr), getattr(jaxpr, "consts", ())
         pairs = zip(plain.constvars, constants, strict=False)
-        known: MutableMapping[Any, Name] = ChainMap({v: self._constant(v, x) for v, x in pairs})
-        takes = [*plain.constvars[len(constants) :], *plain.invars]
-        known.update(zip(takes, arguments, strict=True))
+        known = {variable: self._constant(variable, x) for variable, x in pairs}
+        known.update(zip(_arguments(jaxpr), arguments, strict=True))
 
         def name_of(x: Any) -> Name:
             return self._constant(x, x.val) if hasattr(x, "val") else known[x]
@@ -94,8 +97,8 @@ class _Reader:
         name = "an array that is a constant" if np.ndim(value) else "constant"
         return self._add(name, [], [_name_for(variable.aval)], {"value": np.asarray(value)})[0]
 
-    def _inner(self, jaxpr: Any, outer: Sequence[Name], own: Sequence[Name] | None = None) -> Body:
-        return _Reader(self._scope, self._place if self._fixed else "").body(jaxpr, outer, own)
+    def _inner(self, jaxpr: Any, outer: Sequence[Name]) -> Body:
+        return _Reader(self._scope, self._place if self._fixed else "").body(jaxpr, outer)
 
     def _equation(self, x: Any, operands: list[Name]) -> Sequence[Name]:
         name, settings, results = x.primitive.name, x.params, [_name_for(y.aval) for y in x.outvars]
@@ -115,7 +118,7 @@ class _Reader:
                 test = self._inner(settings["cond_jaxpr"], operands[:tested])
                 step = self._inner(settings["body_jaxpr"], operands[tested:start])
                 return self._add(name, operands[start:], results, {}, bodies=[test, step])
-            case "run_scoped":
+            case "run_scoped" if not any(settings.get("ref_transforms", ())):
                 return self._add(
                     name, [], results, {}, bodies=[self._inner(settings["jaxpr"], operands)]
                 )

@@ -37,6 +37,11 @@ class Tile:
         return self.array.shape == (1, 1)
 
 
+def bits_of(x: Array) -> int | None:
+    """Those of a constant. An operation is an integer too, but not a plain one."""
+    return x.kind if type(x.kind) is int else None
+
+
 def new_block(dtype: str, extents: Sequence[int]) -> Ref:
     """A bool is held as 0 or 1."""
     return current().temporary("int32" if dtype == "bool" else dtype, *map(Extent.of, extents))

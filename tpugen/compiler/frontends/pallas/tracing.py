@@ -16,7 +16,7 @@ from tpugen.compiler.frontends.pallas.temporaries import Temporaries
 from tpugen.compiler.frontends.pallas.tiles import Tile
 from tpugen.compiler.frontends.pallas.views import View, copy
 from tpugen.kernels.errors import KernelError
-from tpugen.kernels.ir.expressions import Expression, Value, Word
+from tpugen.kernels.ir.expressions import Value, Word
 from tpugen.kernels.lang.arrays import Array, lift, post_order
 from tpugen.kernels.lang.emitter import Storage
 from tpugen.kernels.lang.refs import Read
@@ -197,8 +197,8 @@ class Tracer:
             return self.word(x) if scalars.length(x) > _LONGEST_SCALAR else x
         floats = x.array.dtype not in ("bool", "int32", "int8", "uint8")
         array = x.array.bitcast("int32") if floats else x.array.astype("int32")
-        if isinstance(array.kind, int | Expression):
-            return scalars.narrowed(array.kind, "int32")
+        if (bits := tiles.bits_of(x.array if floats else array)) is not None:
+            return scalars.narrowed(bits, "int32")
         self.lowering.write(block := tiles.new_block("int32", (1, 1)), array)
         copy(self.k, View.of_block(block, ()), word := View.in_smem(self.k, ()))
         return Word(word.address)
