@@ -108,6 +108,29 @@ def test_the_rtl_has_the_models_bits(name, chip, rough_hbm):
     same_on_the_rtl(chip, rough_hbm, *OF_JAX[name][1:])
 
 
+def test_bands_of_rows_take_turns_at_the_mxus():
+    """At the default precision, the weights are normalised after their product too."""
+    blocks, keys = BlockSizes(32, 128, 128, 1), 32
+    q, k, v = normal(1, 1, 32, 4, dtype=jnp.bfloat16), *normal(2, 1, 1, 128, 4, dtype=jnp.bfloat16)
+
+    def online(q, k, v):
+        def step(i, state):
+            peak, total, sums = state
+            scores = q @ lax.select(i == 0, k[:keys], k[-keys:]).T
+            weights = jnp.exp(scores - (new := jnp.maximum(peak, scores.max(1, keepdims=True))))
+            fade = jnp.exp(peak - new)
+            return (
+                new,
+                total * fade + weights.sum(1, keepdims=True),
+                sums * fade + weights @ v[:keys],
+            )
+
+        return lax.fori_loop(0, 2, step, (jnp.full((32, 1), -99.0), jnp.zeros((32, 1)), 0 * q))
+
+    check(partial(flash, block_sizes=blocks), q, k, v, tolerance=0.02, precision=None)
+    check(as_kernel(online), *(x[0, 0].astype("f") for x in (q, k, v)), want=online)
+
+
 def same_on_the_rtl(chip, hbm, function, *arguments):
     devices = Device(chip, hbm=hbm), Device(chip, backend="model")
     results = (jax.tree.leaves(tpugen.jax.jit(function, x)(*arguments)) for x in devices)

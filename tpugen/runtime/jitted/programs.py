@@ -60,13 +60,13 @@ def equations(jaxpr: Any, callers: Sequence[Any] = ()) -> Iterator[Sequence[Any]
             yield from equations(inner, nest)
 
 
-def _kernel_rule(chip: Chip, kernels: list[Kernel]) -> _Rule:
+def _kernel_rule(chip: Chip, kernels: list[Kernel], *, exact: bool) -> _Rule:
     """Lowers a pallas_call to its number among the ``kernels``, which it joins."""
 
     def rule(context: Any, *operands: Any, **settings: Any) -> Any:
         axes = context.module_context.axis_context
         mesh = dict(axes.mesh.shape) if getattr(axes, "manual_axes", None) else {}
-        kernels.append(kernel_for(chip, settings, mesh))
+        kernels.append(kernel_for(chip, settings, mesh, exact=exact))
         return jax.ffi.ffi_lowering(KERNEL)(context, *operands, number=np.int32(len(kernels) - 1))
 
     return import_module("jax._src.pallas.pallas_call").pallas_call_p, rule
@@ -122,7 +122,8 @@ def compile_jaxpr(
     """A function that no mesh cuts runs whole on every chip."""
     kernels: list[Kernel] = []
     with unstable():
-        lowered = _lowered(jaxpr, name, takes, gives, _kernel_rule(target.chip, kernels))
+        rule = _kernel_rule(target.chip, kernels, exact=options.get("precision") == "highest")
+        lowered = _lowered(jaxpr, name, takes, gives, rule)
         whole, stored = lowered.compiler_ir(), lowered.out_info
         whole.operation.write_bytecode(file := io.BytesIO())
         source, count = file.getvalue(), whole.operation.attributes["mhlo.num_partitions"].value

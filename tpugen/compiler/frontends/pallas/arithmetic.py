@@ -14,7 +14,7 @@ from tpugen.compiler.frontends.pallas import scalars, tiles
 from tpugen.compiler.frontends.pallas.syntax import Equation, Name
 from tpugen.compiler.frontends.pallas.tiles import Tile
 from tpugen.compiler.frontends.pallas.tracing import Tracer, rule
-from tpugen.compiler.ir.types import kind_of
+from tpugen.compiler.ir.types import kind_of, numpy_type
 from tpugen.kernels import lang as tl
 from tpugen.kernels.lang.arrays import SIGN, Array, Call, apply, lift, promote, sharpened
 
@@ -139,7 +139,8 @@ def convert(t: Tracer, e: Equation, x: Any) -> Any:
         return x
     if not isinstance(x, Tile) and kind_of(result.dtype) != "f":
         return scalars.differ(x, 0) if result.dtype == "bool" else scalars.narrowed(x, result.dtype)
-    x = t.tile(x, source)
+    if (x := t.tile(x, source)).rounded is not None and result.dtype == "bf16":
+        return Tile(x.rounded, x.shape, x.upright)
     if kind_of(source.dtype) == "f" and kind_of(result.dtype) == "i":
         return Tile(x.array.astype(result.dtype, saturate=True), x.shape, x.upright)
     return Tile(typed(x.array, result.dtype), x.shape, x.upright)
@@ -163,7 +164,8 @@ def multiple_of(t: Tracer, e: Equation, x: Any) -> Any:
 
 def _feeds_products(name: Name, readers: list[Equation]) -> bool:
     return name.dtype == "float32" and all(
-        x.name == "dot_general" or (x.results and x.results[0].dtype == "bf16") for x in readers
+        x.name == "dot_general" or x.settings.get("new_dtype") == numpy_type("bf16")
+        for x in readers
     )
 
 

@@ -15,6 +15,7 @@ from tpugen.compiler.frontends.pallas import (  # noqa: F401, as they fill the r
 from tpugen.compiler.frontends.pallas.calls import Call
 from tpugen.compiler.frontends.pallas.interleaving import interleave
 from tpugen.compiler.frontends.pallas.reading import read_kernel
+from tpugen.compiler.frontends.pallas.scaling import postpone_scalings
 from tpugen.compiler.frontends.pallas.syntax import Kernel, Memory, Name
 from tpugen.compiler.frontends.pallas.tracing import RULES
 from tpugen.compiler.ir.operations import Bitcast, Custom, Result
@@ -24,9 +25,15 @@ from tpugen.compiler.ir.value import Value, apply, make
 _TYPES = STORED_AS.keys() - {"int64"}
 
 
-def kernel_for(chip: Chip, settings: Mapping[str, Any], mesh: Mapping[str, int]) -> Kernel:
+def kernel_for(
+    chip: Chip, settings: Mapping[str, Any], mesh: Mapping[str, int], *, exact: bool
+) -> Kernel:
     """``settings`` are the parameters of a pallas_call, within a shard_map over any ``mesh``."""
-    interleave((kernel := read_kernel(settings, mesh)).body, chip.size)
+    kernel = read_kernel(settings, mesh)
+    if not exact:
+        postpone_scalings(kernel.body)
+        kernel.body.prune()
+    interleave(kernel.body, chip.size)
     kernel.body.prune()
     _check(kernel)
     return kernel

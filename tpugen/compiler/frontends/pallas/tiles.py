@@ -86,7 +86,7 @@ def whole(x: Tile) -> Array:
 
 def flat(x: Tile) -> Tile:
     if not x.upright or x.is_uniform or x.extents == as_matrix(x.shape):
-        return replace(x, upright=False)
+        return replace(x, upright=False) if x.upright else x
     if as_matrix(x.shape)[0] == 1:
         return Tile(transpose(x.array), x.shape)
     return read(view_of(x), x.array.dtype)
