@@ -36,8 +36,8 @@ def kernels() -> Iterator[Result]:
             turned = (x.swapaxes(1, 2).astype("f") for x in inputs)
             want = jax.nn.dot_product_attention(*turned, is_causal=causal).swapaxes(1, 2)
             p = tl.ProgramBuilder(device.chip)
-            *tensors, out = (p.state(name, "bf16", want.shape) for name in "qkvo")
-            ops.attention(p, *tensors, out, causal=causal)
+            q, k, v, out = (p.state(name, "bf16", want.shape) for name in "qkvo")
+            ops.attention(p, q, k, v, out, causal=causal)
             given = dict(zip("qkvo", [*inputs, np.zeros(want.shape)], strict=True))
             check(device.execute(p.build(), given)["o"], want)
             ours, name = device.stats.cycles or 1, "causal " * causal + "attention"

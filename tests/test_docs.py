@@ -81,6 +81,12 @@ def test_digits(config):
     assert in_numpy > 93 and abs(on_chip - in_numpy) <= 1
 
 
+@pytest.mark.regress
+def test_the_pallas_tutorial_has_its_examples_figures(tmp_path):
+    cycles = re.findall(r"([\d,]+) cycles", run_example("pallas_tutorial.py", tmp_path))
+    assert len(cycles) == 4 and all(x in (ROOT / "docs" / "pallas.md").read_text() for x in cycles)
+
+
 @pytest.mark.parametrize("config", ["v4-4"])
 def test_pipeline(config):
     printed = run_example("pipeline.py", "--size", "4")

@@ -349,7 +349,10 @@ def line_of(text):
 def test_a_missing_wait_is_a_race_that_names_both_lines():
     lines = line_of("slots[i % 2] = slots"), line_of("fetch(0).start()")
     with pytest.raises(
-        HazardError, match="(?s)race.*test_pallas.py:{}.*test_pallas.py:{}".format(*lines)
+        HazardError,
+        match="(?s)race.*slots at test_pallas.py:{}.*x_hbm and slots at test_pallas.py:{}".format(
+            *lines
+        ),
     ):
         tpugen.jax.jit(partial(by_hand, waits=False), MODEL)(normal(3, 4, 6))
 

@@ -50,7 +50,7 @@ class _Candidate(NamedTuple):
     run: Callable[[], object]
 
 
-def _listed(choices: Choices) -> list[dict[str, Any]]:
+def _listed(choices: Any) -> list[dict[str, Any]]:
     try:
         if isinstance(choices, Mapping):
             return [dict(zip(choices, x, strict=True)) for x in product(*choices.values())]

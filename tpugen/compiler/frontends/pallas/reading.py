@@ -41,7 +41,15 @@ def _name_for(like: Any, label: str = "") -> Name:
         return Name(dtype, tuple(like.shape))
     if (space := str(like.memory_space).lower()) not in _MEMORIES:
         raise Unsupported(f"{label or 'a ref'} is in {space}, which a kernel cannot use")
-    return Name(dtype, tuple(like.shape), _MEMORIES[space], label or "a scoped ref")
+    return Name(dtype, tuple(like.shape), _MEMORIES[space], label)
+
+
+def _names_for(variables: Sequence[Any], jaxpr: Any) -> list[Name]:
+    """For the function's own arguments. A ref is called as it is there, or else by its number."""
+    labels = list(getattr(jaxpr, "jaxpr", jaxpr).debug_info.arg_names or ())
+    labels = labels[-len(variables) :] if len(labels) >= len(variables) else [""] * len(variables)
+    pairs = enumerate(zip(variables, labels, strict=False))
+    return [_name_for(x.aval, label or f"ref {number}") for number, (x, label) in pairs]
 
 
 def _arguments(jaxpr: Any) -> list[Any]:
@@ -52,8 +60,8 @@ def _arguments(jaxpr: Any) -> list[Any]:
 
 def _known(x: Any) -> Any:
     """A constant index as a number, so that equal parts of a ref compare equal."""
-    constant = isinstance(x, Name) and x.maker and x.maker.name == "constant"
-    return int(x.maker.settings["value"]) if constant else x
+    maker = x.maker if isinstance(x, Name) else None
+    return int(maker.settings["value"]) if maker and maker.name == "constant" else x
 
 
 class _Reader:
@@ -65,7 +73,7 @@ class _Reader:
 
     def body(self, jaxpr: Any, outer: Sequence[Name]) -> Body:
         """The jaxpr takes ``outer`` names, and then those that are the body's own."""
-        own = [_name_for(x.aval) for x in _arguments(jaxpr)[len(outer) :]]
+        own = _names_for(_arguments(jaxpr)[len(outer) :], jaxpr)
         return Body(own, self._equations, self.inline(jaxpr, [*outer, *own]))
 
     def inline(self, jaxpr: Any, arguments: Sequence[Name]) -> list[Name]:
@@ -233,12 +241,7 @@ def _operand(ref: Name, mapping: Any, ids: int, scalars: Sequence[Name]) -> Oper
 def read_kernel(settings: Mapping[str, Any], mesh: Mapping[str, int]) -> Kernel:
     """``settings`` are the parameters of a pallas_call."""
     jaxpr, mapping = settings["jaxpr"], settings["grid_mapping"]
-    labels = jaxpr.debug_info.arg_names or ()
-    labels = labels if len(labels) == len(jaxpr.invars) else [""] * len(jaxpr.invars)
-    refs = [
-        _name_for(x.aval, label or f"ref {number}")
-        for number, (x, label) in enumerate(zip(jaxpr.invars, labels, strict=True))
-    ]
+    refs = _names_for(jaxpr.invars, jaxpr)
     (body := _Reader().body(jaxpr, refs)).prune()
     grid = [int(x) if isinstance(x, int | np.integer) else None for x in mapping.grid]
     scalars, others = refs[: mapping.num_index_operands], refs[mapping.num_index_operands :]

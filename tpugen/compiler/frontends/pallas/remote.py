@@ -27,7 +27,7 @@ from tpugen.kernels.lang.transfers import copy_operands
 PARTITION = "partition"
 
 
-def _axes(t: Tracer, names: Sequence[Any]) -> list[str]:
+def _axes(t: Tracer, names: Sequence[Any]) -> list[Any]:
     mesh: Mapping[str, int] = t.shared[Kernel].mesh
     known = [list(mesh)[x] if isinstance(x, int) and x < len(mesh) else x for x in names]
     if not mesh or not all(x in mesh for x in known):

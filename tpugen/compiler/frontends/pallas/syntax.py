@@ -130,7 +130,8 @@ class Body:
 _LEAVES = Equation("result", (), (), {}, "", "")
 
 
-class Operand(NamedTuple):
+@dataclass(frozen=True)
+class Operand:
     """An array of the call, and the ``ref`` through which the body sees a block of it.
 
     The block has ``sizes``, with None for an axis that the ref lacks. ``index`` takes the grid's

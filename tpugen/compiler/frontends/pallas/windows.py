@@ -63,8 +63,8 @@ class Window:
         if x.ref.memory is Memory.SMEM:
             self.view = View.in_smem(k, x.ref.shape, zeroed=output)
             return
-        extents = [*map(Extent.of, as_matrix(x.ref.shape))]
-        block = (t.lowering.turning if self.level else t.lowering.block)(array.dtype, *extents)
+        rows, columns = map(Extent.of, as_matrix(x.ref.shape))
+        block = (t.lowering.turning if self.level else t.lowering.block)(array.dtype, rows, columns)
         self.view = View.of_block(block, x.ref.shape)
         ragged = any(n % (size or 1) for n, size in zip(x.shape, x.sizes, strict=True))
         if (
