@@ -19,12 +19,12 @@ from tpugen.arch.commands import (
     Operand,
     Queue,
 )
-from tpugen.arch.sparse import ROLES
+from tpugen.arch.sparse import PARTITIONED, ROLES
 from tpugen.arch.units import round_up
 from tpugen.models.memory import Region
 from tpugen.testbench.programs.routines import RandomRoutine, cross_lane_routines, random_routine
 from tpugen.testbench.programs.scalar import SMEM_USED, SMEM_WINDOW
-from tpugen.testbench.programs.sparse import random_sparse
+from tpugen.testbench.programs.sparse import ScratchUnits, random_sparse
 
 CONSTANT_BYTES = 256  # the most that one command adds to the constants
 _WEIGHTS = Operand.WEIGHTS, Operand.WEIGHT_STRIDE, Operand.WEIGHT_STRIDE1
@@ -269,5 +269,7 @@ class Drafter:
         self.constants += job.bags
         draft = Draft(command, [Use(command.queue, Space.HBM, *use) for use in job.regions])
         values = job.numbers | {name: (Space.HBM, at) for name, at in job.offsets.items()}
+        if job.numbers["options"] & PARTITIONED:
+            values["pinned"] = ScratchUnits(job.numbers["pinned"])
         draft.operands = {Operand[ROLES[n].operands[0].upper()]: v for n, v in values.items()}
         return draft

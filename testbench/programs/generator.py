@@ -16,6 +16,8 @@ from tpugen.arch.address_map import Space
 from tpugen.arch.chip import Chip
 from tpugen.arch.commands import COMMANDS, Operand, Queue
 from tpugen.arch.ici import INBOXES, NEIGHBOUR, REMOTE_FIELDS
+from tpugen.arch.sparse import SCRATCH_UNIT
+from tpugen.arch.units import round_up
 from tpugen.kernels.formats.assembler import assemble
 from tpugen.kernels.program import Buffer, Program
 from tpugen.models.memory import Region
@@ -30,6 +32,7 @@ from tpugen.testbench.programs.scalar import (
     ScalarCode,
     fold,
 )
+from tpugen.testbench.programs.sparse import ScratchUnits
 from tpugen.testbench.stimulus import float_bits
 
 
@@ -102,7 +105,8 @@ class _Generator:
     def generate(self, commands: int) -> RandomProgram:
         chip, drafter = self._chip, self._drafter
         hbm, vmem, cmem = (drafter.windows[s].stop for s in (Space.HBM, Space.VMEM, Space.CMEM))
-        self._share = drafter.constants_at + CONSTANT_BYTES * commands
+        unit = SCRATCH_UNIT if chip.sparse_partitions else 1
+        self._share = round_up(drafter.constants_at + CONSTANT_BYTES * commands, unit)
         self._lines += [f"coreid {HBM_POINTER}", f"li {SCRATCH}, {self._share}"]
         self._lines += [f"mul {HBM_POINTER}, {HBM_POINTER}, {SCRATCH}", *self._scalar.prologue()]
         self._emit(copy("load", (Space.HBM, 0), (Space.SMEM, 0), SMEM_WINDOW))
@@ -217,6 +221,10 @@ class _Generator:
     def _set(self, operand: Operand, value: int | tuple[Space, int], *, hbm: str) -> None:
         """The register ``hbm`` has the start of the share that an address in HBM lies in."""
         space, name = None, f"{'set.ext' if operand.is_extended else 'set'} {operand.name}"
+        if isinstance(value, ScratchUnits):
+            shift = SCRATCH_UNIT.bit_length() - 1
+            self._lines += [f"srli {SCRATCH}, {hbm}, {shift}", f"{name}, {value}({SCRATCH})"]
+            return
         if isinstance(value, tuple):
             space, value = value[0], value[0].base + value[1]
         if abs(value) < 2048:

@@ -30,6 +30,10 @@ class RandomSparse(NamedTuple):
     bags: bytes
 
 
+class ScratchUnits(int):
+    """The place of an update's records, within a core's share of HBM."""
+
+
 def random_sparse(chip: Chip, r: random.Random, name: str, window: range, at: int) -> RandomSparse:
     """A job with its matrices in ``window``, and ``bags`` of at most 256 bytes to put ``at``."""
     vector, updates = chip.sparse.vector_bytes, name == "embed.update"

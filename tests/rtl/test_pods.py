@@ -75,21 +75,25 @@ def test_groups_match_the_model(chip, groups, rough_hbm, random):
         compare(results(pod), results(Pod(chip, (2, 2), backend="model")))
 
 
-@pytest.mark.parametrize("config", ["v5e-4", "v4-4"])
+@pytest.mark.parametrize("config", ["v5e-8", "v4-4"])
 def test_a_collective_runs_under_a_product_that_does_not_need_it(chip, random):
+    side = 20 * chip.size
+
     def program(pod, *, apart):
         p = tl.ProgramBuilder(chip, pod.topology)
         total = ops.all_reduce(
             p, p.input("x", "float32", (4096,)), p.output("y", "float32", (4096,))
         )
-        a = p.input("a", "bf16", (96, 96))
+        a = p.input("a", "bf16", (side, side))
         if apart:
             ops.barrier(p)
-        ops.matmul(p, a, a, p.output("b", "float32", (96, 96)))
+        ops.matmul(p, a, a, p.output("b", "float32", (side, side)))
         ops.all_gather(p, total[:3], p.output("z", "float32", (12,)))
         return p.build()
 
-    inputs = [{"x": random.normal(size=4096), "a": random.normal(size=(96, 96))} for _ in range(4)]
+    inputs = [
+        {"x": random.normal(size=4096), "a": random.normal(size=(side, side))} for _ in range(4)
+    ]
     model, cycles = Pod(chip, (2, 2), backend="model"), []
     with Pod(chip, (2, 2)) as pod:
         for apart in (True, False):

@@ -12,7 +12,7 @@ BREAKS = {
     "fifo": (r"read_at <= read_at \+", "read_at <= read_at -"),
     "skid_buffer": (r"(tail_ready = )[^;]*", r"\g<1>1'b1"),
     "arbiter": (r"(arbiter_locked <= )[^;]*", r"\g<1>1'b0"),
-    "semaphores": (r"(met <= .*) & blocked_t\w*", r"\1"),
+    "semaphores": (r"(met <= \(\(\w+) & \w+", r"\1"),
     "axi_reader": (r"& \(~stop\)", ""),
     "axi_writer": (r"(assign last = )", r"\1~"),
     "link": (r"(assign taken = )[^;]*", r"\1current"),

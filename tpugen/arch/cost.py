@@ -16,6 +16,9 @@ _BLOCK_CYCLES = 50  # and a drain and a store
 _PANEL_CYCLES = 30  # and each further panel's command
 
 
+_SHARING = 4  # so long must a step be, for the scalar unit to give a task its turn
+
+
 @dataclass(frozen=True)
 class Tiling:
     """A matmul of ``m`` by ``k`` by ``n``, cut into steps of one command each.
@@ -26,6 +29,7 @@ class Tiling:
     vector of results. Activations and results that ``stay`` in VMEM need no buffer and no DMA.
     Other activations that are ``near`` come from VMEM, whose banks they must share with the MXUs.
     Other results that are ``near`` go to VMEM, by the queue that also loads.
+    One that is ``shared`` has a task under it, which needs the scalar unit too.
     """
 
     chip: Chip
@@ -42,6 +46,7 @@ class Tiling:
     epilogue: float = 0
     stay: tuple[bool, bool] = (False, False)
     near: tuple[bool, bool] = (False, False)
+    shared: bool = False
 
     @cached_property
     def steps(self) -> tuple[int, int, int]:
@@ -130,7 +135,7 @@ class Tiling:
         drain_row = timing.draining_cycles(chip, self.block_m, n) / self.block_m
         panels = (ceil_div(n, chip.columns) - 1) * _PANEL_CYCLES
         scalar = along_k * (_STEP_CYCLES + panels) + _BLOCK_CYCLES * (1 + bool(self.epilogue))
-        scalar = blocks * (scalar + panels)
+        scalar = blocks * (scalar + panels) * (_SHARING if self.shared else 1)
 
         # Banks and buffers bound the rate by the time that one of them takes to come round.
         array = timing.array_latency(chip)

@@ -73,6 +73,10 @@ class Flights:
         """The VMEM that one which has yet to start will take from the next kernel."""
         return self._waiting.vmem if self._waiting and self._waiting.vmem <= self.room else 0
 
+    def shares(self, reads: Sequence[Tensor]) -> bool:
+        """Whether one will run under a kernel that reads those."""
+        return not self.is_idle and not self._tensors.conflicts(reads, [])
+
     def add(self, collective: Collective) -> None:
         self.land()
         self._waiting, self._layer = collective, self._k.layer

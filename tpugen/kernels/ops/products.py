@@ -180,7 +180,7 @@ def contract(
         for x in (a, out)
     )
     sizes, work = (rows, prod(depth), n), bundles * (not plain)
-    places = (a_stays, out_stays), (a._in_vmem, out._in_vmem)
+    places = (a_stays, out_stays), (a._in_vmem, out._in_vmem), p._flights.shares([a, b])
     choices = ((t, 1) for t in tilings(chip, format, *sizes, transpose_b, work, *places))
     distinct = batch_axes and all(x.strides[batch_axes - 1] for x in (a, b))
     count = out.shape[batch_axes - 1] if distinct else 1
@@ -217,6 +217,7 @@ def tilings(
     epilogue: float = 0,
     stay: tuple[bool, bool] = (False, False),
     near: tuple[bool, bool] = (False, False),
+    shared: bool = False,
 ) -> Iterator[Tiling]:
     """The cheapest first. After one that did not fit come only much smaller ones."""
     m = prod(rows)
@@ -225,7 +226,7 @@ def tilings(
     heights = {even_height(chip, m, height, vector=bool(epilogue)) for height in most}
     heights = {prod(cut(rows, height)) for height in heights}  # of whole lines of pixels
     depths = {min(depth << bit, round_up(k, depth)) for bit in range(10)}
-    room, settings = chip.vmem, (transposed, epilogue, stay, near)
+    room, settings = chip.vmem, (transposed, epilogue, stay, near, shared)
     for width in range(widest, 0, -chip.size):
         # A block of several panels uses its activations for longer.
         wider = {min(width << bit, round_up(n, chip.size)) for bit in range(5) if width == widest}

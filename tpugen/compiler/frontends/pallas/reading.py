@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from importlib import import_module
 from pathlib import PurePath
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -127,9 +128,9 @@ class _Reader:
                 step = self._inner(settings["body_jaxpr"], operands[tested:start])
                 return self._add(name, operands[start:], results, {}, bodies=[test, step])
             case "run_scoped" if not any(settings.get("ref_transforms", ())):
-                return self._add(
-                    name, [], results, {}, bodies=[self._inner(settings["jaxpr"], operands)]
-                )
+                # Its operands are its constants, whatever values the jaxpr may have for those.
+                jaxpr = SimpleNamespace(jaxpr=settings["jaxpr"], consts=())
+                return self._add(name, [], results, {}, bodies=[self._inner(jaxpr, operands)])
             case "get" | "swap" | "addupdate":
                 ref, *values = operands[: 1 + (name != "get")]
                 steps = settings["tree"].unflatten(operands[1 + len(values) :])
@@ -228,7 +229,7 @@ class _Reader:
 def _operand(ref: Name, mapping: Any, ids: int, scalars: Sequence[Name]) -> Operand:
     kinds = [type(x).__name__ for x in mapping.block_shape]
     padded = any(any(getattr(x, "padding", ())) for x in mapping.block_shape)
-    if padded or mapping.transforms or "BoundedSlice" in kinds:
+    if padded or getattr(mapping, "transforms", ()) or "BoundedSlice" in kinds:
         raise Unsupported(f"the block of {ref.label} has padding, a transform or a BoundedSlice")
     sizes = [getattr(x, "block_size", None) for x in mapping.block_shape]
     units = [size if kind == "Blocked" else 1 for size, kind in zip(sizes, kinds, strict=True)]
