@@ -83,7 +83,8 @@ def test_digits(config):
 
 @pytest.mark.regress
 def test_the_pallas_tutorial_has_its_examples_figures(tmp_path):
-    cycles = re.findall(r"([\d,]+) cycles", run_example("pallas_tutorial.py", tmp_path))
+    command = [sys.executable, ROOT / "examples" / "pallas_tutorial.py", tmp_path]
+    cycles = re.findall(r"([\d,]+) cycles", subprocess.check_output(command, text=True))
     assert len(cycles) == 4 and all(x in (ROOT / "docs" / "pallas.md").read_text() for x in cycles)
 
 

@@ -99,8 +99,7 @@ QUICK = ("matmul", "flash in one block", "flash", "grouped", "paged")
 )
 def test_jaxs_own_kernels_agree_with_its_interpreter(name, chip):
     size, *call = OF_JAX[name]
-    device = Device(chip, size, "model", {"vmem": "2 MiB"} if chip == "v4" else {})
-    check(*call, device=device, **({"tolerance": 0.02, "precision": None} if chip == "v4" else {}))
+    check(*call, device=Device(chip, size, "model", {"vmem": "2 MiB"} if chip == "v4" else {}))
 
 
 @pytest.mark.parametrize(("name", "config"), [(name, f"v5e-{x[0]}") for name, x in OF_JAX.items()])
