@@ -166,7 +166,13 @@ def reductions(x, _):
 def shapes(x, y):
     return (
         *(x.reshape(6, 5), x.reshape(5, 6), x.reshape(30), x.transpose(2, 0, 1), y.T, x[1, :, 2]),
-        *(x[:, 1:, 1:4], jnp.concatenate([y, y[:, :2]], 1), jnp.stack([y, -y], 1), x + x[0]),
+        *(
+            x[:, 1:, 1:4],
+            jnp.concatenate([y, y[:, :2]], 1),
+            jnp.stack([y, -y], 1),
+            lax.pad(y, 2.0, [(1, -2, 0), (0, 3, 0)]),
+            x + x[0],
+        ),
         *(jnp.tile(y, (2, 2)), y.sum(1) + y[:, 0], y.max(1)[None] * y[:3, :1], jnp.roll(y, 2, 1)),
         *(lax.broadcasted_iota(jnp.int32, x.shape, axis) for axis in range(3)),
     )

@@ -90,6 +90,21 @@ def tile(t: Tracer, e: Equation, x: Tile) -> Tile:
     return x
 
 
+@rule("pad")
+def pad(t: Tracer, e: Equation, x: Tile, filler: Any) -> Tile:
+    fill = t.tile(filler, e.operands[1])
+    for axis, (before, after, between) in enumerate(e.settings["padding_config"]):
+        if between:
+            raise InputError("it takes no padding between elements")
+        x = _span(x, axis, max(-before, 0), x.shape[axis] + min(after, 0))
+        first, last = (
+            [tiles.broadcast(fill, (*x.shape[:axis], n, *x.shape[axis + 1 :]))] if n > 0 else []
+            for n in (before, after)
+        )
+        x = tiles.joined([*first, x, *last], axis, e.results[0].dtype)
+    return x
+
+
 @rule("roll")
 def roll(t: Tracer, e: Equation, x: Tile, shift: Any) -> Tile:
     if not isinstance(shift, int) or e.settings["stride"] is not None:
