@@ -54,6 +54,11 @@ def full(c: Context, *arguments: Any, **options: Any) -> Value:
     return c.promoted(fill).broadcast(shape)
 
 
+@operator("new_empty new_empty_strided", moves=True)
+def new_empty(c: Context, x: Value, size: Sequence[int], *strides: Any, **options: Any) -> Value:
+    return c.promoted(0).broadcast(size)
+
+
 @operator("full_like fill", moves=True)
 def full_like(c: Context, x: Value, fill: Any, **options: Any) -> Value:
     return c.promoted(fill).broadcast(x.shape)
