@@ -411,14 +411,13 @@ def test_a_trace_has_the_named_scopes(chip, tmp_path):
 
 
 @pytest.mark.parametrize("config", ["v5e-4"])
-def test_the_tuner_confirms_its_best_estimates_and_remembers(chip):
+def test_the_tuner_confirms_its_best_estimates_and_remembers(chip, tmp_path, monkeypatch):
     def make(side, depth):
         return partial(matmul, block_shape=(side, side), block_k=depth)
 
-    device, a = (
-        Device(chip, hbm=tpugen.SimulatedHbm(seed=np.random.SeedSequence().entropy % 2**31)),
-        normal(32, 32),
-    )
+    device, a = Device(chip), normal(32, 32)
+    device.matmul(a, a)  # its simulator comes from the usual cache, and tunings go to an empty one
+    monkeypatch.setenv("TPUGEN_CACHE", str(tmp_path))
     choices = {"side": [4, 16, 1024], "depth": [4, 32]}
     first, again = (tpugen.tune(make, choices, device, a, a, confirm=2) for _ in range(2))
     assert first.best["side"] == 16 and first.trials == again.trials
