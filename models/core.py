@@ -15,6 +15,7 @@ from tpugen.arch.errors import HazardError
 from tpugen.arch.faults import Cause, Unit
 from tpugen.arch.formats import DTYPE_BY_CODE
 from tpugen.arch.isa import operand_of
+from tpugen.arch.packed import WEIGHT_TYPES
 from tpugen.arch.widths import is_extended
 from tpugen.models import dma
 from tpugen.models.ici import Node
@@ -132,7 +133,7 @@ class Core:
         for queue in command.queues:
             self.issuers[queue].append(self.scalar.pc)
         if command.queue is Queue.MATMUL:
-            a_type, w_type = DTYPE_BY_CODE[fields["a_type"]], DTYPE_BY_CODE[fields["w_type"]]
+            a_type, w_type = DTYPE_BY_CODE[fields["a_type"]], WEIGHT_TYPES[fields["w_type"]]
             self._matrix_unit.matmul(
                 operands,
                 a_type,

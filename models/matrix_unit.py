@@ -8,16 +8,20 @@ from tpugen.arch.address_map import Space
 from tpugen.arch.chip import ACCUMULATOR_BANKS, Chip
 from tpugen.arch.commands import K_BITS, Operand
 from tpugen.arch.faults import Cause, Unit
-from tpugen.arch.formats import Dtype
+from tpugen.arch.formats import BF16, Dtype
+from tpugen.arch.packed import Packed, PackedType, WeightType
 from tpugen.arch.units import to_signed
+from tpugen.arch.widths import unpacks
 from tpugen.models import mxu
 from tpugen.models.memory import Access, Memory, Region
 from tpugen.models.trap import Trap
+from tpugen.models.unpacker import unpack
 
 _Operands = Mapping[Operand, int]
 _ACTIVATIONS = Operand.SRC, Operand.SRC_STRIDE0, Operand.SRC_STRIDE1
 _WEIGHTS = Operand.WEIGHTS, Operand.WEIGHT_STRIDE, Operand.WEIGHT_STRIDE1
 _SUMS = Operand.DST, Operand.DST_STRIDE0, Operand.DST_STRIDE1
+_DEPTHS = range(1, 1 << K_BITS)
 
 
 class MatrixUnit:
@@ -33,28 +37,40 @@ class MatrixUnit:
         self,
         operands: _Operands,
         a_type: Dtype,
-        w_type: Dtype,
+        w_type: WeightType,
         *,
         transposed: bool,
         weight_access: Access,
         activation_access: Access,
     ) -> None:
         chip, format = self._chip, a_type.format
-        if w_type.format is not format or format not in chip.rates:
+        if isinstance(w_type, PackedType):
+            legal = unpacks(chip) and format is BF16 and not transposed
+        else:
+            legal = w_type.format is format and format in chip.rates
+        if not legal:
             raise Trap(Cause.ILLEGAL_INSTRUCTION)
         first, m, n = self._block(operands)
         k, each = operands[Operand.K], format.element_bytes
-        if not 0 < k < 1 << K_BITS:
+        packed = (
+            Packed(w_type, operands[Operand.LENGTH]) if isinstance(w_type, PackedType) else None
+        )
+        if k not in _DEPTHS or (packed and packed.rows not in _DEPTHS[1::2]):
             raise Trap(Cause.BAD_EXTENT)
 
         along_k = chip.vector_bytes(format)
         activations = _matrices(operands, _ACTIVATIONS, m, k * each, along_k)
         shape = (n, k * each, along_k) if transposed else (k, n * each, chip.size * each)
+        shape = (packed.lines(k), n, chip.size) if packed else shape
         weights = _matrices(operands, _WEIGHTS, *shape)
         self._check_range(weights, Unit.WEIGHTS)
         self._check_range(activations, Unit.MATMUL)
 
-        w = self._vmem.read(weights, weight_access).view(w_type.numpy)
+        w = self._vmem.read(weights, weight_access)
+        if packed:
+            w = np.stack([unpack(lines, packed, k) for lines in w])
+        elif isinstance(w_type, Dtype):
+            w = w.view(w_type.numpy)
         a = self._vmem.read(activations, activation_access).view(a_type.numpy)
         initials = [None] * len(a)
         if operands[Operand.ACCUMULATE]:

@@ -28,6 +28,7 @@ from tpugen.rtl.memory.word_memory import WordMemory
 from tpugen.rtl.mxu.array import cell_of
 from tpugen.rtl.mxu.geometry import Geometry
 from tpugen.rtl.mxu.mxu import mxu_of
+from tpugen.rtl.mxu.unpacker import Unpacker
 from tpugen.rtl.sparsecore.sparsecore import SparseCore
 from tpugen.rtl.sparsecore.tile import Tile
 from tpugen.rtl.vpu.lane import Lane
@@ -36,6 +37,7 @@ BLOCKS: dict[str, Callable[[Chip], wiring.Component]] = {
     "float_adder": lambda c: FloatAdder(depth=c.adder_depth),
     "mxu_cell": lambda c: cell_of(Geometry.of(c)),
     "mxu": lambda c: mxu_of(Geometry.of(c)),
+    "unpacker": lambda c: Unpacker(Geometry.of(c)),
     "matrix_unit": matrix_unit,
     "vpu_lane": lambda c: Lane(vector_ops(c)),
     "vpu": vector_unit,

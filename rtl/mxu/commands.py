@@ -35,6 +35,12 @@ def tiles_command(g: Geometry, mxus: int, ports: int) -> data.StructLayout:
     )
 
 
+def weights_command(g: Geometry, mxus: int, ports: int) -> data.StructLayout:
+    """If they are ``packed``, that is their type's code, and ``dtype`` what they become."""
+    packing = {"packed": DTYPE_BITS, "last_in_group": g.bits.depth} if g.unpacks else {}
+    return data.StructLayout(tiles_command(g, mxus, ports).members | packing)
+
+
 def drain_command(g: Geometry, mxus: int, ports: int) -> data.StructLayout:
     return data.StructLayout(
         {

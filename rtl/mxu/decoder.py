@@ -10,10 +10,11 @@ from tpugen.arch.chip import ACCUMULATOR_BANKS, Chip
 from tpugen.arch.commands import DST_STRIDES, K_BITS, SRC_STRIDES, Command, Operand, Queue
 from tpugen.arch.faults import Cause
 from tpugen.arch.formats import DTYPES, Format
+from tpugen.arch.packed import PACKED_BY_CODE
 from tpugen.rtl.common.logic import any_of, assign, delayed, select, wire
 from tpugen.rtl.common.types import Statements, Stream, View
 from tpugen.rtl.control import narrow_count, narrow_offset
-from tpugen.rtl.mxu.commands import drain_command, tiles_command
+from tpugen.rtl.mxu.commands import drain_command, tiles_command, weights_command
 from tpugen.rtl.mxu.geometry import Geometry
 from tpugen.rtl.scalar.command_decoder import CommandDecoder, Operands
 from tpugen.rtl.scalar.requests import Action
@@ -25,6 +26,11 @@ _STRIDES = {
     Operand.WEIGHTS: (Operand.WEIGHT_STRIDE, Operand.WEIGHT_STRIDE1),
 }
 _INTERLOCKED = {Queue.MATMUL: Queue.DRAIN, Queue.DRAIN: Queue.MATMUL}
+_UNPACKED = DTYPES["bf16"].code
+
+
+def _is_no_depth(count: Value) -> Value:
+    return (count == 0) | count[K_BITS:].any()
 
 
 class MatrixDecoder(CommandDecoder):
@@ -33,6 +39,8 @@ class MatrixDecoder(CommandDecoder):
         self._g, layouts = Geometry.of(self._chip), self.layouts(self._chip)
         self._batched = wire(m, "batched", operands[Operand.BATCH][1:].any())
         self._teams = self._count_teams()
+        packed = operands.request.w_type.matches(*PACKED_BY_CODE) if self._g.unpacks else Const(0)
+        self._packed = wire(m, "packed", packed)
         self.commands = {
             Queue.WEIGHTS: self._tiles(layouts[Queue.WEIGHTS], Operand.WEIGHTS),
             Queue.MATMUL: self._tiles(layouts[Queue.MATMUL], Operand.SRC),
@@ -44,8 +52,11 @@ class MatrixDecoder(CommandDecoder):
     @staticmethod
     def layouts(chip: Chip) -> dict[Queue, data.StructLayout]:
         sizes = Geometry.of(chip), chip.mxus, chip.mxu_ports
-        tiles = tiles_command(*sizes)
-        return {Queue.WEIGHTS: tiles, Queue.MATMUL: tiles, Queue.DRAIN: drain_command(*sizes)}
+        return {
+            Queue.WEIGHTS: weights_command(*sizes),
+            Queue.MATMUL: tiles_command(*sizes),
+            Queue.DRAIN: drain_command(*sizes),
+        }
 
     def checks(self, command: Command) -> dict[Cause, Value]:
         g, request, k = self._g, self._operands.request, self._operands[Operand.K]
@@ -58,9 +69,8 @@ class MatrixDecoder(CommandDecoder):
         def misaligned(format: Format) -> Value:
             along_k = g.cell_bytes(format) * g.size
             across = along_k if command.transposed else format.element_bytes * g.size
-            return self._misaligned(Operand.SRC, along_k) | self._misaligned(
-                Operand.WEIGHTS, across
-            )
+            plain, packed = (self._misaligned(Operand.WEIGHTS, x) for x in (across, g.size))
+            return self._misaligned(Operand.SRC, along_k) | Mux(self._packed, packed, plain)
 
         pairs = [
             (request.a_type == a.code) & (request.w_type == w.code)
@@ -68,9 +78,12 @@ class MatrixDecoder(CommandDecoder):
             for w in DTYPES.values()
             if a.format is w.format and a.format in g.rates
         ]
+        pairs += [self._packed & (request.a_type == _UNPACKED)] * (not command.transposed)
+        group = self._operands[Operand.LENGTH]
+        bad_group = self._packed & (_is_no_depth(group) | group[0])
         return {
             Cause.ILLEGAL_INSTRUCTION: ~any_of(pairs),
-            Cause.BAD_EXTENT: self._bad_block | (k == 0) | k[K_BITS:].any(),
+            Cause.BAD_EXTENT: self._bad_block | _is_no_depth(k) | bad_group,
             Cause.MISALIGNED_ADDRESS: g.by_format(request.a_type, misaligned),
         }
 
@@ -164,6 +177,12 @@ class MatrixDecoder(CommandDecoder):
         operands, of_weights = self._operands, address is Operand.WEIGHTS
         command = self._block(layout, address)
         dtype = operands.request.w_type if of_weights else operands.request.a_type
+        if of_weights and self._g.unpacks:
+            last = narrow_count((operands[Operand.LENGTH] - 1)[:K_BITS], self._g.bits.depth)
+            self._m.d.comb += assign(
+                command, packed=Mux(self._packed, dtype, 0), last_in_group=last
+            )
+            dtype = Mux(self._packed, _UNPACKED, dtype)
         k = operands[Operand.K][:K_BITS]
         depth = self._g.by_format(dtype, lambda f: k << exact_log2(f.element_bytes))
         self._m.d.comb += assign(

@@ -12,14 +12,16 @@ from tpugen.arch.faults import Stall, Unit
 from tpugen.arch.formats import DTYPE_BITS
 from tpugen.rtl.common.fifo import add_fifo
 from tpugen.rtl.common.logic import assign, delayed, select, up_down_counter, wire
+from tpugen.rtl.common.sharing import Shared
 from tpugen.rtl.common.streams import fires, fork, pipe
 from tpugen.rtl.common.types import Stream, View
 from tpugen.rtl.engine import MOST_IN_FLIGHT, EnginePort, engine_port
 from tpugen.rtl.gang import all_done
 from tpugen.rtl.memory.port import ReadPort, read_port
-from tpugen.rtl.mxu.commands import tiles_command
+from tpugen.rtl.mxu.commands import tiles_command, weights_command
 from tpugen.rtl.mxu.geometry import Geometry
 from tpugen.rtl.mxu.tile_reader import TileReader, vector_at
+from tpugen.rtl.mxu.unpacker import Unpacker
 
 # The useful multiply-accumulates that began in one cycle.
 WORK = data.StructLayout({"macs": 21, "dtype": DTYPE_BITS})
@@ -94,7 +96,7 @@ class WeightFeeder(_Feeder):
     def __init__(self, g: Geometry, *, mxus: int, ports: int, vmem_rows: int) -> None:
         super().__init__(
             g,
-            tiles_command(g, mxus, ports),
+            weights_command(g, mxus, ports),
             mxus=mxus // ports,
             ways=g.weight_rows,
             vmem_rows=vmem_rows,
@@ -111,14 +113,15 @@ class WeightFeeder(_Feeder):
 
         plain, last_mxu = line.line_per_k, line.last_column[bits:]
         wanted, number = [], wire(m, "number", line.index * g.weight_rows)
-        for index, mxu in enumerate(self.mxus):
-            skipped = g.by_format(line.dtype, lambda f, index=index: index * f.element_bytes)
+        sinks, items = zip(*(self._way_to(m, x, line) for x in range(len(self.mxus))), strict=True)
+        for index, item in enumerate(items):
+            skipped = g.by_column_bytes(line, lambda each, index=index: index * each)
             slots = [slot + Mux(plain, skipped, 0) for slot in line.slots]
             slots = [wire(m, f"slot{index}", slot) for slot in slots]
             in_this_row = (last_mxu >= index) & (slots[0] >> g.slot_bits == line.part)
             wanted.append(Mux(plain, in_this_row, number[bits:] == index))
             m.d.comb += assign(
-                mxu.payload,
+                item,
                 vector=Cat(vector_at(g, *x) for x in zip(rows.payload.data, slots, strict=True)),
                 dtype=line.dtype,
                 transposed=~plain,
@@ -127,8 +130,19 @@ class WeightFeeder(_Feeder):
                 last_byte=line.last_byte,
                 last_column=Mux(last_mxu == index, line.last_column[:bits], g.size - 1),
             )
-        fork(m, "weights", rows, self.mxus, Cat(wanted))
+        fork(m, "weights", rows, sinks, Cat(wanted))
         return m
+
+    def _way_to(self, m: Module, index: int, line: View) -> tuple[Stream, View]:
+        """The stream that leads to an MXU, and the weights in its payload."""
+        mxu = self.mxus[index]
+        if not self._geometry.unpacks:
+            return mxu, mxu.payload
+        unpacker = Unpacker(self._geometry)
+        m.submodules[f"unpacker{index}"] = Shared("unpacker", unpacker)
+        m.d.comb += pipe(unpacker.weights, mxu)
+        m.d.comb += assign(unpacker.lines.payload, packed=line.packed, header=line.header)
+        return unpacker.lines, unpacker.lines.payload.weights
 
 
 class ActivationFeeder(_Feeder):

@@ -9,8 +9,10 @@ from amaranth.utils import exact_log2
 
 from tpugen.arch.chip import ACCUMULATOR_BANKS, Chip
 from tpugen.arch.formats import DTYPE_BITS, DTYPES, FORMATS, INT8, Format
+from tpugen.arch.widths import unpacks
 from tpugen.rtl.common import parameters
 from tpugen.rtl.common.logic import any_of
+from tpugen.rtl.common.types import View
 from tpugen.rtl.control import CoreBits
 from tpugen.rtl.mxu.multipliers import MULTIPLIERS
 
@@ -32,7 +34,8 @@ class Geometry:
     """One MXU: ``size`` cells a side, each of which does so many MACs of ``formats``.
 
     It takes ``weight_rows`` vectors of weights in a cycle, and gives sums as wide as a port of
-    ``port_bytes``. ``macs_per_dsp`` columns share a cell.
+    ``port_bytes``. ``macs_per_dsp`` columns share a cell. If its feeder ``unpacks``, weights may
+    be packed.
     """
 
     def __init__(
@@ -46,6 +49,7 @@ class Geometry:
         port_bytes: int | None,
         macs_per_dsp: int,
         bits: CoreBits = _FULL_WIDTH,
+        unpacks: bool = False,
     ) -> None:
         parameters.power_of_two("size", size, 4, 256)
         parameters.count("adder_depth", adder_depth, 1, 5)
@@ -63,7 +67,7 @@ class Geometry:
 
         self.size, self.bank_rows, self.adder_depth = size, bank_rows, adder_depth
         self.weight_rows, self.port_bytes = weight_rows, port_bytes
-        self.macs_per_dsp, self.bits = macs_per_dsp, bits
+        self.macs_per_dsp, self.bits, self.unpacks = macs_per_dsp, bits, unpacks
         self.multipliers = {
             format: MULTIPLIERS[format](rate=rate, adder_depth=adder_depth)
             for format, rate in rates.items()
@@ -122,6 +126,7 @@ class Geometry:
             port_bytes=chip.port_bytes,
             macs_per_dsp=chip.macs_per_dsp,
             bits=CoreBits.of(chip),
+            unpacks=unpacks(chip),
         )
 
     def cell_bytes(self, format: Format) -> int:
@@ -135,3 +140,8 @@ class Geometry:
             matches = any_of(dtype == t.code for t in DTYPES.values() if t.format is format)
             value = Mux(matches, choice(format), value)
         return Const(value) if isinstance(value, int) else value
+
+    def by_column_bytes(self, weights: View, choice: Callable[[int], Value | int]) -> Value:
+        """``choice`` of the bytes that a column has in each line of ``weights``."""
+        plain = self.by_format(weights.dtype, lambda format: choice(format.element_bytes))
+        return Mux(weights.packed.any(), choice(1), plain) if self.unpacks else plain

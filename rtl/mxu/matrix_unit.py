@@ -13,7 +13,7 @@ from tpugen.rtl.common.types import View
 from tpugen.rtl.engine import EnginePort, engine_port
 from tpugen.rtl.gang import gang
 from tpugen.rtl.memory.port import read_port, write_port
-from tpugen.rtl.mxu.commands import drain_command, tiles_command
+from tpugen.rtl.mxu.commands import drain_command, tiles_command, weights_command
 from tpugen.rtl.mxu.drainer import Drainer
 from tpugen.rtl.mxu.feeders import WORK, ActivationFeeder, WeightFeeder
 from tpugen.rtl.mxu.geometry import Geometry
@@ -46,11 +46,11 @@ class MatrixUnit(wiring.Component):
 
     def __init__(self, geometry: Geometry, *, mxus: int, ports: int, vmem_rows: int) -> None:
         self._geometry, self._mxus, self._ports, self._vmem_rows = geometry, mxus, ports, vmem_rows
-        row_bytes, tiles = geometry.port_bytes, engine_port(tiles_command(geometry, mxus, ports))
+        row_bytes = geometry.port_bytes
         super().__init__(
             {
-                "weights": In(tiles),
-                "matmul": In(tiles),
+                "weights": In(engine_port(weights_command(geometry, mxus, ports))),
+                "matmul": In(engine_port(tiles_command(geometry, mxus, ports))),
                 "drain": In(engine_port(drain_command(geometry, mxus, ports))),
                 **several("read_weights", Out(read_port(row_bytes)), ports * geometry.weight_rows),
                 **several("read_activations", Out(read_port(row_bytes)), ports),
@@ -103,7 +103,7 @@ class MatrixUnit(wiring.Component):
 
     def _weights(self, m: Module, command: View, part: View, port: int) -> Value:
         team, first, last = self._columns(m, command, port)
-        element_bytes = self._geometry.by_format(command.dtype, lambda f: f.element_bytes)
+        element_bytes = self._geometry.by_column_bytes(command, lambda each: each)
         across = first * Mux(command.line_per_k, element_bytes, command.stride)
         m.d.comb += part.offset.eq(command.offset + team * command.team_stride + across)
         m.d.comb += assign(part, last_column=last, last_line=last)

@@ -9,8 +9,9 @@ from amaranth.utils import exact_log2
 
 from tpugen.arch.faults import Cause, Unit
 from tpugen.arch.formats import Format
+from tpugen.arch.packed import PACKED_TYPES
 from tpugen.rtl.common.fifo import add_fifo
-from tpugen.rtl.common.logic import all_of, assign, chunks, select, struct, wire
+from tpugen.rtl.common.logic import all_of, assign, chunks, one_of, select, struct, wire
 from tpugen.rtl.common.streams import buffered, fires, fork, new_stream, staged
 from tpugen.rtl.common.types import Statements, Stream, View
 from tpugen.rtl.engine import Fault, report_fault
@@ -38,6 +39,8 @@ class TileReader(wiring.Component):
     With several ``ways``, each with a port, it gives so many lines at once: neighbouring lines of
     weights, or a row of activations for each team. Those past ``last_way`` are zero.
 
+    Of packed weights, each ``header`` line comes alone, before the rows that it scales.
+
     Ports:
         commands: Operands to read.
         vmem: Reads them, with a port for each way.
@@ -60,6 +63,7 @@ class TileReader(wiring.Component):
         unit: Unit,
     ) -> None:
         self._geometry, self._ways, self._vmem_rows, self._unit = geometry, ways, vmem_rows, unit
+        self._unpacks = "packed" in command.members
         self._line = data.StructLayout(
             {
                 **{name: command[name].shape for name in _KEPT},
@@ -74,6 +78,7 @@ class TileReader(wiring.Component):
                 ),  # where each starts in its first row
                 "part": command["last_column"].width - exact_log2(geometry.size) + 1,  # of its rows
                 "last_part": 1,
+                **({"packed": command["packed"].shape, "header": 1} if self._unpacks else {}),
             }
         )
         self._located = data.StructLayout(
@@ -155,6 +160,9 @@ class TileReader(wiring.Component):
             last_part=1,
         )
         m.d.comb += lines.payload.pc.eq(command.pc)
+        in_header: Value = Const(0)
+        if self._unpacks:
+            in_header, stride = self._walk_groups(m, command, lines)
         for way in range(self._ways):
             start = wire(m, f"offset{way}", (offset + way_stride * way)[: len(offset)])
             m.d.comb += lines.payload.offsets[way].eq(start)
@@ -166,6 +174,8 @@ class TileReader(wiring.Component):
             m.d.sync += lines.valid.eq(self.commands.valid)
             with m.If(self.commands.valid):
                 m.d.sync += [command.eq(new), offset.eq(new.offset), *first, first_tile.eq(1)]
+        with m.Elif(lines.ready & in_header):
+            m.d.sync += offset.eq(offset + stride)
         with m.Elif(lines.ready):
             m.d.sync += [offset.eq(offset + stride), index.eq(index + 1)]
             m.d.sync += last.eq(index + 1 == final_line >> shift)
@@ -177,13 +187,46 @@ class TileReader(wiring.Component):
                     m.d.sync += offset.eq(along)
         return lines
 
+    def _walk_groups(self, m: Module, command: View, lines: Stream) -> tuple[Value, Value]:
+        """Gives whether this line belongs to a header, and the bytes from it to the next."""
+        kinds, ways, line = PACKED_TYPES.values(), self._ways, lines.payload.line
+        header_left = Signal(range(max(x.header for x in kinds) + 1), reset_less=True)
+        last_row = Signal.like(command.last_in_group, reset_less=True)  # among the group's
+
+        def begin_group(of: View) -> Statements:
+            header = one_of((of.packed == x.code, x.header) for x in kinds)
+            return [header_left.eq(header), last_row.eq(ways - 1)]
+
+        in_header = wire(m, "in_header", header_left.any())
+        with m.If(fires(self.commands)):
+            m.d.sync += begin_group(self.commands.payload)
+        with m.Elif(fires(lines) & in_header):
+            m.d.sync += header_left.eq(header_left - 1)
+        with m.Elif(fires(lines)):
+            m.d.sync += last_row.eq(last_row + ways)
+            with m.If(last_row == command.last_in_group):
+                m.d.sync += begin_group(command)
+
+        # A line of 4-bit codes serves both ways, or else is read twice.
+        nibbles = wire(
+            m, "nibbles", command.packed.matches(*(x.code for x in kinds if x.bits == 4))
+        )
+        alone = wire(m, "alone", in_header | nibbles)
+        again = wire(m, "again", nibbles & ~in_header & ~line.index[0] & (ways == 1))
+        m.d.comb += assign(line, packed=command.packed, header=in_header)
+        with m.If(alone):
+            m.d.comb += line.last_way.eq(0)
+        with m.If(in_header):
+            m.d.comb += line.last.eq(0)
+        return in_header, Mux(again, 0, Mux(alone, command.stride, command.stride * ways))
+
     def _split(self, m: Module, lines: Stream) -> Stream:
         """Gives a line of plain weights once for each row that it touches."""
         g, line = self._geometry, lines.payload.line
         parts = new_stream("split", self._located)
         part = Signal.like(line.part)
         last_mxu = line.last_column[exact_log2(g.size) :]
-        reach = g.by_format(line.dtype, lambda f: last_mxu << exact_log2(f.element_bytes))
+        reach = g.by_column_bytes(line, lambda each: last_mxu << exact_log2(each))
         final = line.slots[0] + reach >> g.slot_bits
         last_part = wire(m, "last_part", ~line.line_per_k | (part == final))
         m.d.comb += [

@@ -10,6 +10,7 @@ from tpugen.arch.commands import (
     CORE_SEMAPHORES,
     EXTENDED_OPERANDS,
     INBOX_SEMAPHORES,
+    K_BITS,
     SCALARS,
     Command,
     Operand,
@@ -17,8 +18,9 @@ from tpugen.arch.commands import (
 )
 from tpugen.arch.errors import HazardError
 from tpugen.arch.faults import Cause, Stall, Unit
-from tpugen.arch.formats import DTYPE_BY_CODE
+from tpugen.arch.formats import DTYPE_BY_CODE, DTYPES
 from tpugen.arch.ici import INBOXES
+from tpugen.arch.packed import PACKED_BY_CODE, WEIGHT_TYPES
 from tpugen.models.core import Core, Shared
 from tpugen.models.ici import Node
 from tpugen.models.memory import Memory
@@ -178,8 +180,11 @@ async def bad_commands_are_refused_as_in_the_model(bench: Bench) -> None:
         if Operand.BATCH in known:
             operands[Operand.BATCH] = random.choice([1, 2, 2, 4])
         operands |= {random.choice(known): random.choice(odd) for _ in range(2)}
-        codes = [random.choice(list(DTYPE_BY_CODE))] * 2 + [random.choice(list(DTYPE_BY_CODE))]
+        codes = [random.choice(list(DTYPE_BY_CODE))] * 2 + [random.choice(list(WEIGHT_TYPES))]
         types = {"a_type": codes[0], "w_type": random.choice(codes)}
+        if command.queue is Queue.MATMUL and random.random() < 0.4:
+            types = {"a_type": DTYPES["bf16"].code, "w_type": random.choice(list(PACKED_BY_CODE))}
+            operands[Operand.LENGTH] = random.choice([2, 2, 6, 0, 3, 1 << K_BITS])
         cause = _refusal(bench, command, operands, types)
         causes.add(cause)
 

@@ -7,7 +7,10 @@ import numpy as np
 from tpugen.arch.address_map import Space
 from tpugen.arch.commands import Operand
 from tpugen.arch.faults import Cause, Stall, Unit
+from tpugen.arch.formats import DTYPES
+from tpugen.arch.packed import PACKED_TYPES, Packed
 from tpugen.arch.units import round_up
+from tpugen.arch.widths import unpacks
 from tpugen.models.matrix_unit import MatrixUnit
 from tpugen.models.memory import Access, Memory, Region
 from tpugen.rtl.common.ports import port_names
@@ -62,16 +65,22 @@ class _Unit:
         return {"offset": offset, "stride": stride} | teams
 
     def matmul(
-        self, shape: tuple[int, int, int], acc: int, *, accumulate: bool, transposed: bool
+        self,
+        shape: tuple[int, int, int],
+        acc: int,
+        *,
+        accumulate: bool,
+        transposed: bool = False,
+        packed: Packed | None = None,
     ) -> None:
         chip, (m, k, n) = self._bench.chip, shape
-        a = self._bench.random.choice(chip.dtypes)
+        a = DTYPES["bf16"] if packed else self._bench.random.choice(chip.dtypes)
         w = self._bench.random.choice([t for t in chip.dtypes if t.format is a.format])
         each, vector = a.format.element_bytes, chip.vector_bytes(a.format)
         left = self._lines(m, k * each, vector)
-        right = self._lines(
-            *((n, k * each, vector) if transposed else (k, n * each, chip.size * each))
-        )
+        lines = (n, k * each, vector) if transposed else (k, n * each, chip.size * each)
+        right = self._lines(*((packed.lines(k), n, chip.size) if packed else lines))
+        right |= {"packed": packed.type.code, "last_in_group": packed.rows - 1} if packed else {}
         shared = {"last_byte": k * each - 1, "last_column": n - 1, "accumulator": acc}
         self.queues["weights"].queue.append(
             shared | right | {"dtype": w.code, "last_line": n - 1, "line_per_k": not transposed}
@@ -90,7 +99,8 @@ class _Unit:
         operands |= {Operand.WEIGHT_STRIDE: right["stride"], Operand.ACCUMULATE: accumulate}
         operands |= {Operand.SRC_STRIDE1: left["team_stride"], **self._teams}
         operands |= {Operand.WEIGHT_STRIDE1: right["team_stride"]}
-        anyone = Access({})
+        operands |= {Operand.LENGTH: packed.rows} if packed else {}
+        anyone, w = Access({}), packed.type if packed else w
         self._model.matmul(
             operands, a, w, transposed=transposed, weight_access=anyone, activation_access=anyone
         )
@@ -138,6 +148,26 @@ async def commands_match_the_model(bench: Bench) -> None:
     assert unit.macs == macs
     assert {Stall.MEMORY, Stall.MXU} <= set(unit.stalls["matmul"])
     assert not any(stalls[0] or stalls[-1] for stalls in unit.stalls.values()), "idle, yet stalled"
+
+
+@scenario
+async def packed_weights_match_the_model(bench: Bench) -> None:
+    """Plain weights go straight before some. A chip without the option has only those."""
+    unit, chip, random = _Unit(bench), bench.chip, bench.random
+    kinds = [*PACKED_TYPES.values()] * unpacks(chip)
+    for round in range(6):
+        unit.batch = 1 << round % chip.mxu_ports.bit_length()
+        m, n = random.randint(1, 3), chip.columns // unit.batch - random.choice([0, 0, 1])
+        for step, kind in enumerate([*kinds[round % 3 :][:1], None, *kinds[round % 2 :][:1]]):
+            packed = kind and Packed(kind, random.choice([2, 6, 2 * chip.size, 1 << 20]))
+            unit.matmul(
+                (m, random.randint(1, 3 * chip.size), n), 0, accumulate=False, packed=packed
+            )
+            if step != 1:
+                await unit.finish("matmul")
+                unit.drain(m, n, 0)
+                await unit.finish("drain")
+                assert (unit.vmem.bytes == unit.golden.bytes).all(), f"{packed} differs"
 
 
 @scenario

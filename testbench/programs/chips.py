@@ -17,6 +17,7 @@ CHOICES: dict[str, tuple[list[object], object, str]] = {
     "formats.int8": ([0, 1, 2], 3, "from 0 to 2"),
     "formats.bf16": ([0, 1], 2, "0 or 1"),
     "formats.fp8": ([0, 1, 2], 4, "from 0 to 2"),
+    "packed_weights": ([True, True, False], 2, "a valid boolean"),
     "sparsecores": ([0, 1, 2, 8], 3, "0, 1, 2, 4 or 8"),
     "sparse_partitions": ([0, 1, 3, 64], 5000, "from 0 to 4096"),
     "sparse_tiles": ([1, 2], 3, "a power of two"),
@@ -78,6 +79,7 @@ def random_settings(seed: int | str) -> tuple[str, int, dict[str, object]]:
 def small_v4(overrides: dict[str, object]) -> Chip:
     """It has every kind of block, and more than one of what takes turns."""
     settings = {"formats.fp8": 2, "mxus": 2, "links": 4, "max_pod": "4x4", "cube": 0}
+    settings |= {"packed_weights": True}
     settings |= {"sparsecores": 2, "sparse_tiles": 2, "spmem": "16 KiB"}
     settings |= {"mxu_ports": 2, "weight_rows": 2, "sublanes": 2, "hbm_channels": 2}
     settings |= {"axi.data_width": 64, "axi.ports": 2, "axi.max_burst": 4}

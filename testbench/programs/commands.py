@@ -19,8 +19,11 @@ from tpugen.arch.commands import (
     Operand,
     Queue,
 )
+from tpugen.arch.formats import BF16
+from tpugen.arch.packed import PACKED_TYPES, Packed
 from tpugen.arch.sparse import PARTITIONED, ROLES
 from tpugen.arch.units import round_up
+from tpugen.arch.widths import unpacks
 from tpugen.models.memory import Region
 from tpugen.testbench.programs.routines import RandomRoutine, cross_lane_routines, random_routine
 from tpugen.testbench.programs.scalar import SMEM_USED, SMEM_WINDOW
@@ -174,6 +177,7 @@ class Drafter:
             chip.tile_depth(a.format),
             chip.vector_bytes(a.format),
         )
+        may_pack = unpacks(chip) and a.format is BF16 and not command.transposed
         while True:
             block, k = self._block(), self._extent(depth, 4 * depth)
             first, m, n = (block[x] for x in (Operand.ACC, Operand.M, Operand.N))
@@ -185,6 +189,15 @@ class Drafter:
             weights = (
                 (n, k * each, vector) if command.transposed else (k, n * each, chip.size * each)
             )
+            if may_pack and self._random.random() < 0.7:
+                packed = Packed(
+                    choose([*PACKED_TYPES.values()]), 2 * self._extent(depth, 2 * depth)
+                )
+                draft.operands[Operand.LENGTH], draft.dtypes = (
+                    packed.rows,
+                    (a.name, packed.type.name),
+                )
+                weights = packed.lines(k), n, chip.size
             if self._matrix(draft, Queue.WEIGHTS, _WEIGHTS, weights) and self._matrix(
                 draft, Queue.MATMUL, (Operand.SRC, *SRC_STRIDES), (m, k * each, vector)
             ):

@@ -22,6 +22,7 @@ SLOW = [(block, "verilator") for block in LARGE]
 # The default chip has no FP8, and no second core.
 QUICK_VARIANTS = [("mxu", "v7", 4, {}), ("mxu_cell", "v7", 4, {}), ("dma", "v4", 4, {})]
 QUICK_VARIANTS += [(block, "v5e", 4, WIDE) for block in ("mxu_cell", "mxu", "vpu", "matrix_unit")]
+QUICK_VARIANTS += [("unpacker", "v5e", 4, WIDE)]
 QUICK_VARIANTS += [(block, "v1", 8, LEAN) for block in ("mxu_cell", "mxu", "vpu", "dma")]
 VARIANTS = [
     *(

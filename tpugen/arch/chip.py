@@ -135,6 +135,8 @@ class Chip(_Settings):
     """Whether the vector unit makes random numbers."""
     multiplier: bool = True
     """Whether the vector unit multiplies int32s, as quantised models need."""
+    packed_weights: bool = False
+    """Whether int8, int4 and MXFP4 weights are scaled to bf16 on their way into the MXUs."""
     sparsecores: Annotated[_Int, _within(0, 8)] = 0
     """SparseCores: 0, 1, 2, 4 or 8."""
     sparse_tiles: Annotated[_Int, _within(1, 32, power_of_two=True)] = 1

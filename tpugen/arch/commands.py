@@ -51,7 +51,7 @@ class Operand(Documented):
     SRC_HI = 1, "The source address, high word."
     DST = 2, "The destination address, low word."
     DST_HI = 3, "The destination address, high word."
-    LENGTH = 4, "Bytes in each contiguous run."
+    LENGTH = 4, "Bytes in each contiguous run, or rows in each group of packed weights."
     COUNT0 = 5, "Runs in the inner loop."
     COUNT1 = 6, "Passes of the middle loop."
     COUNT2 = 7, "Passes of the outer loop."
@@ -160,7 +160,7 @@ COMMANDS = {
             "matmul",
             4,
             (Queue.WEIGHTS, Queue.MATMUL),
-            _MATMUL,
+            (*_MATMUL, Operand.LENGTH),
             "Multiplies m-by-k activations by k-by-n weights, into the accumulators.",
         ),
         Command(

@@ -15,6 +15,7 @@ class Option(Documented):
     RANDOM = 3, "The vector operation `random`. It needs `random: true`."
     MULTIPLIER = 4, "The vector operations `mul` and `requantize`. It needs `multiplier: true`."
     PARTITIONS = 5, "Partitions in `embed.update`. It needs `sparse_partitions` of 1 or more."
+    PACKED_WEIGHTS = 6, "Packed weights in `matmul`. It needs `packed_weights: true`, and bf16."
 
 
 # Every chip of the first instruction set has these.
@@ -24,7 +25,8 @@ _NEEDS = {Op.RANDOM: Option.RANDOM, Op.MUL: Option.MULTIPLIER, Op.REQUANTIZE: Op
 
 def team_options(teams: int) -> frozenset[Option]:
     """Those of MXUs that can work in so many teams."""
-    return frozenset(option for option in set(Option) - BASIC if 2 << option <= teams)
+    counts = Option.TWO_TEAMS, Option.FOUR_TEAMS, Option.EIGHT_TEAMS
+    return frozenset(counts[: teams.bit_length() - 1])
 
 
 def options_for(ops: Iterable[int]) -> frozenset[Option]:

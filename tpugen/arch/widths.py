@@ -1,6 +1,7 @@
 """How much hardware works through the rows. Widths change timing, and never results."""
 
 from tpugen.arch.chip import Chip
+from tpugen.arch.formats import BF16
 from tpugen.arch.options import Option, options_for, team_options
 from tpugen.arch.units import ceil_div
 from tpugen.arch.vector import ALUS, STEPS, Op
@@ -31,9 +32,14 @@ def split_teams(chip: Chip, n: int) -> int:
     return max(chip.mxu_ports >> (ports_each - 1).bit_length(), 1)
 
 
+def unpacks(chip: Chip) -> bool:
+    return chip.packed_weights and BF16 in chip.rates
+
+
 def options_of(chip: Chip) -> frozenset[Option]:
     switches = {Option.RANDOM: chip.random, Option.MULTIPLIER: chip.multiplier}
     switches[Option.PARTITIONS] = bool(chip.sparsecores and chip.sparse_partitions)
+    switches[Option.PACKED_WEIGHTS] = unpacks(chip)
     return team_options(chip.mxu_ports) | {option for option, has in switches.items() if has}
 
 

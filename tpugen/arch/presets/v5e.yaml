@@ -13,6 +13,7 @@ vector_alus: 4
 formats:
   int8: 2
   bf16: 1
+packed_weights: true  # ~
 vmem: 128 MiB
 vmem_subbanks: 8  # ~
 accumulators: 1 MiB  # ~

@@ -18,6 +18,7 @@ spmem: 512 KiB
 formats:
   int8: 2
   bf16: 1
+packed_weights: true  # ~
 vmem: 64 MiB
 vmem_subbanks: 8  # ~
 accumulators: 1 MiB  # ~

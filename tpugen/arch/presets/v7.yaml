@@ -19,6 +19,7 @@ formats:
   int8: 2  # ~
   bf16: 1
   fp8: 2
+packed_weights: true  # ~
 vmem: 64 MiB
 vmem_subbanks: 8  # ~
 accumulators: 4 MiB  # ~

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 from tpugen.arch.commands import Command, Operand, Queue
-from tpugen.arch.formats import Dtype
+from tpugen.arch.packed import WeightType
 from tpugen.kernels.ir.expressions import Comparison, Expression, Value, Variable
 
 
@@ -89,7 +89,7 @@ class Issue:
 
     command: Command
     operands: Mapping[Operand, Value]
-    dtypes: Sequence[Dtype] = ()
+    dtypes: Sequence[WeightType] = ()
     ticket: Variable | None = None
     uses: Sequence[Use] | None = None
 

@@ -7,11 +7,20 @@ from typing import Any, TypeVar
 
 from tpugen.arch.address_map import ADDRESS_BITS, Space
 from tpugen.arch.chip import Chip
-from tpugen.arch.commands import COMMANDS, CORE_SEMAPHORES, INBOX_SEMAPHORES, Operand, Queue
+from tpugen.arch.commands import (
+    COMMANDS,
+    CORE_SEMAPHORES,
+    INBOX_SEMAPHORES,
+    Command,
+    Operand,
+    Queue,
+)
 from tpugen.arch.errors import InputError, unknown
 from tpugen.arch.ici import INBOXES, NEIGHBOUR, REMOTE_FIELDS
-from tpugen.arch.options import Option, team_options
+from tpugen.arch.options import Option, lack_of, team_options
+from tpugen.arch.packed import PACKED_TYPES, WeightType
 from tpugen.arch.units import format_bytes, round_up
+from tpugen.arch.widths import unpacks
 from tpugen.kernels.codegen.linker import Text, link
 from tpugen.kernels.codegen.scalar import REGISTERS, out_of_registers
 from tpugen.kernels.ir import statements as ir
@@ -204,10 +213,12 @@ class KernelBuilder:
 
     def _program(self, text: Text) -> Program:
         buffers, constants = dict(self._buffers), {n: x for x, n in self._constants.items()}
-        issues = (x for x in ir.walk(self._blocks[0].body) if isinstance(x, ir.Issue))
+        issues = [x for x in ir.walk(self._blocks[0].body) if isinstance(x, ir.Issue)]
         options = team_options(max((self._teams(x.operands) for x in issues), default=1))
         if any(name.startswith(_SCRATCH) for name in buffers):
             options |= {Option.PARTITIONS}
+        if any(dtype.name in PACKED_TYPES for x in issues for dtype in x.dtypes):
+            options |= {Option.PACKED_WEIGHTS}
         target = self.chip.kernel_target
         return Program(text.code, b"", text.entry, buffers, target, constants, options=options)
 
@@ -263,10 +274,19 @@ class KernelBuilder:
                 f"that {name} needs mxu_ports of {teams} or more, and chip {self.chip.name} has "
                 f"{self.chip.mxu_ports}"
             )
-        types = [self.chip.dtype(dtype) for dtype in dtypes]
+        types = [self._operand_type(dtype, command, n) for n, dtype in enumerate(dtypes)]
         if len(types) != (count := 2 * (command.queue is Queue.MATMUL)):
             raise InputError(f"{name} takes {count} types, not {len(types)}")
         return ir.Issue(command, given, types, ticket)
+
+    def _operand_type(self, name: str, command: Command, place: int) -> WeightType:
+        if name not in PACKED_TYPES:
+            return self.chip.dtype(name)
+        if not unpacks(self.chip):
+            raise InputError(f"{name} {lack_of(Option.PACKED_WEIGHTS)}")
+        if place != 1 or command.transposed:
+            raise InputError(f"only the weights of a matmul that is not transposed can be {name}")
+        return PACKED_TYPES[name]
 
     @contextmanager
     def _loop(self, start: Value, stop: Value, step: Value, least: int = 0) -> Iterator[Value]:
