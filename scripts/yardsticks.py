@@ -20,15 +20,24 @@ class Yardstick(NamedTuple):
 
 
 class _Layer(Writer):
-    def __init__(self) -> None:
+    """With ``bits``, its weights have so many, in groups of 128, as ONNX Runtime stores them."""
+
+    def __init__(self, bits: int | None = None) -> None:
         super().__init__({})
-        self._random = np.random.default_rng(0)
+        self._random, self._bits = np.random.default_rng(0), bits
 
     def normal(self, *shape: int, scale: float = 1) -> np.ndarray:
         return self._random.standard_normal(shape, np.float32) * np.float32(scale)
 
     def dense(self, name: str, x: str, rows: int, columns: int, *, bias: bool) -> str:
-        y = self.add("MatMul", name, x, self.normal(rows, columns, scale=rows**-0.5))
+        if self._bits:
+            shape, sizes = (columns, rows // 128), {"K": rows, "N": columns, "bits": self._bits}
+            codes = self._random.integers(0, 256, (*shape, 16 * self._bits), np.uint8)
+            scales = self.normal(*shape, scale=3 * rows**-0.5 / 2**self._bits)
+            settings = {"domain": "com.microsoft", "block_size": 128, **sizes}
+            y = self.add("MatMulNBits", name, x, codes, scales, **settings)
+        else:
+            y = self.add("MatMul", name, x, self.normal(rows, columns, scale=rows**-0.5))
         return self.add("Add", f"{name}.bias", y, self.normal(columns, scale=0.1)) if bias else y
 
     def by_head(self, x: str, heads: int) -> str:
@@ -67,35 +76,74 @@ def minilm_layer(tokens: int) -> Yardstick:
     return bert_layer(tokens, width=384, hidden=1536)
 
 
+class _Llama(_Layer):
+    def norm(self, name: str, x: str, width: int) -> str:
+        squares = self.add("Pow", f"{name}.pow", x, np.float32(2))
+        y = self.add("ReduceMean", f"{name}.mean", squares, [-1])
+        y = self.add("Sqrt", f"{name}.sqrt", self.add("Add", f"{name}.add", y, np.float32(1e-6)))
+        y = self.add("Mul", f"{name}.unit", x, self.add("Reciprocal", f"{name}.inverse", y))
+        return self.add("Mul", name, 1 + self.normal(width, scale=0.1), y)
+
+    def rotated(self, x: str, positions: range, depth: int) -> str:
+        angles = np.array(positions)[:, None] * np.tile(1e4 ** -(np.arange(0, depth, 2) / depth), 2)
+        low = self.add("Slice", f"{x}.low", x, [0], [depth // 2], [3])
+        high = self.add("Slice", f"{x}.high", x, [depth // 2], [depth], [3])
+        turned = self.add("Concat", f"{x}.turned", self.add("Neg", f"{x}.neg", high), low, axis=3)
+        cosines = self.add("Mul", f"{x}.cos", x, np.cos(angles).astype(np.float32))
+        sines = self.add("Mul", f"{x}.sin", turned, np.sin(angles).astype(np.float32))
+        return self.add("Add", f"{x}.rotary", cosines, sines)
+
+    def after_attention(self, y: str, width: int, hidden: int) -> str:
+        half = self.add("Add", "add1", "x", self.dense("out", y, width, width, bias=False))
+        x = self.norm("norm2", half, width)
+        gate, up = (self.dense(name, x, width, hidden, bias=False) for name in ("gate", "up"))
+        y = self.add("Mul", "silu", gate, self.add("Sigmoid", "sigmoid", gate))
+        y = self.dense("down", self.add("Mul", "gated", y, up), hidden, width, bias=False)
+        return self.add("Add", "add2", half, y)
+
+
 def llama_layer(tokens: int, width: int = 1024, heads: int = 8, hidden: int = 4096) -> Yardstick:
-    g, depth = _Layer(), width // heads
-    angles = np.arange(tokens)[:, None] * np.tile(1e4 ** -(np.arange(0, depth, 2) / depth), 2)
-
-    def norm(name: str, x: str) -> str:
-        y = g.add("ReduceMean", f"{name}.mean", g.add("Pow", f"{name}.pow", x, np.float32(2)), [-1])
-        y = g.add("Sqrt", f"{name}.sqrt", g.add("Add", f"{name}.add", y, np.float32(1e-6)))
-        y = g.add("Mul", f"{name}.unit", x, g.add("Reciprocal", f"{name}.inverse", y))
-        return g.add("Mul", name, 1 + g.normal(width, scale=0.1), y)
-
-    def rotated(x: str) -> str:
-        low = g.add("Slice", f"{x}.low", x, [0], [depth // 2], [3])
-        high = g.add("Slice", f"{x}.high", x, [depth // 2], [depth], [3])
-        turned = g.add("Concat", f"{x}.turned", g.add("Neg", f"{x}.neg", high), low, axis=3)
-        cosines = g.add("Mul", f"{x}.cos", x, np.cos(angles).astype(np.float32))
-        sines = g.add("Mul", f"{x}.sin", turned, np.sin(angles).astype(np.float32))
-        return g.add("Add", f"{x}.rotary", cosines, sines)
-
-    x = norm("norm1", "x")
+    g, depth = _Llama(), width // heads
+    x = g.norm("norm1", "x", width)
     q, k, v = (g.by_head(g.dense(name, x, width, width, bias=False), heads) for name in "qkv")
     mask = np.where(np.tri(tokens, dtype=bool), np.float32(0), np.finfo(np.float32).min)
-    y = g.dense(
-        "out", g.attention(rotated(q), rotated(k), v, depth, mask), width, width, bias=False
-    )
-    x = norm("norm2", half := g.add("Add", "add1", "x", y))
-    gate, up = (g.dense(name, x, width, hidden, bias=False) for name in ("gate", "up"))
-    y = g.add("Mul", "gated", g.add("Mul", "silu", gate, g.add("Sigmoid", "sigmoid", gate)), up)
-    y = g.add("Add", "add2", half, g.dense("down", y, hidden, width, bias=False))
+    q, k = (g.rotated(y, range(tokens), depth) for y in (q, k))
+    y = g.after_attention(g.attention(q, k, v, depth, mask), width, hidden)
     return g.finish(y, (1, tokens, width), tokens * width * (4 * width + 3 * hidden + tokens))
+
+
+def decode_layer(
+    batch: int = 1,
+    bits: int | None = None,
+    *,
+    width: int = 2048,
+    heads: int = 32,
+    kv_heads: int = 8,
+    hidden: int = 8192,
+    past: int = 512,
+) -> Yardstick:
+    """One token of each sequence. The cache comes in, and goes out one token longer."""
+    g, depth = _Llama(bits), width // heads
+    x, counts = g.norm("norm1", "x", width), {"q": heads, "k": kv_heads, "v": kv_heads}
+    q, k, v = (g.by_head(g.dense(y, x, width, n * depth, bias=False), n) for y, n in counts.items())
+    q, k = (g.rotated(y, range(past, past + 1), depth) for y in (q, k))
+
+    def repeated(name: str, new: str) -> str:
+        y = g.add("Concat", f"present_{name}", f"past_{name}", new, axis=2)
+        y = g.add("Unsqueeze", f"{name}.apart", y, [2])
+        y = g.add("Expand", f"{name}.copies", y, [1, 1, heads // kv_heads, 1, 1])
+        return g.add("Reshape", f"{name}.repeated", y, [batch, heads, past + 1, depth])
+
+    y = g.after_attention(g.attention(q, repeated("k", k), repeated("v", v), depth), width, hidden)
+    shapes = dict.fromkeys(("past_k", "past_v"), (batch, kv_heads, past, depth))
+    shapes |= {"x": (batch, 1, width)}
+    types = {name: (onnx.TensorProto.FLOAT, list(shape)) for name, shape in shapes.items()}
+    model = g.model(types, [y, "present_k", "present_v"])
+    model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
+    macs = width * (2 * width + 2 * kv_heads * depth + 3 * hidden + 2 * (past + 1))
+    return Yardstick(
+        model, {name: g.normal(*shape) for name, shape in shapes.items()}, batch * macs
+    )
 
 
 def bottleneck(side: int = 28, wide: int = 256, narrow: int = 64) -> Yardstick:

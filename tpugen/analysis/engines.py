@@ -8,8 +8,9 @@ from tpugen.arch import timing
 from tpugen.arch.address_map import Space, locate
 from tpugen.arch.chip import Chip
 from tpugen.arch.commands import COUNTS, DST_STRIDES, SRC_STRIDES, Operand, Queue
-from tpugen.arch.formats import Format
+from tpugen.arch.formats import BF16
 from tpugen.arch.ici import PAYLOAD_FLITS, QUEUE_FLITS, REMOTE_FIELDS
+from tpugen.arch.packed import Packed, PackedType, WeightType
 from tpugen.arch.timing import BUFFERED_TILES, FITTED, HALVED_ROWS, HBM_LATENCY
 from tpugen.arch.topology import Topology
 from tpugen.arch.units import ceil_div
@@ -65,13 +66,15 @@ class Engines:
         return end + HBM_LATENCY + latency + burst
 
     def matmul(
-        self, x: Operands, format: Format, transposed: bool, weights_start: float, start: float
+        self, x: Operands, w_type: WeightType, transposed: bool, weights_start: float, start: float
     ) -> tuple[float, float]:
         """When its weights' command retires, and when its own does."""
         chip, k = self._chip, self._k
         m, depth, n, entry = self._rows(x), x[Operand.K], x[Operand.N], timing.entry_cycles(chip)
+        packed = Packed(w_type, x[Operand.LENGTH]) if isinstance(w_type, PackedType) else None
+        format = BF16 if isinstance(w_type, PackedType) else w_type.format
         tiles = ceil_div(depth, chip.tile_depth(format))
-        reads = timing.tile_reads(chip, format, depth, n, transposed=transposed)
+        reads = timing.tile_reads(chip, format, depth, n, transposed=transposed, packed=packed)
         alone, each = max(entry, reads), timing.tile_cycles(chip, m, reads)
         first_read = max(weights_start, self._free["reader"]) + reads
         first = max(start, first_read + k.weights, self._free[Queue.MATMUL])

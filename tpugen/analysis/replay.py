@@ -16,8 +16,8 @@ from tpugen.arch.commands import (
     Operand,
     Queue,
 )
-from tpugen.arch.formats import DTYPE_BY_CODE
 from tpugen.arch.isa import decode, operand_of
+from tpugen.arch.packed import WEIGHT_TYPES
 from tpugen.arch.timing import FITTED, QUEUE_ENTRIES
 from tpugen.arch.topology import LONE_CHIP, Topology
 from tpugen.arch.units import to_signed
@@ -128,8 +128,8 @@ class _Core:
             ),
         )
         if queue is Queue.MATMUL:
-            format, ready = DTYPE_BY_CODE[fields["a_type"]].format, self._start(Queue.WEIGHTS)
-            read, end = units.matmul(x, format, command.transposed, ready, start)
+            w_type, ready = WEIGHT_TYPES[fields["w_type"]], self._start(Queue.WEIGHTS)
+            read, end = units.matmul(x, w_type, command.transposed, ready, start)
             self._retire(Queue.WEIGHTS, read)
         elif queue is Queue.SEND:
             end, inbox, landed = units.send(x, start)

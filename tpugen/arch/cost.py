@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from tpugen.arch import timing
 from tpugen.arch.chip import ACCUMULATOR_BANKS, Chip
 from tpugen.arch.formats import BF16, Format
+from tpugen.arch.packed import Packed
 from tpugen.arch.routing import total_distance
 from tpugen.arch.timing import DMA_LATENCY, side_by_side
 from tpugen.arch.topology import UNPLUGGED, Topology
@@ -25,8 +26,8 @@ class Tiling:
 
     Steps run over K innermost, and over M outermost if ``rows_outer``. An operand is loaded again
     whenever a loop moves that lies outside it or cuts it. Each has up to ``slots`` buffers.
-    Weights that are ``transposed`` lie as N by K. An ``epilogue`` takes so many bundles for each
-    vector of results. Activations and results that ``stay`` in VMEM need no buffer and no DMA.
+    Weights lie as K by N, unless ``transposed`` or ``packed``. An ``epilogue`` takes so many
+    bundles for each vector. Activations and results that ``stay`` in VMEM need no buffer or DMA.
     Other activations that are ``near`` come from VMEM, whose banks they must share with the MXUs.
     Other results that are ``near`` go to VMEM, by the queue that also loads.
     One that is ``shared`` has a task under it, which needs the scalar unit too.
@@ -47,6 +48,7 @@ class Tiling:
     stay: tuple[bool, bool] = (False, False)
     near: tuple[bool, bool] = (False, False)
     shared: bool = False
+    packed: Packed | None = None
 
     @cached_property
     def steps(self) -> tuple[int, int, int]:
@@ -70,7 +72,7 @@ class Tiling:
         k, sums = min(self.block_k, self.k), self.block_m * self.block_n * 4
         buffers = (
             (self.loads[0], self.block_m * self.block_k * each * (not self.stay[0])),
-            (self.loads[1], k * self.block_n * each),
+            (self.loads[1], self._column_bytes(k) * self.block_n),
             (along_m * along_n, sums * (not self.stay[1])),
             (min(along_m * along_n, 2), sums * bool(self.epilogue)),
         )
@@ -81,8 +83,12 @@ class Tiling:
         """Those that it reads, and those that it writes."""
         (along_m, along_k, along_n), (of_a, of_b) = self.steps, self.loads
         of_a *= not self.stay[0]
-        elements = (self.m * of_a / along_m + self.n * of_b / along_n) * self.k / along_k
-        return elements * self.format.element_bytes, 4 * self.m * self.n * (not self.stay[1])
+        read = self.m * self.k * self.format.element_bytes * of_a / along_m
+        read += self.n * self._column_bytes(self.k) * of_b / along_n
+        return read / along_k, 4 * self.m * self.n * (not self.stay[1])
+
+    def _column_bytes(self, k: int) -> int:
+        return self.packed.lines(k) if self.packed else k * self.format.element_bytes
 
     @property
     def cost(self) -> float:
@@ -103,6 +109,7 @@ class Tiling:
         load_a = self.block_m * self._run_cycles(k * each, self.k * each) * (not self.stay[0])
         load_a *= timing.FITTED.copy_conflicts if self.near[0] else 1
         lines, length, pitch = (n, k, self.k) if self.transposed else (k, n, self.n)
+        lines, each = (self.packed.lines(k), 1) if self.packed else (lines, each)
         load_b = lines * self._run_cycles(length * each, pitch * each)
         return load_a, load_b, load_a * self.loads[0] + load_b * self.loads[1]
 
@@ -119,7 +126,13 @@ class Tiling:
 
         def multiplying(rows: int, columns: int) -> float:
             return timing.product_cycles(
-                chip, self.format, rows, self.k, columns, transposed=self.transposed
+                chip,
+                self.format,
+                rows,
+                self.k,
+                columns,
+                transposed=self.transposed,
+                packed=self.packed,
             )
 
         def finishing(rows: int, columns: int) -> float:
@@ -142,6 +155,10 @@ class Tiling:
         banks = (compute + draining) / 2
         refills = (compute + loads + blocks * along_k * (DMA_LATENCY + array)) / self.slots
         leaving = blocks * (self.block_m * (drain_row + store_row) + DMA_LATENCY) + vector
+
+        # If the first weights come for free, it is the last that hold up the end.
+        reuse = along_m if along_k == 1 and not self.rows_outer else 1
+        loads += multiplying(self.block_m, n) / along_k * reuse * self.stay[0]
 
         share = min(ceil_div(count, chip.cores) / count for count in (along_m, along_n))
         steady = {

@@ -9,6 +9,7 @@ from math import gcd
 
 from tpugen.arch.chip import Chip
 from tpugen.arch.formats import Format
+from tpugen.arch.packed import Packed
 from tpugen.arch.units import ceil_div, round_up
 from tpugen.arch.vector import STEPS
 from tpugen.arch.widths import register_rows, row_parts, split_teams
@@ -74,9 +75,14 @@ def hbm_bytes_per_cycle(chip: Chip, *, throttle: bool) -> float:
     return min(ports, chip.hbm_gbps / chip.clock_ghz) if throttle else ports
 
 
-def tile_reads(chip: Chip, format: Format, k: int, n: int, *, transposed: bool) -> float:
+def tile_reads(
+    chip: Chip, format: Format, k: int, n: int, *, transposed: bool, packed: Packed | None = None
+) -> float:
     """The mean cycles in which a port reads its MXUs' tile of weights, if nothing hinders it."""
     lines, n = k / ceil_div(k, chip.tile_depth(format)), min(n, chip.columns // chip.mxu_ports)
+    if packed:
+        headers = lines / k * ceil_div(k, packed.rows) * packed.type.header
+        return (lines / chip.weight_rows + headers) * ceil_div(n, chip.port_bytes)
     rows = n if transposed else lines * ceil_div(n * format.element_bytes, chip.port_bytes)
     return rows / chip.weight_rows
 
@@ -98,7 +104,14 @@ def rows_each(chip: Chip, m: int, n: int) -> int:
 
 
 def product_cycles(
-    chip: Chip, format: Format, m: int, k: int, n: int, *, transposed: bool
+    chip: Chip,
+    format: Format,
+    m: int,
+    k: int,
+    n: int,
+    *,
+    transposed: bool,
+    packed: Packed | None = None,
 ) -> float:
     """For the MXUs to go through a product of any width, among others that keep them busy."""
     panels = [min(chip.columns, n - at) for at in (0, (n - 1) // chip.columns * chip.columns)]
@@ -106,7 +119,7 @@ def product_cycles(
         tile_cycles(
             chip,
             rows_each(chip, m, width),
-            tile_reads(chip, format, k, width, transposed=transposed),
+            tile_reads(chip, format, k, width, transposed=transposed, packed=packed),
         )
         for width in panels
     )

@@ -35,7 +35,7 @@ from tpugen.compiler.passes.held_types import in_held_types
 from tpugen.compiler.passes.idioms import shorten_gelus, shorten_rotations
 from tpugen.compiler.passes.integers import without_floats
 from tpugen.compiler.passes.layout import isolate_transposes
-from tpugen.compiler.passes.loops import prune_loops
+from tpugen.compiler.passes.loops import prune_loops, read_items_in_place
 from tpugen.compiler.passes.overflow import flag_overflows
 from tpugen.compiler.passes.patches import gather_patches
 from tpugen.compiler.passes.pools import separate_pools
@@ -130,7 +130,7 @@ def schedule_graph(
     graph = stage("layouts", isolate_transposes(store_attention_as_read(graph), chip))
     if on_a_pod := any(isinstance(x.op, Collective) for x in graph.nodes):
         graph = stage("collectives", _overlapping(merge_small(graph, chip), chip))
-    graph = stage("stores", with_own_places(graph))
+    graph = stage("stores", with_own_places(read_items_in_place(graph)))
 
     kernels = _kernels(graph, chip)
     dump("kernels", list_kernels(graph, kernels))

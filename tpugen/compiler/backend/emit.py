@@ -28,6 +28,7 @@ from tpugen.compiler.ir.operations import (
     Counter,
     Custom,
     Indexing,
+    Item,
     Lookup,
     Loop,
     Op,
@@ -37,6 +38,7 @@ from tpugen.compiler.ir.operations import (
     Result,
     Scatter,
     Spread,
+    Unpack,
 )
 from tpugen.compiler.ir.strides import Strided, inverse, transposed_axis
 from tpugen.compiler.ir.types import STORED_AS, Unsupported, numpy_type
@@ -116,12 +118,16 @@ class _Emitter:
             self._rooms[node] = arenas[room.memory][room.offset :]
 
     def _tensor(self, owner: Node, view: Strided) -> Tensor:
-        if owner not in self._rooms:
+        if isinstance(owner.op, Item):
+            table, head = owner.operands
+            self._rooms[owner] = self._read(table)[0, self._counts[head.node]]
+        elif owner not in self._rooms:
             self._rooms[owner] = self.p.constant(as_stored(owner.array, owner.dtype))
         room, dtype = self._rooms[owner], STORED_AS[owner.dtype]
         each = numpy_type(dtype).itemsize
         strides = tuple(stride * each for stride in view.strides)
-        return Tensor(room.address + view.offset * each, dtype, view.shape, strides, room.origin)
+        address = room.address + view.offset * each
+        return Tensor(address, dtype, view.shape, strides, room.origin, _within=room._within)
 
     def _read(self, x: Value) -> Tensor:
         if x.is_constant and x.size < x.node.size and x.node not in self._rooms:
@@ -348,8 +354,14 @@ class _Emitter:
     ) -> None:
         assert kernel.product and isinstance(kernel.product.op, Contract)
         op, bundles = kernel.product.op, kernel.bundles(self.p.chip.size)
-        (a, b), batch, rows = map(self._read, kernel.product.operands), op.batch, op.rows
-        a, b = merged([a, b], [batch + rows, batch + 1], len(a.shape) - batch - rows)
+        (left, right), batch, rows, packed = kernel.product.operands, op.batch, op.rows, None
+        if isinstance(right.node.op, Unpack):
+            assert right.move(0, 1).is_whole
+            packed, lines = right.node.op.packed, right.node.operands[0]
+            a, b = self._read(left), self._read(lines).permute(1, 0)
+        else:
+            a, b = self._read(left), self._read(right)
+            a, b = merged([a, b], [batch + rows, batch + 1], len(a.shape) - batch - rows)
         copies = [self._tensor(*self._plan.places[node]) for node in kernel.stored[1:]]
         a, *others = merged([a, out, *copies, *extras], [batch] * (len(copies + extras) + 2), rows)
         rows = len(others[0].shape) - batch - 1
@@ -357,11 +369,11 @@ class _Emitter:
         if kernel.reductions:
             others, count = [x[0] for x in others], len(kernel.stored)
             return contract_rows(
-                self.p, a[0], b[0], others[:count], formula, others[count:], bundles
+                self.p, a[0], b[0], others[:count], formula, others[count:], bundles, packed
             )
         out, *extras = others
         batch = len(out.shape) - rows - 1
-        by_columns = b.strides[-1] == b.itemsize or b.strides[batch] != b.itemsize
+        by_columns = not packed and (b.strides[-1] == b.itemsize or b.strides[batch] != b.itemsize)
         if not by_columns:
             b = b.permute(*range(batch), *range(batch + 1, len(b.shape)), batch)
         contract(
@@ -373,6 +385,7 @@ class _Emitter:
             copies=extras[: len(copies)],
             transpose_b=by_columns,
             bundles=bundles,
+            packed=packed,
             passes=_HIGHEST_PASSES if a.dtype == "float32" else 1,
         )
 

@@ -20,6 +20,7 @@ from tpugen.compiler.ir.operations import (
     Op,
     Reduce,
     Result,
+    View,
 )
 from tpugen.compiler.ir.ranges import fits
 from tpugen.compiler.ir.strides import Shape
@@ -31,8 +32,8 @@ _MOST_TENSORS, _MOST_SLOTS = 5, 96
 # Bundles for each slot: of a library function alone, and of any formula in two streams.
 _CHAINED, _PAIRED = 0.75, 0.56
 _BYTES = ("int8", "uint8")
-# These have no kernel. What they hold is computed in its place.
-Placed = Concatenate | Carried | Final
+# These have no kernel. What they hold is computed in its place, or is there already.
+Placed = Concatenate | Carried | Final | View
 
 
 class Limits(NamedTuple):

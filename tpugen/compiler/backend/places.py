@@ -22,6 +22,7 @@ from tpugen.compiler.ir.operations import (
     Repeat,
     Result,
     Update,
+    View,
 )
 from tpugen.compiler.ir.strides import Strided, row_major
 from tpugen.compiler.ir.value import Node, Value, filled, in_layer
@@ -85,7 +86,9 @@ class _Placer:
         return x.onto(self._new[x.node])
 
     def own(self, x: Value, loops: _Loops, *, may_stay: bool) -> Value:
-        computed = x.node.operands and x.node.loops == loops and not isinstance(x.node.op, Captured)
+        computed = (
+            x.node.operands and x.node.loops == loops and not isinstance(x.node.op, Captured | View)
+        )
         if may_stay and computed and x.node not in self._claimed:
             self._claimed.add(x.node)
             return self._moved(x)
@@ -177,7 +180,7 @@ def find_places(graph: Graph, kernels: Sequence[Kernel]) -> tuple[Places, dict[N
 
 def _may_overwrite(graph: Graph, turns: dict[Node, int], now: Node, later: Value) -> bool:
     """Whether the value for the next pass can be computed in the place of this one's."""
-    if not later.covers_node or later.node.loops != now.loops:
+    if not later.covers_node or later.node.loops != now.loops or isinstance(later.node.op, View):
         return False
     if carrier := _carrier(later.node, now.loops):
         return carrier is now

@@ -25,9 +25,11 @@ def yields_whole_rows(chip: Chip, product: Node) -> bool:
 
 def spare_vmem(chip: Chip, kernel: Kernel) -> int:
     """What it leaves for tensors. One that could use more than half makes do with that."""
-    # Cores share each kernel, and cannot see each other's VMEM. A user's kernel may take it all.
-    if chip.cores > 1 or isinstance(kernel.root.op, Custom):
+    # Cores share each kernel, and cannot see each other's VMEM.
+    if chip.cores > 1:
         return 0
+    if isinstance(op := kernel.root.op, Custom):
+        return max(chip.vmem - (op.vmem or chip.vmem), 0)
     needed = _STREAMING_ROWS * chip.row_bytes
     if product := kernel.product:
         assert isinstance(product.op, Contract)

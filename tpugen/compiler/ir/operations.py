@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tpugen.arch.functions import Accuracy, Function
+from tpugen.arch.packed import Packed
 from tpugen.compiler.ir.strides import Shape
 from tpugen.compiler.ir.types import Typed, broadcast_shape, kind_of, require, type_name
 
@@ -109,6 +110,17 @@ class Contract:
 
 
 @dataclass(frozen=True)
+class Unpack:
+    """Takes the dense lines of a packed matrix, an input or a constant, and gives its ``k`` rows.
+
+    The MXUs do that, so it may only be read whole, as a product's weights.
+    """
+
+    packed: Packed
+    k: int
+
+
+@dataclass(frozen=True)
 class Concatenate:
     """Joins pieces that cover ``shape`` once. ``corners`` has the place of each one's start."""
 
@@ -191,11 +203,13 @@ class Custom:
     """A kernel of the user's own, on dense tensors. Its ``results`` have those types and shapes.
 
     ``add`` takes a program's builder, the operands and the results. It is ``remote`` if it sends.
+    It takes all of VMEM, or else so much ``vmem``.
     """
 
     add: Callable[..., None]
     results: tuple[tuple[str, Shape], ...]
     remote: bool
+    vmem: int | None = None
 
 
 @dataclass(frozen=True)
@@ -222,6 +236,11 @@ class Loop:
 @dataclass(frozen=True)
 class Counter:
     """Takes a head, and gives the number of the pass as a tensor."""
+
+
+@dataclass(frozen=True)
+class Item:
+    """A gather by the number of the pass that copies nothing, as its table never changes."""
 
 
 @dataclass(frozen=True)
@@ -257,6 +276,8 @@ Control = Loop | Counter | Carried | Captured | Repeat | Final
 # These move slices by index. The last two work in the place of their first operand.
 Indexing = Gather | Bags | Scatter | Spread
 Update = Scatter | Spread
+# These are read where their first operand lies.
+View = Unpack | Item
 # The operands of these have one rank, and an extent of 1 broadcasts.
 Elementwise = Op | Call | Cast | Bitcast
 Operation = (
@@ -268,6 +289,7 @@ Operation = (
     | Concatenate
     | Indexing
     | Control
+    | View
     | Lookup
     | Attention
     | Collective
@@ -326,7 +348,11 @@ def infer(op: Operation, operands: Sequence[Typed]) -> tuple[str, Shape]:
             require(len(types) == 1, f"cannot join {' and '.join(types)}")
             require(sum(prod(x.shape) for x in operands) == prod(shape), "the pieces do not match")
             return types[0], shape
-        case Gather():
+        case Unpack(packed, k):
+            (x,) = operands
+            require((x.dtype, x.shape[0]) == ("uint8", packed.lines(k)), "the lines do not match")
+            return "bf16", (k, x.shape[1])
+        case Gather() | Item():
             table, ids = operands
             require(ids.dtype in ("int32", "int64"), f"indices cannot be {ids.dtype}")
             return table.dtype, (table.shape[0], *ids.shape, table.shape[2])

@@ -36,6 +36,7 @@ from tpugen.compiler.ir.operations import (
     Operation,
     Repeat,
     Spread,
+    View,
     infer,
 )
 from tpugen.compiler.ir.strides import Shape, Strided, inverse, row_major
@@ -254,7 +255,7 @@ def make(op: Operation, operands: Sequence[Value]) -> Value:
     if not prod(shape):
         return filled(0, dtype, shape)
     check_size(shape)
-    folds = not isinstance(op, Attention | Bags | Spread | Control | Collective | Custom)
+    folds = not isinstance(op, Attention | Bags | Spread | Control | Collective | Custom | View)
     if folds and all(x.is_constant for x in operands):
         for size in (shape, *(x.shape for x in operands)):
             check_constant(size, dtype)

@@ -1,6 +1,8 @@
 """Finds ``softmax(q @ k * scale + masks) @ v``, so that the scores need never leave VMEM."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -8,7 +10,16 @@ from tpugen.arch.chip import Chip
 from tpugen.arch.functions import Function
 from tpugen.compiler.ir.functions import is_call, maximum, unrounded, where
 from tpugen.compiler.ir.graph import Graph
-from tpugen.compiler.ir.operations import Attention, Cast, Combine, Contract, Op, Operation, Reduce
+from tpugen.compiler.ir.operations import (
+    Attention,
+    Cast,
+    Combine,
+    Contract,
+    Op,
+    Operation,
+    Reduce,
+    Unpack,
+)
 from tpugen.compiler.ir.rewrite import rewrite
 from tpugen.compiler.ir.strides import inverse, row_major
 from tpugen.compiler.ir.structure import reduce
@@ -147,6 +158,61 @@ def _attended(q: Value, k: Value, v: Value, bias: Value, chip: Chip, *, guarded:
     return where(reduce(Combine.MAX, bias.compact(), [-1]).equals(-np.inf), 0, y) if guarded else y
 
 
+def _unscaled(k: Value) -> tuple[Value, float]:
+    """Keys that are repeated and then scaled, as PyTorch exports them."""
+    match k.node.op, k.node.operands:
+        case Op.MUL, (x, factor) if x.node.op is Op.COPY and x.covers_node and factor.number:
+            return k.onto(x), factor.number
+    return k, 1.0
+
+
+def _unrepeated(x: Value) -> tuple[Value, int] | None:
+    """If it reads a copy that repeats each head: the original, with a new axis for the repeats."""
+    if x.node.op is not Op.COPY or x.offset:
+        return None
+    (source,), steps = x.node.operands, row_major(x.node.shape)
+    repeats = [
+        (n, step)
+        for (n, stride), step in zip(source.axes, steps, strict=True)
+        if n > 1 and not stride
+    ]
+    if len(repeats) != 1 or repeats[0][1] not in x.strides[:-2]:
+        return None
+    count, at = repeats[0][0], x.strides.index(repeats[0][1])
+    if x.shape[at] % count:
+        return None
+    axes = _apart(x, at, count).axes
+    originals = dict(zip(zip(source.shape, steps, strict=True), source.axes, strict=True))
+    if any(axis not in originals for axis in axes if axis[1]):
+        return None
+    return source.with_axes([originals[axis] if axis[1] else axis for axis in axes]), at
+
+
+def _apart(x: Value, axis: int, count: int) -> Value:
+    (extent, stride), axes = x.axes[axis], x.axes
+    axes[axis : axis + 1] = (extent // count, stride * count), (count, stride)
+    return x.with_axes(axes)
+
+
+def _grouped(q: Value, k: Value, v: Value, bias: Value, attend: Callable[..., Value]) -> Value:
+    """Heads that share their keys read the same. If each has one query, they go as one head."""
+    plain, factor = _unscaled(k)
+    keys, values = _unrepeated(plain), _unrepeated(v)
+    if not (
+        keys and values and keys[1] == values[1] and keys[0].shape[:-1] == values[0].shape[:-1]
+    ):
+        return attend(q, k, v, bias)
+    (k, at), v, shape = keys, values[0], (*q.shape[:-1], v.shape[-1])
+    q = at_the_source(q, lambda x: x * factor, waste=2)
+    q, bias = (
+        _apart(x, at, k.shape[at + 1]) for x in (q, bias.broadcast((*shape[:-1], k.shape[-2])))
+    )
+    if q.shape[-2] > 1:
+        return attend(q, k, v, bias).reshape(*shape)
+    q, bias = (x.along(-2, 0).move(at + 1, -2) for x in (q, bias))
+    return attend(q, k.along(at + 1, 0), v.along(at + 1, 0), bias).move(-2, at + 1).reshape(*shape)
+
+
 def fuse_attention(graph: Graph, chip: Chip) -> Graph:
     def rule(node: Node) -> Value | None:
         if isinstance(node.op, _Shared):
@@ -158,6 +224,8 @@ def fuse_attention(graph: Graph, chip: Chip) -> Graph:
         if not found or found[0].dtype != "float32" or vars(found[0].op)["exact"]:
             return None
         product, scale, bias = found
+        if any(isinstance(x.operands[1].node.op, Unpack) for x in (node, product)):
+            return None
         if not (arranged := _by_query(node, product, bias)):
             return None
         (q, k, v, bias), query = arranged
@@ -166,7 +234,8 @@ def fuse_attention(graph: Graph, chip: Chip) -> Graph:
             return None
         # The kernel raises 2 to the scores, so the scale joins the layer that makes q.
         q = at_the_source(q, lambda x: x * (scale * LOG2_E), waste=2)
-        return _attended(q, k, v, bias, chip, guarded=bool(guarded)).move(-2, query)
+        attend = partial(_attended, chip=chip, guarded=bool(guarded))
+        return _grouped(q, k, v, bias, attend).move(-2, query)
 
     shared = (x for x in graph.nodes if _shares_softmax(graph, x))
     return rewrite(rewrite(graph, rule, {x: _Shared(**vars(x.op)) for x in shared}))

@@ -1,9 +1,22 @@
-"""Drops what a loop carries for nobody."""
+"""Spares loops what they carry for nobody, and copies of what they only read."""
 
 from tpugen.compiler.ir.control import pairs_of, sources_of
 from tpugen.compiler.ir.graph import Graph
-from tpugen.compiler.ir.operations import Repeat
-from tpugen.compiler.ir.rewrite import rebuild
+from tpugen.compiler.ir.operations import (
+    Attention,
+    Constant,
+    Contract,
+    Custom,
+    Elementwise,
+    Gather,
+    Input,
+    Item,
+    Loop,
+    Reduce,
+    Repeat,
+    Unpack,
+)
+from tpugen.compiler.ir.rewrite import rebuild, rewrite
 from tpugen.compiler.ir.value import Node, Value, make
 
 
@@ -24,3 +37,17 @@ def prune_loops(graph: Graph) -> Graph:
         return make(old.op, operands) if operands else Value.of(old)
 
     return rebuild(graph, build)
+
+
+def read_items_in_place(graph: Graph) -> Graph:
+    """So a loop over layers reads each one's weights once, straight from their stack."""
+
+    def suits(node: Node) -> bool:
+        table, ids = node.operands
+        lasting = isinstance(table.node.op, Input | Constant) and table.shape[0] == 1
+        readers = Contract | Unpack | Attention | Custom | Elementwise | Reduce
+        by_pass = lasting and isinstance(ids.node.op, Loop)
+        return by_pass and all(x and isinstance(x.op, readers) for x, _ in graph.uses[node])
+
+    items = {x: Item() for x in graph.nodes if isinstance(x.op, Gather) and suits(x)}
+    return rewrite(graph, changed=items) if items else graph

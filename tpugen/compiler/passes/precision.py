@@ -17,9 +17,11 @@ from tpugen.compiler.ir.operations import (
     Combine,
     Concatenate,
     Contract,
+    Input,
     Op,
     Operation,
     Reduce,
+    Scatter,
 )
 from tpugen.compiler.ir.rewrite import rewrite
 from tpugen.compiler.ir.structure import reduce
@@ -53,6 +55,12 @@ def _to_bf16(x: Value) -> Value:
         with in_layer(x.node.layer):
             return x.onto(make(op, [_to_bf16(*x.node.operands).dense()]))
     return at_the_source(x, lambda y: y.astype("bf16"))
+
+
+def _is_cache(x: Value) -> bool:
+    """No kernel makes it that could round it too. A few queries had better do that as they read."""
+    stored = isinstance(x.node.op, Input | Scatter | Concatenate)
+    return stored and x.dtype == "float32" and x.strides[-1] == 1
 
 
 def _to_fp8(x: Value, peak: Value) -> tuple[Value, Value]:
@@ -95,7 +103,9 @@ def narrow_products(graph: Graph, chip: Chip, dtype: str) -> Graph:
 
     def rule(node: Node) -> Value | None:
         if isinstance(node.op, Attention):
-            return make(node.op, [*map(_to_bf16, node.operands[:3]), *node.operands[3:]])
+            q, k, v, *masks = node.operands
+            k, v = (x if q.shape[-2] <= chip.size and _is_cache(x) else _to_bf16(x) for x in (k, v))
+            return make(node.op, [_to_bf16(q), k, v, *masks])
         if not isinstance(node.op, Contract):
             return None
         (a, b), batch, rows = node.operands, node.op.batch, node.op.rows

@@ -13,6 +13,7 @@ from tpugen.kernels.errors import KernelError
 from tpugen.kernels.ir.expressions import (
     Expression,
     Operation,
+    Operator,
     Value,
     Variable,
     Word,
@@ -123,6 +124,7 @@ class Window:
         self.ref = replace(self.ref, _axes=self._shape[: self._split])
         self._address: Value = 0
         self._counts: list[Value] = []
+        self._ahead: tuple[Value, int] | None = None  # the end and the step of its loop
 
     def _index(self, *ids: Value, traced: bool = False) -> Sequence[Value]:
         if self._block.index is None:
@@ -169,18 +171,30 @@ class Window:
                     "build a block up, give the grid a last axis that its index ignores"
                 )
 
-    def enter(self, ids: Sequence[Value]) -> None:
-        """Finds this step's block, and loads an input. ``ids`` must be right up to its level."""
+    def _find(self, ids: Sequence[Value]) -> tuple[Value, list[Value]]:
+        """A block's address, and how much of it there is along each axis."""
         tensor = self._tensor
-        self._address, self._counts = tensor.address, []
+        address, counts = tensor.address, []
         for i, block, extent, stride in zip(
             self._index(*ids, traced=True), self._shape, tensor.shape, tensor.strides, strict=True
         ):
             if reads_memory(i):
                 i = self._lowering.emitter.hold(i)
                 self._lowering.emitter.require_within([(i, ceil_div(extent, block))])
-            self._address = i * (block * stride) + self._address if stride else self._address
-            self._counts.append(self._lowering.extent(i, extent, block))
+            address = i * (block * stride) + address if stride else address
+            counts.append(self._lowering.extent(i, extent, block))
+        return address, counts
+
+    def run_ahead(self, first: Sequence[Value], stop: Value, step: int) -> None:
+        """Before the loop that moves an input. Each pass then loads the block of the next."""
+        if self.ref.storage.slots == 2:
+            self._ahead = stop, step
+            with self._lowering.emitter.when(True):  # which frees the registers afterwards
+                self._move(*self._find(first))
+
+    def enter(self, ids: Sequence[Value]) -> None:
+        """Finds this step's block, and loads an input. ``ids`` must be right up to its level."""
+        self._address, self._counts = self._find(ids)
         rows, columns = (
             Extent(prod(shape), prod(counts))
             for shape, counts in zip(
@@ -190,8 +204,23 @@ class Window:
         self.ref = replace(self.ref, rows=rows, columns=columns)
         if self._in_place:
             self.ref.storage.address = self._lowering.emitter.hold(self._address)
+        elif self._ahead:
+            self._load_next([*ids], *self._ahead)
         elif not self._output:
             self._move(self._address, self._counts)
+
+    def _load_next(self, ids: list[Value], stop: Value, step: int) -> None:
+        """The last pass loads a little of its own block again. Then all waits count alike."""
+        emitter, axis = self._lowering.emitter, self.level - 1
+        self.advance()
+        with emitter.when(True):
+            more = emitter.hold(Operation(Operator.SLT, ids[axis] + step, stop))
+            ids[axis] = emitter.hold(ids[axis] + more * step)
+            address, counts = self._find(ids)
+            outer = next((n for n, extent in enumerate(self._shape) if extent > 1), 0)
+            counts[outer : outer + 1] = [more * (x - 1) + 1 for x in counts[outer : outer + 1]]
+            self._move(address, counts)
+        self.advance()
 
     def store(self) -> None:
         """At the end of an output's step. One that goes late is noted, and the one before goes."""

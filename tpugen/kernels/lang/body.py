@@ -15,7 +15,7 @@ from tpugen.kernels.ir.statements import Use
 from tpugen.kernels.lang.arrays import INTEGERS, Array, Rotate, lift
 from tpugen.kernels.lang.extents import ONE, Extent
 from tpugen.kernels.lang.lowering import Lowering
-from tpugen.kernels.lang.matrix import Piece, Product
+from tpugen.kernels.lang.matrix import PackedLines, Piece, Product
 from tpugen.kernels.lang.refs import Ref, Sums
 from tpugen.kernels.lang.tensors import Tensor
 from tpugen.kernels.lang.transfers import Part, move
@@ -112,7 +112,7 @@ def rotated(x: Array, lanes: int) -> Array:
     return Array(Rotate(lanes), x.dtype, x.rows, x.columns, (x,)) if lanes else x
 
 
-def dot(a: Array, b: Array, *, transpose_b: bool = False) -> Array:
+def dot(a: Array, b: Array | PackedLines, *, transpose_b: bool = False) -> Array:
     """``a @ b`` on the MXUs, as int32 or float32."""
     lowering = current()
     if lowering.accumulating:
@@ -133,7 +133,9 @@ class Accumulator:
         self._last: tuple[Product, Piece] | None = None
         self._batch = 1
 
-    def add(self, a: Array, b: Array, *, accumulate: Value = 1, transpose_b: bool = False) -> None:
+    def add(
+        self, a: Array, b: Array | PackedLines, *, accumulate: Value = 1, transpose_b: bool = False
+    ) -> None:
         """Adds ``a @ b``, or starts afresh with it if ``accumulate`` is zero."""
         emitter, chip = self._lowering.emitter, self._lowering.chip
         product = Product(self._lowering, a, b, transposed=transpose_b, batch=self._batch)

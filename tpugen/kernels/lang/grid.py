@@ -33,6 +33,7 @@ class Call:
     buffers: int
     scalars: Sequence[Tensor]
     steps: Callable[..., Sequence[Value]] | None
+    ahead: bool
 
     def __post_init__(self) -> None:
         grid, parallel = self.grid, self.parallel
@@ -148,6 +149,9 @@ class Grid:
             start, step = (self._core, self._cores) if level == self._shared else (0, 1)
             stop = self._steps[level]
             least = 0 if isinstance(stop, Expression) else stop // step
+            for window in self._reads if self._call.ahead and least else ():
+                if window.level == level + 1:
+                    window.run_ahead([*ids[:level], start, *ids[level + 1 :]], stop, step)
             with emitter.loop(start, stop, step, least=least) as index:
                 lowering.program_ids = [*ids[:level], index if grid[level] > 1 else 0]
                 self._level(level + 1)

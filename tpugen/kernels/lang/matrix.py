@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from tpugen.arch.chip import Chip
 from tpugen.arch.commands import Queue
 from tpugen.arch.formats import DTYPES
+from tpugen.arch.packed import Packed
 from tpugen.arch.units import ceil_div
 from tpugen.arch.widths import split_teams
 from tpugen.kernels.errors import KernelError
@@ -25,6 +27,13 @@ def operand_types(chip: Chip, a: str, b: str) -> list[str]:
     return [name if native or name not in FLOATS else "bf16" for name in (a, b)]
 
 
+class PackedLines(NamedTuple):
+    """Weights, as a block of bytes that starts with a group."""
+
+    lines: Array
+    packed: Packed
+
+
 class Product:
     """``a @ b``, or ``a @ b.T``, with both operands in VMEM, in their :func:`operand_types`.
 
@@ -32,11 +41,18 @@ class Product:
     """
 
     def __init__(
-        self, lowering: Lowering, a: Array, b: Array, *, transposed: bool, batch: int = 1
+        self,
+        lowering: Lowering,
+        a: Array,
+        b: Array | PackedLines,
+        *,
+        transposed: bool,
+        batch: int = 1,
     ) -> None:
         chip, self._emitter, self._transposed = lowering.chip, lowering.emitter, transposed
-        a, b = lift(a), lift(b)
-        names = operand_types(chip, a.dtype, b.dtype)
+        b, packed = b if isinstance(b, PackedLines) else (lift(b), None)
+        a, self._packed = lift(a), packed
+        names = operand_types(chip, a.dtype, "bf16" if packed else b.dtype)
         types = [DTYPES.get(name) for name in names]
         if (
             not (types[0] and types[1])
@@ -48,12 +64,11 @@ class Product:
                 f"chip {chip.name} cannot multiply {a.dtype} by {b.dtype}; it has {has}"
             )
         self.dtype = types[0].format.result.name
-        self._a, self._b = (
-            lowering.keep(x.astype(name)) for x, name in zip((a, b), names, strict=True)
-        )
+        self._a = lowering.keep(a.astype(names[0]))
+        self._b = lowering.keep(b if packed else b.astype(names[1]))
         self._lines = lines = Extent.of(self._b.rows.most // batch) if batch > 1 else self._b.rows
         self.columns, depth = (lines, self._b.columns) if transposed else (self._b.columns, lines)
-        if self._a.columns.most != depth.most:
+        if (packed.lines(a.columns.most) if packed else a.columns.most) != depth.most:
             raise KernelError(
                 f"cannot multiply blocks of {a.shape} and {b.shape}{'.T' * transposed}"
             )
@@ -62,7 +77,8 @@ class Product:
             raise KernelError(
                 f"an operand must start at a multiple of {chip.tile_depth(types[0].format)} columns"
             )
-        self.rows, self._depth = self._a.rows, self._a.columns.broadcast(depth)
+        self.rows = self._a.rows
+        self._depth = self._a.columns if packed else self._a.columns.broadcast(depth)
         self._lowering, self._reads = lowering, [lowering.now(ref) for ref in (self._a, self._b)]
         self.uses = [
             Use(Queue.WEIGHTS, self._b.storage, False),
@@ -70,7 +86,7 @@ class Product:
         ]
 
     def multiply(self, piece: "Piece", accumulate: Value = 0) -> None:
-        a, b, emitter = self._a, self._b, self._emitter
+        a, b, emitter, packed = self._a, self._b, self._emitter, self._packed
         if not all(map(self._lowering.is_current, self._reads)):
             raise KernelError(
                 "an operand was overwritten before its product was computed; keep() it first"
@@ -80,8 +96,9 @@ class Product:
                 "matmul.t" if self._transposed else "matmul",
                 self.uses,
                 a.dtype,
-                b.dtype,
+                packed.type.name if packed else b.dtype,
                 ordered=True,
+                **({"length": packed.rows} if packed else {}),
                 src=a.address + piece.row * a.pitch,
                 src_stride0=a.pitch,
                 weights=b.address + column * (b.pitch if self._transposed else b.itemsize),

@@ -270,6 +270,7 @@ class ProgramBuilder:
         name: str | None = None,
         scalars: Sequence[Tensor] = (),
         steps: Callable[..., Sequence[Value]] | None = None,
+        ahead: bool = False,
     ) -> None:
         """Runs ``body`` for each step of ``grid``, on the step's blocks: inputs, then outputs.
 
@@ -279,8 +280,11 @@ class ProgramBuilder:
 
         The body gets any ``scalars`` first, and index functions get them last. From them ``steps``
         may give the steps to take along each axis, of which ``grid`` is then the most.
+
+        A step's loads follow the commands of the step before, which hold them up if they fill a
+        queue. With two ``buffers``, ``ahead`` issues them before those.
         """
-        call = Call(body, grid, inputs, outputs, parallel, buffers, scalars, steps)
+        call = Call(body, grid, inputs, outputs, parallel, buffers, scalars, steps, ahead)
         self._check_writable(call.targets)
         self._make_way(call.sources, call.targets)
         name = str(name or getattr(body, "__name__", "kernel"))

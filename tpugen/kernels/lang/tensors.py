@@ -42,6 +42,8 @@ class Tensor:
     origin: int  # the address of the tensor that this is a view of
     # The computed indices that have led to this view, each with what it must stay below.
     _bounds: tuple[tuple[Value, int], ...] = field(default=(), kw_only=True, repr=False)
+    # The addresses of what such an index picked from.
+    _within: range | None = field(default=None, kw_only=True, repr=False)
 
     @property
     def itemsize(self) -> int:
@@ -58,9 +60,9 @@ class Tensor:
 
     @property
     def _span(self) -> range:
-        """The addresses within which it lies. At a computed place, all from its origin on."""
+        """The addresses within which it lies. At a computed place, all where it may."""
         if isinstance(self.address, Expression):
-            return range(self.origin, 1 << ADDRESS_BITS)
+            return self._within or range(self.origin, 1 << ADDRESS_BITS)
         reach = [(extent - 1) * s for extent, s in zip(self.shape, self.strides, strict=True)]
         low, high = (self.address + sum(end(r, 0) for r in reach) for end in (min, max))
         return range(low, high + self.itemsize)
@@ -114,8 +116,9 @@ class Tensor:
             if isinstance(item, slice | Span):
                 shape.append(length)
                 strides.append(stride * step)
+        computed = {"_bounds": bounds, "_within": self._span} if bounds else {}
         return replace(
-            self, address=address, shape=tuple(shape), strides=tuple(strides), _bounds=bounds
+            self, address=address, shape=tuple(shape), strides=tuple(strides), **computed
         )
 
 

@@ -1,9 +1,10 @@
 """Matrix products."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import reduce
 from itertools import chain, product
-from math import gcd, prod
+from math import gcd, lcm, prod
 from operator import or_
 from typing import Any
 
@@ -13,16 +14,18 @@ from tpugen.arch.chip import Chip
 from tpugen.arch.cost import Tiling
 from tpugen.arch.errors import InputError
 from tpugen.arch.formats import DTYPES, Dtype, Format
+from tpugen.arch.packed import Packed
 from tpugen.arch.timing import entry_cycles
 from tpugen.arch.units import ceil_div, format_bytes, round_up
 from tpugen.arch.widths import split_teams
 from tpugen.kernels import lang as tl
-from tpugen.kernels.lang import Array, Block, KernelError, ProgramBuilder, Ref, Tensor
+from tpugen.kernels.ir.expressions import Value
+from tpugen.kernels.lang import Array, Block, KernelError, ProgramBuilder, Tensor
 from tpugen.kernels.lang.arrays import FLOATS
 from tpugen.kernels.lang.blocks import pitch_in_place
 from tpugen.kernels.lang.body import BatchAccumulator, alternating, write_each
 from tpugen.kernels.lang.builder import KernelBuilder
-from tpugen.kernels.lang.matrix import operand_types
+from tpugen.kernels.lang.matrix import PackedLines, operand_types
 from tpugen.kernels.lang.program import MAX_TENSOR_BYTES
 from tpugen.kernels.ops.pointwise import unaliased
 from tpugen.kernels.ops.tiling import cut, even_height, first_that_fits, following, result, steps
@@ -91,14 +94,20 @@ def contract(
     passes: int = 1,
     bundles: float = 1,
     copies: Sequence[Tensor] = (),
+    packed: Packed | None = None,
+    picks: Tensor | None = None,
 ) -> None:
     """A matmul in which M and K may each be several axes, as a convolution's are.
 
     The shapes are (batch, M, K) for ``a``, (batch, K, N) for ``b`` and (batch, M, N) for the rest.
     The epilogue takes about so many ``bundles`` for each vector. Each of ``copies`` gets the
     result too, in its own type, unless the epilogue gives a list with a value for each.
+
+    If ``b`` is ``packed``, it has lines in place of K. ``picks`` goes with one axis of batch. It
+    has the number of products to compute, and then which matrix of ``b`` each takes.
     """
-    batch_axes, format = len(out.shape) - row_axes - 1, format_of(p.chip, a, b)
+    batch_axes = len(out.shape) - row_axes - 1
+    format = format_of(p.chip, a, replace(b, dtype="bf16") if packed else b)
     if 0 in a.shape:
         raise KernelError(f"cannot multiply an empty tensor of {a.shape}")
     a, b = unaliased(p, a, out), unaliased(p, b, out)
@@ -124,23 +133,25 @@ def contract(
 
         def block(x: Tensor, first: str, second: str) -> Block:
             sizes = {"m": block_m, "k": block_k, "n": (block_n,)}
+            of_weights = "m" not in (first, second)
+            sizes |= {"k": (packed.lines(*block_k),)} if packed and of_weights else {}
             order = axes["batch"] + axes[first] + axes[second]
             # A batch axis that is broadcast keeps its block in VMEM.
             still = [axis < batch_axes and not x.strides[axis] for axis in order]
-            return Block(
-                x,
-                group + sizes[first] + sizes[second],
-                lambda *ids: [
-                    0 if stays else ids[axis] for stays, axis in zip(still, order, strict=True)
-                ],
-                len(sizes[second]),
-            )
 
-        def body(left: Ref, right: Ref, *others: Ref) -> None:
+            def index(*ids: Any) -> list[Value]:
+                own = [0 if stays else ids[axis] for stays, axis in zip(still, order, strict=True)]
+                return [ids[-1][1 + ids[0]], *own[1:]] if picks and of_weights else own
+
+            return Block(x, group + sizes[first] + sizes[second], index, len(sizes[second]))
+
+        def body(*refs: Any) -> None:
+            left, right, *others = refs[bool(picks) :]
             k_ids = [(tl.program_id(axis), grid[axis] - 1) for axis in axes["k"] if grid[axis] > 1]
             sums = BatchAccumulator(together)
             terms = 1 + max(i for i, _ in _PASSES[passes])
             xs, ws = (pieces_of(ref[...], terms) for ref in (left, right))
+            ws = [PackedLines(*ws, packed)] if packed else ws
             for number, (i, j) in enumerate(_PASSES[passes]):
                 begun = number or reduce(or_, [k for k, _ in k_ids] or [0])
                 sums.add(xs[i], ws[j], accumulate=begun, transpose_b=transpose_b)
@@ -170,6 +181,8 @@ def contract(
             outputs=[block(x, "m", "n") for x in (out, *copies)],
             parallel=like_out[1],
             buffers=t.slots,
+            scalars=[picks] if picks else [],
+            steps=picks and (lambda chosen: (chosen[0], *grid[1:])),
         )
 
     # The cores split the batch if it is even, and the cost model then has one core to plan for.
@@ -181,8 +194,10 @@ def contract(
     )
     sizes, work = (rows, prod(depth), n), bundles * (not plain)
     places = (a_stays, out_stays), (a._in_vmem, out._in_vmem), p._flights.shares([a, b])
-    choices = ((t, 1) for t in tilings(chip, format, *sizes, transpose_b, work, *places))
-    distinct = batch_axes and all(x.strides[batch_axes - 1] for x in (a, b))
+    choices = ((t, 1) for t in tilings(chip, format, *sizes, transpose_b, work, *places, packed))
+    distinct = (
+        batch_axes and not (picks or packed) and all(x.strides[batch_axes - 1] for x in (a, b))
+    )
     count = out.shape[batch_axes - 1] if distinct else 1
     if (together := _side_by_side(chip, count // gcd(count, p.cores), prod(rows), n)) > 1:
         whole = Tiling(
@@ -218,6 +233,7 @@ def tilings(
     stay: tuple[bool, bool] = (False, False),
     near: tuple[bool, bool] = (False, False),
     shared: bool = False,
+    packed: Packed | None = None,
 ) -> Iterator[Tiling]:
     """The cheapest first. After one that did not fit come only much smaller ones."""
     m = prod(rows)
@@ -225,8 +241,9 @@ def tilings(
     most = (1 << bit for bit in range(chip.bank_rows.bit_length()))
     heights = {even_height(chip, m, height, vector=bool(epilogue)) for height in most}
     heights = {prod(cut(rows, height)) for height in heights}  # of whole lines of pixels
+    depth = lcm(depth, packed.rows) if packed else depth
     depths = {min(depth << bit, round_up(k, depth)) for bit in range(10)}
-    room, settings = chip.vmem, (transposed, epilogue, stay, near, shared)
+    room, settings = chip.vmem, (transposed, epilogue, stay, near, shared, packed)
     for width in range(widest, 0, -chip.size):
         # A block of several panels uses its activations for longer.
         wider = {min(width << bit, round_up(n, chip.size)) for bit in range(5) if width == widest}

@@ -5,11 +5,13 @@ from math import prod
 
 from tpugen.arch.chip import Chip
 from tpugen.arch.formats import DTYPES
+from tpugen.arch.packed import Packed
 from tpugen.arch.timing import bank_cycles, product_cycles, vector_cycles
 from tpugen.arch.units import ceil_div, round_up
 from tpugen.kernels import lang as tl
 from tpugen.kernels.lang import Array, Block, ProgramBuilder, Ref, Tensor
 from tpugen.kernels.lang.body import alternating, resident_weights, write_each
+from tpugen.kernels.lang.matrix import PackedLines
 from tpugen.kernels.ops.tiling import even_height, first_that_fits, following, halving
 
 # The weights come in this many parts, so that the MXUs start once the first is there.
@@ -43,15 +45,16 @@ def contract_rows(
     epilogue: Callable[..., Array],
     extras: Sequence[Tensor],
     bundles: float,
+    packed: Packed | None = None,
 ) -> None:
     """``epilogue`` of ``a @ b.T`` and the extras, as ``reductions.along`` calls a formula.
 
     ``a`` may have several axes of rows, as the rest then have. Each of ``outs`` gets the result.
-    The epilogue takes about so many ``bundles`` for each vector.
+    The epilogue takes about so many ``bundles`` for each vector. ``b`` may be ``packed``.
     """
     *outer, m, k = a.shape
     n, axes, ones = b.shape[0], range(len(a.shape)), (1,) * len(outer)
-    format, transposed = DTYPES[a.dtype].format, b.strides[1] == b.itemsize
+    format, transposed = DTYPES[a.dtype].format, b.strides[1] == b.itemsize and not packed
     width = round_up(ceil_div(n, _PARTS), p.chip.columns)
     parts = [slice(start, min(start + width, n)) for start in range(0, n, width)]
 
@@ -59,7 +62,8 @@ def contract_rows(
         sums = alternating(format.result.name, left.rows, n)
         for columns in parts:
             weights = resident_weights(b[columns] if transposed else b[columns].permute(1, 0))
-            sums[:, columns] = tl.dot(left[...], weights[...], transpose_b=transposed)
+            right = PackedLines(weights[...], packed) if packed else weights[...]
+            sums[:, columns] = tl.dot(left[...], right, transpose_b=transposed)
         blocks = (x[...] for x in (sums, *refs[: len(extras)]))
         result = epilogue(lambda how, x: getattr(x, how)(), tl.iota(n, 1), *blocks)
         write_each(refs[len(extras) :], result)

@@ -111,7 +111,7 @@ def attend(
 
         def body(*refs: Any) -> None:
             *blocks, out_block = refs[len(scalars) :]
-            others = blocks[3:]
+            blocks[1:3], others = map(_rounded, blocks[1:3]), blocks[3:]
             qs, ks, vs, os = (
                 Heads(x, heads, y)
                 for x, y in zip((*blocks[:3], out_block), (q, k, v, out), strict=True)
@@ -152,6 +152,7 @@ def attend(
             parallel=range(axis + 1),
             scalars=scalars,
             steps=steps_for,
+            ahead=heads > 1 and queries < chip.size,
         )
 
     side = most_keys(chip)
@@ -180,6 +181,15 @@ def _parts(
 
     choices = product(heads, cuts, (False, True))
     return min(((n, rows // cut, x) for n, cut, x in choices if n * cut <= _PARTS), key=cycles)
+
+
+def _rounded(x: Ref) -> Ref:
+    """First of all, so that no product waits for the vector unit's work on the head before."""
+    if x.dtype != "float32":
+        return x
+    narrow = tl.scratch("bf16", x.rows, x.columns)
+    narrow[...] = x[...]
+    return narrow
 
 
 def _at_once(group: Sequence["_Head"], parts: Sequence[slice], out: Heads) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from tpugen.arch.functions import Function
 from tpugen.compiler.frontends.onnx import indexing, ort_fused, recurrent, spatial
-from tpugen.compiler.frontends.onnx.products import gemm, matmul
+from tpugen.compiler.frontends.onnx.products import gemm, matmul, packed
 from tpugen.compiler.frontends.onnx.quantised import (
     dequantise,
     qlinear_bias,
@@ -14,7 +14,7 @@ from tpugen.compiler.frontends.onnx.quantised import (
     quantise_dynamically,
 )
 from tpugen.compiler.frontends.onnx.reductions import softmax
-from tpugen.compiler.frontends.onnx.registry import Context, operator
+from tpugen.compiler.frontends.onnx.registry import Context, Quantised, operator
 from tpugen.compiler.ir import functions as f
 from tpugen.compiler.ir.operations import Op
 from tpugen.compiler.ir.structure import concatenate, take
@@ -151,16 +151,20 @@ def _unpacked(x: Value, bits: int, count: int) -> Value:
     return parts.reshape(*x.shape[:-1], x.shape[-1] * shifts.size)[..., :count]
 
 
-def _in_blocks(x: Value, scales: Value, zeros: Value, block: int, axis: int) -> Value:
-    scales, zeros = (take(y, positions(x.shape[axis]) // block, axis) for y in (scales, zeros))
-    return (x.astype("float32") - zeros.astype("float32")) * scales
+def _in_blocks(x: Value, scales: Value, zeros: Value, block: int, axis: int) -> Quantised:
+    blocks = positions(x.shape[axis]) // block
+    return Quantised(x, take(scales.astype("float32"), blocks, axis), take(zeros, blocks, axis))
+
+
+def _floats(x: Quantised) -> Value:
+    return (x.integers.astype("float32") - x.zero.astype("float32")) * x.scale
 
 
 @operator("com.microsoft.MatMulNBits")
 def matmul_n_bits(
     c: Context,
     a: Value,
-    packed: Value,
+    codes: Value,
     scales: Value,
     zeros: Value | None = None,
     groups: Value | None = None,
@@ -182,9 +186,10 @@ def matmul_n_bits(
     )
     zeros = _unpacked(zeros, bits, scales.shape[1]) if zeros.dtype == "uint8" else zeros
     w = _in_blocks(
-        _unpacked(packed.reshape(N, packed.size // N), bits, K), scales, zeros, block_size, 1
+        _unpacked(codes.reshape(N, codes.size // N), bits, K), scales, zeros, block_size, 1
     )
-    return matmul(c, a, w.move(0, 1)) + (bias or 0)
+    w = Quantised(*(part.move(0, 1) for part in w))
+    return matmul(c, a, packed(c, w) or _floats(w)) + (bias or 0)
 
 
 @operator("com.microsoft.GatherBlockQuantized")
@@ -210,4 +215,4 @@ def gather_blocks(
     table = _in_blocks(
         x, scales, zeros or filled(middle, "float32", scales.shape), block_size, quantize_axis
     )
-    return indexing.gather(c, table, ids, gather_axis)
+    return indexing.gather(c, _floats(table), ids, gather_axis)

@@ -3,6 +3,7 @@
 from math import prod
 
 from tpugen.arch.formats import INT8
+from tpugen.arch.widths import unpacks
 from tpugen.compiler.frontends.onnx.registry import Context, Quantised, operator
 from tpugen.compiler.ir.operations import Combine
 from tpugen.compiler.ir.structure import contract, reduce
@@ -10,6 +11,7 @@ from tpugen.compiler.ir.types import Unsupported
 from tpugen.compiler.ir.value import Value, filled
 from tpugen.compiler.library import products
 from tpugen.compiler.library.einsum import einsum
+from tpugen.compiler.library.packed_weights import as_packed
 from tpugen.compiler.library.products import Arrangement, matmul_arrangement
 
 
@@ -46,7 +48,13 @@ def multiply(c: Context, plan: Arrangement, x: Value, w: Value) -> Value:
     scales = a and b and plan.constant_along_k(a.scale, b.scale)
     if a and b and scales and (sums := integer_sums(c, plan, a, b)):
         return plan.finish(sums.astype("float32") * (scales[0] * scales[1]))
-    return products.multiply(plan, x, w)
+    return products.multiply(plan, x, (b and packed(c, b)) or w)
+
+
+def packed(c: Context, w: Quantised) -> Value | None:
+    """Weights that the MXUs can unpack. They round them to bf16."""
+    suits = unpacks(c.options.chip) and not c.options.exact and w.integers.rank == 2
+    return as_packed(*(x.array for x in w)) if suits and all(x.is_constant for x in w) else None
 
 
 def multiply_integers(c: Context, plan: Arrangement, a: Quantised, b: Quantised) -> Value:
