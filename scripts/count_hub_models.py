@@ -58,7 +58,7 @@ def _count(settings: dict[str, Any]) -> dict[str, int]:
 
 
 def main() -> None:
-    kinds = yaml.safe_load((_ROOT / "tpugen" / "analysis" / "families.yaml").read_text())
+    kinds = yaml.safe_load((_ROOT / "tpugen/compiler/frontends/hub/families.yaml").read_text())
     cases = [{"config": x, **_count(x)} for kind in kinds for x in _configs(kind)]
     lines = [{"transformers": transformers.__version__, "context": _CONTEXT}, *cases]
     text = "".join(f"{json.dumps(line)}\n" for line in lines)

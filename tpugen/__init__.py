@@ -1,7 +1,7 @@
 """An open generator of TPU-style accelerators.
 
-The names here, in ``lang``, ``ops``, ``rtl``, ``jax``, ``torch``, ``litex``, ``onnx_backend`` and
-``testbench`` are the public interface. Every other module is private, and may change.
+The names here, in ``lang``, ``ops``, ``rtl``, ``jax``, ``torch``, ``llm``, ``litex``,
+``onnx_backend`` and ``testbench`` are the public interface. Every other module is private.
 """
 
 import importlib as _importlib
@@ -73,6 +73,6 @@ __all__ = [
 
 def __getattr__(name: str) -> _ModuleType:
     """Modules that are slow to import, or need an extra, are imported at their first use."""
-    if name in ("jax", "litex", "onnx_backend", "rtl", "testbench", "torch"):
+    if name in ("jax", "litex", "llm", "onnx_backend", "rtl", "testbench", "torch"):
         return _importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

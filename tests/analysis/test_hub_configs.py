@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 from tpugen import InputError, load_chip
-from tpugen.analysis.hub_config import families, read_transformer
 from tpugen.analysis.roofline import published
 from tpugen.analysis.work import Attention
 from tpugen.analysis.workloads import Workload
+from tpugen.compiler.frontends.hub.shapes import families, read_transformer
 
 ABOUT, *COUNTS = map(
     json.loads, Path(__file__).with_name("hub_counts.jsonl").read_text().splitlines()

@@ -9,36 +9,13 @@ from tpugen.analysis.work import Attention, Collective, Item, Matmul, Phase, Str
 from tpugen.arch.errors import InputError
 from tpugen.arch.formats import Format
 from tpugen.arch.units import ceil_div
+from tpugen.compiler.frontends.hub.shapes import Transformer
 
 _Items = Iterator[tuple[Item, float]]
 _NORM_STEPS, _ACTIVATION_STEPS, _ADAM_STEPS = 10, 10, 14  # of the vector unit, for each vector
 _GRADIENT_BYTES, _ADAM_BYTES = 2, 12  # for each weight: bf16, and then two moments and fp32 itself
 _KEPT_BYTES = 34  # for the backward pass, by token, width and layer (Korthikanti et al., 2022)
 _MICROBATCHES = 4  # for each stage of a pipeline
-
-
-@dataclass(frozen=True, kw_only=True)
-class Transformer:
-    """The shape of a model, apart from its norms and biases."""
-
-    width: int
-    layers: int
-    heads: int
-    kv_heads: int
-    head_size: int
-    hidden: int
-    gated: bool  # whether a feed-forward block has two matrices before its activation
-    vocabulary: int
-    embedding_width: int
-    tied: bool  # whether one table both embeds tokens and scores them
-    positions: int  # the rows of a learnt table
-    window: int  # the most keys that a token sees, in `windowed_layers` of the layers
-    windowed_layers: int
-    sparse_layers: int  # which have experts in place of the feed-forward block
-    experts: int
-    experts_per_token: int
-    expert_hidden: int
-    shared_hidden: int
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from tpugen.analysis.estimate import Machine
-from tpugen.analysis.hub_config import read_transformer
 from tpugen.analysis.parallelism import share_out
 from tpugen.analysis.scalesim import read_topology
 from tpugen.analysis.transformer import Job
@@ -17,6 +16,7 @@ from tpugen.arch.errors import InputError, unknown
 from tpugen.arch.formats import BF16, DTYPES, Format
 from tpugen.arch.model_files import MODEL_NAMES, is_model
 from tpugen.arch.topology import LONE_CHIP, Topology
+from tpugen.compiler.frontends.hub.shapes import read_transformer
 
 _DEFAULT_CONTEXT, _LARGEST = 2048, 1 << 31
 

@@ -6,12 +6,14 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from rich.console import Console
 from rich.text import Text
 
 log = logging.getLogger("tpugen")
 
+_IN_MID_LINE = ContextVar("whether progress is hidden", default=False)
 _QUIET_SECONDS = 1.0  # work that ends sooner is not mentioned
 _REPEAT_SECONDS = 15.0  # between lines, where there is no terminal to redraw
 
@@ -23,15 +25,25 @@ def notice(message: str) -> None:
 
 
 @contextmanager
+def in_mid_line() -> Iterator[None]:
+    """Shows no progress meanwhile, which would break into the caller's own text."""
+    token = _IN_MID_LINE.set(True)
+    try:
+        yield
+    finally:
+        _IN_MID_LINE.reset(token)
+
+
+@contextmanager
 def working(what: str, detail: Callable[[], str] = str) -> Iterator[None]:
     """Shows ``what``, the time so far and ``detail()`` while the block runs."""
-    began, over = time.monotonic(), threading.Event()
+    began, over, hidden = time.monotonic(), threading.Event(), _IN_MID_LINE.get()
 
     def line() -> str:
         return ", ".join(filter(None, (what, detail(), f"{time.monotonic() - began:.0f} s")))
 
     def show() -> None:
-        if over.wait(_QUIET_SECONDS) or not log.isEnabledFor(logging.WARNING):
+        if hidden or over.wait(_QUIET_SECONDS) or not log.isEnabledFor(logging.WARNING):
             return
         console = Console(stderr=True)
         if console.is_terminal:

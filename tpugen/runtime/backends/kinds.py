@@ -26,6 +26,7 @@ BACKENDS = {
 }
 # The back ends of real chips, and what the `port` of each is.
 BOARDS = {"serial": "a port, such as /dev/ttyUSB0", "pynq": "its bitstream as the port"}
+_CELL_SECONDS = {"fast": 5e-9, "verilator": 1e-7, "icarus": 1e-4}  # for a cycle of a float cell
 DEFAULT_BACKEND = "fast"
 NO_LIMIT = 1 << 62  # for our own kernels, which always end. The watchdog catches a hang
 
@@ -62,14 +63,22 @@ def limits_for(chip: Chip, backend: str, hbm: SimulatedHbm, max_cycles: int | No
     return Limits(max_cycles or kind.max_cycles, watchdog)
 
 
+def _cells(chip: Chip) -> int:
+    return chip.cores * chip.mxus * chip.size**2
+
+
+def cycles_per_second(chip: Chip, backend: str) -> float:
+    """Roughly, for one thread of a simulator of the RTL, while the arrays are busy."""
+    seconds = 1e-6 * chip.size * chip.cores + _CELL_SECONDS[backend] * _cells(chip)
+    return 1 / seconds
+
+
 def warn_of_cost(chip: Chip, backend: str) -> None:
-    cells = chip.cores * chip.mxus * chip.size**2
-    if backend not in ("model", *BOARDS) and chip.size > 32:
-        minutes, speed = (2 + cells // 65536, 40) if backend == "fast" else (3 + cells // 32768, 3)
+    if backend in _CELL_SECONDS and chip.size > 32:
+        cells = _cells(chip)
+        minutes = 2 + cells // 65536 if backend == "fast" else 3 + cells // 32768
         notice(
             f"{chip.name} at size {chip.size} has {cells:,} cells. Unless it is cached, its "
-            f"simulator takes roughly {minutes} minutes to build, and runs "
-            f"{speed * 10**6 // cells:,} cycles a second or more"
-            f"{', but a thousand times fewer on Icarus' * (backend == 'icarus')}. "
-            "--size 16 builds in a minute"
+            f"simulator takes roughly {minutes} minutes to build, and runs about "
+            f"{cycles_per_second(chip, backend):,.4g} cycles a second. --size 16 builds in a minute"
         )

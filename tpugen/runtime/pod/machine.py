@@ -55,7 +55,7 @@ class Machine:
         self._traced, self.timelines = traced, list[Timeline]()
         self._ranks, self.backends = Ranks(spread=self._timed), list[Any]()
         self._numbers = self._ranks.share(plan.topology.chips)
-        self._residents: dict[int, Residents] = {}
+        self.residents: dict[int, Residents] = {}
         with self._ranks.together():
             self._build_seconds = max(self._ranks.gather([self._open(backend)]))
 
@@ -87,19 +87,29 @@ class Machine:
         with self._ranks.together():
             launches = {
                 number: Launch(compiled, residents.session, inputs[number], keep, donate)
-                for number, residents in self._residents.items()
+                for number, residents in self.residents.items()
             }
-            for number, residents in self._residents.items():
+            for number, residents in self.residents.items():
                 residents.session.begin()
                 windows[number] = launches[number].prepare(residents)
                 residents.session.driver.command("unlink")  # which any copy has started
             images = {number: window.images for number, window in windows.items()}
             stats = self._run(compiled.program, images, wires, limits, watchdog=0)
-            found = {n: launches[n].collect(x, windows[n]) for n, x in self._residents.items()}
+            found = {n: launches[n].collect(x, windows[n]) for n, x in self.residents.items()}
             buffers, stats = self._each(lambda n, _: found[n][1]), self._with_traffic(stats)
         for own in buffers:
             compiled.interface.report_overflows(own)
         return {number: outputs for number, (outputs, _) in found.items()}, stats
+
+    def run_placed(
+        self, program: Program, place: Callable[[], None], wires: SimulatedWires, limits: Limits
+    ) -> PodStats:
+        """``place`` opens a window on each of this rank's chips, and fills it."""
+        with self._ranks.together():
+            for residents in self.residents.values():
+                residents.session.begin()
+            place()
+            return self._with_traffic(self._run(program, {}, wires, limits, watchdog=0))
 
     def read(self, arrays: Mapping[int, DeviceArray], chips: Collection[int]) -> list[np.ndarray]:
         """The arrays of those ``chips``, in the order of their numbers, on every rank."""
@@ -109,16 +119,16 @@ class Machine:
 
     @property
     def _drivers(self) -> list[Driver]:
-        return [residents.session.driver for residents in self._residents.values()]
+        return [residents.session.driver for residents in self.residents.values()]
 
     def _place(self, program: Program, contents: Sequence[Mapping[str, bytes]]) -> None:
-        for number, residents in self._residents.items():
+        for number, residents in self.residents.items():
             residents.session.begin()
             residents.session.driver.open_window(0, residents.bottom(footprint(program)))
             residents.session.driver.place(program, contents[number])
 
     def _with_traffic(self, stats: Sequence[Stats]) -> PodStats:
-        chips = self._each(lambda n, _: self._residents[n].session.with_traffic(stats[n]))
+        chips = self._each(lambda n, _: self.residents[n].session.with_traffic(stats[n]))
         seconds, self._build_seconds = self._build_seconds, 0.0
         return combine(chips, build=seconds, sim=stats[0].sim_seconds)
 
@@ -167,7 +177,7 @@ class Machine:
         self._connect()
 
     def close(self) -> None:
-        for residents in self._residents.values():
+        for residents in self.residents.values():
             residents.session.close()
         self.backends.clear()
 
@@ -185,7 +195,7 @@ class Machine:
         else:
             self.backends += [ModelBackend(chip, hbm, None) for _ in self._numbers]
         for number, backend in zip(self._numbers, self.backends, strict=True):
-            self._residents[number] = Residents(Session(Setup(chip, kind, hbm), backend))
+            self.residents[number] = Residents(Session(Setup(chip, kind, hbm), backend))
         self._connect()
         return seconds
 

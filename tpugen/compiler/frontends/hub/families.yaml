@@ -1,6 +1,6 @@
 # The families of transformers that the estimator knows, by `model_type`. Each has the settings that
 # its class reads, with the values that it takes when a config.json leaves them out. `null` is a
-# value that follows from others. hub_config.py says what each setting means, and what configs call it.
+# value that follows from others. shapes.py says what each setting means, and what configs call it.
 # scripts/count_hub_models.py checks every family against transformers' own models.
 llama:
   {gated: true, width: 4096, layers: 32, heads: 32, kv_heads: null, head_size: null, hidden: 11008,

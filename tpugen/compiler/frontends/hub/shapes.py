@@ -4,10 +4,10 @@ A config has only what differs from its class's defaults, and a key means what t
 it. So a model is known by its ``model_type``, and anything that may have been missed is reported.
 """
 
-import json
 import re
 import warnings
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,12 +15,9 @@ from typing import Annotated, Any
 import yaml
 from pydantic import BaseModel, Field, ValidationError
 
-from tpugen.analysis.transformer import Transformer
 from tpugen.arch.errors import InputError
-from tpugen.arch.files import read_bytes
-from tpugen.arch.text_file import decode_text
+from tpugen.compiler.frontends.hub.files import read_json
 
-_MAX_BYTES = 4 << 20
 _Size = Annotated[int, Field(gt=0, lt=1 << 24)]
 _Count = Annotated[int, Field(ge=0, lt=1 << 24)]
 _UNMODELLED = {
@@ -43,6 +40,30 @@ _SHAPING = re.compile(
 _TUNING = re.compile(
     "loss|coef|norm|scal|jitter|bias|drop|rout(er|ing)|capacity|clip|rope|^_|implem"
 )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Transformer:
+    """The shape of a model, apart from its norms and biases."""
+
+    width: int
+    layers: int
+    heads: int
+    kv_heads: int
+    head_size: int
+    hidden: int
+    gated: bool  # whether a feed-forward block has two matrices before its activation
+    vocabulary: int
+    embedding_width: int
+    tied: bool  # whether one table both embeds tokens and scores them
+    positions: int  # the rows of a learnt table
+    window: int  # the most keys that a token sees, in `windowed_layers` of the layers
+    windowed_layers: int
+    sparse_layers: int  # which have experts in place of the feed-forward block
+    experts: int
+    experts_per_token: int
+    expert_hidden: int
+    shared_hidden: int
 
 
 def _called(*keys: str, default: Any = None) -> Any:
@@ -168,15 +189,9 @@ def families() -> dict[str, dict[str, Any]]:
 
 
 def read_transformer(path: Path) -> Transformer:
-    text = decode_text(read_bytes(path, _MAX_BYTES), path)
+    config = read_json(path)
     try:
-        config = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not JSON: {error}") from None
-    if not isinstance(config, dict):
-        raise InputError(f"{path} is not a model's config.json")
-    try:
-        model, doubts = _read(config)
+        model, doubts = shape_of(config)
     except InputError as error:
         raise InputError(f"{path} {error}") from None
     for doubt in doubts:
@@ -184,7 +199,7 @@ def read_transformer(path: Path) -> Transformer:
     return model
 
 
-def _read(config: dict[str, Any]) -> tuple[Transformer, list[str]]:
+def shape_of(config: dict[str, Any]) -> tuple[Transformer, list[str]]:
     """The model, and the reasons why it may not be the config's."""
     if isinstance(config.get("text_config"), dict):  # of a model that also sees or hears
         inner = {"model_type": _TEXT_MODELS.get(str(config.get("model_type")))}

@@ -1,0 +1,1 @@
+"""Language models as the Hugging Face hub has them: a config, and weights by name."""
