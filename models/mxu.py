@@ -6,6 +6,7 @@ from tpugen.arch.errors import HazardError
 from tpugen.arch.formats import BF16, Format
 from tpugen.models.numbers import PRODUCTS, add, flush
 
+_ONE = 0x3F80_0000
 _ELEMENTS_AT_ONCE = 1 << 15  # of several tiles' sums, which then stay in the cache
 
 
@@ -35,12 +36,14 @@ def matmul(
         exact = (a.astype(np.float64) @ w.astype(np.float64)).astype(np.int64).astype(np.int32)
         return exact if initial is None else add(initial, exact)
 
+    if initial is None and len(a) > 1:  # rows that are alike, as padding's are, are computed once
+        firsts: dict[bytes, int] = {}
+        alike = [firsts.setdefault(row.tobytes(), number) for number, row in enumerate(a)]
+        if len(rows := [*firsts.values()]) < len(a):
+            return matmul(a[rows], w, format, size=size, rate=rate)[np.searchsorted(rows, alike)]
+
     depth, (m, n) = size * rate, (len(a), w.shape[1])
-    padding = ((0, 0), (0, -a.shape[1] % depth))
-    # Each is by K within its tile, then by tile, then by row or by column.
-    a, w = (
-        np.pad(x.astype(np.float32), padding).reshape(len(x), -1, depth).T.copy() for x in (a, w.T)
-    )
+    a, w = _in_tiles(a.T, depth), _in_tiles(w, depth)
     total, at_once = initial, max(_ELEMENTS_AT_ONCE // (m * n), 1)
     # If every term is a multiple of 2^-126, nothing needs flushing, and NumPy's own arithmetic is
     # the chip's. A product of bf16 has 16 significant bits. Other rows of a tile go cell by cell.
@@ -59,6 +62,13 @@ def matmul(
     return np.zeros((m, n), np.float32) if total is None else flush(total)
 
 
+def _in_tiles(x: np.ndarray, depth: int) -> np.ndarray:
+    """By K within its tile, then by tile, then by row or by column."""
+    padded = np.zeros((len(x) + -len(x) % depth, x.shape[1]), np.float32)
+    padded[: len(x)] = x
+    return padded.reshape(-1, depth, x.shape[1]).swapaxes(0, 1)
+
+
 def _by_cells(x: np.ndarray, y: np.ndarray, format: Format, rate: int) -> np.ndarray:
     sums = np.zeros(np.broadcast_shapes(x.shape[1:], y.shape[1:]), np.float32)
     for k in range(0, len(x), rate):
@@ -69,7 +79,10 @@ def _by_cells(x: np.ndarray, y: np.ndarray, format: Format, rate: int) -> np.nda
 
 def _least(x: np.ndarray, axis: int | None = None) -> np.ndarray:
     """The smallest magnitude that is not zero, or else 1."""
-    return np.abs(x).min(axis, initial=1, where=np.abs(x) > 0).astype(np.float64)
+    below = x.view(np.uint32) << 1  # which drops the sign, and makes a zero wrap to the top
+    below -= 1
+    least = below.min(axis, initial=(_ONE << 1) - 1) + np.uint32(1) >> 1
+    return least.view(np.float32).astype(np.float64)
 
 
 class Accumulators:

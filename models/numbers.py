@@ -15,7 +15,9 @@ _TINY = np.finfo(np.float32).tiny
 def flush(x: np.ndarray) -> np.ndarray:
     """fp32 with subnormals as a zero of the same sign, and one pattern for every NaN."""
     with np.errstate(invalid="ignore"):
-        x = np.where(np.abs(x) < _TINY, np.copysign(np.float32(0), x), x)
+        if (magnitudes := np.abs(x)).min(initial=1) >= _TINY:  # as most arrays are
+            return x
+        x = np.where(magnitudes < _TINY, np.copysign(np.float32(0), x), x)
         return np.where(np.isnan(x), _NAN, x)
 
 

@@ -40,6 +40,9 @@ class Packed:
     type: PackedType
     rows: int
 
+    def __str__(self) -> str:
+        return f"{self.type.name} in groups of {self.rows}"
+
     def lines(self, k: int) -> int:
         """Those of a matrix of ``k`` rows."""
         return ceil_div(k, self.rows) * self.type.header + ceil_div(k * self.type.bits, 8)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, fields, is_dataclass
+from functools import cache
 from typing import Annotated, Any, get_type_hints
 
 from tpugen.arch.documented import Documented
@@ -191,6 +192,7 @@ def decode_bundle(raw: bytes) -> Bundle:
     return _unpack(Bundle, int.from_bytes(raw, "little"))[0]
 
 
+@cache
 def legal_ops(alu: int, ops: Collection[Op]) -> list[Op]:
     """One ALU's share of a chip's ``ops``."""
     return [op for op in Op if alu in op.alus and op in ops]

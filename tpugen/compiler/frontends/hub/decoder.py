@@ -67,7 +67,7 @@ class _Step:
         with in_layer("embedding"):
             cached, new = (inputs["table"][:, x : x + 1] for x in (CACHED, NEW))
             self._live = (iota(shape, 1) < new).reshape(self._rows, 1)
-            positions = f.minimum(cached + iota(shape, 1), share.context - 1)
+            positions = f.where(iota(shape, 1) < new, cached + iota(shape, 1), 0)
             self._positions = take(inputs["positions"], positions.reshape(self._rows), 0)
 
     def outputs(self) -> dict[str, Value]:
