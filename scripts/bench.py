@@ -13,7 +13,7 @@ from bench_fpga import area, networks_on_fpgas, routing
 from bench_frontends import front_ends
 from bench_jax import data_parallel, inference, training
 from bench_layers import generations, layers, true_size_layers, two_cores
-from bench_llm import decode_layers
+from bench_llm import answer, decode_layers, perplexities, stories
 from bench_models import accuracy, models
 from bench_pallas import kernels as pallas_kernels
 from bench_pallas import tuner
@@ -208,7 +208,12 @@ GROUPS |= {"layers": layers, "true-size": true_size_layers, "compiler": compiler
 GROUPS |= {"generations": generations, "two-cores": two_cores, "bert": whole_bert}
 GROUPS |= {"updates": updates, "front-ends": front_ends}
 GROUPS |= {"jax": inference, "jax-training": training, "jax-pod": data_parallel}
-GROUPS |= {"decode": decode_layers}
+GROUPS |= {
+    "decode": decode_layers,
+    "stories": stories,
+    "perplexity": perplexities,
+    "answer": answer,
+}
 GROUPS |= {"pallas": pallas_kernels, "tuner": tuner}
 GROUPS |= {"area": area, "lean": networks_on_fpgas, "routing": routing}
 GROUPS |= {name: partial(whole_chip, name) for name in PRESETS}

@@ -25,7 +25,9 @@ class Printer:
             {} if isinstance(node.op, Op) else vars(node.op),
         )
         shown = {k: x for k, x in settings.items() if k not in ("array", "table", "outer")}
-        parts += [f"{key}={json.dumps(x, default=str)}" for key, x in shown.items() if not callable(x)]
+        parts += [
+            f"{key}={json.dumps(x, default=str)}" for key, x in shown.items() if not callable(x)
+        ]
         typed = f"{'| ' * len(node.loops)}{self.names[node]}: {node.dtype}{list(node.shape)}"
         return f"{typed} = {name_of(node.op)} {', '.join(parts)}  # {json.dumps(node.layer)}"
 
