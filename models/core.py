@@ -13,9 +13,9 @@ from tpugen.arch.chip import Chip
 from tpugen.arch.commands import COMMANDS, INBOX_SEMAPHORES, Command, Operand, Queue
 from tpugen.arch.errors import HazardError
 from tpugen.arch.faults import Cause, Unit
-from tpugen.arch.formats import DTYPE_BY_CODE
+from tpugen.arch.formats import DTYPE_BY_CODE, DTYPES
 from tpugen.arch.isa import operand_of
-from tpugen.arch.packed import WEIGHT_TYPES
+from tpugen.arch.packed import PACKED_BY_CODE
 from tpugen.arch.widths import is_extended
 from tpugen.models import dma
 from tpugen.models.ici import Node
@@ -133,7 +133,10 @@ class Core:
         for queue in command.queues:
             self.issuers[queue].append(self.scalar.pc)
         if command.queue is Queue.MATMUL:
-            a_type, w_type = DTYPE_BY_CODE[fields["a_type"]], WEIGHT_TYPES[fields["w_type"]]
+            if command.packed:
+                a_type, w_type = DTYPES["bf16"], PACKED_BY_CODE[fields["packed_type"]]
+            else:
+                a_type, w_type = DTYPE_BY_CODE[fields["a_type"]], DTYPE_BY_CODE[fields["w_type"]]
             self._matrix_unit.matmul(
                 operands,
                 a_type,

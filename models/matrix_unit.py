@@ -8,8 +8,8 @@ from tpugen.arch.address_map import Space
 from tpugen.arch.chip import ACCUMULATOR_BANKS, Chip
 from tpugen.arch.commands import K_BITS, Operand
 from tpugen.arch.faults import Cause, Unit
-from tpugen.arch.formats import BF16, Dtype
-from tpugen.arch.packed import Packed, PackedType, WeightType
+from tpugen.arch.formats import Dtype
+from tpugen.arch.packed import Packed, PackedType
 from tpugen.arch.units import to_signed
 from tpugen.arch.widths import unpacks
 from tpugen.models import mxu
@@ -37,18 +37,15 @@ class MatrixUnit:
         self,
         operands: _Operands,
         a_type: Dtype,
-        w_type: WeightType,
+        w_type: Dtype | PackedType,
         *,
         transposed: bool,
         weight_access: Access,
         activation_access: Access,
     ) -> None:
         chip, format = self._chip, a_type.format
-        if isinstance(w_type, PackedType):
-            legal = unpacks(chip) and format is BF16 and not transposed
-        else:
-            legal = w_type.format is format and format in chip.rates
-        if not legal:
+        legal = unpacks(chip) if isinstance(w_type, PackedType) else w_type.format is format
+        if not legal or format not in chip.rates:
             raise Trap(Cause.ILLEGAL_INSTRUCTION)
         first, m, n = self._block(operands)
         k, each = operands[Operand.K], format.element_bytes

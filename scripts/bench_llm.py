@@ -80,9 +80,10 @@ def perplexities() -> Iterator[Result]:
     yield Result(
         "transformers", "perplexity in fp32", None, f"{theirs['perplexity']:.2f}", "", True
     )
+    ids = theirs["ids"]
     for weights in ("bf16", "int8", "int4", "mxfp4"):
         logits = _golden(SMOLLM, weights).logits(PAGE).astype(np.float64)
-        assert len(logits) == len(ids := theirs["ids"])
+        assert len(logits) == len(ids)
         losses = np.logaddexp.reduce(logits[:-1], 1) - logits[range(len(ids) - 1), ids[1:]]
         found[weights] = np.exp(losses.mean())
         more, target = found[weights] / found["bf16"] - 1, "2%" * (weights == "int8")

@@ -25,6 +25,7 @@ from tpugen.arch.generations import DIFFERENCES, LEGEND, comparison
 from tpugen.arch.ici import REMOTE_FIELDS, TRAILER_FIELDS
 from tpugen.arch.isa import FIELDS, INSTRUCTIONS
 from tpugen.arch.options import Option
+from tpugen.arch.packed import PACKED_TYPES
 from tpugen.arch.registers import (
     COUNTERS,
     ICI_REGISTERS,
@@ -160,6 +161,10 @@ def _tables() -> dict[str, _Rows]:
             ),
         ],
         **_port_tables(),
+        "packed_types": [
+            ("Code", "Name", "Bits", "Lines in a header", "A weight is"),
+            *((x.code, f"`{x.name}`", x.bits, x.header, x.meaning) for x in PACKED_TYPES.values()),
+        ],
         "cross_modes": _codes(Cross),
         "registers": list(_registers([*REGISTERS.values(), OPTIONS])),
         "sparse_registers": list(_registers(SPARSE_REGISTERS.values())),

@@ -80,7 +80,7 @@ def _feed_forward(family: str, biased: bool) -> _Shapes:
 def _llama(family: str) -> _Shapes:
     config = CONFIGS[family]
     size, biased = config.get("head_dim", 4), config.get("attention_bias", False)
-    layer = [(f"{x}_layernorm.weight", (_WIDTH,)) for x in ("input", "post_attention")]
+    layer: list[Any] = [(f"{x}_layernorm.weight", (_WIDTH,)) for x in ("input", "post_attention")]
     for name, n in zip("qkv", (6 * size, 2 * size, 2 * size), strict=True):
         layer += _linear(
             f"self_attn.{name}_proj", n, _WIDTH, bias=n * (biased or family == "qwen2")

@@ -9,10 +9,10 @@ from xml.etree import ElementTree
 
 from tpugen.arch.chip_file import ChipSpec, load_chip
 from tpugen.arch.errors import InputError, MismatchError
+from tpugen.arch.progress import working
 from tpugen.flow.cocotb_build import LOG_FILE, RESULTS_FILE, WAVES_FILE, build_simulation
 from tpugen.flow.export import FILE_LIST, export
 from tpugen.flow.process import failure
-from tpugen.flow.progress import working
 from tpugen.rtl.blocks import block_name
 
 _PathLike = str | os.PathLike[str]

@@ -16,7 +16,7 @@ import pytest
 import tpugen
 
 ROOT = Path(__file__).parents[1]
-SLOW = ("sparsecore.md",)  # which builds a whole v4
+SLOW = ("sparsecore.md", "llm.md")  # which build a whole v4, and fetch models
 timing = SimpleNamespace(**runpy.run_path(ROOT / "scripts" / "timing_diagrams.py"))
 DIAGRAMS = list(timing.diagrams())
 EXAMPLES = [
@@ -37,7 +37,11 @@ def test_an_example_in_the_manual(code, config, tmp_path):
 
 @pytest.mark.parametrize("config", ["v5e-8"])
 @pytest.mark.parametrize(
-    "page", ["models.md", pytest.param("performance.md", marks=pytest.mark.regress)]
+    "page",
+    [
+        "models.md",
+        *(pytest.param(x, marks=pytest.mark.regress) for x in ("performance.md", "llm.md")),
+    ],
 )
 def test_the_commands_on_a_page(page, config, tmp_path):
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)

@@ -325,3 +325,14 @@ def test_an_interface_that_has_moved_is_one_message(monkeypatch):
 def test_tpugen_alone_imports_no_extra():
     code = "import sys, tpugen; sys.exit(bool({'jax', 'torch', 'litex'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_scan_over_layers_reads_each_ones_weights_once():
+    def layers(x, weights):
+        return jax.lax.scan(lambda y, w: (jnp.tanh(y @ w), None), x, weights)[0]
+
+    weights = jnp.asarray(np.random.default_rng(0).standard_normal((5, 64, 64)) / 8, jnp.bfloat16)
+    device, x = tpugen.Device("v5e", 4, "model", {"vmem": "8 KiB"}), weights[0, :1]
+    got = np.asarray(tpugen.jax.jit(layers, device)(x, weights), np.float32)
+    np.testing.assert_allclose(got, np.asarray(layers(x, weights), np.float32), atol=0.01)
+    assert device.stats.hbm_bytes < 1.3 * weights.nbytes

@@ -9,6 +9,7 @@ from amaranth.lib import data
 from amaranth.utils import exact_log2
 
 from tpugen.arch.formats import DTYPE_BITS
+from tpugen.arch.packed import PACKED_BITS
 from tpugen.rtl.mxu.geometry import Geometry
 
 
@@ -37,7 +38,7 @@ def tiles_command(g: Geometry, mxus: int, ports: int) -> data.StructLayout:
 
 def weights_command(g: Geometry, mxus: int, ports: int) -> data.StructLayout:
     """If they are ``packed``, that is their type's code, and ``dtype`` what they become."""
-    packing = {"packed": DTYPE_BITS, "last_in_group": g.bits.depth} if g.unpacks else {}
+    packing = {"packed": PACKED_BITS, "last_in_group": g.bits.depth} if g.unpacks else {}
     return data.StructLayout(tiles_command(g, mxus, ports).members | packing)
 
 

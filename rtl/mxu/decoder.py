@@ -7,10 +7,9 @@ from amaranth.lib import data
 from amaranth.utils import exact_log2
 
 from tpugen.arch.chip import ACCUMULATOR_BANKS, Chip
-from tpugen.arch.commands import DST_STRIDES, K_BITS, SRC_STRIDES, Command, Operand, Queue
+from tpugen.arch.commands import COMMANDS, DST_STRIDES, K_BITS, SRC_STRIDES, Command, Operand, Queue
 from tpugen.arch.faults import Cause
 from tpugen.arch.formats import DTYPES, Format
-from tpugen.arch.packed import PACKED_BY_CODE
 from tpugen.rtl.common.logic import any_of, assign, delayed, select, wire
 from tpugen.rtl.common.types import Statements, Stream, View
 from tpugen.rtl.control import narrow_count, narrow_offset
@@ -26,7 +25,7 @@ _STRIDES = {
     Operand.WEIGHTS: (Operand.WEIGHT_STRIDE, Operand.WEIGHT_STRIDE1),
 }
 _INTERLOCKED = {Queue.MATMUL: Queue.DRAIN, Queue.DRAIN: Queue.MATMUL}
-_UNPACKED = DTYPES["bf16"].code
+_UNPACKED, _PACKED = DTYPES["bf16"].code, COMMANDS["matmul.packed"].code
 
 
 def _is_no_depth(count: Value) -> Value:
@@ -39,7 +38,7 @@ class MatrixDecoder(CommandDecoder):
         self._g, layouts = Geometry.of(self._chip), self.layouts(self._chip)
         self._batched = wire(m, "batched", operands[Operand.BATCH][1:].any())
         self._teams = self._count_teams()
-        packed = operands.request.w_type.matches(*PACKED_BY_CODE) if self._g.unpacks else Const(0)
+        packed = operands.request.command == _PACKED if self._g.unpacks else Const(0)
         self._packed = wire(m, "packed", packed)
         self.commands = {
             Queue.WEIGHTS: self._tiles(layouts[Queue.WEIGHTS], Operand.WEIGHTS),
@@ -66,11 +65,23 @@ class MatrixDecoder(CommandDecoder):
                 Cause.MISALIGNED_ADDRESS: self._misaligned(Operand.DST, 4 * g.size),
             }
 
+        if command.packed and not g.unpacks:
+            return {Cause.ILLEGAL_INSTRUCTION: Const(1)}
+        bad_extent = self._bad_block | _is_no_depth(k)
+        if command.packed:
+            group, along_k = self._operands[Operand.LENGTH], 2 * g.size
+            return {
+                Cause.BAD_EXTENT: bad_extent | _is_no_depth(group) | group[0],
+                Cause.MISALIGNED_ADDRESS: self._misaligned(Operand.SRC, along_k)
+                | self._misaligned(Operand.WEIGHTS, g.size),
+            }
+
         def misaligned(format: Format) -> Value:
             along_k = g.cell_bytes(format) * g.size
             across = along_k if command.transposed else format.element_bytes * g.size
-            plain, packed = (self._misaligned(Operand.WEIGHTS, x) for x in (across, g.size))
-            return self._misaligned(Operand.SRC, along_k) | Mux(self._packed, packed, plain)
+            return self._misaligned(Operand.SRC, along_k) | self._misaligned(
+                Operand.WEIGHTS, across
+            )
 
         pairs = [
             (request.a_type == a.code) & (request.w_type == w.code)
@@ -78,12 +89,9 @@ class MatrixDecoder(CommandDecoder):
             for w in DTYPES.values()
             if a.format is w.format and a.format in g.rates
         ]
-        pairs += [self._packed & (request.a_type == _UNPACKED)] * (not command.transposed)
-        group = self._operands[Operand.LENGTH]
-        bad_group = self._packed & (_is_no_depth(group) | group[0])
         return {
             Cause.ILLEGAL_INSTRUCTION: ~any_of(pairs),
-            Cause.BAD_EXTENT: self._bad_block | _is_no_depth(k) | bad_group,
+            Cause.BAD_EXTENT: bad_extent,
             Cause.MISALIGNED_ADDRESS: g.by_format(request.a_type, misaligned),
         }
 
@@ -182,7 +190,7 @@ class MatrixDecoder(CommandDecoder):
             self._m.d.comb += assign(
                 command, packed=Mux(self._packed, dtype, 0), last_in_group=last
             )
-            dtype = Mux(self._packed, _UNPACKED, dtype)
+        dtype = Mux(self._packed, _UNPACKED, dtype) if self._g.unpacks else dtype
         k = operands[Operand.K][:K_BITS]
         depth = self._g.by_format(dtype, lambda f: k << exact_log2(f.element_bytes))
         self._m.d.comb += assign(

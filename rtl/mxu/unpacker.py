@@ -5,9 +5,8 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from tpugen.arch.errors import InputError
-from tpugen.arch.formats import DTYPE_BITS
 from tpugen.arch.options import Option, lack_of
-from tpugen.arch.packed import MXFP4, PACKED_INT8
+from tpugen.arch.packed import MXFP4, PACKED_BITS, PACKED_INT8
 from tpugen.rtl.arith import float_multiplier
 from tpugen.rtl.arith.float32 import BIAS, Float32
 from tpugen.rtl.arith.shifts import normalise, rounds_up
@@ -18,14 +17,14 @@ from tpugen.rtl.mxu.geometry import Geometry
 
 LATENCY = 1 + float_multiplier.LATENCY + 1
 # What a line of bytes is. Of 4-bit codes that go a row at a time, `odd` picks the upper one.
-_LINE = data.StructLayout({"packed": DTYPE_BITS, "header": 1, "odd": 1})
+_LINE = data.StructLayout({"packed": PACKED_BITS, "header": 1, "odd": 1})
 _WIRING = Wiring(down=(("codes", "weights"),), broadcast=("enable", "line"))
 _HALVES_OF_E2M1 = (0, 1, 2, 3, 4, 6, 8, 12)
 
 
 def lines_layout(g: Geometry) -> data.StructLayout:
     """An MXU's weights, unless they are ``packed`` as the type of that code."""
-    return data.StructLayout({"weights": g.weights, "packed": DTYPE_BITS, "header": 1})
+    return data.StructLayout({"weights": g.weights, "packed": PACKED_BITS, "header": 1})
 
 
 class _Lane(wiring.Component):

@@ -18,9 +18,10 @@ from tpugen.arch.commands import (
 )
 from tpugen.arch.errors import HazardError
 from tpugen.arch.faults import Cause, Stall, Unit
-from tpugen.arch.formats import DTYPE_BY_CODE, DTYPES
+from tpugen.arch.formats import DTYPE_BY_CODE
 from tpugen.arch.ici import INBOXES
-from tpugen.arch.packed import PACKED_BY_CODE, WEIGHT_TYPES
+from tpugen.arch.packed import PACKED_BY_CODE
+from tpugen.arch.widths import commands_of
 from tpugen.models.core import Core, Shared
 from tpugen.models.ici import Node
 from tpugen.models.memory import Memory
@@ -63,6 +64,7 @@ def _legal_operands(bench: Bench, command: Command) -> dict[Operand, int]:
         }
         return operands | ({Operand.SRC: vmem + 512} if command.sources else {})
     operands = {Operand.SRC: vmem, Operand.WEIGHTS: vmem, Operand.DST: vmem, Operand.K: 3}
+    operands[Operand.LENGTH] = 2
     operands[Operand.ROUTINE] = Space.RMEM.base
     operands |= {address: vmem + 4 * random.randrange(999) for address in ADDRESSES}
     operands |= {scalar: random.getrandbits(32) for scalar in SCALARS}
@@ -97,9 +99,10 @@ async def commands_start_only_when_they_may(bench: Bench) -> None:
     }
     needs: dict[Queue, dict[Queue, int]] = {queue: {} for queue in _ENGINES}
     expected_tickets, last_use = [], {}
+    legal = [command for command in commands_of(bench.chip) if command in _COMMANDS]
     for tag in range(80):
         # The last take turns on one bank, so that the interlock holds some up with any seed.
-        command = random.choice(_COMMANDS) if tag < 64 else COMMANDS[("matmul", "drain")[tag % 2]]
+        command = random.choice(legal) if tag < 64 else COMMANDS[("matmul", "drain")[tag % 2]]
         waiter, semaphore = random.choice(command.queues), random.choice(_ENGINES)
         value = len(issued[semaphore]) - random.choice([0, 1, 5, 99])
         driver.queue.append(
@@ -158,7 +161,7 @@ def _refusal(
     for operand, value in operands.items():
         core.request("set", {"operand": operand}, value)
     try:
-        core.request(command.name, types, 0)
+        core.request(command.name, types | {"packed_type": types["w_type"]}, 0)
     except Trap as trap:
         return trap.cause if trap.unit is Unit.SCALAR else Cause.NONE
     except HazardError:
@@ -180,10 +183,10 @@ async def bad_commands_are_refused_as_in_the_model(bench: Bench) -> None:
         if Operand.BATCH in known:
             operands[Operand.BATCH] = random.choice([1, 2, 2, 4])
         operands |= {random.choice(known): random.choice(odd) for _ in range(2)}
-        codes = [random.choice(list(DTYPE_BY_CODE))] * 2 + [random.choice(list(WEIGHT_TYPES))]
+        codes = [random.choice(list(DTYPE_BY_CODE))] * 2 + [random.choice(list(DTYPE_BY_CODE))]
         types = {"a_type": codes[0], "w_type": random.choice(codes)}
-        if command.queue is Queue.MATMUL and random.random() < 0.4:
-            types = {"a_type": DTYPES["bf16"].code, "w_type": random.choice(list(PACKED_BY_CODE))}
+        if command.packed:
+            types = {"w_type": random.choice(list(PACKED_BY_CODE))}
             operands[Operand.LENGTH] = random.choice([2, 2, 6, 0, 3, 1 << K_BITS])
         cause = _refusal(bench, command, operands, types)
         causes.add(cause)

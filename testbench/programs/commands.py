@@ -19,11 +19,10 @@ from tpugen.arch.commands import (
     Operand,
     Queue,
 )
-from tpugen.arch.formats import BF16
+from tpugen.arch.formats import DTYPES
 from tpugen.arch.packed import PACKED_TYPES, Packed
 from tpugen.arch.sparse import PARTITIONED, ROLES
 from tpugen.arch.units import round_up
-from tpugen.arch.widths import unpacks
 from tpugen.models.memory import Region
 from tpugen.testbench.programs.routines import RandomRoutine, cross_lane_routines, random_routine
 from tpugen.testbench.programs.scalar import SMEM_USED, SMEM_WINDOW
@@ -170,14 +169,13 @@ class Drafter:
 
     def _matmul(self, command: Command) -> Draft:
         chip, choose = self._chip, self._random.choice
-        a = choose(chip.dtypes)
+        a = DTYPES["bf16"] if command.packed else choose(chip.dtypes)
         w = choose([dtype for dtype in chip.dtypes if dtype.format is a.format])
         each, depth, vector = (
             a.format.element_bytes,
             chip.tile_depth(a.format),
             chip.vector_bytes(a.format),
         )
-        may_pack = unpacks(chip) and a.format is BF16 and not command.transposed
         while True:
             block, k = self._block(), self._extent(depth, 4 * depth)
             first, m, n = (block[x] for x in (Operand.ACC, Operand.M, Operand.N))
@@ -189,14 +187,11 @@ class Drafter:
             weights = (
                 (n, k * each, vector) if command.transposed else (k, n * each, chip.size * each)
             )
-            if may_pack and self._random.random() < 0.7:
+            if command.packed:
                 packed = Packed(
                     choose([*PACKED_TYPES.values()]), 2 * self._extent(depth, 2 * depth)
                 )
-                draft.operands[Operand.LENGTH], draft.dtypes = (
-                    packed.rows,
-                    (a.name, packed.type.name),
-                )
+                draft.operands[Operand.LENGTH], draft.dtypes = packed.rows, [packed.type.name]
                 weights = packed.lines(k), n, chip.size
             if self._matrix(draft, Queue.WEIGHTS, _WEIGHTS, weights) and self._matrix(
                 draft, Queue.MATMUL, (Operand.SRC, *SRC_STRIDES), (m, k * each, vector)

@@ -18,6 +18,7 @@ from tpugen.arch.commands import COMMANDS, Operand, Queue
 from tpugen.arch.ici import INBOXES, NEIGHBOUR, REMOTE_FIELDS
 from tpugen.arch.sparse import SCRATCH_UNIT
 from tpugen.arch.units import round_up
+from tpugen.arch.widths import commands_of
 from tpugen.kernels.formats.assembler import assemble
 from tpugen.kernels.program import Buffer, Program
 from tpugen.models.memory import Region
@@ -113,7 +114,7 @@ class _Generator:
         self._emit(copy("load", (Space.HBM, 0), (Space.VMEM, 0), vmem))
         if cmem:
             self._emit(copy("store", (Space.VMEM, 0), (Space.CMEM, 0), cmem))
-        possible = [command for command in COMMANDS.values() if command.queue in chip.queues]
+        possible = commands_of(chip)
         possible += [COMMANDS["send"]] * (chip.links // 2)
         for _ in range(commands):
             if self._random.random() < 0.25:

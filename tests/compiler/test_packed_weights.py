@@ -60,9 +60,9 @@ def test_what_cannot_be_packed_is_dequantised(new_net, block, precision):
 
 def test_a_kernel_is_refused_packed_weights_that_the_chip_cannot_take():
     with pytest.raises(InputError, match="packed_weights: true"):
-        KernelBuilder(load_chip("v4", 4)).issue("matmul", "bf16", "mxfp4")
-    with pytest.raises(InputError, match="not transposed"):
-        KernelBuilder(load_chip("v5e", 4)).issue("matmul.t", "bf16", "mxfp4")
+        KernelBuilder(load_chip("v4", 4)).issue("matmul.packed", "mxfp4")
+    with pytest.raises(InputError, match="unknown packed type"):
+        KernelBuilder(load_chip("v5e", 4)).issue("matmul.packed", "bf16")
 
 
 def test_every_code_and_scale_of_mxfp4_is_the_specifications():

@@ -173,3 +173,20 @@ def test_attention_reads_only_the_keys_in_use(chip, net):
         net.inputs[mask] = np.where(np.arange(1024) < used, 0, -3e38).astype(np.float32)
         macs[used] = run(chip, net, model).macs
     assert macs[1] == macs[128] == macs[129] / 2 == macs[1024] / 8 == macs[0] / 8
+
+
+@pytest.mark.parametrize(("queries", "scaled"), [(1, False), (1, True), (5, False)])
+def test_heads_that_repeat_their_keys_read_them_once(net, queries, scaled):
+    def repeated(x):
+        copies = net.Expand(net.Unsqueeze(x, np.array([2])), np.array([1, 1, 3, 1, 1]))
+        return net.Reshape(copies, np.array([4, 12, 37, 8]))
+
+    q, (k, v) = net.normal(4, 12, queries, 8), net.normal(2, 4, 4, 37, 8)
+    keys = net.Transpose(repeated(net.input(k)), perm=[0, 1, 3, 2])
+    scores = net.MatMul(net.input(q), net.Mul(keys, 0.5) if scaled else keys)
+    scores = net.Add(scores, net.input(net.normal(4, 1, queries, 37)))
+    model = net.model(y := net.MatMul(net.Softmax(scores), repeated(net.input(v))))
+    device = Device("v5e", 16, "model")
+    np.testing.assert_allclose(device.run(model, net.inputs)[y], net.expected(model)[y], atol=0.06)
+    assert device.stats.counters["hbm_write_bytes"] < k.nbytes / 2
+    assert queries > 1 or device.stats.hbm_bytes < 1.6 * (k.nbytes + v.nbytes)

@@ -121,3 +121,25 @@ def test_routines_stay_single_if_rmem_is_short():
     for step in range(61):
         want = want * want if step == 30 else want * 3 + 1
     assert (Device(chip, backend="model").execute(p.build(), {"x": X[:19]})["y"] == want).all()
+
+
+@pytest.mark.parametrize("config", ["v5e-4", "two-ports"])
+@pytest.mark.parametrize("rows", [3, 4, 23])
+def test_blocks_that_are_loaded_ahead(chip, rows, random):
+    def body(x, bias, out):
+        out[...] = x[...] + bias[...]
+
+    p = tl.ProgramBuilder(chip)
+    x, y = (
+        tl.Block(f(n, "int32", (2, rows, 9)), (1, 3, 9), lambda i, j: (i, j, 0))
+        for f, n in ((p.input, "x"), (p.output, "y"))
+    )
+    bias = tl.Block(p.input("bias", "int32", (2, 1, 9)), (1, 1, 9), lambda i, j: (i, 0, 0))
+    p.call(body, grid=(2, -(-rows // 3)), inputs=[x, bias], outputs=[y], parallel=[1], ahead=True)
+    inputs = {
+        "x": random.integers(99, size=(2, rows, 9)),
+        "bias": random.integers(99, size=(2, 1, 9)),
+    }
+    for backend in ("model", "fast"):
+        got = Device(chip, backend=backend).execute(p.build(), inputs)["y"]
+        assert (got == inputs["x"] + inputs["bias"]).all()

@@ -84,7 +84,7 @@ def test_layers_that_are_too_many_for_one_stack(tiny, tmp_path, monkeypatch):
 
 
 @pytest.mark.regress
-@pytest.mark.parametrize(("weights", "tolerance"), [("int8", 0.04), ("int4", 0.7), ("mxfp4", 1.2)])
+@pytest.mark.parametrize(("weights", "tolerance"), [("int8", 0.04), ("int4", 0.45), ("mxfp4", 0.9)])
 def test_narrow_weights_stay_close(weights, tolerance, tiny, tmp_path):
     model = LanguageModel(golden(), tiny.write(tmp_path, "llama"), weights=weights)
     assert_like_transformers(model, tiny, "llama", tolerance)

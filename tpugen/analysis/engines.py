@@ -8,9 +8,9 @@ from tpugen.arch import timing
 from tpugen.arch.address_map import Space, locate
 from tpugen.arch.chip import Chip
 from tpugen.arch.commands import COUNTS, DST_STRIDES, SRC_STRIDES, Operand, Queue
-from tpugen.arch.formats import BF16
+from tpugen.arch.formats import BF16, Dtype
 from tpugen.arch.ici import PAYLOAD_FLITS, QUEUE_FLITS, REMOTE_FIELDS
-from tpugen.arch.packed import Packed, PackedType, WeightType
+from tpugen.arch.packed import Packed, PackedType
 from tpugen.arch.timing import BUFFERED_TILES, FITTED, HALVED_ROWS, HBM_LATENCY
 from tpugen.arch.topology import Topology
 from tpugen.arch.units import ceil_div
@@ -66,7 +66,12 @@ class Engines:
         return end + HBM_LATENCY + latency + burst
 
     def matmul(
-        self, x: Operands, w_type: WeightType, transposed: bool, weights_start: float, start: float
+        self,
+        x: Operands,
+        w_type: Dtype | PackedType,
+        transposed: bool,
+        weights_start: float,
+        start: float,
     ) -> tuple[float, float]:
         """When its weights' command retires, and when its own does."""
         chip, k = self._chip, self._k

@@ -16,8 +16,9 @@ from tpugen.arch.commands import (
     Operand,
     Queue,
 )
+from tpugen.arch.formats import DTYPE_BY_CODE
 from tpugen.arch.isa import decode, operand_of
-from tpugen.arch.packed import WEIGHT_TYPES
+from tpugen.arch.packed import PACKED_BY_CODE
 from tpugen.arch.timing import FITTED, QUEUE_ENTRIES
 from tpugen.arch.topology import LONE_CHIP, Topology
 from tpugen.arch.units import to_signed
@@ -128,7 +129,8 @@ class _Core:
             ),
         )
         if queue is Queue.MATMUL:
-            w_type, ready = WEIGHT_TYPES[fields["w_type"]], self._start(Queue.WEIGHTS)
+            known = PACKED_BY_CODE if command.packed else DTYPE_BY_CODE
+            w_type, ready = known[fields[command.type_fields[-1]]], self._start(Queue.WEIGHTS)
             read, end = units.matmul(x, w_type, command.transposed, ready, start)
             self._retire(Queue.WEIGHTS, read)
         elif queue is Queue.SEND:

@@ -112,10 +112,17 @@ class Command:
     sources: tuple[Space, ...] = ()
     destinations: tuple[Space, ...] = ()
     transposed: bool = False
+    packed: bool = False
 
     @property
     def queue(self) -> Queue:
         return self.queues[-1]
+
+    @property
+    def type_fields(self) -> tuple[str, ...]:
+        """Those of its instruction."""
+        products = ("packed_type",) if self.packed else ("a_type", "w_type")
+        return products if self.queue is Queue.MATMUL else ()
 
 
 _FILL = (Operand.DST, Operand.DST_HI, Operand.LENGTH, *COUNTS, *DST_STRIDES)
@@ -160,7 +167,7 @@ COMMANDS = {
             "matmul",
             4,
             (Queue.WEIGHTS, Queue.MATMUL),
-            (*_MATMUL, Operand.LENGTH),
+            _MATMUL,
             "Multiplies m-by-k activations by k-by-n weights, into the accumulators.",
         ),
         Command(
@@ -216,6 +223,14 @@ COMMANDS = {
             (Queue.SEND,),
             (Operand.DST_HI,),
             "Adds one to an inbox on a core of any chip, and sends no data.",
+        ),
+        Command(
+            "matmul.packed",
+            14,
+            (Queue.WEIGHTS, Queue.MATMUL),
+            (*_MATMUL, Operand.LENGTH),
+            "Multiplies as `matmul` does in bf16, with weights that lie in VMEM packed.",
+            packed=True,
         ),
     )
 }

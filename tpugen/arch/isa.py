@@ -11,7 +11,7 @@ from string import Formatter
 
 from tpugen.arch.commands import COMMANDS, EXTENDED_OPERANDS, SEMAPHORES, Operand, Queue
 from tpugen.arch.formats import DTYPE_BITS, DTYPES
-from tpugen.arch.packed import WEIGHT_TYPES
+from tpugen.arch.packed import PACKED_BITS, PACKED_TYPES
 from tpugen.arch.units import to_signed
 
 ISA_VERSION = 2  # the latest, which is the first with options
@@ -70,7 +70,7 @@ _QUEUES = {queue.name.lower(): int(queue) for queue in Queue if queue is not Que
 _OPERANDS = {o.name.lower(): int(o) for o in Operand if not o.is_extended}
 _EXTENDED = {o.name.lower(): o - EXTENDED_OPERANDS for o in Operand if o.is_extended}
 _DTYPES = {dtype.name: dtype.code for dtype in DTYPES.values()}
-_WEIGHT_TYPES = {x.name: code for code, x in WEIGHT_TYPES.items()}
+_PACKED_TYPES = {x.name: x.code for x in PACKED_TYPES.values()}
 
 FIELDS = {
     "rd": Field(((7, 5),), names=_REGISTERS),
@@ -87,7 +87,8 @@ FIELDS = {
     "queue": Field(((12, 3),), names=_QUEUES),
     "semaphore": Field(((7, 5),), names=SEMAPHORES),
     "a_type": Field(((20, DTYPE_BITS),), names=_DTYPES),
-    "w_type": Field(((23, DTYPE_BITS),), names=_WEIGHT_TYPES),
+    "w_type": Field(((23, DTYPE_BITS),), names=_DTYPES),
+    "packed_type": Field(((23, PACKED_BITS),), names=_PACKED_TYPES),  # within `w_type`
 }
 # Which command an instruction issues. Each command is an instruction of its own.
 COMMAND_CODE = Field(((26, 6),))
@@ -186,7 +187,7 @@ _QUEUEING = [
         Instruction(
             command.name,
             _CUSTOM_2 | COMMAND_CODE.insert(command.code),
-            "{rd}, {a_type}, {w_type}" if command.queue is Queue.MATMUL else "{rd}",
+            ", ".join(f"{{{name}}}" for name in ("rd", *command.type_fields)),
             "command",
             command.summary,
         )

@@ -15,7 +15,7 @@ class Option(Documented):
     RANDOM = 3, "The vector operation `random`. It needs `random: true`."
     MULTIPLIER = 4, "The vector operations `mul` and `requantize`. It needs `multiplier: true`."
     PARTITIONS = 5, "Partitions in `embed.update`. It needs `sparse_partitions` of 1 or more."
-    PACKED_WEIGHTS = 6, "Packed weights in `matmul`. It needs `packed_weights: true`, and bf16."
+    PACKED_WEIGHTS = 6, "`matmul.packed`. It needs `packed_weights: true`, and bf16."
 
 
 # Every chip of the first instruction set has these.

@@ -8,13 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tpugen.arch.formats import DTYPE_BY_CODE, Dtype
 from tpugen.arch.units import ceil_div
 
 
 @dataclass(frozen=True)
 class PackedType:
-    """``code`` is its ``w_type``. A group's ``header`` takes so many lines."""
+    """``code`` is its number in the instruction, never 0. A ``header`` takes so many lines."""
 
     name: str
     code: int
@@ -24,13 +23,12 @@ class PackedType:
 
 
 _AFFINE = "`(code - zero) * scale`. The header is an fp32 scale, lowest byte first, and the zero."
-PACKED_INT8 = PackedType("packed_int8", 5, 8, 5, _AFFINE)
-PACKED_INT4 = PackedType("packed_int4", 6, 4, 5, _AFFINE)
-MXFP4 = PackedType("mxfp4", 7, 4, 1, "An E2M1 code, times the E8M0 scale that is the header.")
+PACKED_INT8 = PackedType("int8", 1, 8, 5, _AFFINE)
+PACKED_INT4 = PackedType("int4", 2, 4, 5, _AFFINE)
+MXFP4 = PackedType("mxfp4", 3, 4, 1, "An E2M1 code, times the E8M0 scale that is the header.")
 PACKED_TYPES = {x.name: x for x in (PACKED_INT8, PACKED_INT4, MXFP4)}
 PACKED_BY_CODE = {x.code: x for x in PACKED_TYPES.values()}
-WeightType = Dtype | PackedType
-WEIGHT_TYPES: dict[int, WeightType] = {**DTYPE_BY_CODE, **PACKED_BY_CODE}
+PACKED_BITS = 2
 
 
 @dataclass(frozen=True)

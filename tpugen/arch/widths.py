@@ -1,6 +1,7 @@
 """How much hardware works through the rows. Widths change timing, and never results."""
 
 from tpugen.arch.chip import Chip
+from tpugen.arch.commands import COMMANDS, Command
 from tpugen.arch.formats import BF16
 from tpugen.arch.options import Option, options_for, team_options
 from tpugen.arch.units import ceil_div
@@ -41,6 +42,11 @@ def options_of(chip: Chip) -> frozenset[Option]:
     switches[Option.PARTITIONS] = bool(chip.sparsecores and chip.sparse_partitions)
     switches[Option.PACKED_WEIGHTS] = unpacks(chip)
     return team_options(chip.mxu_ports) | {option for option, has in switches.items() if has}
+
+
+def commands_of(chip: Chip) -> list[Command]:
+    queued = (command for command in COMMANDS.values() if command.queue in chip.queues)
+    return [command for command in queued if unpacks(chip) or not command.packed]
 
 
 def is_extended(chip: Chip) -> bool:

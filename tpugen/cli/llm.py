@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from tpugen.arch.progress import in_mid_line
 from tpugen.cli.options import Backend, ChipName, Json, Settings, Size, Throttle, resolve
 from tpugen.cli.output import print_json, print_table
-from tpugen.flow.progress import in_mid_line
 from tpugen.runtime.backends.base import SimulatedHbm
 from tpugen.runtime.device import Device
 from tpugen.runtime.pod.pod import Pod

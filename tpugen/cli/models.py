@@ -8,8 +8,8 @@ import numpy as np
 
 from tpugen.arch.chip import Chip
 from tpugen.arch.files import head, write_folder
+from tpugen.arch.progress import working
 from tpugen.compiler.interface import Compiled
-from tpugen.flow.progress import working
 
 _HEADING = b"# A stage of compiling, written by tpugen.\n"
 

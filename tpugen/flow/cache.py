@@ -20,7 +20,7 @@ from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
 from tpugen.arch.errors import ToolError
-from tpugen.flow.progress import notice, working
+from tpugen.arch.progress import notice, working
 
 MANIFEST = ".complete"
 

@@ -8,7 +8,9 @@ from tpugen.arch.commands import SEMAPHORES, Queue
 from tpugen.arch.faults import Cause, Unit
 from tpugen.arch.isa import FIELDS, INSTRUCTIONS, Instruction
 from tpugen.arch.options import Option
+from tpugen.arch.packed import PACKED_TYPES
 from tpugen.arch.registers import COUNTER_CORE_STRIDE, COUNTERS, identity_of, registers_of
+from tpugen.arch.widths import unpacks
 
 _REGISTER_FIELDS = ("rd", "rs1", "imm")
 
@@ -52,6 +54,8 @@ def _constants(chip: Chip) -> Iterator[tuple[str, dict[str, int]]]:
         yield title, {f"{field}_{name}": code for name, code in FIELDS[field].names.items()}
     yield "Semaphores", {f"semaphore_{name}": code for name, code in SEMAPHORES.items()}
     yield "Operand types", {f"dtype_{dtype.name}": dtype.code for dtype in chip.dtypes}
+    if unpacks(chip):
+        yield "Packed types", {f"packed_{x.name}": x.code for x in PACKED_TYPES.values()}
 
 
 def _macro(prefix: str, instruction: Instruction) -> str:

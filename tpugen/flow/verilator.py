@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from tpugen.arch.errors import ToolError
+from tpugen.arch.progress import notice
 from tpugen.flow.cache import Entry, Kind, Store, cached, digest
 from tpugen.flow.export import Export
 from tpugen.flow.process import run_process
-from tpugen.flow.progress import notice
 from tpugen.flow.tools import PLATFORM, child_environment, require
 
 PRODUCT = "simulator"

@@ -12,6 +12,7 @@ from tpugen.arch.errors import ChipFault, HazardError, InputError, MismatchError
 from tpugen.arch.faults import Cause, Unit
 from tpugen.arch.ici import link_name
 from tpugen.arch.options import BASIC, Option, from_bits, lack_of
+from tpugen.arch.progress import working
 from tpugen.arch.registers import (
     COUNTERS,
     LINK_COUNTERS,
@@ -25,7 +26,6 @@ from tpugen.arch.routing import SECOND_CHANNEL
 from tpugen.arch.topology import LONE_CHIP, Topology
 from tpugen.arch.units import format_bytes, round_up, to_signed
 from tpugen.arch.widths import options_of
-from tpugen.flow.progress import working
 from tpugen.kernels.formats.disassembler import disassemble_word
 from tpugen.kernels.program import Program
 from tpugen.runtime.backends.base import Backend, Limits

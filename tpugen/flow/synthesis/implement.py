@@ -8,8 +8,8 @@ from tpugen.arch.board import CLOCK_MHZ, check_board
 from tpugen.arch.chip import Chip
 from tpugen.arch.errors import ToolError
 from tpugen.arch.files import make_folder, write_files
+from tpugen.arch.progress import notice
 from tpugen.flow.export import export
-from tpugen.flow.progress import notice
 from tpugen.flow.synthesis import nextpnr, wrapper, yosys
 from tpugen.flow.synthesis.fit import check_fit, least_area
 from tpugen.flow.synthesis.targets import ROUTED_PART, TARGETS, Part, Target, choose

@@ -108,7 +108,7 @@ class Generator:
                 self._emit_with_value("set.ext", value, extended=operand - EXTENDED_OPERANDS)
             else:
                 self._emit_with_value("set", value, operand=operand)
-        types = zip(("a_type", "w_type"), issue.dtypes, strict=False)
+        types = zip(issue.command.type_fields, issue.dtypes, strict=True)
         ticket = 0 if issue.ticket is None else self.registers[issue.ticket]
         self._emit(issue.command.name, rd=ticket, **{name: x.code for name, x in types})
 

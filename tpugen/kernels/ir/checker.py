@@ -30,7 +30,7 @@ def check(chip: Chip, body: Sequence[Statement], known: Collection[Variable] = (
             case Issue(command, operands, dtypes):
                 assert command.queue in chip.queues, f"the chip cannot {command.name}"
                 assert operands.keys() <= {*command.operands, Operand.TAG}, command.name
-                assert len(dtypes) == 2 * (command.queue is Queue.MATMUL), command.name
+                assert len(dtypes) == len(command.type_fields), command.name
             case Wait(queue):
                 assert queue is None or isinstance(queue, Queue)
             case Loop(index):

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 from tpugen.arch.commands import Command, Operand, Queue
-from tpugen.arch.packed import WeightType
+from tpugen.arch.formats import Dtype
+from tpugen.arch.packed import PackedType
 from tpugen.kernels.ir.expressions import Comparison, Expression, Value, Variable
 
 
@@ -89,7 +90,7 @@ class Issue:
 
     command: Command
     operands: Mapping[Operand, Value]
-    dtypes: Sequence[WeightType] = ()
+    dtypes: Sequence[Dtype | PackedType] = ()
     ticket: Variable | None = None
     uses: Sequence[Use] | None = None
 

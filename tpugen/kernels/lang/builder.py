@@ -11,14 +11,13 @@ from tpugen.arch.commands import (
     COMMANDS,
     CORE_SEMAPHORES,
     INBOX_SEMAPHORES,
-    Command,
     Operand,
     Queue,
 )
 from tpugen.arch.errors import InputError, unknown
 from tpugen.arch.ici import INBOXES, NEIGHBOUR, REMOTE_FIELDS
 from tpugen.arch.options import Option, lack_of, team_options
-from tpugen.arch.packed import PACKED_TYPES, WeightType
+from tpugen.arch.packed import PACKED_TYPES, PackedType
 from tpugen.arch.units import format_bytes, round_up
 from tpugen.arch.widths import unpacks
 from tpugen.kernels.codegen.linker import Text, link
@@ -217,7 +216,7 @@ class KernelBuilder:
         options = team_options(max((self._teams(x.operands) for x in issues), default=1))
         if any(name.startswith(_SCRATCH) for name in buffers):
             options |= {Option.PARTITIONS}
-        if any(dtype.name in PACKED_TYPES for x in issues for dtype in x.dtypes):
+        if any(x.command.packed for x in issues):
             options |= {Option.PACKED_WEIGHTS}
         target = self.chip.kernel_target
         return Program(text.code, b"", text.entry, buffers, target, constants, options=options)
@@ -274,18 +273,16 @@ class KernelBuilder:
                 f"that {name} needs mxu_ports of {teams} or more, and chip {self.chip.name} has "
                 f"{self.chip.mxu_ports}"
             )
-        types = [self._operand_type(dtype, command, n) for n, dtype in enumerate(dtypes)]
-        if len(types) != (count := 2 * (command.queue is Queue.MATMUL)):
+        types = [(self._packed_type if command.packed else self.chip.dtype)(x) for x in dtypes]
+        if len(types) != (count := len(command.type_fields)):
             raise InputError(f"{name} takes {count} types, not {len(types)}")
         return ir.Issue(command, given, types, ticket)
 
-    def _operand_type(self, name: str, command: Command, place: int) -> WeightType:
-        if name not in PACKED_TYPES:
-            return self.chip.dtype(name)
+    def _packed_type(self, name: str) -> PackedType:
         if not unpacks(self.chip):
-            raise InputError(f"{name} {lack_of(Option.PACKED_WEIGHTS)}")
-        if place != 1 or command.transposed:
-            raise InputError(f"only the weights of a matmul that is not transposed can be {name}")
+            raise InputError(f"that matmul {lack_of(Option.PACKED_WEIGHTS)}")
+        if name not in PACKED_TYPES:
+            raise unknown("packed type", name, PACKED_TYPES)
         return PACKED_TYPES[name]
 
     @contextmanager

@@ -93,10 +93,9 @@ class Product:
             )
         with piece.panels() as (accumulator, column, columns):
             emitter.command(
-                "matmul.t" if self._transposed else "matmul",
+                "matmul.packed" if packed else "matmul.t" if self._transposed else "matmul",
                 self.uses,
-                a.dtype,
-                packed.type.name if packed else b.dtype,
+                *([packed.type.name] if packed else [a.dtype, b.dtype]),
                 ordered=True,
                 **({"length": packed.rows} if packed else {}),
                 src=a.address + piece.row * a.pitch,

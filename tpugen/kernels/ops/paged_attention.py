@@ -80,7 +80,7 @@ def _copy(near: Ref, strides: list[int], far: Tensor, counts: list[Value], *, lo
     ends = [End(far.address, far.strides, Region(far._span))]
     ends.insert(load, End(near.address, strides, Region(near.storage.span)))
     current().emitter.require_within(far._bounds)
-    issue_copy(current().emitter, queue, counts, 2, *ends, [Use(queue, near.storage, load)])
+    issue_copy(current().emitter, queue, counts, 2, *ends, uses=[Use(queue, near.storage, load)])
 
 
 def _before(near: Ref, *, load: bool) -> None:

@@ -151,7 +151,7 @@ def contract(
             sums = BatchAccumulator(together)
             terms = 1 + max(i for i, _ in _PASSES[passes])
             xs, ws = (pieces_of(ref[...], terms) for ref in (left, right))
-            ws = [PackedLines(*ws, packed)] if packed else ws
+            ws = [PackedLines(ws[0], packed)] if packed else ws
             for number, (i, j) in enumerate(_PASSES[passes]):
                 begun = number or reduce(or_, [k for k, _ in k_ids] or [0])
                 sums.add(xs[i], ws[j], accumulate=begun, transpose_b=transpose_b)

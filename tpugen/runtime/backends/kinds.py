@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from tpugen.arch.chip import Chip
 from tpugen.arch.errors import InputError, unknown
+from tpugen.arch.progress import notice
 from tpugen.compiler.interface import Interface
-from tpugen.flow.progress import notice
 from tpugen.runtime.backends.base import Limits, SimulatedHbm
 
 

@@ -7,6 +7,7 @@ from math import ceil
 import numpy as np
 
 from tpugen.arch.errors import InputError
+from tpugen.arch.progress import working
 from tpugen.arch.timing import entry_cycles, hbm_bytes_per_cycle
 from tpugen.arch.topology import LONE_CHIP
 from tpugen.arch.units import format_bytes
@@ -14,7 +15,6 @@ from tpugen.compiler.frontends.hub.checkpoints import Checkpoint
 from tpugen.compiler.frontends.hub.decoder import import_step, stack_name, step_inputs
 from tpugen.compiler.frontends.hub.shares import Share
 from tpugen.compiler.pipeline import compile_graph
-from tpugen.flow.progress import working
 from tpugen.runtime.device import Device
 from tpugen.runtime.driver import check_program, footprint
 from tpugen.runtime.pod.pod import Pod

@@ -11,6 +11,7 @@ import numpy as np
 from tpugen.arch.errors import InputError, unknown
 from tpugen.arch.formats import BF16
 from tpugen.arch.options import Option, lack_of
+from tpugen.arch.progress import notice
 from tpugen.arch.timing import hbm_bytes_per_cycle
 from tpugen.arch.units import ceil_div
 from tpugen.arch.widths import unpacks
@@ -19,7 +20,6 @@ from tpugen.compiler.frontends.hub.files import Folder
 from tpugen.compiler.frontends.hub.quantising import FORMATS
 from tpugen.compiler.frontends.hub.recipes import model_of
 from tpugen.compiler.frontends.hub.shares import Share
-from tpugen.flow.progress import notice
 from tpugen.runtime.backends.kinds import BOARDS, cycles_per_second
 from tpugen.runtime.device import Device
 from tpugen.runtime.pod.pod import Pod

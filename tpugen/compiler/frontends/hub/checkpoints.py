@@ -77,7 +77,9 @@ class Checkpoint:
             at = f"{at}.block_sparse_moe"
             both = read(f"{at}.input_linear.weight", m.experts, 2 * m.expert_hidden, m.width)
             down = read(f"{at}.output_linear.weight", m.experts, m.width, m.expert_hidden)
-            found = dict(zip(("gate", "up", "down"), (*np.split(both, 2, 1), down), strict=True))
+            found: Tensors = dict(
+                zip(("gate", "up", "down"), (*np.split(both, 2, 1), down), strict=True)
+            )
             found["router"] = read(f"{at}.router.layer.weight", m.experts, m.width)
         else:
             block, *sources = _EXPERTS[self._family]

@@ -138,7 +138,7 @@ class _Step:
 
         def add(p: ProgramBuilder, operands: _Tensors, results: _Tensors) -> None:
             paged_attention.append(p, *operands)
-            paged_attention.attend(p, cut, *operands, *results, gain)
+            paged_attention.attend(p, cut, *operands, *results, gain=gain)
 
         outer, heads = (self._sequences, self._queries), share.kv_heads * share.group
         op = Custom(add, (("bf16", (*outer, heads, depth)),), remote=False, vmem=cut.vmem)
@@ -165,7 +165,7 @@ class _Step:
                 x.permute(0, 2, 1) if y.transposed else x
                 for x, y in zip(stacks, forms, strict=True)
             ]
-            mix(p, rows, picks, gates, weights, *results, self._share.packed)
+            mix(p, rows, picks, gates, weights, *results, packed=self._share.packed)
 
         op = Custom(add, (("float32", x.shape),), remote=False)
         return _custom(op, x.astype("bf16"), *shares, *(w[name] for name in names))

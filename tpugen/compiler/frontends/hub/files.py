@@ -12,8 +12,8 @@ import numpy as np
 
 from tpugen.arch.errors import InputError, ToolError
 from tpugen.arch.files import read_bytes
+from tpugen.arch.progress import working
 from tpugen.arch.text_file import decode_text
-from tpugen.flow.progress import working
 
 _MAX_BYTES = 16 << 20
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
