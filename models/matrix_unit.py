@@ -44,8 +44,8 @@ class MatrixUnit:
         activation_access: Access,
     ) -> None:
         chip, format = self._chip, a_type.format
-        legal = unpacks(chip) if isinstance(w_type, PackedType) else w_type.format is format
-        if not legal or format not in chip.rates:
+        lacking = isinstance(w_type, PackedType) and not unpacks(chip)
+        if lacking or w_type.format is not format or format not in chip.rates:
             raise Trap(Cause.ILLEGAL_INSTRUCTION)
         first, m, n = self._block(operands)
         k, each = operands[Operand.K], format.element_bytes

@@ -8,7 +8,7 @@ from tpugen.arch import timing
 from tpugen.arch.address_map import Space, locate
 from tpugen.arch.chip import Chip
 from tpugen.arch.commands import COUNTS, DST_STRIDES, SRC_STRIDES, Operand, Queue
-from tpugen.arch.formats import BF16, Dtype
+from tpugen.arch.formats import Dtype
 from tpugen.arch.ici import PAYLOAD_FLITS, QUEUE_FLITS, REMOTE_FIELDS
 from tpugen.arch.packed import Packed, PackedType
 from tpugen.arch.timing import BUFFERED_TILES, FITTED, HALVED_ROWS, HBM_LATENCY
@@ -77,7 +77,7 @@ class Engines:
         chip, k = self._chip, self._k
         m, depth, n, entry = self._rows(x), x[Operand.K], x[Operand.N], timing.entry_cycles(chip)
         packed = Packed(w_type, x[Operand.LENGTH]) if isinstance(w_type, PackedType) else None
-        format = BF16 if isinstance(w_type, PackedType) else w_type.format
+        format = w_type.format
         tiles = ceil_div(depth, chip.tile_depth(format))
         reads = timing.tile_reads(chip, format, depth, n, transposed=transposed, packed=packed)
         alone, each = max(entry, reads), timing.tile_cycles(chip, m, reads)

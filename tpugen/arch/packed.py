@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tpugen.arch.formats import BF16
 from tpugen.arch.units import ceil_div
 
 
@@ -20,6 +21,7 @@ class PackedType:
     bits: int
     header: int
     meaning: str
+    format = BF16  # in which it is multiplied
 
 
 _AFFINE = "`(code - zero) * scale`. The header is an fp32 scale, lowest byte first, and the zero."

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 
 from tpugen.arch.chip import Chip
 from tpugen.arch.commands import Operand, Queue
-from tpugen.arch.formats import BF16
 from tpugen.kernels.ir import statements as ir
 from tpugen.kernels.ir.expressions import Expression, Value, Word
 
@@ -19,7 +18,7 @@ def _cycles(chip: Chip, issue: ir.Issue) -> Value:
     """Roughly, and rather too few."""
     rows, queue = issue.operands.get(Operand.M, 1), issue.command.queue
     if queue is Queue.MATMUL:
-        depth = chip.tile_depth(getattr(issue.dtypes[0], "format", BF16))
+        depth = chip.tile_depth(issue.dtypes[0].format)
         return (issue.operands[Operand.K] + (depth - 1)) // depth * rows
     return (issue.operands[Operand.N] + (chip.size - 1)) // chip.size * rows // chip.sublanes
 
