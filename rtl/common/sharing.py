@@ -38,6 +38,14 @@ class Shared(Elaboratable):
         return ResetInserter({} if self.clear is None else self.clear)(self.block)
 
 
+class Stoppable(wiring.Component):
+    """A block in which nothing changes while ``enable`` is low, or nothing that matters.
+
+    No output may follow ``enable`` within a cycle. An exporter is then free to tie it high, and to
+    stop the block's clock instead.
+    """
+
+
 def unbuilt(block: _Block) -> _Block:
     """A block that is made only for its ports. Amaranth would warn that it is never used."""
     vars(block)["_MustUse__silence"] = True

@@ -12,6 +12,7 @@ from tpugen.rtl.common.fifo import answer_queue
 from tpugen.rtl.common.grid import Grid, Wiring, add_grid
 from tpugen.rtl.common.logic import assign, chunks, delayed, select, wire
 from tpugen.rtl.common.ram import Ram
+from tpugen.rtl.common.sharing import Stoppable
 from tpugen.rtl.common.streams import fires
 from tpugen.rtl.common.types import Hardware, Stream, View
 from tpugen.rtl.mxu.geometry import Geometry
@@ -31,7 +32,7 @@ def reuse_distance(geometry: Geometry) -> int:
     return LEAD + geometry.adder_latency + 1
 
 
-class _Lane(wiring.Component):
+class _Lane(Stoppable):
     """One column's adder.
 
     Ports:

@@ -3,12 +3,13 @@
 from itertools import islice
 
 from amaranth import Cat, EnableInserter, Module, Mux, Signal, Value, signed
-from amaranth.lib import data, wiring
+from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
 
 from tpugen.rtl.arith.adder import Adder
 from tpugen.rtl.common.grid import Wiring
 from tpugen.rtl.common.logic import assign, chunks, delayed, select
+from tpugen.rtl.common.sharing import Stoppable
 from tpugen.rtl.common.types import Hardware, View
 from tpugen.rtl.mxu.geometry import Geometry
 from tpugen.rtl.mxu.multipliers import SLOT
@@ -31,7 +32,7 @@ def beat_layout(geometry: Geometry) -> data.StructLayout:
     )
 
 
-class Cell(wiring.Component):
+class Cell(Stoppable):
     """``south = north + activation * weight``, with a shadow weight for the next tile.
 
     A beat takes one cycle from ``west`` to ``east``, but its ``load`` bit takes two. So when a row

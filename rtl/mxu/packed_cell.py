@@ -8,11 +8,12 @@ which a few gates keep beside the DSP, tells the two apart again at the column's
 """
 
 from amaranth import Cat, Const, Module, Signal, Value, signed
-from amaranth.lib import data, wiring
+from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from tpugen.rtl.common.logic import assign, delayed, struct, wire
+from tpugen.rtl.common.sharing import Stoppable
 from tpugen.rtl.common.types import View
 from tpugen.rtl.mxu.cell import beat_layout
 from tpugen.rtl.mxu.geometry import Geometry
@@ -34,7 +35,7 @@ def sums_layout(geometry: Geometry) -> data.StructLayout:
     )
 
 
-class PackedCell(wiring.Component):
+class PackedCell(Stoppable):
     """As two of :class:`Cell`, but a beat crosses both in one cycle, and its ``load`` in three.
 
     ``enable`` does not hold the weights, which saves gates: it falls only when the array is idle.

@@ -12,6 +12,7 @@ from tpugen.rtl.arith.float32 import BIAS, Float32
 from tpugen.rtl.arith.shifts import normalise, rounds_up
 from tpugen.rtl.common.grid import Grid, Wiring, add_grid
 from tpugen.rtl.common.logic import assign, chunks, delayed, join_fields, select, wire
+from tpugen.rtl.common.sharing import Stoppable
 from tpugen.rtl.common.types import Hardware, Stream, View
 from tpugen.rtl.mxu.geometry import Geometry
 
@@ -27,7 +28,7 @@ def lines_layout(g: Geometry) -> data.StructLayout:
     return data.StructLayout({"weights": g.weights, "packed": PACKED_BITS, "header": 1})
 
 
-class _Lane(wiring.Component):
+class _Lane(Stoppable):
     """Keeps one column's header, and scales its codes. They are due ``LATENCY`` cycles later.
 
     Ports:

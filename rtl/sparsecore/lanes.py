@@ -1,7 +1,7 @@
 """A tile's arithmetic, from the vector unit's own adder, multiplier and rsqrt."""
 
 from amaranth import Const, EnableInserter, Module, Mux, Value, unsigned
-from amaranth.lib import data, wiring
+from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
 
 from tpugen.arch.vector import Op
@@ -10,6 +10,7 @@ from tpugen.rtl.arith.float32 import Float32
 from tpugen.rtl.arith.float_adder import FloatAdder
 from tpugen.rtl.common.grid import Wiring
 from tpugen.rtl.common.logic import assign, delayed, view, wire
+from tpugen.rtl.common.sharing import Stoppable
 from tpugen.rtl.common.types import Hardware
 from tpugen.rtl.sparsecore.layouts import Formula
 
@@ -40,7 +41,7 @@ class Results(data.Struct):
     root: unsigned(32)  # the rsqrt of an earlier sum, or +0 if that was zero
 
 
-class Lane(wiring.Component):
+class Lane(Stoppable):
     """Works out a :class:`Formula` in each cycle, and never stalls. ``enable`` stops time.
 
     The formula, its scale and its operands come in stage 1. An addend picks up newer sums on its
@@ -90,7 +91,7 @@ class Lane(wiring.Component):
         return EnableInserter(self.enable)(m)
 
 
-class AdderLane(wiring.Component):
+class AdderLane(Stoppable):
     """``total`` is the sum of ``operands``, four enabled cycles later.
 
     Ports:

@@ -7,6 +7,7 @@ from amaranth.lib.wiring import In, Out
 from tpugen.arch.vector import ALUS, Op, legal_ops
 from tpugen.rtl.common.grid import Wiring
 from tpugen.rtl.common.logic import assign, delayed, wire
+from tpugen.rtl.common.sharing import Stoppable
 from tpugen.rtl.common.types import Hardware
 from tpugen.rtl.vpu.operations import GROUPS, Inputs
 
@@ -65,7 +66,7 @@ class _Alu(wiring.Component):
         return m
 
 
-class Lane(wiring.Component):
+class Lane(Stoppable):
     """Two ALUs. Both ``results`` are due five cycles after ``ops``, and never stall.
 
     ``a0`` and ``b0`` come a cycle after the other operands. There is logic only for the ``known``

@@ -8,6 +8,10 @@ from typer import Option
 from tpugen.cli.options import ChipName, Json, Settings, Size, resolve
 from tpugen.cli.output import print_json
 
+ClockGates = Annotated[
+    bool, Option("--clock-gates", help="Stops the clocks of idle cells and lanes, for an ASIC.")
+]
+
 
 def generate(
     chip: ChipName,
@@ -20,13 +24,16 @@ def generate(
     no_init: Annotated[
         bool, Option("--no-init", help="Leaves out the registers' initial values, for an ASIC.")
     ] = False,
+    clock_gates: ClockGates = False,
 ) -> None:
     """Writes Verilog, files.f, lint waivers, the C header, the chip file and a FuseSoC core."""
     # Imported here, so that the other commands start without Amaranth.
     from tpugen.flow.export import export_to
 
     resolved = resolve(chip, size, settings)
-    design = export_to(output, resolved, block, name, initialise=not no_init)
+    design = export_to(
+        output, resolved, block, name, initialise=not no_init, clock_gates=clock_gates
+    )
     if json:
         files = [path.name for path in design.files]
         print_json(resolved, top=design.top, files=files, rtl_hash=design.rtl_hash)

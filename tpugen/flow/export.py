@@ -86,11 +86,17 @@ class Export:
 
 
 def export(
-    chip: Chip, block: str = "top", prefix: str = "tpu", *, initialise: bool = True
+    chip: Chip,
+    block: str = "top",
+    prefix: str = "tpu",
+    *,
+    initialise: bool = True,
+    clock_gates: bool = False,
 ) -> Export:
     """Exports ``block``, or finds the same export in the cache.
 
-    Only if it is to ``initialise`` them do registers have values before their reset.
+    Only if it is to ``initialise`` them do registers have values before their reset. With
+    ``clock_gates``, the clocks of the arrays' cells and of the lanes stop while they idle.
     """
     block = block_name(block)
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,39}", prefix):
@@ -99,7 +105,7 @@ def export(
         )
 
     def write(folder: Path) -> None:
-        library = Library(prefix)
+        library = Library(prefix, clock_gates=clock_gates)
         library.define(block, BLOCKS[block](chip))
         texts = convert_library(library, initialise=initialise)
         modules = {f"{name}.v": text for name, text in texts.items()}
@@ -123,7 +129,9 @@ def export(
         for name, text in (files | scripts).items():
             (folder / name).write_text(text, encoding="utf-8", newline="\n")
 
-    key = digest(_generator_hash(), dump_chip(chip), block, prefix, str(initialise))
+    key = digest(
+        _generator_hash(), dump_chip(chip), block, prefix, str(initialise), str(clock_gates)
+    )
     what = (
         f"exporting {'the chip' if block == 'top' else block} for {chip.name} at size {chip.size}"
     )
@@ -132,14 +140,20 @@ def export(
 
 
 def export_to(
-    folder: Path, chip: Chip, block: str = "top", prefix: str = "tpu", *, initialise: bool = True
+    folder: Path,
+    chip: Chip,
+    block: str = "top",
+    prefix: str = "tpu",
+    *,
+    initialise: bool = True,
+    clock_gates: bool = False,
 ) -> Export:
     """Copies an export into ``folder``, in place of any earlier one with the same prefix.
 
     A file that tpugen did not write is never replaced or removed.
     """
     check_folder(folder)  # before the minutes that an export can take
-    design = export(chip, block, prefix, initialise=initialise)
+    design = export(chip, block, prefix, initialise=initialise, clock_gates=clock_gates)
     earlier = _earlier_sources(folder, prefix)
     files = {path.name: path.read_bytes() for path in design.files}
     write_generated(folder, chip, files, _is_generated)

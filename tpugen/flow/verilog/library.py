@@ -3,7 +3,16 @@
 from dataclasses import dataclass
 from importlib import resources
 
-from amaranth import ClockDomain, ClockSignal, Elaboratable, Instance, Module, ResetSignal, Signal
+from amaranth import (
+    ClockDomain,
+    ClockSignal,
+    Const,
+    Elaboratable,
+    Instance,
+    Module,
+    ResetSignal,
+    Signal,
+)
 from amaranth.lib import wiring
 
 from tpugen.flow.verilog.comments import describe, port_comments
@@ -12,7 +21,7 @@ from tpugen.rtl.common.grid import Grid, Wiring
 from tpugen.rtl.common.ports import flat_ports
 from tpugen.rtl.common.ram import Ram
 from tpugen.rtl.common.rom import Rom
-from tpugen.rtl.common.sharing import Exporter, Shared, unbuilt
+from tpugen.rtl.common.sharing import Exporter, Shared, Stoppable, unbuilt
 
 
 @dataclass(frozen=True)
@@ -49,21 +58,60 @@ class _AxiClocked(wiring.Component):
         return m
 
 
+class _Gated(wiring.Component):
+    """A cell behind a clock gate. Its clock runs while ``enable`` or the reset is high.
+
+    Ports:
+        enable: Time passes only while this is high.
+        *: The cell's port of this name.
+    """
+
+    enable: Signal
+
+    def __init__(self, cell: Stoppable, *, cell_module: str, gate_module: str) -> None:
+        self._cell_module, self._gate_module = cell_module, gate_module
+        super().__init__(cell.signature)
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        gated = Signal(name="gated_clk")
+        m.submodules.gate = Instance(
+            self._gate_module,
+            i_clk=ClockSignal(),
+            i_enable=self.enable | ResetSignal(),
+            o_gated_clk=gated,
+        )
+        # With its own enable constant, the cell needs no multiplexer before each flip-flop.
+        m.submodules.ungated = _instance(
+            self._cell_module, self, i_clk=gated, i_rst=ResetSignal(), i_enable=Const(1)
+        )
+        return m
+
+
 def as_exported(block: wiring.Component) -> wiring.Component:
     """``block`` with the ports of its Verilog module, but for a plain ``clk`` and ``rst``."""
     return unbuilt(_AxiClocked(block) if isinstance(block, Top) else block)
 
 
 class Library(Exporter):
-    """The modules that a design refers to by name. All names start with ``prefix``."""
+    """The modules that a design refers to by name. All names start with ``prefix``.
 
-    def __init__(self, prefix: str) -> None:
-        self.prefix = prefix
+    With ``clock_gates``, each block that is ``Stoppable`` gets one.
+    """
+
+    def __init__(self, prefix: str, *, clock_gates: bool = False) -> None:
+        self.prefix, self._clock_gates = prefix, clock_gates
         self.blocks: dict[str, wiring.Component] = {}
         self.verilog: dict[str, str] = {}
 
     def define(self, name: str, block: wiring.Component) -> str:
         """Registers ``block``, unless it has its like, and returns the name of its module."""
+        if self._clock_gates and isinstance(block, Stoppable):
+            inner = self._register(f"{name}_ungated", block)
+            block = _Gated(block, cell_module=inner, gate_module=self._template("clock_gate"))
+        return self._register(name, block)
+
+    def _register(self, name: str, block: wiring.Component) -> str:
         module = f"{self.prefix}_{name}"
         first = self.blocks.setdefault(module, unbuilt(block))
         if (type(first), first.signature) != (type(block), block.signature):
@@ -94,14 +142,18 @@ class Library(Exporter):
             for name, x in sorted(largest.items())
         ]
 
-    def _ram(self, ram: Ram) -> Instance:
-        """All are one module with parameters, which users can replace with their vendor's."""
-        module = f"{self.prefix}_ram"
+    def _template(self, name: str) -> str:
+        """A module that is written by hand, for users to replace with their vendor's."""
+        module = f"{self.prefix}_{name}"
         if module not in self.verilog:
-            text = resources.files("tpugen.flow.verilog").joinpath("ram.v").read_text()
+            text = resources.files("tpugen.flow.verilog").joinpath(f"{name}.v").read_text()
             self.verilog[module] = text.replace("PREFIX", self.prefix)
+        return module
+
+    def _ram(self, ram: Ram) -> Instance:
+        """All are one module with parameters."""
         return _instance(
-            module,
+            self._template("ram"),
             ram,
             p_WIDTH=ram.width,
             p_LANES=ram.lanes,
@@ -138,8 +190,10 @@ class Library(Exporter):
 
 
 def _instance(module: str, block: wiring.Component, **settings: object) -> Instance:
+    """``settings`` are its parameters, its clock and any port that is tied off."""
     ports = {
         f"{'i' if flow is wiring.In else 'o'}_{name}": value
         for name, (flow, value) in flat_ports(block).items()
     }
+    ports = {name: value for name, value in ports.items() if name not in settings}
     return Instance(module, **settings | ports)  # pyright: ignore[reportArgumentType]
