@@ -11,6 +11,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 PRESETS := $(basename $(notdir $(wildcard tpugen/arch/presets/*.yaml)))
 SHARDS := $(shell sed -n 's/^\([a-z0-9-]*\):.*/\1/p' tests/shards.yaml)
+OSU018 := /usr/share/qflow/tech/osu018/osu018_stdcells.lib
+SUDO = $(if $(filter 0,$(shell id -u)),,sudo)
 # A variable as one shell word, whatever it holds.
 quote = '$(subst ','\'',$(1))'
 CHIP = $(call quote,$(GEN))
@@ -21,7 +23,7 @@ label = $(call quote,$(basename $(notdir $(1)))-$(SIZE))
 WAVING := $(filter-out 0,$(WAVES))
 ROUTING := $(if $(filter ecp5,$(TARGET)),$(if $(filter 0,$(ROUTE)),,--route))
 
-.PHONY: help sim test regress shards replay truesize verilog synth soc bench lint docs operators clean
+.PHONY: help sim test regress cells shards replay truesize verilog synth soc bench lint docs operators clean
 
 help: ## Show this list
 	@sed -n 's/^\([a-z]*\):.* ## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-9s %s\n", $$1, $$2}'
@@ -45,16 +47,21 @@ endif
 REGRESS = $(BIN)/pytest -n auto --dist loadgroup --seed $(call quote,$(SEED)) -m "" \
 	--simulator $(call quote,$(SIM))
 ifdef ONLY
-regress: .venv/dev
+regress: .venv/dev $(filter cells,$(SHARD))
 	$(REGRESS) --junitxml build/regress.xml -k $(call quote,$(ONLY)) \
 		$(if $(SHARD),--shard $(call quote,$(SHARD)))
 else
-regress: .venv/dev ## Every test, a shard at a time, or those named [SHARD ONLY SEED SIM]
+regress: .venv/dev $(filter cells,$(or $(SHARD),$(SHARDS))) ## Every test, a shard at a time, or those named [SHARD ONLY SEED SIM]
 	@failed=; for shard in $(foreach name,$(or $(SHARD),$(SHARDS)),$(call quote,$(name))); do \
 		echo "Shard $$shard"; \
 		$(REGRESS) --junitxml "build/regress/$$shard.xml" --shard "$$shard" || failed="$$failed $$shard"; \
 	done; test -z "$$failed" || { echo "These shards failed:$$failed"; exit 1; }
 endif
+
+# conda-forge has neither. Where apt fails, the other shards still run, and the tests say what is missing.
+cells: ## Install OpenSTA and a cell library with apt, unless they are there
+	-@{ command -v sta >/dev/null && test -f "$${TPUGEN_OSU018:-$(OSU018)}"; } || \
+		{ $(SUDO) apt-get update && $(SUDO) apt-get install --yes --no-install-recommends opensta qflow-tech-osu018; }
 
 shards: ## List the shards of make regress
 	@printf '%s\n' $(SHARDS)

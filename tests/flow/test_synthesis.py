@@ -76,6 +76,7 @@ def test_generic_gates_leave_the_rams_apart(tmp_path, capsys):
     assert plain["ram_bits"] == mapped["ram_bits"] == 8 * (16 << 10) + 8 * 129
     assert plain["blocks"]["ram"]["ram_bits"] == 8 * (16 << 10) and plain["gates"] > 500
     assert mapped["area"] // 1_000_000 == mapped["ff"] == plain["ff"]
+    assert mapped["fmax_mhz"] is mapped["power_watts"] is None  # this library has no delays
 
 
 @slow
@@ -118,6 +119,8 @@ def test_the_examples_keep_to_their_budgets(name, part, macs, budget):
         (("v1", 4), {"target": "ice40"}, "unknown target"),
         (("v1", 4), {"target": "xc7", "liberty": Path("x.lib")}, "goes with --target generic"),
         (("v1", 4), {"target": "generic", "liberty": Path("x.lib")}, "x.lib"),
+        (("v1", 4), {"target": "xc7", "clock_gates": True}, "go with --target generic"),
+        (("v1", 4), {"target": "generic", "area_only": True}, "goes with --liberty"),
     ],
 )
 def test_what_cannot_be_synthesised(chip, options, message):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from tpugen.arch.chip import Chip
+from tpugen.cli.generate import ClockGates
 from tpugen.cli.options import ChipName, Json, Settings, Size, resolve
 from tpugen.cli.output import print_json, print_table
 
@@ -26,19 +27,25 @@ def synth(
         str | None, Option(metavar="P", help="Checks the fit: ecp5-85f, xc7z020 or xc7a200t.")
     ] = None,
     liberty: Annotated[
-        Path | None, Option(metavar="FILE", help="Maps generic gates to this cell library.")
+        Path | None,
+        Option(metavar="FILE", help="Maps generic gates to this cell library, and times them."),
     ] = None,
+    area_only: Annotated[
+        bool, Option("--area-only", help="Leaves out a library's timing, which needs OpenSTA.")
+    ] = False,
+    clock_gates: ClockGates = False,
     output: _Output = None,
     size: Size = None,
     settings: Settings = None,
     json: Json = False,
 ) -> None:
-    """Synthesises a chip with Yosys, and gives its area by block."""
+    """Synthesises a chip with Yosys, and gives its area by block, and its timing if it can."""
     # Imported here, so that the other commands start without Amaranth.
     from tpugen.flow.synthesis.implement import implement
 
     resolved = resolve(chip, size, settings)
     options = {"block": block, "part": part, "routed": route, "liberty": liberty}
+    options |= {"area_only": area_only, "clock_gates": clock_gates}
     _report(resolved, implement(resolved, target, output=output, **options), json)
 
 
@@ -57,12 +64,15 @@ def board(
 
 
 def _report(chip: Chip, found: "Implementation", json: bool) -> None:
-    synthesis, routed, part = found.synthesis, found.routed, found.part
+    from tpugen.flow.cells.opensta import ACTIVITY
+
+    synthesis, timed, part = found.synthesis, found.routed or found.timing, found.part
     totals = {resource: synthesis.total(resource) for resource in found.resources}
     if json:
         timing = {
-            "fmax_mhz": routed and routed.fmax_mhz,
-            "critical_path": routed and routed.critical_path,
+            "fmax_mhz": timed and timed.fmax_mhz,
+            "critical_path": timed and timed.critical_path,
+            "power_watts": found.timing and found.timing.power_watts,
         }
         about = {
             "target": found.target.name,
@@ -78,6 +88,11 @@ def _report(chip: Chip, found: "Implementation", json: bool) -> None:
     ]
     figures = [(name, *(f"{row.get(r, 0):>10,.0f}" for r in totals)) for name, row in rows]
     print_table([("block", *(resource.rjust(10) for resource in totals)), *figures])
-    if routed:
-        print(f"\nFmax {routed.fmax_mhz:.1f} MHz. The critical path, in ns:")
-        print_table((f"{time:6.2f}", name) for time, name in routed.critical_path)
+    if timed:
+        print(f"\nFmax {timed.fmax_mhz:.1f} MHz. The critical path, in ns:")
+        print_table((f"{time:6.2f}", name) for time, name in timed.critical_path)
+    if found.timing:
+        print(
+            f"\nPower {found.timing.power_watts:.4g} W at Fmax, if each net toggles in "
+            f"{ACTIVITY:.0%} of cycles. RAMs, wires and the clock tree are left out."
+        )

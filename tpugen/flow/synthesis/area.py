@@ -7,6 +7,7 @@ path, and a flip-flop its source file. Logic counts towards the block of whateve
 import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 _Path = tuple[str, ...]
@@ -25,8 +26,7 @@ def area_by_block(
     """``netlist`` is Yosys's JSON, and ``cost`` gives the resources of one of its cells."""
     modules, known = netlist["modules"], dict[str, dict[_Path, _Counts]]()
 
-    def is_ours(name: str) -> bool:
-        return name in modules and not {"blackbox", "whitebox"} & modules[name]["attributes"].keys()
+    is_ours = partial(_is_ours, modules)
 
     def of_module(name: str) -> dict[_Path, _Counts]:
         if name not in known:
@@ -46,6 +46,29 @@ def area_by_block(
         for resource, count in counts.items():
             blocks[_block(path)][resource] += count
     return {name: dict(counts) for name, counts in sorted(blocks.items())}
+
+
+def placed_modules(netlist: Mapping[str, Any]) -> dict[str, Any]:
+    """The design's own modules: their ports, and each cell with its instance path."""
+    modules = netlist["modules"]
+    is_ours = partial(_is_ours, modules)
+
+    def placed(name: str) -> dict[str, Any]:
+        cells = modules[name]["cells"]
+        kept = ("type", "parameters", "connections")
+        return {
+            "ports": modules[name]["ports"],
+            "cells": [
+                {"path": ".".join(home), **{key: cells[label][key] for key in kept}}
+                for label, home in _homes(name, cells, is_ours).items()
+            ],
+        }
+
+    return {name: placed(name) for name in modules if is_ours(name)}
+
+
+def _is_ours(modules: Mapping[str, Any], name: str) -> bool:
+    return name in modules and not {"blackbox", "whitebox"} & modules[name]["attributes"].keys()
 
 
 def _is_register(cell: Any) -> bool:
