@@ -41,6 +41,10 @@ class _Builder(tl.ProgramBuilder):
         return Kernel(self.build(), self._arrays)
 
 
+def nothing(chip: Chip) -> Kernel:
+    return _Builder(chip).kernel()
+
+
 def matmul(chip: Chip, dtype: str, m: int, k: int, n: int) -> Kernel:
     p = _Builder(chip)
     out = p.output("y", "int32" if dtype == "int8" else "float32", (m, n))
@@ -71,12 +75,11 @@ def _lookup(chip: Chip) -> Kernel:
 
 def for_fitting(chip: Chip) -> dict[str, Kernel]:
     """Each of them works one engine, or none."""
-    side, columns, p = chip.size, chip.columns, _Builder(chip)
-    kernels = {"nothing": p.kernel()}
+    side, columns, kernels = chip.size, chip.columns, {"nothing": nothing(chip)}
     for dtype in {x.format: x.name for x in reversed(chip.dtypes)}.values():
         depth = chip.tile_depth(DTYPES[dtype].format)
         kernels[f"tall {dtype} matmul"] = matmul(chip, dtype, 64, 12 * depth, columns)
-    kernels["flat matmul"] = matmul(chip, p.operand, 2, 8 * side, 3 * columns)
+    kernels["flat matmul"] = matmul(chip, _Builder(chip).operand, 2, 8 * side, 3 * columns)
     kernels["sum"] = elementwise(chip, lambda x, y: x + y, 64)
     kernels["polynomial"] = elementwise(chip, polynomial, 32)
     return kernels | ({"lookup": _lookup(chip)} if chip.sparsecores else {})

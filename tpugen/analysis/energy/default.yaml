@@ -9,56 +9,56 @@ byte:
   hbm: 43.75  # the middle of 250 to 450
   link: 23.3  # 1.5 to send a bit, and 1.41 to receive it
 cells:
-  idle: 0.00122
-  cycle: 0
-  multiplier_cycle: 0.0638
-  float_cycle: 0
-  float_stage_cycle: 0.0128
-  mac_int8: 0.133
-  unused_multiplier: 0.178
-  mac_bf16: 0
-  mac_fp8: 0.0569
+  idle: 0.00121
+  cycle: 0.00292
+  multiplier_cycle: 0.0562
+  float_cycle: 0.0839
+  float_stage_cycle: 0
+  mac_int8: 0.145
+  unused_multiplier: 0.116
+  mac_bf16: 0.206
+  mac_fp8: 0.151
 columns:
   idle: 0.214
-  idle_float: 0.152
+  idle_float: 0.143
   cycle: 0.0873
-  float_cycle: 0.0821
+  float_cycle: 0.0708
   sum: 0.0813
-  float_sum: 0.246
+  float_sum: 0.228
 feeders:
-  idle: 0.937
+  idle: 0.924
   idle_byte: 0
-  idle_unpacker: 0.0293
-  byte: 0.00167
+  idle_unpacker: 0.0302
+  byte: 0.00213
 lanes:
-  idle: 0.00222
+  idle: 0.00229
   step: 2.12
-  float_step: 0.333
+  float_step: 0.334
 pipes:
-  idle: 0.461
-  idle_lane: 0.237
-  lane_step: 0.169
+  idle: 0.458
+  idle_lane: 0.238
+  lane_step: 0.167
 sequencer:
   idle: 2.05
-  step: 0.151
+  step: 0.15
 crossbar:
-  idle_end: 0.0328
-  idle_end_byte: 0.0021
+  idle_end: 0.0302
+  idle_end_byte: 0.00219
   end_byte: 0.00138
 sparse:
-  idle: 5.59
-  idle_lane: 0
-  byte: 0.856
+  idle: 3.18
+  idle_lane: 0.598
+  byte: 0.946
 interconnect:
   idle: 1.54
   idle_byte: 0.0789
 dma:
-  idle_engine: 4.3
+  idle_engine: 4.39
   idle_adapter: 0
-  idle_byte: 0.0702
-  byte: 0.0474
+  idle_byte: 0.065
+  byte: 0.0462
 control:
   idle: 0
-  idle_queue: 0.679
-  idle_byte: 0.0182
-  instruction: 0.482
+  idle_queue: 0.67
+  idle_byte: 0.0198
+  instruction: 0.539
