@@ -73,7 +73,8 @@ def test_cells_are_banned_by_mark_and_by_name(name, is_banned, tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_library_that_was_saved_on_windows(encoding, tmp_path):
-    (path := tmp_path / "cells.lib").write_text(TOY.read_text(), encoding, newline="\r\n")
+    text = "// A comment of the other kind.\n" + TOY.read_text()
+    (path := tmp_path / "cells.lib").write_text(text, encoding, newline="\r\n")
     assert read_library(path).group == read_library(TOY).group
 
 
@@ -82,7 +83,7 @@ def test_a_library_that_was_saved_on_windows(encoding, tmp_path):
     [
         ("library (toy)", "book (toy)", "no library group"),
         ("cell (", "sell (", "no cells"),
-        ("  cell (NAND) {", "  cell NAND {", "line 58: cannot read 'cell NAND {'"),
+        ("  cell (NAND) {", "  cell NAND {", "line 67: cannot read 'cell NAND {'"),
         ("  }\n}\n", "", r"ends inside cell \(LATCH\)"),
         ("area : 12", "area : large", r"area of cell \(DFF\) must be numeric"),
         ('"1ps"', '"1 minute"', "time_unit must be"),
@@ -223,6 +224,13 @@ def test_timing_and_power_are_reported(synth, tmp_path):
 def test_a_failure_of_opensta_is_never_a_figure(synth, says, status, message):
     ended, printed, complaint = synth("--json", says=says, status=status)
     assert ended == ToolError.exit_status and message in complaint and "fmax_mhz" not in printed
+
+
+def test_a_cell_with_no_delays_is_not_timed_as_if_it_took_none(synth, tmp_path):
+    start = 'timing () {\n        related_pin : "CK";'
+    liberty = changed(tmp_path, start, start.replace("timing", "remark"))
+    status, _, complaint = synth(f"--liberty={liberty}", says=REPORT)
+    assert status == InputError.exit_status and "no delays for DFF" in complaint
 
 
 def test_area_alone_needs_no_opensta(synth):

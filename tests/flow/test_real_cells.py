@@ -11,6 +11,7 @@ from tpugen.cli import main
 from tpugen.testbench.gate_level import default_liberty
 
 pytestmark = pytest.mark.regress
+TOY = Path(__file__).with_name("toy.lib")
 
 
 def synth(capsys, block, liberty, *options):
@@ -32,10 +33,18 @@ def test_timing_and_power(block, capsys):
     assert gated["area"] < plain["area"]
 
 
+def test_a_library_in_other_units(capsys):
+    """Its gates take some 20 ps each, and its flip-flops have 2 fF on their clocks, at 2 V."""
+    report = json.loads(synth(capsys, "mxu_cell", TOY)[1])
+    assert 0.5 < 1000 / report["fmax_mhz"] < 2
+    assert 1e-15 < report["power_watts"] / (1e6 * report["fmax_mhz"]) / report["ff"] < 1e-13
+
+
 def test_a_library_that_only_opensta_refuses(capsys, tmp_path):
-    """It has a flip-flop with no delays, so none of the paths between those can be timed."""
-    status, printed, complaint = synth(capsys, "mxu_cell", Path(__file__).with_name("toy.lib"))
-    assert status == 3 and "OpenSTA" in complaint and "fmax_mhz" not in printed
+    broken = TOY.read_text().replace("nom_voltage", "include_file (absent.lib);\n  nom_voltage")
+    (tmp_path / "cells.lib").write_text(broken)
+    status, printed, complaint = synth(capsys, "mxu_cell", tmp_path / "cells.lib")
+    assert status == 3 and "absent.lib" in complaint and "fmax_mhz" not in printed
 
 
 @pytest.fixture

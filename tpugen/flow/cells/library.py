@@ -15,6 +15,8 @@ from tpugen.flow.cells.liberty import Group, parse
 _MOST_BYTES = 512 << 20
 _PREFIXES = {"": 1.0, "m": 1e-3, "u": 1e-6, "n": 1e-9, "p": 1e-12, "f": 1e-15}
 _FAN_OUT = 4
+_NUMERIC = {"area", "capacitance", "default_input_pin_cap", "nom_voltage", "values"}
+_NUMERIC |= {"index_1", "index_2", "index_3"}
 
 # Cells for some special purpose, which a mapper would take for a small gate. Libraries mark them
 # in one of these ways, or only by name.
@@ -48,6 +50,10 @@ class Cell:
     def state(self) -> Group | None:
         """What makes it a flip-flop or a latch."""
         return next(self.group.each("ff", "latch"), None)
+
+    def has(self, kind: str) -> bool:
+        """Whether some pin has a group of this kind."""
+        return any(any(pin.each(kind)) for pin in self.pins.values())
 
     @property
     def is_banned(self) -> bool:
@@ -85,11 +91,11 @@ class CellLibrary:
 
     @property
     def has_timing(self) -> bool:
-        return self._has("timing")
+        return any(cell.has("timing") for cell in self.cells.values())
 
     @property
     def has_power(self) -> bool:
-        return self._has("internal_power")
+        return any(cell.has("internal_power") for cell in self.cells.values())
 
     @cached_property
     def driver(self) -> Cell:
@@ -108,9 +114,6 @@ class CellLibrary:
     def capacitance(self, pin: Group) -> float:
         return self.farads * pin.number("capacitance", self.group.number("default_input_pin_cap"))
 
-    def _has(self, kind: str) -> bool:
-        return any(any(pin.each(kind)) for x in self.cells.values() for pin in x.pins.values())
-
 
 def read_library(path: Path) -> CellLibrary:
     text = decode_text(read_bytes(path, _MOST_BYTES), path) + "\n"
@@ -119,10 +122,7 @@ def read_library(path: Path) -> CellLibrary:
         cells = {name: Cell(name, cell) for cell in group.each("cell") for name in cell.names}
         if not cells:
             raise ValueError("it has no cells")
-        for cell in cells.values():
-            cell.group.number("area")
-            for pin in cell.pins.values():
-                pin.number("capacitance")
+        _check_numbers(group)
         units = {"capacitive_load_unit": "1pf", "voltage_unit": "1V", "time_unit": "1ns"}
         scales = (_unit(name, group.attributes.get(name, usual)) for name, usual in units.items())
         library = CellLibrary(path, text, group, cells, *scales)
@@ -132,6 +132,14 @@ def read_library(path: Path) -> CellLibrary:
     if not any(state and state.kind == "ff" for state in usable):
         raise InputError(f"{path} has no flip-flop that synthesis may use")
     return library
+
+
+def _check_numbers(group: Group) -> None:
+    """Raises ``ValueError`` now, and not in the middle of some later step."""
+    for attribute in group.attributes.keys() & _NUMERIC:
+        group.numbers(attribute)
+    for inner in group.groups:
+        _check_numbers(inner)
 
 
 def _unit(name: str, text: str) -> float:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import count, groupby
 from pathlib import Path
 
-from tpugen.arch.errors import ToolError
+from tpugen.arch.errors import InputError, ToolError
 from tpugen.flow.cache import Kind, cached, digest
 from tpugen.flow.cells.library import CellLibrary
 from tpugen.flow.cells.netlist import HIGH, LOW, Netlist, read_netlist
@@ -56,6 +56,9 @@ def time_netlist(gates: Path, library: CellLibrary) -> Timing:
     """``gates`` is the file that synthesis on ``library`` left."""
     program, version = find_opensta()
     netlist = read_netlist(gates, library)
+    for cell in (group.cell for group in netlist.instances):
+        if cell.inputs and not cell.has("timing"):  # OpenSTA would skip each path through it
+            raise InputError(f"{library.path} gives no delays for {cell.name}; try --area-only")
     settings = {
         "slow_period": f"{_SLOW_SECONDS / library.seconds:g}",
         "driver": f"{{{library.driver.name}}}",

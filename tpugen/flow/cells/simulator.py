@@ -1,6 +1,7 @@
 """Runs a netlist gate by gate, and counts each net's toggles."""
 
 import ctypes
+import re
 import weakref
 from collections.abc import Callable
 from functools import cache
@@ -96,6 +97,9 @@ class _Logic:
         functions = {name: cell.pins[name].attributes["function"] for name in cell.outputs}
         sources = {name: instances.nets[name] for name in cell.inputs}
         if state:
+            forcing = " ".join(state.attributes.get(x, "") for x in ("clear", "preset"))
+            if any(sources[x].max() > HIGH for x in re.findall(r"\w+", forcing)):
+                raise ValueError("its asynchronous inputs are in use")
             # An output that simply shows the state holds it, which saves a gate.
             held = state.names[0]
             shown = next((name for name, text in functions.items() if text.strip() == held), "")
