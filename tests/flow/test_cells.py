@@ -83,7 +83,7 @@ def test_a_library_that_was_saved_on_windows(encoding, tmp_path):
     [
         ("library (toy)", "book (toy)", "no library group"),
         ("cell (", "sell (", "no cells"),
-        ("  cell (NAND) {", "  cell NAND {", "line 67: cannot read 'cell NAND {'"),
+        ("  cell (NAND) {", "  cell NAND {", "line 69: cannot read 'cell NAND {'"),
         ("  }\n}\n", "", r"ends inside cell \(LATCH\)"),
         ("area : 12", "area : large", r"area of cell \(DFF\) must be numeric"),
         ('"1ps"', '"1 minute"', "time_unit must be"),
@@ -226,11 +226,17 @@ def test_a_failure_of_opensta_is_never_a_figure(synth, says, status, message):
     assert ended == ToolError.exit_status and message in complaint and "fmax_mhz" not in printed
 
 
-def test_a_cell_with_no_delays_is_not_timed_as_if_it_took_none(synth, tmp_path):
-    start = 'timing () {\n        related_pin : "CK";'
-    liberty = changed(tmp_path, start, start.replace("timing", "remark"))
-    status, _, complaint = synth(f"--liberty={liberty}", says=REPORT)
-    assert status == InputError.exit_status and "no delays for DFF" in complaint
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('timing () {\n        related_pin : "G";', "remark () {", "no delays for LATCH"),
+        ("setup_rising", "hold_rising", "no setup time for DFF"),
+    ],
+)
+def test_paths_that_opensta_would_skip(old, new, message, synth, tmp_path):
+    liberty = changed(tmp_path, old, new)
+    status, _, complaint = synth(f"--liberty={liberty}", "--clock-gates", says=REPORT)
+    assert status == InputError.exit_status and message in complaint
 
 
 def test_area_alone_needs_no_opensta(synth):

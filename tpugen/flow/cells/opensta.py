@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tpugen.arch.errors import InputError, ToolError
 from tpugen.flow.cache import Kind, cached, digest
-from tpugen.flow.cells.library import CellLibrary
+from tpugen.flow.cells.library import Cell, CellLibrary
 from tpugen.flow.cells.netlist import HIGH, LOW, Netlist, read_netlist
 from tpugen.flow.process import run_process
 
@@ -56,9 +56,11 @@ def time_netlist(gates: Path, library: CellLibrary) -> Timing:
     """``gates`` is the file that synthesis on ``library`` left."""
     program, version = find_opensta()
     netlist = read_netlist(gates, library)
-    for cell in (group.cell for group in netlist.instances):
-        if cell.inputs and not cell.has("timing"):  # OpenSTA would skip each path through it
-            raise InputError(f"{library.path} gives no delays for {cell.name}; try --area-only")
+    for group in netlist.instances:
+        if lack := _lacks(group.cell):
+            raise InputError(
+                f"{library.path} gives no {lack} for {group.cell.name}; try --area-only"
+            )
     settings = {
         "slow_period": f"{_SLOW_SECONDS / library.seconds:g}",
         "driver": f"{{{library.driver.name}}}",
@@ -79,6 +81,15 @@ def time_netlist(gates: Path, library: CellLibrary) -> Timing:
 
     key = digest(program, version, script, *inputs.values())
     return _read_log(cached(Kind.SYNTHESIS, key, "timing with OpenSTA", build).path, netlist)
+
+
+def _lacks(cell: Cell) -> str | None:
+    """What the library omits, so that OpenSTA would skip the cell's paths without a word."""
+    if cell.inputs and not all(any(cell.pins[x].each("timing")) for x in cell.outputs):
+        return "delays"
+    arcs = (arc for name in cell.inputs for arc in cell.pins[name].each("timing"))
+    is_checked = any(arc.attributes.get("timing_type", "").startswith("setup") for arc in arcs)
+    return "setup time" if cell.state and cell.state.kind == "ff" and not is_checked else None
 
 
 def _verilog(netlist: Netlist) -> Iterator[str]:
