@@ -84,16 +84,16 @@ def test_a_pod_has_tracks_for_its_links_and_is_bound_by_them(chip, tmp_path):
         flits = [busy[f"chip {number}, links", link_name(link)] for link in range(chip.links)]
         assert flits == [link["flits"] for link in stats.link_counters] and flits[0] > 2000
     save_report(pod, tmp_path / "report.html")
-    assert "Bound by communication" in (tmp_path / "report.html").read_text()
+    assert "Limited by the links" in (tmp_path / "report.html").read_text()
 
 
 @pytest.mark.parametrize("config", ["v1-4"])
 def test_the_verdict_follows_the_bandwidth(chip, tmp_path):
     slow, a = load_chip(chip, overrides={"hbm_gbps": 0.3}), np.ones((32, 32), int)
-    for throttle, bound in ((False, "compute"), (True, "memory")):
+    for throttle, bound in ((False, "the MXUs"), (True, "HBM")):
         (device := Device(slow, hbm=SimulatedHbm(throttle=throttle), trace=True)).matmul(a, a)
         save_report(device, tmp_path / "report.html")
-        assert f"Bound by {bound}" in (tmp_path / "report.html").read_text()
+        assert f"Limited by {bound}" in (tmp_path / "report.html").read_text()
 
 
 class Page(HTMLParser):

@@ -2,13 +2,15 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
+from typing import Any
 
 WIDTH, LEFT, RIGHT = 960, 150, 24
 INK, FAINT = "#24292f", "#d8dee4"
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")  # Okabe and Ito's
+_BAR = 18
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f]")
 
 
@@ -87,3 +89,14 @@ def grid(across: Axis, top: float, bottom: float, up: Axis | None = None) -> Ite
         yield path([(across.start, up(tick)), (across.end, up(tick))], stroke=FAINT)
         yield words(across.start - 8, up(tick) + 4, brief(tick), "end")
     yield words(0, top + 4, up.title if up else "")
+
+
+def bars(title: str, axis: Axis, lengths: Mapping[Any, float]) -> str:
+    """The longest stands out."""
+    parts = list(grid(axis, 0, bottom := _BAR * len(lengths) + 4))
+    for row, (name, length) in enumerate(lengths.items()):
+        box = {"x": LEFT, "y": 4 + row * _BAR, "width": axis(length) - LEFT, "height": _BAR - 4}
+        colour = COLOURS[5 if length == max(lengths.values()) else 0]
+        parts += [shape("rect", f"{name}: {length:.3g}", **box, fill=colour)]
+        parts += [words(LEFT - 8, 15 + row * _BAR, name, "end")]
+    return picture(title, bottom + 40, parts)

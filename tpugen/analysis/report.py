@@ -1,6 +1,5 @@
 """Writes a run as one HTML page, which has no script and fetches nothing."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -12,6 +11,7 @@ from tpugen.arch.chip import Chip
 from tpugen.arch.faults import Stall
 from tpugen.arch.timing import hbm_bytes_per_cycle
 from tpugen.runtime.device import Device
+from tpugen.runtime.limits import MEANINGS, limit_of
 from tpugen.runtime.pod.pod import Pod
 from tpugen.runtime.timeline import KERNELS, Timeline
 
@@ -33,20 +33,18 @@ th:first-child, td:first-child {{ text-align: left; padding-left: 0; overflow-wr
 
 
 def save_report(simulated: Device | Pod, path: Target) -> None:
-    """The last call. For a pod, the verdict is of all chips, and the charts are of the slowest."""
+    """The last call. For a pod, the verdict and the charts are of the slowest chip."""
     save_text(path, _page(simulated, timelines_of(simulated)))
 
 
 def _page(simulated: Device | Pod, timelines: Sequence[Timeline]) -> Iterator[str]:
     chip, stats = simulated.chip, simulated.stats
-    timeline = max(timelines, key=lambda x: x.work[0].sum())
-    cycles, activity = int(timeline.work[0].sum()), sum((x.activity for x in timelines), Counter())
-    total = chip.cores * sum(x.work[0].sum() for x in timelines)
-    bound = max(("compute", "memory", "communication"), key=activity.__getitem__)
-    shares = ", ".join(f"{name} {count / total:.0%}" for name, count in activity.most_common())
+    timeline = max(timelines, key=lambda x: x.total["cycles"])
+    cycles, verdict = int(timeline.total["cycles"]), timeline.explained(stats)
     pod = f"{simulated.topology} of " if isinstance(simulated, Pod) else ""
     title = text_of(f"{pod}{chip.name} at size {chip.size}")
     bandwidth = hbm_bytes_per_cycle(chip, throttle=simulated._hbm.throttle)
+    shares = {engine: min(100 * x / cycles, 100) for engine, x in timeline.demands.items() if x}
     counted = ""
     if stats.mxu_utilization is not None:
         counted = f", at {stats.mxu_utilization:.1%} of the MXUs' peak"
@@ -54,11 +52,12 @@ def _page(simulated: Device | Pod, timelines: Sequence[Timeline]) -> Iterator[st
     yield f"""<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <title>tpugen: {title}</title><style>{_STYLE}</style></head><body>
-<h1>Bound by {bound}</h1>
+<h1>Limited by {MEANINGS[limit_of(timeline.demands)]}</h1>
 <p>{title}: {stats.cycles:,} cycles{counted}.</p>
-<p>Of the cores' cycles: {shares}. A cycle is compute if an MXU or the vector unit works in it, or
-else communication if a link does, or else memory if DMA or a SparseCore does. In the other
-{1 - activity.total() / total:.0%}, a core runs only scalar code, or waits.</p>
+<p>What would help most: {verdict.advice}.</p>
+<h2>Engines</h2><p>The share of the cycles in which each works. Latency has what would be left over
+even if they all took turns.</p>
+{charts.bars("engines", Axis("% of the cycles", 0, 100), shares)}
 <h2>Timeline</h2><p>The taller, the busier. Idle engines are left out.</p>
 {_timeline(timeline, cycles)}
 <h2>Roofline</h2><p>A point for each layer that multiplies; its area is its share of the cycles.</p>
@@ -69,11 +68,13 @@ the run need never wait.</p>
 <h2>VMEM</h2><p>What each kernel takes of a core's {chip.vmem:,} bytes.</p>
 {_vmem(chip, timeline, cycles)}
 <h2>Layers</h2>
-<table><tr><th>Layer</th><th>Cycles</th><th>Share</th><th>MXU</th><th>HBM bytes</th></tr>
+<table><tr><th>Layer</th><th>Cycles</th><th>Share</th><th>MXU</th><th>HBM bytes</th>
+<th>Limit</th></tr>
 """
     for x in timeline.layers():
         figures = f"{x.cycles:,}", f"{x.cycles / cycles:.1%}", f"{x.mxu_utilization:.1%}"
-        cells = "".join(f"<td>{text_of(y)}</td>" for y in (x.name, *figures, f"{x.hbm_bytes:,}"))
+        row = x.name, *figures, f"{x.hbm_bytes:,}", x.limit
+        cells = "".join(f"<td>{text_of(y)}</td>" for y in row)
         yield f"<tr>{cells}</tr>\n"
     yield "</table></body></html>\n"
 
@@ -121,7 +122,7 @@ def _roofline(chip: Chip, timeline: Timeline, bandwidth: float) -> str:
         named = " and ".join(name for name, same in peaks.items() if same == peak)
         parts += [words(across.end - 4, up(peak) - 5, f"{named} peak", "end")]
     for layer, (x, y) in zip(layers, points, strict=True):
-        radius = max(3.0, 14 * float(layer.cycles / timeline.work[0].sum()) ** 0.5)
+        radius = max(3.0, 14 * float(layer.cycles / timeline.total["cycles"]) ** 0.5)
         look = {"fill": COLOURS[5], "fill_opacity": 0.6}
         parts += [shape("circle", layer.name, cx=across(x), cy=up(y), r=radius, **look)]
     return charts.picture("roofline", 310, parts)

@@ -31,9 +31,9 @@ def print_table(rows: Iterable[Sequence[object]]) -> None:
 
 def print_layers(layers: Sequence[Layer]) -> None:
     total = sum(layer.cycles for layer in layers)
-    print(f"{'cycles':>12} {'share':>6} {'MXU':>7} {'HBM bytes':>14}  layer")
+    print(f"{'cycles':>12} {'share':>6} {'MXU':>7} {'HBM bytes':>14}  {'limit':8} layer")
     for x in layers:
         name = x.name if x.name.isprintable() else ascii(x.name)
         figures = f"{x.cycles:12,} {x.cycles / total:6.1%} {x.mxu_utilization:7.1%}"
-        print(f"{figures} {x.hbm_bytes:14,}  {name}")
+        print(f"{figures} {x.hbm_bytes:14,}  {x.limit:8} {name}")
     print()

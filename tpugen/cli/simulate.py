@@ -223,6 +223,8 @@ def _report(device: Device, results: _Arrays, checked: str, json: bool) -> None:
         rows += [("cycles", f"{stats.cycles:,}")]
     if stats.mxu_utilization is not None:
         rows += [("MXU utilisation", f"{stats.mxu_utilization:.2%}")]
+    if stats.limit:
+        rows += [("limit", f"{stats.limit}; {stats.advice}")]
     if device.chip.counters:
         rows += [("MACs", f"{stats.macs:,}"), ("HBM bytes", f"{stats.hbm_bytes:,}")]
     rows += [("time", f"{stats.build_seconds:.1f} s to build, {stats.sim_seconds:.1f} s to run")]

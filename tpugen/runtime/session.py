@@ -102,16 +102,15 @@ class Session:
     def run(self, program: Program, limits: Limits, images: Images | None = None) -> None:
         """In the driver's window, whose buffers are filled."""
         driver, traced = self.driver, self._setup.traced
-        layered = any(label.layer for label in program.labels)
-        telling = getattr(driver.backend, "telling", None) if layered or traced else None
-        recorder = Recorder(driver.chip, program.labels, detailed=traced)
+        telling, throttle = getattr(driver.backend, "telling", None), self._setup.hbm.throttle
+        recorder = Recorder(driver.chip, program.labels, throttle=throttle, detailed=traced)
         began = time.monotonic()
         with telling(recorder) if telling else nullcontext():
             self._run(program, limits, images)
         self.stats = measure(driver, timed=self._timed, sim=time.monotonic() - began)
         if telling:
             timeline = recorder.finish(self.stats.cycles or 0)
-            self.stats = replace(self.stats, layers=timeline.layers() if layered else ())
+            self.stats = timeline.explained(self.stats)
             self.timelines = [timeline] * traced
 
     def copy(self, source: int, target: int, count: int) -> None:

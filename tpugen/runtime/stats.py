@@ -15,6 +15,7 @@ class Layer:
     macs: int
     mxu_utilization: float
     hbm_bytes: int
+    limit: str | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,8 @@ class Stats:
     ``tile_counters`` has the first SparseCore's tiles, then the second's, and so on.
     In a pod, ``link_counters`` has an entry for each link, which the model leaves at zero.
     ``rtl_hash`` and the versions in ``tools`` say what was simulated, and by what.
-    ``layers`` shares the run among the program's labels, on ``fast`` and ``verilator``.
+    ``layers`` shares the run among the program's labels, ``limit`` names the engine that bounds it,
+    and ``advice`` what would help most. Those three need ``fast`` or ``verilator``.
     ``host_bytes`` is what the host wrote to HBM and read from it. ``copy_cycles`` come before
     ``cycles``: in them the chip copied DeviceArrays, which the other figures leave out.
     A chip with ``counters: false`` has no ``mxu_utilization``, and counts no MACs and no bytes.
@@ -48,14 +50,16 @@ class Stats:
     layers: Sequence[Layer] = field(default=(), kw_only=True)
     host_bytes: int = field(default=0, kw_only=True)
     copy_cycles: int | None = field(default=None, kw_only=True)
+    limit: str | None = field(default=None, kw_only=True)
+    advice: str | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)
 class PodStats(Stats):
-    """The same for a pod: the slowest chip's ``cycles``, and sums of the rest. ``chips`` has each.
+    """The same for a pod: the slowest chip's ``cycles`` and ``limit``, and sums of the rest.
 
     After a collective, ``link_utilization`` is the fewest cycles that the links' raw width allows
-    for it, over ``cycles``.
+    for it, over ``cycles``. ``chips`` has the figures of each.
     """
 
     link_utilization: float | None = None
@@ -65,7 +69,10 @@ class PodStats(Stats):
 def combine(chips: Sequence[Stats], *, build: float, sim: float) -> PodStats:
     first, cycles = chips[0], max(chip.cycles or 0 for chip in chips)
     busy = sum((chip.mxu_utilization or 0) * (chip.cycles or 0) for chip in chips)
+    slowest = max(chips, key=lambda chip: chip.cycles or 0)
     return PodStats(
+        limit=slowest.limit,
+        advice=slowest.advice,
         cycles=cycles or None,
         macs=sum(chip.macs for chip in chips),
         mxu_utilization=busy / (cycles * len(chips)) if first.mxu_utilization is not None else None,

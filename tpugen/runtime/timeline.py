@@ -2,7 +2,8 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -12,7 +13,8 @@ from tpugen.arch.commands import Queue
 from tpugen.arch.faults import Stall
 from tpugen.arch.ici import link_name
 from tpugen.kernels.program import Label
-from tpugen.runtime.stats import Layer
+from tpugen.runtime.limits import MOVERS, Limit, Work, advice_for, demands, layer_of, limit_of
+from tpugen.runtime.stats import Layer, Stats
 
 if TYPE_CHECKING:
     from tpugen.runtime.events import Events
@@ -34,35 +36,53 @@ class Timeline:
     """One chip's run. A kernel has the share of each cycle that its MACs take, and the earliest
     that is at work has the rest.
 
-    ``work`` has a column for each label: cycles, MACs, the cycles that those take at peak, and HBM
-    bytes. ``spans`` has a row for each time that a track is busy: the start, the end and the tag.
-    ``stalls`` counts each queue's cycles by cause, and ``activity`` the cores' by what they did.
+    ``work`` has an item for each label. ``spans`` has a row for each time that a track is busy: the
+    start, the end and the tag. ``stalls`` counts each queue's cycles by cause.
     """
 
+    chip: Chip
+    throttle: bool
     labels: Sequence[Label]
-    work: np.ndarray
+    work: Sequence[Work]
     spans: Mapping[Track, np.ndarray]
     stalls: Mapping[Queue, Counter[Stall]]
-    activity: Counter[str]
+
+    @cached_property
+    def total(self) -> Work:
+        return sum(self.work, Work())
+
+    @property
+    def demands(self) -> dict[Limit, float]:
+        return demands(self.chip, self.total, throttle=self.throttle)
 
     def layers(self) -> tuple[Layer, ...]:
-        """A kernel that is in no layer stands for itself."""
-        totals: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(4))
-        for label, column in zip(self.labels, self.work.T, strict=True):
-            totals[label.layer or label.kernel] += column
-        return tuple(
-            Layer(name, int(cycles), int(macs), float(busy / max(cycles, busy, 1)), int(moved))
-            for name, (cycles, macs, busy, moved) in totals.items()
-        )
+        layers = by_layer(self.labels, self.work).items()
+        return tuple(layer_of(self.chip, *x, throttle=self.throttle) for x in layers)
+
+    def explained(self, stats: Stats) -> Stats:
+        """With the limit, and with the layers if the program names any."""
+        layers, limit = self.layers() * any(x.layer for x in self.labels), limit_of(self.demands)
+        advice = advice_for(self.chip, limit, self.total, throttle=self.throttle)
+        return replace(stats, layers=layers, limit=limit, advice=advice)
+
+
+def by_layer(labels: Sequence[Label], work: Sequence[Work]) -> dict[str, Work]:
+    """A kernel that is in no layer stands for itself."""
+    totals: dict[str, Work] = defaultdict(Work)
+    for label, own in zip(labels, work, strict=True):
+        totals[label.layer or label.kernel].update(own)
+    return totals
 
 
 class Recorder:
     """Takes a run's events, a stretch at a time. Unless ``detailed``, it keeps only the work."""
 
-    def __init__(self, chip: Chip, labels: Sequence[Label], *, detailed: bool) -> None:
-        self._chip, self._detailed = chip, detailed
+    def __init__(
+        self, chip: Chip, labels: Sequence[Label], *, throttle: bool, detailed: bool
+    ) -> None:
+        self._chip, self._throttle, self._detailed = chip, throttle, detailed
         self._labels = labels or [Label("program", "", 0)]
-        self._work = np.zeros((4, len(self._labels)))
+        self._work: dict[str, np.ndarray] = defaultdict(partial(np.zeros, len(self._labels)))
         self._peaks = np.ones(max(dtype.code for dtype in chip.dtypes) + 1)
         for dtype in chip.dtypes:
             self._peaks[dtype.code] = chip.peak_macs(dtype.format)
@@ -70,7 +90,6 @@ class Recorder:
         self._tags: dict[Track, int] = defaultdict(int)
         self._changes: dict[Track, list[np.ndarray]] = defaultdict(list)
         self._stalls: dict[Queue, Counter[Stall]] = defaultdict(Counter)
-        self._activity: Counter[str] = Counter()
 
     def __call__(self, events: "Events") -> None:
         chip, count = self._chip, len(events)
@@ -86,9 +105,13 @@ class Recorder:
                 own = np.where(events.field(*path, "start"), events.field(*path, "tag"), _NONE)
                 running |= (busy := events.field(*path, "busy") > 0)
                 tags[queue] = self._held(track, own)
+                self._add("commands", tags[queue], own != _NONE)
+                if queue in MOVERS:
+                    self._add(queue.name.lower(), tags[queue], events.field(*path, "moving"))
                 if queue is Queue.SPARSE:  # which works on beside the kernels that follow
                     background = np.maximum(background, own)
-                    self._add(3, tags[queue], self._sparse_bytes(events) * (core == 0))
+                    self._add("sparse", tags[queue], busy)
+                    self._add("sparse_bytes", tags[queue], self._sparse_bytes(events) * (core == 0))
                 elif queue is not Queue.SIGNAL:
                     earliest = np.where(
                         busy | (own != _NONE), np.minimum(earliest, tags[queue]), earliest
@@ -98,23 +121,33 @@ class Recorder:
                     causes = np.bincount(events.field(*path, "stall")).tolist()
                     self._stalls[queue].update({Stall(n): x for n, x in enumerate(causes) if n})
             macs, dtype = (events.field("events", core, "work", x) for x in ("macs", "dtype"))
-            self._add(1, tags[Queue.MATMUL], macs)
-            self._add(2, tags[Queue.MATMUL], share := macs / self._peaks.take(dtype, mode="clip"))
+            self._add("macs", tags[Queue.MATMUL], macs)
+            self._add(
+                "peak", tags[Queue.MATMUL], share := macs / self._peaks.take(dtype, mode="clip")
+            )
             idle -= share
             for way, queue in zip(_WAYS, (Queue.LOAD, Queue.STORE), strict=True):
-                self._add(3, tags[queue], events.field("events", core, f"hbm_{way}_bytes"))
+                self._add(
+                    "hbm_bytes", tags[queue], events.field("events", core, f"hbm_{way}_bytes")
+                )
 
         tags = self._held(KERNELS, np.where(earliest < len(self._labels), earliest, background))
-        self._add(0, tags, idle)
+        self._add("idle", tags, idle)
+        for core in range(chip.cores):
+            self._add("instructions", tags, events.field("events", core, "retired"))
+        for link in range(chip.links):
+            self._add(f"link {link}", tags, busy := events.field("ici_events", link, "flits") > 0)
+            if self._detailed:
+                self._note(Track("links", link_name(link)), busy, tags)
         if self._detailed:
             self._note(KERNELS, np.ones(count, bool), tags)
-            self._note_the_rest(events, tags)
+            self._note_tiles(events, tags)
         if (active := self._now + np.flatnonzero(running)).size:
             self._first, self._end = self._first if self._end else active[0], active[-1] + 1
         self._now += count
 
-    def _add(self, row: int, tags: np.ndarray, amounts: np.ndarray) -> None:
-        self._work[row] += np.bincount(tags, amounts, len(self._labels))
+    def _add(self, name: str, tags: np.ndarray, amounts: np.ndarray) -> None:
+        self._work[name] += np.bincount(tags, amounts, len(self._labels))
 
     def _sparse_bytes(self, events: "Events") -> np.ndarray:
         paths = ((core, f"{way}_bytes") for core in range(self._chip.sparsecores) for way in _WAYS)
@@ -132,38 +165,20 @@ class Recorder:
         at = np.flatnonzero(np.diff(states, prepend=changes[-1][-1, 1] if changes else _NONE))
         changes += [np.column_stack([self._now + at, states[at]])] * bool(at.size)
 
-    def _note_the_rest(self, events: "Events", tags: np.ndarray) -> None:
-        chip, linked = self._chip, np.zeros(len(events), bool)
+    def _note_tiles(self, events: "Events", tags: np.ndarray) -> None:
+        chip = self._chip
         for core in range(chip.sparsecores):
             for tile in range(chip.sparse_tiles):
                 busy = events.field("sparse_events", core, "tiles", tile, "busy")
                 self._note(Track(f"SparseCore {core}", f"tile {tile}"), busy, tags)
-        for link in range(chip.links):
-            linked |= (busy := events.field("ici_events", link, "flits") > 0)
-            self._note(Track("links", link_name(link)), busy, tags)
-        for core in range(chip.cores):
-
-            def doing(state: str, *queues: Queue, core: int = core) -> np.ndarray:
-                paths = (("events", core, "queues", queue.slot, state) for queue in queues)
-                return sum(events.field(*path) for path in paths) > np.zeros(len(events))
-
-            # A matmul is in flight while its weights are still loading, so only its moves count.
-            compute = doing("busy", Queue.WEIGHTS, Queue.DRAIN, Queue.VECTOR)
-            left = np.ones(len(events), bool)
-            for name, now in (
-                ("compute", compute | doing("moving", Queue.MATMUL)),
-                ("communication", linked | doing("busy", Queue.SEND)),
-                ("memory", doing("busy", Queue.LOAD, Queue.STORE, Queue.SPARSE)),
-            ):
-                self._activity[name] += int((left & now).sum())
-                left &= ~now
 
     def finish(self, cycles: int) -> Timeline:
         """``cycles`` is the chip's own count. The first kernel has any before the first command."""
-        work = self._work.copy()
-        work[0] = np.diff(np.cumsum(work[0] + work[2]).round(), prepend=0)
-        work[0, self._tags[KERNELS]] -= self._now - self._end  # while the host read the results
-        work[0, 0] += cycles - work[0].sum()
+        spent = np.diff(np.cumsum(self._work["idle"] + self._work["peak"]).round(), prepend=0)
+        spent[self._tags[KERNELS]] -= self._now - self._end  # while the host read the results
+        spent[0] += cycles - spent.sum()
+        columns = {name: x.tolist() for name, x in (self._work | {"cycles": spent}).items()}
+        work = [Work({name: x[n] for name, x in columns.items()}) for n in range(len(spent))]
         spans = {}
         for track, changes in self._changes.items():
             rows = np.concatenate(
@@ -171,4 +186,4 @@ class Recorder:
             )
             times = np.maximum(rows[:, 0] - self._first, 0)
             spans[track] = np.column_stack([times[:-1], times[1:], rows[:-1, 1]])[rows[:-1, 1] >= 0]
-        return Timeline(self._labels, work, spans, dict(self._stalls), self._activity)
+        return Timeline(self._chip, self._throttle, self._labels, work, spans, dict(self._stalls))

@@ -144,8 +144,9 @@ class Machine:
         began = time.monotonic()
         recorders, self.timelines = dict[int, Recorder](), []
         with ExitStack() as stack:
-            for number, backend in zip(self._numbers, self.backends * self._traced, strict=False):
-                recorders[number] = Recorder(self._chip, program.labels, detailed=True)
+            for number, backend in zip(self._numbers, self.backends * self._timed, strict=False):
+                settings = {"throttle": self._hbm.throttle, "detailed": self._traced}
+                recorders[number] = Recorder(self._chip, program.labels, **settings)
                 stack.enter_context(backend.telling(recorders[number]))
             self._each(lambda n, x: self._start(x, program, wires, watchdog, images.get(n)))
             wait(run, limits.cycles, unit)
@@ -157,9 +158,11 @@ class Machine:
             raise ChipFault(fault.cause, fault.unit, fault.pc, fault.core, fault.note, chip)
         figures = {"timed": self._timed, "sim": seconds, "links": self._chip.links}
         chips = self._each(lambda _, driver: measure(driver, **figures))
-        if self._traced:
-            self.timelines = self._each(lambda n, _: recorders[n].finish(chips[n].cycles))
-        return chips
+        if not self._timed:
+            return chips
+        timelines = self._each(lambda n, _: recorders[n].finish(chips[n].cycles))
+        self.timelines = timelines * self._traced
+        return [timeline.explained(x) for timeline, x in zip(timelines, chips, strict=True)]
 
     def cut_short(
         self,

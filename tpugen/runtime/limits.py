@@ -1,0 +1,122 @@
+"""Names the engine that limits some work, by the same rule for a run and for an estimate."""
+
+from collections import Counter
+from collections.abc import Mapping
+from enum import StrEnum, auto
+
+from tpugen.arch.chip import Chip
+from tpugen.arch.commands import Queue
+from tpugen.arch.timing import FITTED, hbm_bytes_per_cycle
+from tpugen.arch.vector import ALUS
+from tpugen.arch.widths import row_parts, unpacks
+from tpugen.runtime.stats import Layer
+
+# What some work comes to, summed over a chip's cores: its "cycles", "macs", the cycles that those
+# take at "peak", "hbm_bytes", "sparse_bytes", "instructions" and "commands". Under a queue's name
+# are the cycles in which its engine moves data, and under "link 0" and so on those of each link.
+Work = Counter[str]
+MOVERS = (Queue.LOAD, Queue.STORE, Queue.WEIGHTS, Queue.MATMUL, Queue.DRAIN, Queue.VECTOR)
+_INSTRUCTION_CYCLES = 1.4  # with the jumps and the loads that kernels have among them
+
+
+class Limit(StrEnum):
+    """Of two that are equally busy, the first is named."""
+
+    MXU = auto()
+    HBM = auto()
+    VECTOR = auto()
+    WEIGHTS = auto()
+    LINKS = auto()
+    SPARSE = auto()
+    SCALAR = auto()
+    LATENCY = auto()
+
+
+MEANINGS = {
+    Limit.MXU: "the MXUs",
+    Limit.HBM: "HBM",
+    Limit.VECTOR: "the vector unit",
+    Limit.WEIGHTS: "weights entering the MXUs",
+    Limit.LINKS: "the links",
+    Limit.SPARSE: "the SparseCores",
+    Limit.SCALAR: "the scalar unit",
+    Limit.LATENCY: "latency",
+}
+
+
+def demands(chip: Chip, work: Mapping[str, float], *, throttle: bool) -> dict[Limit, float]:
+    """The cycles that each would take if nothing held it up. Latency has those that are left over
+    even if they all took turns."""
+    each = Counter({name: x / chip.cores for name, x in work.items()})
+    moved = work.get("hbm_bytes", 0) + work.get("sparse_bytes", 0)
+    channel = moved * chip.clock_ghz / chip.hbm_gbps if throttle else 0
+    # Behind narrow masters, a row takes several cycles.
+    beats = max(8 * chip.port_bytes / (chip.axi.ports * chip.axi.data_width), 1)
+    found = {
+        Limit.MXU: max(each["matmul"], each["drain"]),
+        Limit.HBM: max(beats * each["load"], beats * each["store"], channel),
+        Limit.VECTOR: each["vector"],
+        Limit.WEIGHTS: each["weights"],
+        Limit.LINKS: max((x for name, x in work.items() if name.startswith("link ")), default=0),
+        Limit.SPARSE: work.get("sparse", 0),
+        Limit.SCALAR: _INSTRUCTION_CYCLES * each["instructions"]
+        + FITTED.command * each["commands"],
+    }
+    in_turn = sum(found.values()) - min(found[Limit.MXU], found[Limit.WEIGHTS])
+    return found | {Limit.LATENCY: max(work.get("cycles", 0) - in_turn, 0)}
+
+
+def limit_of(busy: Mapping[Limit, float]) -> Limit:
+    return max(Limit, key=lambda engine: busy.get(engine, 0))
+
+
+def layer_of(chip: Chip, name: str, work: Work, *, throttle: bool) -> Layer:
+    cycles, limit = round(work["cycles"]), limit_of(demands(chip, work, throttle=throttle))
+    share = float(work["peak"] / max(cycles, work["peak"], 1))
+    moved = round(work["hbm_bytes"] + work["sparse_bytes"])
+    return Layer(name, cycles, round(work["macs"]), share, moved, limit=limit)
+
+
+def advice_for(chip: Chip, limit: Limit, work: Mapping[str, float], *, throttle: bool) -> str:
+    """The first of the changes that would relieve it, and that the chip leaves open."""
+    work = Counter(work)
+    narrow = chip.port_bytes < chip.row_bytes
+    throttled = hbm_bytes_per_cycle(chip, throttle=throttle) < hbm_bytes_per_cycle(
+        chip, throttle=False
+    )
+    choices = {
+        Limit.MXU: [
+            (work["drain"] > work["matmul"] and chip.mxu_ports < chip.mxus, "raise mxu_ports"),
+            (work["drain"] > work["matmul"], "give each product a longer K"),
+            (
+                2 * work["peak"] * chip.cores < work["matmul"],
+                "fill the arrays, with a wider K and N",
+            ),
+            (chip.mxus < 8, "raise mxus"),
+            (True, "raise size"),
+        ],
+        Limit.HBM: [
+            (throttled, "raise hbm_gbps"),
+            (chip.axi.ports * chip.axi.data_width < 8 * chip.port_bytes, "raise axi.ports"),
+            (narrow, "raise port_width"),
+            (chip.hbm_channels == 1, "raise hbm_channels"),
+            (unpacks(chip), "pack the weights, or take a larger batch"),
+            (True, "take a larger batch"),
+        ],
+        Limit.VECTOR: [
+            (row_parts(chip) > 1, "raise vector_lanes"),
+            (chip.sublanes < min(8, chip.size * ALUS // chip.vector_alus), "raise sublanes"),
+            (chip.vector_alus == ALUS, "raise vector_alus"),
+            (True, "raise cores"),
+        ],
+        Limit.WEIGHTS: [
+            (chip.mxu_ports < chip.mxus, "raise mxu_ports"),
+            (chip.weight_rows == 1, "raise weight_rows"),
+            (True, "take a larger batch"),
+        ],
+        Limit.LINKS: [(True, "raise link_width, or give each chip more work")],
+        Limit.SPARSE: [(chip.sparsecores < 8, "raise sparsecores"), (True, "raise sparse_tiles")],
+        Limit.SCALAR: [(True, "give each command more work, in larger blocks")],
+        Limit.LATENCY: [(True, "take a larger batch, or fuse the kernels")],
+    }
+    return next(change for applies, change in choices[limit] if applies)
