@@ -112,7 +112,7 @@ class Page(HTMLParser):
 
 def check_page(text):
     page = Page(text)
-    assert (page.tags["svg"], page.tags["circle"], page.tags["script"]) == (4, 1, 0)
+    assert (page.tags["svg"], page.tags["circle"], page.tags["script"]) == (5, 1, 0)
     assert not page.attributes & {"src", "href", "onerror"}
     assert page.texts.count(HOSTILE) == 2 and not re.search(r"\b(nan|inf)\b", text)
 

@@ -28,7 +28,8 @@ from tpugen.testbench import run_bench
 pytestmark = pytest.mark.filterwarnings("ignore", category=UnusedElaboratable)
 
 FEW = {"mxus": 1, "sparsecores": 1, "sparse_tiles": 1, "vmem": "4 KiB", "cmem": "4 KiB"}
-SMALL = load_chip("v4", 4, FEW | {"cores": 1, "spmem": "16 KiB", "links": 4})
+PACKS = {"packed_weights": True}
+SMALL = load_chip("v4", 4, FEW | {"cores": 1, "spmem": "16 KiB", "links": 4} | PACKS)
 PLAIN = load_chip("v1", 4, {"vmem": "4 KiB", "hbm": "64 KiB"})
 # Each of these has the others' source in it, and takes Amaranth's back end many seconds.
 WHOLE = ("core", "top", "board")
