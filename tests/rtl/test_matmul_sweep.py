@@ -1,5 +1,6 @@
 """Whole chips against the model, with garbage in unused memory and a rough HBM."""
 
+from dataclasses import replace
 from itertools import cycle, product
 
 import numpy as np
@@ -63,15 +64,28 @@ def test_sums_wrap_at_32_bits(chip):
     assert Device(chip).matmul(a, a.T)[0, 0] == 255 * 255 * 40_000 - 2**32
 
 
-@pytest.mark.parametrize("config", ["v1-4"])
-def test_both_simulators_count_the_same_cycles(chip, random):
+@pytest.mark.parametrize(
+    ("config", "changes"),
+    [
+        ("v1-4", {"stall": 0, "jitter": 0}),
+        ("v1-4", {}),
+        pytest.param("v1-4", {"stall": 0}, marks=pytest.mark.regress),
+        pytest.param("two-ports", {"throttle": True}, marks=pytest.mark.regress),
+    ],
+    ids=["smooth", "stalls", "jitter", "several masters"],
+)
+def test_both_simulators_count_the_same_cycles(chip, changes, rough_hbm, random):
+    """The second run starts wherever the first left the memory's random numbers."""
+
+    def history(backend):
+        with Device(chip, backend=backend, hbm=replace(rough_hbm, **changes)) as device:
+            for x, y in ((a, b), (a[:2, :3], b[:3, :5])):
+                assert (device.matmul(x, y) == x @ y).all()
+                yield device.stats.cycles, device.stats.counters
+            yield device._open().session.driver.backend.read_hbm(chip.hbm - 5000, 5000)
+
     a, b = random.integers(-128, 128, (2, 11, 11))
-    stats = []
-    for backend in ("fast", "icarus"):
-        with Device(chip, backend=backend) as device:
-            assert (device.matmul(a, b) == a @ b).all()
-            stats.append((device.stats.cycles, device.stats.counters))
-    assert stats[0] == stats[1]
+    assert list(history("fast")) == list(history("icarus"))
 
 
 @pytest.mark.parametrize(

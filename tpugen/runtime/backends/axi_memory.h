@@ -1,4 +1,5 @@
 // The simulated HBM: sparse storage, and an AXI4 slave for each of the chip's masters.
+// axi_memory.py draws the same random numbers in the same order, so use no std:: distribution here.
 #pragma once
 
 #include <algorithm>
@@ -45,7 +46,7 @@ class Hbm {
   }
 
   bool holds(uint64_t address) const { return address - settings.base < settings.capacity; }
-  bool stalls() { return settings.stall > 0 && unit_(random_) < settings.stall; }
+  bool stalls() { return settings.stall > 0 && (random_() >> 11) * 0x1p-53 < settings.stall; }
 
   // The cycle in which a burst that arrives now is answered, after its turn on the shared channel.
   uint64_t due(uint64_t now, uint64_t bytes) {
@@ -61,7 +62,6 @@ class Hbm {
   std::unordered_map<uint64_t, std::unique_ptr<Page>> pages_;
   double channel_free_ = 0;
   std::mt19937_64 random_;
-  std::uniform_real_distribution<double> unit_;
 };
 
 // One master's pins. Verilator stores every signal little-endian, in as many words as it needs.

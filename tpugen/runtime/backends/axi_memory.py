@@ -1,18 +1,22 @@
-"""The simulated HBM for cocotb. It keeps the timing of ``axi_memory.h``, cycle for cycle."""
+"""The simulated HBM for cocotb. It keeps the timing of ``axi_memory.h``, cycle for cycle.
+
+For that, the two must draw the same random numbers, in the same order and only at the same times.
+"""
 
 import math
-import random
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from cocotb.types import LogicArray
 
 from tpugen.arch.address_map import PAGE_BYTES
 from tpugen.arch.chip import Chip
 from tpugen.arch.errors import MismatchError
 from tpugen.runtime.backends.base import SimulatedHbm
+from tpugen.runtime.backends.twister import twister
 
 _DECODE_ERROR = 3
 _ANSWERS = {"r": ("rdata", "rresp", "rlast"), "b": ("bresp",)}
@@ -25,7 +29,7 @@ class Hbm:
         self.settings, self._capacity = settings, chip.hbm
         self._cycles_per_byte, self._channel_free = settings.cycles_per_byte(chip), 0.0
         self._pages: dict[int, bytearray] = {}
-        self._random = random.Random(settings.seed)
+        self._random = twister(settings.seed)
 
     def read(self, offset: int, count: int) -> bytes:
         return b"".join(part for part, _ in self._parts(offset, count))
@@ -38,12 +42,13 @@ class Hbm:
         return 0 <= offset < self._capacity
 
     def stalls(self) -> bool:
-        return self._random.random() < self.settings.stall
+        share = self.settings.stall
+        return share > 0 and (next(self._random) >> 11) * 2.0**-53 < share
 
     def due(self, now: int, count: int) -> int:
         """When a burst that arrives ``now`` is answered, after its turn on the shared channel."""
         self._channel_free = max(self._channel_free, now) + count * self._cycles_per_byte
-        jitter = self._random.randint(0, self.settings.jitter)
+        jitter = self.settings.jitter and next(self._random) % (self.settings.jitter + 1)
         return math.ceil(self._channel_free) + self.settings.latency + jitter
 
     def _parts(self, offset: int, count: int) -> Iterator[tuple[memoryview, int]]:
@@ -51,8 +56,8 @@ class Hbm:
         while done < count:
             number, start = divmod(offset + done, PAGE_BYTES)
             if number not in self._pages:
-                garbage = random.Random(self.settings.seed ^ number).randbytes(PAGE_BYTES)
-                self._pages[number] = bytearray(garbage)
+                garbage = np.fromiter(twister(self.settings.seed ^ number), "<u8", PAGE_BYTES // 8)
+                self._pages[number] = bytearray(garbage.tobytes())
             part = memoryview(self._pages[number])[start : start + count - done]
             yield part, done
             done += len(part)
