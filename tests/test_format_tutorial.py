@@ -50,4 +50,5 @@ def test_the_tutorial(tmp_path):
 
     multipliers = tmp_path / "rtl" / "mxu" / "multipliers.py"
     multipliers.write_text(multipliers.read_text().replace("BIAS + 6", "BIAS + 5"))
-    assert "wrong sum" in shell(tmp_path, benches).stderr
+    broken = shell(tmp_path, benches)
+    assert broken.returncode != 0 and "wrong sum" in broken.stderr

@@ -22,49 +22,49 @@ def run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     np.save("a.npy", A)
 
-    def run(line):
-        status = main(shlex.split(line))
-        return status, *capsys.readouterr()
+    def run(line, status=0):
+        """Checks the exit status, and gives what the command printed as ``out`` and ``err``."""
+        ended, printed = main(shlex.split(line)), capsys.readouterr()
+        assert ended == status, printed.err
+        return printed
 
     return run
 
 
 def test_info(run):
-    table = {line[:15].strip(): line[15:].split() for line in run("info")[1].splitlines()}
+    table = {line[:15].strip(): line[15:].split() for line in run("info").out.splitlines()}
     assert (table["bf16 peak"][-1], table["published peak"][-1]) == ("1153", "2307")
-    assert "half their published peak" in " ".join(run("info")[1].split())
-    Path("chip.yaml").write_text(run("info V1 --size 8 --set mxus=2")[1])
+    assert "half their published peak" in " ".join(run("info").out.split())
+    Path("chip.yaml").write_text(run("info V1 --size 8 --set mxus=2").out)
     assert load_chip("chip.yaml") == load_chip("v1", 8, {"mxus": 2})
 
 
 def test_tools(run):
-    versions = json.loads(run("tools --json")[1])["tools"]
+    versions = json.loads(run("tools --json").out)["tools"]
     assert {"verilator", "iverilog", "yosys", "ccache"} <= set(versions)
 
 
 def test_plan(run):
-    status, out, _ = run("plan v4 4x4x8 --topology twisted --failed 0,2 --failed 3 -o slice --json")
-    assert (status, json.loads(out)["cubes"]) == (0, [1, 4])
+    out = run("plan v4 4x4x8 --topology twisted --failed 0,2 --failed 3 -o slice --json").out
+    assert json.loads(out)["cubes"] == [1, 4]
     assert np.load("slice/routes.npy").shape == (128, 128)
-    assert "96, on 48 switches" in run("plan v4 4X4X8")[1]
+    assert "96, on 48 switches" in run("plan v4 4X4X8").out
     for line, cause in (("v4 4x4x5", "whole cubes"), ("v4 4x4x4 --failed one", "numbers of cubes")):
-        status, _, error = run(f"plan {line}")
-        assert status == 2 and cause in error
+        assert cause in run(f"plan {line}", status=2).err
 
 
 @pytest.mark.parametrize("config", ["v1-8"])
 def test_compile_and_exec(run, config):
-    assert run("compile v1 --size 8 --matmul 8x8x8 --dtype int8 -o 'my job'")[0] == 0
-    assert "bit-exact against the test vector" in run("exec v1 --size 8 'my job'")[1]
-    assert run("exec v1 --size 8 'my job/bundle.bin' -i a=a.npy -i b=a.npy -o c.npz")[0] == 0
+    run("compile v1 --size 8 --matmul 8x8x8 --dtype int8 -o 'my job'")
+    assert "bit-exact against the test vector" in run("exec v1 --size 8 'my job'").out
+    run("exec v1 --size 8 'my job/bundle.bin' -i a=a.npy -i b=a.npy -o c.npz")
     assert (np.load("c.npz")["c"] == A.astype(int) @ A).all()
     for line, cause in (
         ("exec v1 --size 4 'my job'", "built for size = 8"),
         ("exec v1 --size 8 .", "bundle.bin"),
         ("compile v1 --size 8 -o job", "give a program"),
     ):
-        status, _, error = run(line)
-        assert status == 2 and cause in error
+        assert cause in run(line, status=2).err
 
 
 @pytest.mark.parametrize("config", ["v1-8"])
@@ -72,34 +72,28 @@ def test_a_kernel_in_c(run, config, random):
     a, b = (random.integers(-128, 128, shape, np.int8) for shape in ((96, 64), (64, 8)))
     np.save("a.npy", a), np.save("b.npy", b)
     kernel = shlex.quote(str(GRAM.with_name("matmul.c")))
-    assert run(f"exec v1 --size 8 {kernel} -i a=a.npy -i b=b.npy -o c.npz --check")[0] == 0
+    run(f"exec v1 --size 8 {kernel} -i a=a.npy -i b=b.npy -o c.npz --check")
     assert (np.load("c.npz")["c"].view(np.int32) == (a.astype(int) @ b).ravel()).all()
     Path("bad.c").write_text("int main(void) {\n  return missing;\n}\n")
-    status, _, error = run("exec v1 --size 8 bad.c")
-    assert status == 2 and "bad.c:2:10: error: use of undeclared identifier" in error
+    error = run("exec v1 --size 8 bad.c", status=2).err
+    assert "bad.c:2:10: error: use of undeclared identifier" in error
 
 
 def test_generate(run):
-    assert run("generate v1 --size 4 --block mxu_cell --name npu -o 'my rtl'")[0] == 0
+    run("generate v1 --size 4 --block mxu_cell --name npu -o 'my rtl'")
     assert "npu_mxu_cell.v" in Path("my rtl/files.f").read_text().split()
 
 
 @pytest.mark.parametrize("config", ["v1-8"])
 def test_matmul_and_exec(run, config):
-    status, out, _ = run("matmul v1 a.npy a.npy --size 8 -o c.npy --check --json")
-    report = json.loads(out)
-    assert (status, report["macs"], report["check"], report["chip"]["size"]) == (
-        0,
-        512,
-        "bit-exact",
-        8,
-    )
+    report = json.loads(run("matmul v1 a.npy a.npy --size 8 -o c.npy --check --json").out)
+    assert (report["macs"], report["check"], report["chip"]["size"]) == (512, "bit-exact", 8)
     assert report["mxu_utilization"] == 8 / report["cycles"]
     assert report["rtl_hash"] and report["tools"]["verilator"]
     assert (np.load("c.npy") == A.astype(int) @ A).all()
 
-    status, out, _ = run(f"exec v1 {shlex.quote(str(GRAM))} --size 8 -i a=a.npy -o out.npz --check")
-    assert status == 0 and "bit-exact" in out
+    out = run(f"exec v1 {shlex.quote(str(GRAM))} --size 8 -i a=a.npy -o out.npz --check").out
+    assert "bit-exact" in out
     assert (np.load("out.npz")["c"] == A.astype(int) @ A.T).all()
 
 
@@ -107,8 +101,8 @@ def test_matmul_and_exec(run, config):
 def test_a_mismatch_fails_the_check(run, config, monkeypatch):
     golden = mxu.matmul
     monkeypatch.setattr(mxu, "matmul", lambda *a, **k: golden(*a, **k) + 1)
-    status, _, err = run("matmul v1 --random 3x3x3 --size 8 --check -o c.npy")
-    assert status == 1 and "9 of 9 values differ" in err
+    err = run("matmul v1 --random 3x3x3 --size 8 --check -o c.npy", status=1).err
+    assert "9 of 9 values differ" in err
     assert not Path("c.npy").exists()
 
 
@@ -160,11 +154,10 @@ def test_a_failure_gives_one_message_and_no_output(run, monkeypatch, line, statu
     Path("stop.s").write_text("ebreak")
     before = sorted(Path().iterdir())
 
-    got, out, err = run(line)
-    assert (got, out, err.count("\n")) == (status, "", 1)
+    out, err = run(line, status)
+    assert (out, err.count("\n")) == ("", 1)
     assert message in err
-    got, out, _ = run(f"{line} --json")
-    assert got == status and message in json.loads(out)["error"]["message"]
+    assert message in json.loads(run(f"{line} --json", status).out)["error"]["message"]
     assert sorted(Path().iterdir()) == before
 
 
@@ -177,17 +170,17 @@ def test_a_run_that_is_cut_short_still_reports(run, monkeypatch, error, status, 
         raise error
 
     monkeypatch.setattr(Device, "matmul", fail)
-    got, out, err = run("matmul v1 a.npy a.npy -o c.npy --json")
-    assert (got, err) == (status, f"tpugen: error: {message}\n")
+    out, err = run("matmul v1 a.npy a.npy -o c.npy --json", status)
+    assert err == f"tpugen: error: {message}\n"
     assert json.loads(out)["error"]["message"] == message
     assert not Path("c.npy").exists()
 
 
 def test_output_to_a_device_or_a_pipe(run):
     gram = f"exec v1 {shlex.quote(str(GRAM))} --size 8 --backend model -i a=a.npy"
-    assert run(f"{gram} -o {os.devnull}")[0] == 0
+    run(f"{gram} -o {os.devnull}")
     read, write = os.pipe()
     with os.fdopen(read, "rb") as pipe:
-        status = run(f"matmul v1 a.npy a.npy --size 4 --backend model -o /dev/fd/{write}")[0]
+        run(f"matmul v1 a.npy a.npy --size 4 --backend model -o /dev/fd/{write}")
         os.close(write)
-        assert status == 0 and (np.load(io.BytesIO(pipe.read())) == A.astype(int) @ A).all()
+        assert (np.load(io.BytesIO(pipe.read())) == A.astype(int) @ A).all()

@@ -204,8 +204,8 @@ def test_timing_and_power_are_reported(synth, tmp_path):
     assert status == 0 and (tmp_path / "out" / "opensta.log").exists()
     assert (report["fmax_mhz"], report["power_watts"]) == pytest.approx((400, 0.003))
     assert [time for time, _ in report["critical_path"]] == pytest.approx([2.4])
-    printed = synth()[1]
-    assert "Fmax 400.0 MHz" in printed and "Power 0.003 W" in printed
+    status, printed, _ = synth()
+    assert status == 0 and "Fmax 400.0 MHz" in printed and "Power 0.003 W" in printed
 
 
 @pytest.mark.parametrize(

@@ -14,15 +14,16 @@ pytestmark = pytest.mark.regress
 TOY = Path(__file__).with_name("toy.lib")
 
 
-def synth(capsys, block, liberty, *options):
+def synth(capsys, block, liberty, *options, status=0):
     common = ["v1", "--size=4", f"--block={block}", "--target=generic", f"--liberty={liberty}"]
-    return main(["synth", *common, *options, "--json"]), *capsys.readouterr()
+    assert main(["synth", *common, *options, "--json"]) == status
+    return capsys.readouterr()
 
 
 @pytest.mark.parametrize("block", ["mxu_cell", "mxu"])
 def test_timing_and_power(block, capsys):
     plain, gated = (
-        json.loads(synth(capsys, block, default_liberty(), *options)[1])
+        json.loads(synth(capsys, block, default_liberty(), *options).out)
         for options in ((), ("--clock-gates",))
     )
     for report in (plain, gated):
@@ -35,7 +36,7 @@ def test_timing_and_power(block, capsys):
 
 def test_a_library_in_other_units(capsys):
     """Its gates take some 20 ps each, and its flip-flops have 2 fF on their clocks, at 2 V."""
-    report = json.loads(synth(capsys, "mxu_cell", TOY)[1])
+    report = json.loads(synth(capsys, "mxu_cell", TOY).out)
     assert 0.5 < 1000 / report["fmax_mhz"] < 2
     assert 1e-15 < report["power_watts"] / (1e6 * report["fmax_mhz"]) / report["ff"] < 1e-13
 
@@ -43,8 +44,8 @@ def test_a_library_in_other_units(capsys):
 def test_a_library_that_only_opensta_refuses(capsys, tmp_path):
     broken = TOY.read_text().replace("nom_voltage", "include_file (absent.lib);\n  nom_voltage")
     (tmp_path / "cells.lib").write_text(broken)
-    status, printed, complaint = synth(capsys, "mxu_cell", tmp_path / "cells.lib")
-    assert status == 3 and "absent.lib" in complaint and "fmax_mhz" not in printed
+    printed, complaint = synth(capsys, "mxu_cell", tmp_path / "cells.lib", status=3)
+    assert "absent.lib" in complaint and "fmax_mhz" not in printed
 
 
 @pytest.fixture

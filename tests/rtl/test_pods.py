@@ -55,6 +55,7 @@ def check(pod, lengths, random, names=COLLECTIVES):
         ("v5e-16", "3x3", "torus", [1, 10, 30_001]),
         ("v4-4", "2x2x2", "torus", [1, 7, 9, 9001]),
         ("v4-4", "2x2x4", "twisted", [1001]),
+        ("v7-4", "2x2x2", "torus", [1, 1001]),
     ],
 )
 def test_collectives_match_the_model(chip, shape, kind, lengths, rough_hbm, random):

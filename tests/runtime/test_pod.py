@@ -24,6 +24,7 @@ def model(shape, chip="v5e", **options):
         ("v5e", (3, 2), "torus", [1, 7, 1003]),
         ("v5e", (4, 2), "twisted", [3, 517]),
         ("v4", (2, 3, 2), "mesh", [313]),
+        pytest.param("v7", (2, 2, 2), "torus", [1, 313], marks=pytest.mark.regress),
     ],
 )
 @pytest.mark.parametrize("overrides", [{}, {"vmem": "4 KiB"}], ids=["roomy", "tight"])
