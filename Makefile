@@ -23,7 +23,7 @@ label = $(call quote,$(basename $(notdir $(1)))-$(SIZE))
 WAVING := $(filter-out 0,$(WAVES))
 ROUTING := $(if $(filter ecp5,$(TARGET)),$(if $(filter 0,$(ROUTE)),,--route))
 
-.PHONY: help sim test regress cells shards replay truesize verilog synth soc bench lint docs operators clean
+.PHONY: help sim test regress cells shards replay graph truesize verilog synth soc bench lint docs operators clean
 
 help: ## Show this list
 	@sed -n 's/^\([a-z]*\):.* ## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-9s %s\n", $$1, $$2}'
@@ -68,6 +68,10 @@ shards: ## List the shards of make regress
 
 replay: .venv/run ## Run one random program against the model, with waves [GEN SIZE SEED]
 	@$(BIN)/python -m tpugen.testbench.programs $(CHIP) $(SIZED_UNLESS_FILE) --seed $(call quote,$(SEED))
+
+graph: .venv/dev ## Print one random graph, and run it against ONNX Runtime and JAX [GEN SIZE SEED BACKEND]
+	@$(BIN)/python -m tpugen.testbench.graphs $(CHIP) $(SIZED_UNLESS_FILE) --seed $(call quote,$(SEED)) \
+		--backend $(call quote,$(BACKEND))
 
 truesize: .venv/run ## Build a whole chip at true size, and fill its arrays in each type [GEN]
 	@$(BIN)/python scripts/true_size.py $(CHIP)

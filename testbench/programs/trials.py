@@ -105,7 +105,8 @@ def run_trial(
         try:
             stats = _compare(chip, trial, rtl, model)
         except (ChipFault, HazardError, MismatchError) as error:
-            raise MismatchError(f"seed {seed}: {error}\n{_replay(chip, seed)}") from None
+            replay = f"Replay it with waves: make replay GEN={saved_chip(chip)} SEED={seed}"
+            raise MismatchError(f"seed {seed}: {error}\n{replay}") from None
         if inspect:
             inspect(Outcome(trial, stats, rtl, model))
     return stats
@@ -134,8 +135,9 @@ def _compare(chip: Chip, trial: Trial, rtl: Machine, model: Machine) -> PodStats
     return stats
 
 
-def _replay(chip: Chip, seed: int) -> str:
+def saved_chip(chip: Chip) -> str:
+    """Writes its file, for a command that repeats a failure. Gives the path as a shell word."""
     path = _FAILURES.absolute() / f"{chip.config_hash:08x}.yaml"
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(dump_chip(chip))
-    return f"Replay it with waves: make replay GEN={shlex.quote(str(path))} SEED={seed}"
+    return shlex.quote(str(path))

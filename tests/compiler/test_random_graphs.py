@@ -1,111 +1,88 @@
-"""Layouts, fusion and the memory plan against ONNX Runtime, on random graphs."""
+"""Random graphs through the compiler, against ONNX Runtime and JAX."""
 
-import random as stdlib_random
-from math import prod
+import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
-from tpugen import Device, load_chip
-from tpugen.compiler.pipeline import schedule_model
+from tpugen import Device, MismatchError, load_chip
+from tpugen.compiler import pipeline
+from tpugen.compiler.passes import precision
+from tpugen.testbench.graphs.trials import CHIPS, FRONT_ENDS, draw_graph, run_trial
+
+slow = pytest.mark.regress
+GRAPHS = {"onnx": 100, "jax": 30}  # on each chip
 
 
-def grow(net, r, values):
-    """Adds a node. Each value is a name and a shape. Small integers keep most results exact."""
-    x, shape = r.choice(values[-3:] + values)
-    axis, rank = r.randrange(len(shape)), len(shape)
-
-    def but(extent):
-        return (*shape[:axis], extent, *shape[axis + 1 :])
-
-    def operand(wanted):
-        known = [name for name, other in values if other == tuple(wanted)]
-        fresh = net.random.integers(-3, 4, wanted).astype(np.float32)
-        return (
-            r.choice(known) if known and r.random() < 0.7 else r.choice([fresh, net.input(fresh)])
-        )
-
-    match r.choice(["map", "pair", "pair", "turn", "shape", "cut", "sum", "join", "dot", "more"]):
-        case "map":
-            return getattr(net, r.choice(["Relu", "Neg", "Abs", "Sign", "Floor"]))(x), shape
-        case "pair":
-            other = operand(
-                [r.choice([n, n, 1]) for n in shape][r.randrange(rank) * r.getrandbits(1) :]
-            )
-            return getattr(net, r.choice(["Add", "Sub", "Max", "Min"]))(
-                *r.sample([x, other], 2)
-            ), shape
-        case "turn":
-            order = r.sample(range(rank), rank)
-            return net.Transpose(x, perm=order), tuple(shape[i] for i in order)
-        case "shape":
-            part = r.choice([n for n in range(1, shape[axis] + 1) if shape[axis] % n == 0])
-            split = (*shape[:axis], part, shape[axis] // part, *shape[axis + 1 :])
-            merged = (*shape[:axis], prod(shape[axis : axis + 2]), *shape[axis + 2 :])
-            new = r.choice([merged, split if rank < 5 else merged])
-            return net.Reshape(x, new), new
-        case "cut":
-            start, step = r.randrange(shape[axis]), r.choice([1, 1, 2, -1])
-            end = 999 * step
-            return net.Slice(x, [start], [end], [axis], [step]), but(
-                len(range(shape[axis])[start:end:step])
-            )
-        case "sum":
-            axes = r.sample(range(rank), r.randint(1, rank))
-            total = getattr(net, r.choice(["ReduceSum", "ReduceMax", "ReduceMin"]))(x, axes)
-            kept = tuple(1 if i in axes else n for i, n in enumerate(shape))
-            return r.choice(
-                [(total, kept), (net.Sub(x, total), shape), (net.Expand(total, shape), shape)]
-            )
-        case "join":
-            extra = r.choice([shape[axis], 1, 3])
-            return net.Concat(x, operand(but(extra)), axis=axis), but(shape[axis] + extra)
-        case "dot":
-            columns, batch = r.choice([1, 5, shape[-1]]), r.choice([(), shape[:-2]])
-            weights = net.Sign(operand((*batch, shape[-1], columns)))
-            return net.MatMul(net.Clip(x, -8.0, 8.0), weights), (*shape[:-1], columns)
-    if r.getrandbits(1):
-        ids = net.random.integers(-shape[axis], shape[axis], 3)
-        return net.Gather(x, r.choice([ids, net.input(ids)]), axis=axis), but(3)
-    pads = [r.randrange(3) for _ in range(2 * rank)]
-    return net.Pad(x, pads, 2.0), tuple(n + pads[i] + pads[i + rank] for i, n in enumerate(shape))
+def seeds(seed, count, *, turn):
+    return range(first := 100_000 * seed + 1000 * turn, first + count)
 
 
-def random_model(net, r, extents):
-    shape = tuple(r.choice(extents) for _ in range(r.randint(1, 3)))
-    values = [(net.input(net.random.integers(-3, 4, shape).astype(np.float32)), shape)]
-    while len(values) < 14:
-        values += [x for x in [grow(net, r, values)] if prod(x[1]) < 3000 or len(values) < 2]
-    return net.model(*dict.fromkeys(name for name, _ in [*values[-2:], r.choice(values)]))
+@pytest.mark.parametrize(
+    ("name", "front_end", "count"),
+    [("v4", "onnx", 3), ("cramped", "onnx", 3), ("lean", "onnx", 3), ("wide", "jax", 2)],
+)
+def test_a_few(name, front_end, count):
+    for number in seeds(0, count, turn=list(CHIPS).index(name)):
+        run_trial(Device(CHIPS[name](), backend="model"), number, front_end)
 
 
-def check(device, new_net, seeds, extents=(1, 2, 3, 4, 9, 17, 40)):
-    """Gives the memories that each model's tensors were planned for."""
-    memories = []
-    for seed in seeds:
-        model = random_model(net := new_net(seed), stdlib_random.Random(seed), extents)
-        got = device.run(model, net.inputs)
-        for name, want in net.expected(model).items():
-            np.testing.assert_allclose(got[name], want, 1e-5, err_msg=str(seed), strict=True)
-        memories.append(set(schedule_model(device.chip, model, net.inputs).plan.sizes))
-    return memories
+@slow
+@pytest.mark.parametrize("front_end", FRONT_ENDS)
+@pytest.mark.parametrize("name", CHIPS)
+def test_on_the_model(name, front_end, seed):
+    turn = 2 * list(CHIPS).index(name) + FRONT_ENDS.index(front_end)
+    for number in seeds(seed, GRAPHS[front_end], turn=turn):
+        run_trial(Device(CHIPS[name](), backend="model"), number, front_end)
 
 
-@pytest.mark.parametrize("count", [30, pytest.param(600, marks=pytest.mark.regress)])
-@pytest.mark.parametrize("config", ["v5e-8", "two-ports", "narrow"])
-def test_on_the_model(chip, count, new_net, seed):
-    check(Device(chip, backend="model"), new_net, range(1000 * seed, 1000 * seed + count))
+@pytest.mark.parametrize(
+    ("config", "turn", "counts"),
+    [
+        ("v5e-4", 0, {"onnx": 2}),
+        *(
+            pytest.param(name, 90 + n, {"onnx": 12, "jax": 4}, marks=slow)
+            for n, name in enumerate(["v1-4", "v5e-4", "two-ports", "wide", "lean"])
+        ),
+    ],
+)
+def test_on_the_rtl(chip, turn, counts, rough_hbm, seed):
+    numbers = iter(seeds(seed if turn else 0, 1000, turn=turn))
+    with Device(chip, hbm=rough_hbm) as device:
+        for front_end, count in counts.items():
+            for _ in range(count):
+                run_trial(device, next(numbers), front_end)
 
 
-@pytest.mark.parametrize("count", [20, pytest.param(400, marks=pytest.mark.regress)])
-@pytest.mark.parametrize("vmem", ["4 KiB", "12 KiB"])
-def test_where_tensors_must_spill(vmem, count, new_net, seed):
-    """The model reports any race. Extents of whole vectors let blocks stay where they lie."""
-    device = Device(load_chip("v5e", 4, {"vmem": vmem}), backend="model")
-    seeds = range(1000 * seed, 1000 * seed + count)
-    assert {"vmem", "hbm"} in check(device, new_net, seeds, extents=(4, 8, 9, 16, 20))
+@slow
+def test_most_results_must_be_equal_and_tensors_spill():
+    chip = CHIPS["spilling"]()
+    graphs = [draw_graph(chip, number) for number in range(200)]
+    assert np.mean([x.bounds.is_exact for graph in graphs for x in graph.outputs]) > 0.6
+    models = (graph.as_onnx() for graph in graphs)
+    plans = (pipeline.schedule_model(chip, model, net.inputs).plan for net, model in models)
+    assert any(set(plan.sizes) == {"vmem", "hbm"} for plan in plans)
 
 
-@pytest.mark.parametrize("config", ["two-ports", "v5e-4"])
-def test_on_the_rtl(chip, rough_hbm, new_net, seed):
-    check(Device(chip, hbm=rough_hbm), new_net, range(1000 * seed + 600, 1000 * seed + 608))
+def through_fp8(x):
+    return x.astype("fp8_e4m3").astype("float32").astype("bf16")
+
+
+@slow
+@pytest.mark.parametrize("front_end", FRONT_ENDS)
+def test_a_fault_is_found_shrunk_and_run_again(front_end, monkeypatch, tmp_path):
+    """Here the operands of products lose four more bits than they may."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(precision, "_to_bf16", through_fp8)
+    device = Device("v5e", 8, "model")
+    with pytest.raises(MismatchError, match="of the chip is out of bounds") as caught:
+        for number in range(40):
+            run_trial(device, number, front_end)
+    steps = re.findall(r"(?m)^t\d+: .* = (?!input|constant)([A-Za-z]+)", str(caught.value))
+    assert steps in (["MatMul"], ["Einsum"], ["Conv"])
+    path = re.search(rf"make graph GEN=(\S+) SEED={number} BACKEND=model$", str(caught.value))[1]
+    assert load_chip(path) == device.chip
+    command = [sys.executable, "-m", "tpugen.testbench.graphs", path, "--seed", str(number)]
+    assert str(draw_graph(device.chip, number)) in subprocess.check_output(command, text=True)

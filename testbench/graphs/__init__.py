@@ -1,0 +1,1 @@
+"""Random graphs through the compiler, against ONNX Runtime and JAX."""
