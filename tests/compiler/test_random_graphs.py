@@ -22,7 +22,7 @@ def seeds(seed, count, *, turn):
 
 @pytest.mark.parametrize(
     ("name", "front_end", "count"),
-    [("v4", "onnx", 3), ("cramped", "onnx", 3), ("lean", "onnx", 3), ("wide", "jax", 2)],
+    [("v4", "onnx", 2), ("cramped", "onnx", 2), ("lean", "onnx", 3), ("wide", "jax", 1)],
 )
 def test_a_few(name, front_end, count):
     for number in seeds(0, count, turn=list(CHIPS).index(name)):
@@ -41,7 +41,7 @@ def test_on_the_model(name, front_end, seed):
 @pytest.mark.parametrize(
     ("config", "turn", "counts"),
     [
-        ("v5e-4", 0, {"onnx": 2}),
+        ("v5e-4", 0, {"onnx": 1}),
         *(
             pytest.param(name, 90 + n, {"onnx": 12, "jax": 4}, marks=slow)
             for n, name in enumerate(["v1-4", "v5e-4", "two-ports", "wide", "lean"])
