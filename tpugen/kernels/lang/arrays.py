@@ -25,9 +25,12 @@ class Stored:
 
 @dataclass(frozen=True)
 class Reduce:
+    """One that ``resumes`` starts from a total in each lane of its target, and leaves one there."""
+
     op: Op
     axis: int
     identity: int
+    resumes: bool = False
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any
 from tpugen.arch.commands import ADDRESSES, SCALARS
 from tpugen.arch.formats import DTYPES
 from tpugen.arch.units import format_bytes, round_up
-from tpugen.arch.vector import ALUS, BUNDLE_BYTES, Source
+from tpugen.arch.vector import ALUS, BUNDLE_BYTES, Op, Source
 from tpugen.kernels.errors import KernelError, RegisterError
 from tpugen.kernels.ir.expressions import Expression, Value, Variable
 from tpugen.kernels.lang import maths
@@ -131,6 +131,12 @@ class Lowering:
             self._settle(x, ref)
         for copy in copies:
             self.write(copy, x)
+
+    def add_to_lanes(self, lanes: Ref, x: Array) -> None:
+        """Each lane of a block that is one vector wide adds its own columns of ``x``, in order."""
+        x = x.astype(lanes.dtype)
+        kind = Reduce(Op.FADD if lanes.dtype in FLOATS else Op.ADD, 1, 0, resumes=True)
+        self._compute(Array(kind, lanes.dtype, x.rows, lanes.columns, (x,)), lanes, whole=True)
 
     def keep(self, x: Array) -> Ref:
         """The block that holds ``x``, which is computed now if it has none."""

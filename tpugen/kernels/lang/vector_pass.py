@@ -60,12 +60,14 @@ class VectorPass:
         self._downward = any(kind.axis == 0 for kind in reductions.values())
         shapes = [y for x, ref in outputs for y in (x.operands[0] if x in reductions else x, ref)]
         self._rows = reduce(Extent.broadcast, (shape.rows for shape in shapes))
+        if any(kind.resumes for kind in reductions.values()):
+            shapes = shapes[:1]  # its target is one vector wide, however many passes there are
         self._columns = reduce(Extent.broadcast, (shape.columns for shape in shapes))
         for self._stream in range(streams):
             self._operands = {x: y for x, y in self._operands.items() if x.rows.most == 1}
             results = [
-                self._reduction(x, reductions[x]) if x in reductions else self._operand(x)
-                for x, _ in outputs
+                self._reduction(x, reductions[x], ref) if x in reductions else self._operand(x)
+                for x, ref in outputs
             ]
             for (x, ref), result in zip(outputs, results, strict=True):
                 part = Part.AFTER if x in reductions else Part.LOOP
@@ -164,13 +166,15 @@ class VectorPass:
                 return Source(Source.SCALAR0 + len(self._scalars) - 1)
         raise AssertionError(f"{x.kind} is in no block")
 
-    def _reduction(self, x: Array, kind: Reduce) -> Operand:
+    def _reduction(self, x: Array, kind: Reduce, target: Ref) -> Operand:
         """Each lane gathers its own columns in order; then the halves meet, and the quarters."""
         scheduler, term = self._scheduler, self._operand(x.operands[0])
-        start = scheduler.add(move(Immediate(kind.identity), Part.BEFORE, first_alu=True))
+        first = self._transfer(target) if kind.resumes else Immediate(kind.identity)
+        start = scheduler.add(move(first, Part.BEFORE, first_alu=True))
         total = AluSlot(kind.op, (start, term), Part.LOOP, updates=start, first_alu=True)
         scheduler.add(total)
-        for bit in reversed(range(0 if self._downward else self._size.bit_length() - 1)):
+        halvings = 0 if self._downward or kind.resumes else self._size.bit_length() - 1
+        for bit in reversed(range(halvings)):
             total = scheduler.add(
                 AluSlot(kind.op, (total, total), Part.AFTER, (Cross.ROTATE, 1 << bit))
             )

@@ -13,6 +13,7 @@ from tpugen.kernels.errors import VmemError
 from tpugen.kernels.ir.expressions import Value
 from tpugen.kernels.lang import Array, Block, KernelError, ProgramBuilder, Ref, Tensor
 from tpugen.kernels.lang.arrays import FLOATS
+from tpugen.kernels.lang.body import current
 from tpugen.kernels.ops.folding import COMBINE
 from tpugen.kernels.ops.pointwise import elementwise, unaliased
 from tpugen.kernels.ops.tiling import (
@@ -27,6 +28,7 @@ from tpugen.kernels.ops.tiling import (
 )
 
 _VECTORS = 256
+_RUN = 4096  # the most terms that a lane adds up in a row, which bounds the rounding error
 
 # `formula(over, position, x, *extras)`: `over("sum", y)` reduces y over the whole axis, and
 # `position` is each element's place on it.
@@ -48,7 +50,8 @@ def along(
     """Runs a formula along the last axis, or down a matrix. ``kinds`` has each reduction's type.
 
     If whole lines fit VMEM, that is one kernel. If not, each reduction gets a kernel that streams
-    the lines and leaves its result in HBM, and a last kernel computes the output from those.
+    the lines and leaves its result in HBM, and a last kernel computes the output from those. Either
+    way a sum along the last axis has the same order, so no row depends on how many there are.
     """
     shape, size = inputs[0].shape, p.chip.size
     inputs = [unaliased(p, x.broadcast_to(shape), out, in_step=True) for x in inputs]
@@ -65,11 +68,13 @@ def along(
             def over(how: str, y: Array) -> Array:
                 if (number := next(numbers)) < len(known):
                     return arrays[len(inputs) + number]
-                reduced = getattr(y, how)(axis)
-                if partial:
-                    _gather(refs[-1], how, reduced, chunk)
-                    raise _Reached
-                return reduced
+                if not partial:
+                    return getattr(y, how)(axis)
+                if axis and how == "sum" and y.dtype in FLOATS:
+                    _add_in_order(refs[-1], y, chunk, block[at], length)
+                else:
+                    _gather(refs[-1], how, getattr(y, how)(axis), chunk)
+                raise _Reached
 
             extent = refs[0].columns if axis else refs[0].rows
             with suppress(_Reached):
@@ -97,7 +102,7 @@ def along(
     most, height = streamed_vectors(p, inputs[0], _VECTORS), register_rows(p.chip)
     per_block = height * (max(most // ceil_div(length, size) // height, 1) if axis else size)
     try:
-        if length > 4096 * (size if axis else 1):
+        if length > _RUN * (size if axis else 1):
             raise VmemError("the lines are too long")
         choices = [n for n in halving(per_block) if n >= (8 if axis else size)]
         return first_that_fits(choices, lambda n: call([], out, blocks(length, n), partial=False))
@@ -108,11 +113,10 @@ def along(
 
         def build(vectors: int, target: Tensor = target) -> None:
             across = min(vectors, height, prod(lines) if axis else height)
-            block = (
-                blocks(vectors // across * size, across)
-                if axis
-                else blocks(vectors // across, across * size)
-            )
+            if axis:  # a power of two, so that no chunk lies across two runs
+                block = blocks(min(1 << (vectors // across).bit_length() - 1, _RUN) * size, across)
+            else:
+                block = blocks(vectors // across, across * size)
             call(known, target, block, partial=target is not out)
 
         first_that_fits(halving(most), build)
@@ -125,6 +129,18 @@ def _gather(total: Ref, how: str, part: Array, chunk: Value) -> None:
         total[...] = part
     with tl.when(chunk != 0):
         total[...] = COMBINE[how](total[...], part)
+
+
+def _add_in_order(total: Ref, x: Array, chunk: Value, width: int, length: int) -> None:
+    """For a ``chunk`` of ``width`` columns. The lanes meet only at the end of a run."""
+    size, last = current().chip.size, (length - 1) // width
+    chunks = _RUN * size // width if last else 1  # in a run
+    lanes = tl.scratch("float32", total.rows, size)
+    with tl.when(chunk % chunks == 0):
+        lanes[...] = 0
+    current().add_to_lanes(lanes, x)
+    with tl.when(current().emitter.minimum((chunk + 1) % chunks, last - chunk) == 0):
+        _gather(total, "sum", lanes[...].sum(), chunk // chunks)
 
 
 def _rows(x: Tensor) -> Tensor:
