@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
+from tpugen import Device, load_chip, ops
 from tpugen import lang as tl
-from tpugen import load_chip, ops
 
 slow = partial(pytest.param, marks=pytest.mark.regress)
 FLOAT_CHIPS = pytest.mark.parametrize("config", ["v5e-4", "narrow", slow("two-ports")])
@@ -294,3 +294,48 @@ def test_attention_needs_floats(dtype):
     p = tl.ProgramBuilder(load_chip("v1", 4))
     with pytest.raises(tl.KernelError, match="bf16, which chip v1 lacks"):
         ops.attention(p, *[p.input("x", dtype, (8, 4))] * 3)
+
+
+@pytest.mark.parametrize(
+    ("name", "heads", "queries", "keys"),
+    [("v5e", 8, 2, 20), ("v5e", 32, 2, 20), ("v4", 6, 1, 9), ("v5e", 1, 9, 150)],
+)
+def test_attention_in_place(name, heads, queries, keys, random):
+    chip = load_chip(name, 8)
+    arrays = {x: bf16(random, heads, n, 8) for x, n in (("q", queries), ("k", keys), ("v", keys))}
+
+    def result(target):
+        p = tl.ProgramBuilder(chip)
+        tensors = [p.state(x, "bf16", array.shape) for x, array in arrays.items()]
+        out = tensors[0] if target == "q" else p.output(target, "bf16", tensors[0].shape)
+        ops.attention(p, *tensors, out=out)
+        return Device(chip, backend="model").execute(p.build(), arrays)[target]
+
+    assert (result("q") == result("y")).all()
+
+
+@pytest.mark.parametrize(
+    ("length", "rows"),
+    [(2050, 3), slow(4100, 2), slow(16384 + 1030, 5)],
+)
+def test_a_rows_norm_does_not_depend_on_the_number_of_rows(length, rows, random):
+    """Several rows stream where one fits VMEM, and in shorter chunks where it does not."""
+    chip, x = load_chip("v4", 4), normal(random, rows, length) + 2
+
+    def normalised(x):
+        p = tl.ProgramBuilder(chip)
+        scale, out = p.constant(np.ones(length, np.float32)), p.output("y", "float32", x.shape)
+        ops.layer_norm(p, p.input("x", "float32", x.shape), scale, scale, out)
+        return Device(chip, backend="model").execute(p.build(), {"x": x})["y"]
+
+    together, wide = normalised(x), x.astype(np.float64)
+    assert (together == np.concatenate([normalised(row[None]) for row in x])).all()
+    centred = wide - wide.mean(-1, keepdims=True)
+    close(together, centred / np.sqrt(wide.var(-1, keepdims=True) + 1e-5) + 1, 2e-5)
+
+
+@FLOAT_CHIPS
+def test_a_sum_that_is_longer_than_a_lanes_run(run, chip, random):
+    x = normal(random, 2, 4096 * chip.size + 3) + 1
+    got = run(lambda p, x, y: ops.reduce(p, "mean", x, -1, y), x, out=("float32", (2,)))
+    close(got, x.mean(-1, np.float64), 1e-6)

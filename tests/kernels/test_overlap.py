@@ -143,3 +143,16 @@ def test_blocks_that_are_loaded_ahead(chip, rows, random):
     for backend in ("model", "fast"):
         got = Device(chip, backend=backend).execute(p.build(), inputs)["y"]
         assert (got == inputs["x"] + inputs["bias"]).all()
+
+
+@pytest.mark.parametrize("name", ["v5e", "v4"])
+@pytest.mark.parametrize("rows", [2, 14])
+def test_a_tensor_that_is_updated_in_place_is_not_loaded_ahead(name, rows, random):
+    def body(x, out):
+        out[...] = x[...] + 1
+
+    p = tl.ProgramBuilder(chip := load_chip(name, 4))
+    block = tl.Block(p.state("x", "int32", (rows, 9)), (3, 9), lambda i: (i, 0))
+    p.call(body, grid=[-(-rows // 3)], inputs=[block], outputs=[block], parallel=[0], ahead=True)
+    x = random.integers(99, size=(rows, 9))
+    assert (Device(chip, backend="model").execute(p.build(), {"x": x})["x"] == x + 1).all()

@@ -185,6 +185,9 @@ class Window:
             counts.append(self._lowering.extent(i, extent, block))
         return address, counts
 
+    def overlaps(self, tensors: Sequence[Tensor]) -> bool:
+        return any(map(self._tensor.overlaps, tensors))
+
     def run_ahead(self, first: Sequence[Value], stop: Value, step: int) -> None:
         """Before the loop that moves an input. Each pass then loads the block of the next."""
         if self.ref.storage.slots == 2:

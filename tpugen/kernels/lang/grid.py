@@ -150,18 +150,27 @@ class Grid:
             stop = self._steps[level]
             least = 0 if isinstance(stop, Expression) else stop // step
             for window in self._reads if self._call.ahead and least else ():
-                if window.level == level + 1:
+                # What the kernel also writes must be loaded in its turn, after the earlier stores.
+                if window.level == level + 1 and not window.overlaps(self._call.targets):
                     window.run_ahead([*ids[:level], start, *ids[level + 1 :]], stop, step)
             with emitter.loop(start, stop, step, least=least) as index:
                 lowering.program_ids = [*ids[:level], index if grid[level] > 1 else 0]
                 self._level(level + 1)
         for window in here:
             if window in self._writes:
+                self._await_loads_of(window)
                 window.store()
         for window in here:
             window.advance()
         if level == len(grid):
             emitter.end_step(prod(grid))
+
+    def _await_loads_of(self, output: Window) -> None:
+        """For work in place. No wait links a matmul to its drain, so none would link the load of
+        an operand to the store that replaces it."""
+        lowering, emitter = self._lowering, self._emitter
+        if (lowering.multiplying or lowering.accumulating) and output.overlaps(self._call.sources):
+            emitter.wait(Queue.STORE, Queue.LOAD, emitter.tickets[Queue.LOAD])
 
     def _body(self) -> None:
         token = CURRENT.set(self._lowering)

@@ -282,7 +282,8 @@ class ProgramBuilder:
         may give the steps to take along each axis, of which ``grid`` is then the most.
 
         A step's loads follow the commands of the step before, which hold them up if they fill a
-        queue. With two ``buffers``, ``ahead`` issues them before those.
+        queue. With two ``buffers``, ``ahead`` issues them before those, for each input that the
+        kernel does not write.
         """
         call = Call(body, grid, inputs, outputs, parallel, buffers, scalars, steps, ahead)
         self._check_writable(call.targets)
