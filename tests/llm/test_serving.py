@@ -1,15 +1,20 @@
 """Language models: against transformers, on the RTL, on pods, and as prompts come and go."""
 
 import json
+from dataclasses import asdict
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 
 from tpugen import Device, InputError, Pod
 from tpugen.cli import main
 from tpugen.compiler.frontends.hub import shares
+from tpugen.compiler.frontends.hub.quantising import FORMATS
 from tpugen.llm import LanguageModel
+from tpugen.runtime.serving.words import Words
 
 RECORD = json.loads(Path(__file__).with_name("transformers.json").read_text())
 QUICK = ("llama", "gpt2", "qwen3_moe")
@@ -77,10 +82,13 @@ def test_a_pod_splits_each_layer(family, shape, tiny, tmp_path):
     assert together == [tokens_of(model.generate([x], tokens=3))[0] for x in PROMPTS]
 
 
-@pytest.mark.regress
-def test_layers_that_are_too_many_for_one_stack(tiny, tmp_path, monkeypatch):
+@pytest.mark.parametrize("weights", ["bf16", pytest.param("int8", marks=pytest.mark.regress)])
+def test_what_is_too_large_for_one_tensor_is_split(weights, tiny, tmp_path, monkeypatch):
     monkeypatch.setattr(shares, "MAX_TENSOR_BYTES", 1)
-    assert_like_transformers(LanguageModel(golden(), tiny.write(tmp_path, "qwen2")), tiny, "qwen2")
+    model = LanguageModel(golden(), tiny.write(tmp_path, "qwen2"), weights=weights)
+    share = model._share
+    assert (len(share.stacks), len(share.embeddings), len(share.output_heads)) == (2, 3, 3)
+    assert_like_transformers(model, tiny, "qwen2", 0.04)
 
 
 @pytest.mark.regress
@@ -182,6 +190,9 @@ def test_a_sequence_ends_with_the_context(alone):
         ([37], {}, "a token must be"),
         ([1, "w"], {}, "a prompt is a text"),
         (None, {}, "a prompt is a text"),
+        (b"\x01\x02", {}, "a prompt is a text"),
+        (np.array(3), {}, "a prompt is a text"),
+        ({1: 2}, {}, "a prompt is a text"),
         ("\udc80", {}, "Unicode"),
         ("w1", {"temperature": float("nan")}, "temperature must be"),
         ("w1", {"tokens": 0}, "tokens must be"),
@@ -204,6 +215,14 @@ def test_a_bad_prompt_is_refused_with_all_of_its_list(batched, prompt, options, 
         ({"hidden_size": "wide"}, {}, "hidden_size"),
         ({"num_key_value_heads": 4}, {}, "do not divide"),
         ({"hidden_size": 16384, "intermediate_size": 1 << 20}, {}, "the model is too big"),
+        ({}, {"pages": 1 << 21}, "one layer's cache of 2,097,152 pages .* at most 1,048,064 pages"),
+        ({"hidden_size": 256, "intermediate_size": 1 << 22}, {}, "`gate` takes .* a pod"),
+        ({"head_dim": 8192}, {}, "attention with 6 heads of 8192 .* set its `vmem` higher"),
+        (
+            {"max_position_embeddings": 4096},
+            {"context": 4096, "page": 1},
+            "takes 4,096 pages of 1, .* a shorter context or a larger page",
+        ),
         ({}, {"context": 65}, "context must be a whole number from 1 to 64"),
         ({}, {"weights": "int3"}, "unknown format"),
         ({}, {"page": 3}, "power of two"),
@@ -226,6 +245,110 @@ def test_weights_that_are_damaged_or_not_the_configs(tiny, tmp_path):
     (tmp_path / "model.safetensors").write_bytes(b"cut short")
     with pytest.raises(InputError, match="cannot read the weights"):
         LanguageModel(golden(), tmp_path)
+
+
+@pytest.mark.parametrize("wrong", [None, np.array(3), b"w1", "w1"], ids=repr)
+def test_what_is_no_list_of_prompts(batched, wrong):
+    with pytest.raises(InputError, match="give a list of prompts"):
+        batched.generate(wrong)
+
+
+def test_what_is_no_model():
+    with pytest.raises(InputError, match="a folder or a name on the hub, not None"):
+        LanguageModel(golden(), None)
+
+
+def spoil(folder, name, place):
+    weights = load_file(folder / "model.safetensors")
+    weights[name][place] = np.nan
+    save_file(weights, folder / "model.safetensors")
+    return folder
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("weights", ["int8", "int4", "mxfp4"])
+@pytest.mark.parametrize("bad", [np.nan, -np.inf, 1e300])
+def test_weights_that_are_not_finite_have_no_codes(weights, bad):
+    matrix = np.ones((40, 3))
+    matrix[35, 1] = bad
+    with pytest.raises(InputError, match=f"`up` are not all finite, so they have no {weights}"):
+        shares.Stored("uint8", matrix.shape, FORMATS[weights]).encode("up", matrix)
+
+
+def test_logits_that_are_not_numbers_end_only_their_own_prompt(tiny, tmp_path):
+    folder = spoil(
+        tiny.write(tmp_path, "llama", num_hidden_layers=1), "model.embed_tokens.weight", 9
+    )
+    model = LanguageModel(golden(), folder, batch=2, context=8)
+    good, bad, later = (model.submit(x, tokens=3) for x in ([4, 5], [4, 9], [4, 5]))
+    assert (bad, "") in list(model.stream())
+    assert [x.reason for x in (good, bad, later)] == ["length", "error", "length"]
+    assert (bad.token_ids, later.token_ids) == ([], good.token_ids), "in the pages that it left"
+    with pytest.raises(InputError, match="logits for prompt 1 are not numbers"):
+        model.generate([[9]], tokens=1)
+
+
+def test_an_interrupted_step_spoils_no_prompt(batched, monkeypatch):
+    expected = batched.generate(PROMPTS[1:3], tokens=3)
+    completions = [batched.submit(x, tokens=3) for x in PROMPTS[1:3]]
+    pieces = batched.step() + batched.step()
+    for _ in range(2):  # in the middle, and at their last tokens
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(Words, "added_text", Mock(side_effect=["", KeyboardInterrupt]))
+            batched.step()
+        pieces += batched.step()
+    assert list(map(asdict, completions)) == list(map(asdict, expected))
+    assert ["".join(text for y, text in pieces if y is x) for x in completions] == [
+        x.text for x in expected
+    ]
+
+
+def test_text_that_is_held_back_comes_at_the_end(alone, monkeypatch):
+    def held(self, known, new, *, last):
+        return "?" * len(new) if last else None
+
+    monkeypatch.setattr(Words, "added_text", held)
+    ended = alone.submit([5], tokens=2)
+    assert [text for _, text in alone.stream()] == ["", "??"]
+    cancelled = alone.submit([5], tokens=2)
+    alone.step()
+    alone.cancel(cancelled)
+    assert (ended.text, cancelled.text) == ("??", "?")
+
+
+def test_each_way_to_run_says_once_how_long_it_will_take(alone, monkeypatch):
+    monkeypatch.setattr("tpugen.runtime.serving.model.notice", notice := Mock())
+    monkeypatch.setattr(alone, "_machine", Mock(wraps=alone._machine, backend="fast"))
+    alone._machine.stats = Mock(cycles=None, counters={})
+    monkeypatch.setattr("tpugen.runtime.serving.model.cycles_per_second", lambda *_: 1)
+    alone.logits([5])
+    assert "min to simulate" in notice.call_args.args[0]
+    alone.submit([5], tokens=2)
+    while alone.step():
+        pass
+    assert notice.call_count == 2
+
+
+@pytest.mark.parametrize(
+    ("vmem", "options"),
+    [
+        ("16 KiB", {"page": 64}),  # a page is several blocks of keys, and a chunk is shorter
+        pytest.param("8 KiB", {"page": 2}, marks=pytest.mark.regress),
+    ],
+)
+def test_attention_makes_do_with_little_vmem(vmem, options, tiny, tmp_path):
+    device = Device("v5e", 8, "model", {"vmem": vmem, "vmem_subbanks": 1})
+    model = LanguageModel(device, tiny.write(tmp_path, "llama"), **options)
+    assert_like_transformers(model, tiny, "llama")
+
+
+@pytest.mark.parametrize("batch", [4, pytest.param(5, marks=pytest.mark.regress)])
+def test_a_table_of_pages_that_is_larger_than_smem(batch, tiny, tmp_path):
+    folder = tiny.write(tmp_path, "llama", max_position_embeddings=1024, num_hidden_layers=1)
+    model = LanguageModel(golden(), folder, batch=batch, page=1, pages=64)
+    prompts = [[4], [9], [30], [7], [12]][:batch]
+    together = tokens_of(model.generate(prompts, tokens=2))
+    assert together[-2:] == [model.generate([x], tokens=2)[0].token_ids for x in prompts[-2:]]
 
 
 def test_a_failed_download(monkeypatch):

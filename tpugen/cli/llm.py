@@ -42,7 +42,7 @@ def llm(
     # Imported late: the compiler is slow to import.
     from tpugen.compiler.frontends.hub.files import Folder
     from tpugen.compiler.frontends.hub.recipes import model_of
-    from tpugen.runtime.serving.model import LanguageModel, check_prompt
+    from tpugen.runtime.serving.model import LanguageModel, check_completions, check_prompt
     from tpugen.runtime.serving.words import Words
 
     resolved, hbm = resolve(chip, size, settings), SimulatedHbm(throttle=throttle)
@@ -70,6 +70,7 @@ def llm(
             list(served.stream())
         else:
             _show(served, prompts, completions, "\n" * chat)
+    check_completions(completions)
     usage = served.usage
     if not json:
         return _report(usage)

@@ -4,8 +4,6 @@ All tensors lie apart, and the ids are int32. All are dense but the table, whose
 outside the table stops the chip at a breakpoint.
 """
 
-from collections.abc import Iterator
-
 from tpugen.arch.commands import Queue
 from tpugen.arch.units import round_up
 from tpugen.kernels import lang as tl
@@ -13,6 +11,7 @@ from tpugen.kernels.ir.expressions import Value
 from tpugen.kernels.lang import ProgramBuilder, Tensor
 from tpugen.kernels.lang.scalars import Scalars
 from tpugen.kernels.ops.folding import COMBINE
+from tpugen.kernels.ops.tiling import spans
 
 
 def take(p: ProgramBuilder, table: Tensor, ids: Tensor, out: Tensor) -> None:
@@ -43,9 +42,9 @@ def combine(p: ProgramBuilder, how: str, table: Tensor, ids: Tensor, slices: Ten
             (store := tl.Copy(old, row, semaphore)).start()
             store.wait()
 
-    for some in _spans(p, ids.size, p.chip.smem // 8):
-        for rows in _spans(p, outer, height):
-            for columns in _spans(p, inner, width):
+    for some in spans(p, ids.size, p.chip.smem // 8):
+        for rows in spans(p, outer, height):
+            for columns in spans(p, inner, width):
                 p.call(
                     body,
                     name="scatter",
@@ -53,16 +52,6 @@ def combine(p: ProgramBuilder, how: str, table: Tensor, ids: Tensor, slices: Ten
                     inputs=[tl.Unmoved(slices[rows, some, columns])],
                     outputs=[tl.Unmoved(table[rows, :, columns])],
                 )
-
-
-def _spans(p: ProgramBuilder, total: int, length: int) -> Iterator[tl.Span]:
-    """The whole ones in a loop, and then the rest."""
-    whole, rest = divmod(total, length)
-    if whole:
-        with p.loop(whole) as index:
-            yield tl.Span(index * length, length)
-    if rest:
-        yield tl.Span(total - rest, rest)
 
 
 def _move(p: ProgramBuilder, table: Tensor, ids: Tensor, slices: Tensor, *, taking: bool) -> None:

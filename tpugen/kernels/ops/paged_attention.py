@@ -24,7 +24,7 @@ from tpugen.kernels.lang.scalars import Scalars
 from tpugen.kernels.lang.transfers import End, issue_copy
 from tpugen.kernels.ops.online_softmax import Head, Running
 from tpugen.kernels.ops.tiled_attention import most_keys
-from tpugen.kernels.ops.tiling import first_that_fits
+from tpugen.kernels.ops.tiling import first_that_fits, spans
 
 CACHED, NEW, PAGES = range(3)  # the columns of the table
 
@@ -46,8 +46,9 @@ class Cut:
 
     @property
     def together(self) -> int:
-        most = max(entry_cycles(self.chip) // (self.queries * self.group), 1)
-        return max(n for n in range(1, most + 1) if self.kv_heads % n == 0)
+        most = entry_cycles(self.chip) // (self.queries * self.group)
+        counts = (n for n in range(most, 1, -1) if self.kv_heads % n == 0)
+        return next((n for n in counts if self._bytes(n, self._keys(n)) <= self.chip.vmem), 1)
 
     @property
     def rows(self) -> int:
@@ -60,18 +61,32 @@ class Cut:
     @property
     def keys(self) -> int:
         """In one block."""
-        keys = max(most_keys(self.chip), self.page)
-        while keys > self.page and 2 * self._bytes(keys) > self.chip.vmem:
-            keys //= 2
-        return keys
+        return self._keys(self.together)
 
     @property
     def vmem(self) -> int:
-        return self._bytes(self.keys)
+        """What :func:`append` or :func:`attend` needs. It may be more than the chip has."""
+        appended = self.queries * round_up(4 * self.kv_heads * self.head_size, self.chip.row_bytes)
+        return max(self._bytes(self.together, self.keys), appended)
 
-    def _bytes(self, keys: int) -> int:
-        keys, columns = (round_up(x, self.chip.size) for x in (keys, self.columns))
-        return 8 * keys * columns + 16 * self.rows * (keys + columns + 2 * self.chip.size)
+    def _keys(self, together: int) -> int:
+        """Several pages may take half of VMEM. A page is split only if it does not fit at all."""
+        keys = max(most_keys(self.chip), self.page)
+        while keys > self.chip.size:
+            if self._bytes(together, keys) <= self.chip.vmem // (2 if keys > self.page else 1):
+                break
+            keys //= 2
+        return keys
+
+    def _bytes(self, together: int, keys: int) -> int:
+        size, rows = self.chip.size, self.queries * together * self.group
+        columns = round_up(together * self.head_size, size)
+        return 8 * keys * columns + 16 * rows * (keys + columns + 3 * size)
+
+
+def most_table_words(chip: Chip) -> int:
+    """Of the table, that one kernel can keep in SMEM. A collective beside it takes a quarter."""
+    return chip.smem * 5 // 8 // 4
 
 
 def _copy(near: Ref, strides: list[int], far: Tensor, counts: list[Value], *, load: bool) -> None:
@@ -85,6 +100,16 @@ def _copy(near: Ref, strides: list[int], far: Tensor, counts: list[Value], *, lo
 
 def _before(near: Ref, *, load: bool) -> None:
     current().emitter.order([Use(Queue.LOAD if load else Queue.STORE, near.storage, load)])
+
+
+def append_and_attend(
+    p: ProgramBuilder, cut: Cut, qkv: Tensor, cache: Tensor, table: Tensor, out: Tensor, gain: float
+) -> None:
+    """Both, for as many sequences at a time as SMEM has room for their rows of the table."""
+    sequences, most = table.shape[0], most_table_words(p.chip) // table.shape[1]
+    for some in [slice(None)] if sequences <= most else spans(p, sequences, most):
+        append(p, qkv[some], cache, table[some])
+        attend(p, cut, qkv[some], cache, table[some], out[some], gain)
 
 
 def append(p: ProgramBuilder, qkv: Tensor, cache: Tensor, table: Tensor) -> None:
@@ -149,7 +174,8 @@ def attend(
         _before(block, load=True)
         with current().emitter.spans(cut.keys, count, cut.page) as (at, tokens):
             number = places[tl.program_id(0), PAGES + (first + at) // cut.page]
-            lines = source[current().emitter.hold(number), :, tl.program_id(1)]
+            within = tl.Span(first % cut.page, cut.keys) if cut.keys < cut.page else slice(None)
+            lines = source[current().emitter.hold(number), within, tl.program_id(1)]
             near = replace(block, offset=at * block.pitch)
             _copy(near, [block.pitch, 2], lines, [tokens, cut.columns], load=True)
         return block

@@ -9,7 +9,7 @@ from tpugen.arch.units import ceil_div, round_up
 from tpugen.arch.widths import register_rows, vector_pipes
 from tpugen.kernels.errors import VmemError
 from tpugen.kernels.ir.expressions import Value
-from tpugen.kernels.lang import Block, KernelError, ProgramBuilder, Tensor
+from tpugen.kernels.lang import Block, KernelError, ProgramBuilder, Span, Tensor
 
 T = TypeVar("T")
 
@@ -58,6 +58,16 @@ def share(p: ProgramBuilder, shape: Sequence[int]) -> int:
 
 def steps(shape: Sequence[int], block: Sequence[int]) -> tuple[int, ...]:
     return tuple(ceil_div(extent, size) for extent, size in zip(shape, block, strict=True))
+
+
+def spans(p: ProgramBuilder, total: int, length: int) -> Iterator[Span]:
+    """The whole ones in a loop, and then the rest."""
+    whole, rest = divmod(total, length)
+    if whole:
+        with p.loop(whole) as index:
+            yield Span(index * length, length)
+    if rest:
+        yield Span(total - rest, rest)
 
 
 def following(

@@ -8,44 +8,40 @@ import numpy as np
 
 from tpugen.arch.errors import InputError
 from tpugen.arch.progress import working
-from tpugen.arch.timing import entry_cycles, hbm_bytes_per_cycle
+from tpugen.arch.timing import hbm_bytes_per_cycle
 from tpugen.arch.topology import LONE_CHIP
-from tpugen.arch.units import format_bytes
 from tpugen.compiler.frontends.hub.checkpoints import Checkpoint
 from tpugen.compiler.frontends.hub.decoder import import_step, stack_name, step_inputs
 from tpugen.compiler.frontends.hub.shares import Share
 from tpugen.compiler.pipeline import compile_graph
+from tpugen.kernels.errors import VmemError
 from tpugen.runtime.device import Device
 from tpugen.runtime.driver import check_program, footprint
 from tpugen.runtime.pod.pod import Pod
+from tpugen.runtime.serving.limits import MORE_VMEM, check_fit, chunk_for
 from tpugen.runtime.serving.workspace import Workspace
 
-_LEAST_CHUNK, _MOST_CHUNK = 8, 64
 _LAYER_LATENCIES = 80  # times the array's side: about the cycles in which a layer reads no weights
 
 
 class Engine:
-    """One program takes a ``chunk`` of one prompt, and one a token of each of ``batch`` sequences.
-
-    A chunk is as long as the MXUs can take while they wait for their next weights.
-    """
+    """One program takes a ``chunk`` of a prompt, and one a token each of ``batch`` sequences."""
 
     def __init__(self, machine: Device | Pod, share: Share, batch: int) -> None:
         self._machine, self._share, chip = machine, share, machine.chip
-        if share.nbytes > chip.hbm:
-            raise InputError(
-                f"the model is too big: its weights and its cache take {share.nbytes:,} bytes of "
-                f"a chip's HBM, and the limit is {format_bytes(chip.hbm)}; take narrower weights, "
-                "a pod or fewer pages"
-            )
-        self.chunk = min(max(entry_cycles(chip), _LEAST_CHUNK), _MOST_CHUNK)
+        check_fit(share)
+        self.chunk = chunk_for(share)
         self._shapes = {True: (1, self.chunk), False: (batch, 1)}
         topology = machine.topology if isinstance(machine, Pod) else LONE_CHIP
-        with working("compiling the model"):
-            self._programs = {
-                prefill: compile_graph(chip, partial(import_step, share, *shape), topology=topology)
-                for prefill, shape in self._shapes.items()
-            }
+        steps = {x: partial(import_step, share, *shape) for x, shape in self._shapes.items()}
+        try:
+            with working("compiling the model"):
+                self._programs = {
+                    x: compile_graph(chip, step, topology=topology) for x, step in steps.items()
+                }
+        except VmemError:
+            remedy = MORE_VMEM + ", or take a smaller batch" * (batch > 1)
+            raise InputError(f"a step of the model does not fit VMEM; {remedy}") from None
         for compiled in self._programs.values():
             check_program(chip, compiled.program, topology)
         self._workspace: Workspace | None = None

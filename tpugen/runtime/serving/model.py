@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -81,7 +81,7 @@ class LanguageModel:
         self._engine.load(Checkpoint(folder, found))
         self._schedule, self._batch = Schedule(batch, pages, page), batch
         rate = chips * hbm_bytes_per_cycle(chip, throttle=machine._hbm.throttle)
-        self.usage = Usage(chip.clock_ghz, rate)
+        self.usage, self._announced = Usage(chip.clock_ghz, rate), False
 
     def submit(
         self,
@@ -100,6 +100,7 @@ class LanguageModel:
         """
         request = self._request(prompt, tokens, chat, temperature, top_k, seed)
         self._schedule.waiting.append(request)
+        self._announced = False
         return request.completion
 
     def cancel(self, completion: Completion) -> None:
@@ -107,29 +108,30 @@ class LanguageModel:
         for request in (*self._schedule.running, *self._schedule.waiting):
             if request.completion is completion:
                 self._schedule.end(request, "cancelled")
+                completion.text += self._new_text(request, last=True) or ""
 
     def step(self) -> list[tuple[Completion, str]]:
         """Takes in some of a prompt, or else decodes the batch. It gives each that has gained a
-        token, with the text that this adds."""
+        token or has failed, with the text that this adds."""
+        if left_over := self._report():  # by a step that was interrupted
+            return left_over
         self._schedule.admit()
         running = self._schedule.running
         new = [x for x in running if not x.completion.token_ids][:1]
-        if not (requests := new or [*running]):
-            return []
-        picked = self._run(requests, "next", prefill=bool(new)).tolist()
-        pairs = zip(requests, picked, strict=False)
-        return [(x.completion, self._append(x, token)) for x, token in pairs if not x.pending]
+        if requests := new or [*running]:
+            self._announce()
+            self._run(requests, "next", prefill=bool(new))
+        return self._report()
 
     def stream(self) -> Iterator[tuple[Completion, str]]:
         """Takes steps until every prompt is over. More may be submitted meanwhile."""
-        self._announce()
         while self._schedule.running or self._schedule.waiting:
             yield from self.step()
 
     def generate(self, prompts: Sequence[Prompt], **options: Any) -> list[Completion]:
         """Submits each with the ``options``, and runs to the end. If one is refused, none runs."""
-        if isinstance(prompts, str):
-            raise InputError("give a list of prompts, or submit one")
+        if isinstance(prompts, str | bytes | Mapping) or not np.iterable(prompts):
+            raise InputError(f"give a list of prompts, or submit one, not {prompts!r:.80}")
         completions: list[Completion] = []
         try:
             for prompt in prompts:
@@ -139,6 +141,7 @@ class LanguageModel:
         finally:
             for completion in completions:
                 self.cancel(completion)
+        check_completions(completions)
         return completions
 
     def logits(self, prompt: Prompt) -> np.ndarray:
@@ -147,8 +150,9 @@ class LanguageModel:
             raise InputError("finish or cancel the other prompts first")
         self._schedule.waiting.append(request := self._request(prompt, 1, False, 0, 0, 0))
         self._schedule.admit()
-        rows = []
+        rows, self._announced = [], False
         try:
+            self._announce()
             while count := len(request.pending):
                 rows.append(self._run([request], "logits", prefill=True)[:count])
         finally:
@@ -173,7 +177,6 @@ class LanguageModel:
             float(temperature),
             min(_whole("top_k", top_k, 0, 1 << 31) or vocabulary, vocabulary),
             _whole("seed", seed, 0, (1 << 32) - 1),
-            self._words.reader(ids),
         )
         if (needed := self._schedule.pages_for(request)) > share.pages:
             raise InputError(
@@ -190,28 +193,49 @@ class LanguageModel:
             inputs["temperature"][row], inputs["top_k"][row] = x.temperature, x.top_k
             inputs["seed"].view(np.uint32)[row] = x.seed
         result = self._engine.run(inputs, output, prefill=prefill)
-        for x, tokens in zip(requests, taken, strict=True):
+        for row, (x, tokens) in enumerate(zip(requests, taken, strict=True)):
+            # The token comes first: if this is interrupted, the cache is then only written again.
+            if output == "next" and len(tokens) == len(x.pending):
+                x.failed = (token := int(result[row])) >= self._share.model.shape.vocabulary
+                x.completion.token_ids += [] if x.failed else [token]
             x.cached += len(tokens)
         self.usage._add(self._machine.stats, len(requests), prefill=prefill)
         return result
 
-    def _append(self, request: Request, token: int) -> str:
-        completion = request.completion
-        if token >= self._share.model.shape.vocabulary:
-            for each in [*self._schedule.running]:
-                self._schedule.end(each, "cancelled")
-            raise InputError("the model's logits are not numbers; are its weights damaged?")
-        completion.token_ids.append(token)
-        completion.text += (text := request.read(token))
-        if (ends := token in self._words.ends) or len(completion.token_ids) == request.tokens:
-            self._schedule.end(request, "end" if ends else "length")
-        return text
+    def _report(self) -> list[tuple[Completion, str]]:
+        """Gives each new token its text, and ends what is over. Nothing changes before all the
+        text is decoded, so it can be tried again."""
+        running = self._schedule.running
+        grown = [x for x in running if x.failed or x.reported < len(x.completion.token_ids)]
+        reasons = [self._reason(x) for x in grown]
+        texts = [self._new_text(x, last=bool(y)) for x, y in zip(grown, reasons, strict=True)]
+        for x, reason, text in zip(grown, reasons, texts, strict=True):
+            count = len(x.completion.token_ids)
+            if text is not None:
+                x.completion.text, x.decoded = x.completion.text + text, count
+            if reason:
+                self._schedule.end(x, reason)
+            x.reported = count
+        return [(x.completion, text or "") for x, text in zip(grown, texts, strict=True)]
+
+    def _reason(self, request: Request) -> str:
+        ids = request.completion.token_ids
+        if request.failed:
+            return "error"
+        return "end" if ids[-1] in self._words.ends else "length" * (len(ids) == request.tokens)
+
+    def _new_text(self, request: Request, *, last: bool) -> str | None:
+        prompt, ids = request.completion.prompt_ids, request.completion.token_ids
+        known, new = prompt + ids[: request.decoded], ids[request.decoded :]
+        return self._words.added_text(known, new, last=last) if new else ""
 
     def _announce(self) -> None:
+        """Says how long all that is left will take, once after each arrival of prompts."""
         engine, machine = self._engine, self._machine
         requests = [*self._schedule.running, *self._schedule.waiting]
-        if machine.backend in ("model", *BOARDS) or not requests:
+        if self._announced or machine.backend in ("model", *BOARDS):
             return
+        self._announced = True
         left = [x.tokens - max(len(x.completion.token_ids), 1) for x in requests]
         chunks = sum(ceil_div(len(x.pending), engine.chunk) for x in requests)
         step = engine.rough_cycles(prefill=False)
@@ -230,3 +254,11 @@ def check_prompt(ids: Sequence[int], context: int) -> None:
         raise InputError("the prompt is empty")
     if len(ids) > context:
         raise InputError(f"the prompt has {len(ids):,} tokens, and the context is {context:,}")
+
+
+def check_completions(completions: Sequence[Completion]) -> None:
+    for number, completion in enumerate(completions, 1):
+        if completion.reason == "error":
+            raise InputError(
+                f"the model's logits for prompt {number} are not numbers; are its weights damaged?"
+            )

@@ -1,7 +1,6 @@
 """Decides which prompts are at work, and which pages of the cache each has."""
 
 from collections import deque
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from tpugen.arch.units import ceil_div
@@ -11,7 +10,7 @@ from tpugen.arch.units import ceil_div
 class Completion:
     """What has followed a prompt so far. ``token_ids`` has the new tokens alone.
 
-    ``reason`` is empty until it is over, and then "end", "length" or "cancelled".
+    ``reason`` is empty until it is over, and then "end", "length", "cancelled" or "error".
     """
 
     prompt_ids: list[int]
@@ -22,15 +21,21 @@ class Completion:
 
 @dataclass(eq=False)
 class Request:
-    """It is for up to ``tokens`` more, and so many of all its tokens are ``cached``."""
+    """It is for up to ``tokens`` more, and so many of all its tokens are ``cached``.
+
+    Of the new tokens, a step has ``reported`` so many, and so many are ``decoded`` into the text.
+    It has ``failed`` if the chip could pick none.
+    """
 
     completion: Completion
     tokens: int
     temperature: float
     top_k: int
     seed: int
-    read: Callable[[int], str]
     cached: int = 0
+    reported: int = 0
+    decoded: int = 0
+    failed: bool = False
     pages: list[int] = field(default_factory=list[int])
 
     @property

@@ -1,20 +1,19 @@
-"""A model's own tokenizer and chat template."""
+"""A model's own tokenizer, from a prompt to tokens and from tokens to text."""
 
-from collections.abc import Callable, Mapping, Sequence
-from datetime import datetime
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from numbers import Integral
-from typing import Any, NoReturn
+from typing import Any
+
+import numpy as np
 
 from tpugen.arch.errors import InputError
 from tpugen.compiler.frontends.hub.files import Folder, library, read_text
+from tpugen.runtime.serving.chat import conversation
 
 # A text, its tokens, or a conversation of messages that each have a "role" and its "content".
 Prompt = str | Sequence[int] | Sequence[Mapping[str, Any]]
-
-
-def _refuse(message: str) -> NoReturn:
-    raise ValueError(message)
+_REPLACEMENT = "\ufffd"
 
 
 class Words:
@@ -33,20 +32,33 @@ class Words:
         if isinstance(prompt, str) and not chat:
             return self._tokens(prompt, marked=True)
         items: Any = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-        if hasattr(items, "__len__") and all(isinstance(x, Integral) for x in items):
-            return [int(x) for x in items]
-        if isinstance(items, Sequence) and all(isinstance(x, Mapping) for x in items):
-            return self._tokens(self._conversation(items), marked=False)
+        items = items.tolist() if isinstance(items, np.ndarray) else items
+        if isinstance(items, Sequence) and not isinstance(items, bytes | bytearray | memoryview):
+            if all(isinstance(x, Integral) for x in items):
+                return [int(x) for x in items]
+            if all(isinstance(x, Mapping) for x in items):
+                return self._tokens(conversation(self._folder, items), marked=False)
         raise InputError(
             f"a prompt is a text, its tokens or a list of messages, not {prompt!r:.80}"
         )
 
-    def reader(self, prompt: list[int]) -> Callable[[int], str]:
-        """It gives the text that each further token adds. A character may take several."""
+    def added_text(self, known: list[int], new: list[int], *, last: bool) -> str | None:
+        """What the ``new`` tokens add to the text of the ``known`` ones.
+
+        It is None while they may end within a character, unless they are the ``last``. Bytes that
+        are not UTF-8 become U+FFFD.
+        """
         if not self._file.is_file():
-            return lambda token: ""
-        stream = self._tokenizer.decode_stream(prompt, skip_special_tokens=True)
-        return lambda token: stream.step(token) or ""
+            return ""
+        before, after = map(self._tokenizer.decode, (known, known + new))
+        if after.endswith(_REPLACEMENT) and not last:
+            return None
+        if after.startswith(before):
+            return after[len(before) :]
+        if after.startswith(whole := before.rstrip(_REPLACEMENT)):  # a prompt ended in a character
+            return after[len(whole) :]
+        # With byte fallback, one bad byte spoils all the bytes before it. Those are known already.
+        return self._tokenizer.decode(new)
 
     def _tokens(self, text: str, *, marked: bool) -> list[int]:
         if text != text.encode(errors="replace").decode():
@@ -56,31 +68,8 @@ class Words:
 
     @cached_property
     def _tokenizer(self) -> Any:
-        tokenizers = library("tokenizers")
+        tokenizers, source = library("tokenizers"), read_text(self._file)
         try:
-            return tokenizers.Tokenizer.from_file(str(self._file)).compile()
+            return tokenizers.Tokenizer.from_str(source).compile()
         except Exception as error:  # which is the only kind that it raises
             raise InputError(f"cannot read the tokenizer in {self._file}: {error}") from None
-
-    def _conversation(self, messages: Sequence[Any]) -> str:
-        folder, settings = self._folder, self._folder.settings("tokenizer_config.json")
-        file = folder.path / "chat_template.jinja"
-        source = read_text(file) if file.is_file() else settings.get("chat_template")
-        if isinstance(source, list):
-            source = next((x.get("template") for x in source if x.get("name") == "default"), None)
-        if not isinstance(source, str):
-            raise InputError(f"{folder.name} has no chat template; give it a text to continue")
-        names = {
-            key: x.get("content") if isinstance(x, dict) else x
-            for key, x in settings.items()
-            if key.endswith("_token") and isinstance(x, dict | str)
-        }
-        names |= {"raise_exception": _refuse, "strftime_now": datetime.now().strftime}
-        sandbox = library("jinja2.sandbox").ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-        )
-        try:
-            template = sandbox.from_string(source, names)
-            return template.render(messages=messages, add_generation_prompt=True)
-        except Exception as error:  # a template is a program, and may raise anything
-            raise InputError(f"the chat template of {folder.name} fails: {error}") from None

@@ -13,16 +13,15 @@ from tpugen.compiler.ir import functions as f
 from tpugen.compiler.ir.control import Outcome, Pass, repeat
 from tpugen.compiler.ir.graph import Graph
 from tpugen.compiler.ir.operations import Collective, Combine, Custom, Pattern, Result, Unpack
-from tpugen.compiler.ir.structure import contract, reduce, take
+from tpugen.compiler.ir.structure import concatenate, contract, reduce, take
 from tpugen.compiler.ir.value import Value, constant, in_layer, input_for, make
 from tpugen.compiler.library.activations import gelu, sigmoid
 from tpugen.compiler.library.axes import standardised
 from tpugen.compiler.library.indexing import iota
 from tpugen.kernels.lang import ProgramBuilder, Tensor
 from tpugen.kernels.lang.maths.elementary import LOG2_E
-from tpugen.kernels.ops import paged_attention
 from tpugen.kernels.ops.experts import mix
-from tpugen.kernels.ops.paged_attention import CACHED, NEW, PAGES, Cut
+from tpugen.kernels.ops.paged_attention import CACHED, NEW, PAGES, append_and_attend
 
 _Values = Mapping[str, Value]
 _Tensors = Sequence[Tensor]
@@ -73,7 +72,9 @@ class _Step:
     def outputs(self) -> dict[str, Value]:
         inputs, share = self._inputs, self._share
         with in_layer("embedding"):
-            x = take(inputs["embedding"], inputs["tokens"].reshape(self._rows), 0).astype("float32")
+            tokens = inputs["tokens"].reshape(self._rows)
+            x = concatenate([take(inputs[name], tokens, 0) for name in share.embeddings], 1)
+            x = x.astype("float32")
             x = x * self._recipe.embedding_multiplier + (
                 self._positions if self._shape.positions else 0
             )
@@ -81,7 +82,8 @@ class _Step:
             with in_layer("layers"):
                 (x,) = repeat(partial(self._layer, stack), [x], most=len(stack))
         with in_layer("head"):
-            x = self._linear(self._norm(x, inputs, "last_norm"), inputs, "head")
+            x = self._norm(x, inputs, "last_norm")
+            x = concatenate([self._linear(x, inputs, name) for name in share.output_heads], 1)
             x = self._of_all_chips(x * (1 / self._recipe.logits_scaling)).move(0, 1)
             logits = x.reshape(self._rows, share.chips * share.vocabulary)
         with in_layer("next token"):
@@ -133,12 +135,11 @@ class _Step:
             swapped = qkv.reshape(self._rows, share.heads, 2, depth // 2)[:, :, ::-1]
             cosines, sines = (f.where(turned, factors[:, :, n], 1 - n) for n in (0, 1))
             qkv = qkv * cosines + swapped.reshape(*qkv.shape) * sines
-        cut = Cut(share.chip, self._queries, share.kv_heads, share.group, depth, share.page)
+        cut = share.cut(self._queries)
         gain = LOG2_E * (self._recipe.attention_multiplier or depth**-0.5)
 
         def add(p: ProgramBuilder, operands: _Tensors, results: _Tensors) -> None:
-            paged_attention.append(p, *operands)
-            paged_attention.attend(p, cut, *operands, *results, gain=gain)
+            append_and_attend(p, cut, *operands, *results, gain=gain)
 
         outer, heads = (self._sequences, self._queries), share.kv_heads * share.group
         op = Custom(add, (("bf16", (*outer, heads, depth)),), remote=False, vmem=cut.vmem)

@@ -13,12 +13,11 @@ import numpy as np
 from tpugen.arch.errors import InputError, ToolError
 from tpugen.arch.files import read_bytes
 from tpugen.arch.progress import working
-from tpugen.arch.text_file import decode_text
 
-_MAX_BYTES = 16 << 20
+_MAX_BYTES = 128 << 20
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
 _SMALL = ("config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json")
-_SMALL += ("chat_template.jinja", _INDEX)
+_SMALL += ("special_tokens_map.json", "chat_template.jinja", _INDEX)
 
 
 def library(name: str) -> Any:
@@ -29,7 +28,12 @@ def library(name: str) -> Any:
 
 
 def read_text(path: Path) -> str:
-    return decode_text(read_bytes(path, _MAX_BYTES), path, keep_tabs=True)
+    """Without its byte order mark, but with every other character: each may decide a token."""
+    raw = read_bytes(path, _MAX_BYTES)
+    try:
+        return raw.decode(json.detect_encoding(raw))
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not a text file: {error}") from None
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -47,6 +51,8 @@ class Folder:
     """Of a model on the hub, the weights are fetched only once one is read."""
 
     def __init__(self, model: str | os.PathLike[str]) -> None:
+        if not isinstance(model, str | os.PathLike):
+            raise InputError(f"a model is a folder or a name on the hub, not {model!r:.80}")
         self.name = os.fspath(model)
         self._is_local = Path(model).expanduser().exists() or not isinstance(model, str)
         self.path = Path(model).expanduser() if self._is_local else self._download(_SMALL)
@@ -75,14 +81,8 @@ class Folder:
 
     @cached_property
     def _tensors(self) -> dict[str, tuple[Any, str]]:
-        shards = self.settings(_INDEX).get("weight_map")
-        names = sorted(set(map(str, shards.values()))) if isinstance(shards, dict) else [_WEIGHTS]
-        folder, safetensors = (
-            self.path if self._is_local else self._download(names),
-            library("safetensors"),
-        )
-        found = {}
-        for path in (folder / name for name in names):
+        safetensors, found = library("safetensors"), {}
+        for path in self._weight_files():
             try:
                 file = safetensors.safe_open(path, "numpy")
             except (OSError, safetensors.SafetensorError) as error:
@@ -90,6 +90,20 @@ class Folder:
             for key in file.keys():  # noqa: SIM118, as it is no mapping
                 found[key.removeprefix("model.").removeprefix("transformer.")] = file, key
         return found
+
+    def _weight_files(self) -> list[Path]:
+        """A single file comes before an index, which an earlier save may have left behind."""
+
+        def fetched(names: list[str]) -> list[Path]:
+            folder = self.path if self._is_local else self._download(names)
+            return [folder / name for name in names]
+
+        if (single := fetched([_WEIGHTS]))[0].is_file():
+            return single
+        shards = self.settings(_INDEX).get("weight_map")
+        return (
+            fetched(sorted(set(map(str, shards.values())))) if isinstance(shards, dict) else single
+        )
 
     def _download(self, names: Iterable[str]) -> Path:
         hub, utils = library("huggingface_hub"), library("huggingface_hub.utils")

@@ -14,8 +14,15 @@ FORMATS = {
 _E2M1 = ml_dtypes.finfo(ml_dtypes.float4_e2m1fn)
 
 
+def is_in_range(weights: np.ndarray) -> bool:
+    """Whether all are numbers, and so small that the range of a group is finite in fp32."""
+    with np.errstate(over="ignore"):
+        wide = weights.astype(np.float32, copy=False)
+    return bool(wide.min() > -(2.0**126) and wide.max() < 2.0**126)
+
+
 def quantised(weights: np.ndarray, packed: Packed) -> np.ndarray:
-    """The lines of a matrix of K by N."""
+    """The lines of a matrix of K by N, whose weights are in range."""
     k, n = weights.shape
     groups = np.zeros((k + -k % packed.rows, n), np.float32)
     groups[:k] = weights

@@ -13,13 +13,15 @@ from typing import NamedTuple
 import numpy as np
 
 from tpugen.arch.chip import Chip
+from tpugen.arch.errors import InputError
 from tpugen.arch.packed import Packed
 from tpugen.arch.units import ceil_div, round_up
 from tpugen.compiler.frontends.hub.checkpoints import Tensors
-from tpugen.compiler.frontends.hub.quantising import quantised
+from tpugen.compiler.frontends.hub.quantising import is_in_range, quantised
 from tpugen.compiler.frontends.hub.recipes import Model
 from tpugen.compiler.ir.types import numpy_type
 from tpugen.kernels.lang.program import MAX_TENSOR_BYTES
+from tpugen.kernels.ops.paged_attention import Cut
 
 CACHE = "cache"
 
@@ -41,9 +43,14 @@ class Stored(NamedTuple):
         blank = np.broadcast_to(np.zeros((), numpy_type(self.dtype)), shape)
         return blank.swapaxes(-1, -2) if self.transposed else blank
 
-    def encode(self, x: np.ndarray) -> bytes:
+    def encode(self, name: str, x: np.ndarray) -> bytes:
         assert x.shape == self.shape, (x.shape, self)
         if packed := self.packed:
+            if not is_in_range(x):
+                raise InputError(
+                    f"the weights of `{name}` are not all finite, so they have no "
+                    f"{packed.type.name} codes; is the file damaged?"
+                )
             return b"".join(quantised(y, packed).tobytes() for y in (x if x.ndim > 2 else [x]))
         x = x.astype(numpy_type(self.dtype), copy=False)
         return (x.swapaxes(-1, -2) if self.transposed else x).view(f"u{x.itemsize}").tobytes()
@@ -54,6 +61,15 @@ def _part(x: np.ndarray, axis: int, number: int, length: int) -> np.ndarray:
     if len(own) < length:
         own = np.concatenate([own, np.zeros((length - len(own), *own.shape[1:]), own.dtype)])
     return np.moveaxis(own, 0, axis)
+
+
+def _split(name: str, columns: int, column_bytes: int, unit: int) -> dict[str, range]:
+    """Into parts of whole ``unit``s of columns, none of which is too large for a tensor."""
+    width = max(MAX_TENSOR_BYTES // column_bytes // unit, 1) * unit
+    return {
+        f"{name} from column {first}" if first else name: range(first, min(first + width, columns))
+        for first in range(0, columns, width)
+    }
 
 
 @dataclass(frozen=True)
@@ -108,15 +124,32 @@ class Share:
         names = [name, *[f"{name}.bias"] * self.model.recipe.centred]
         return dict.fromkeys(names, Stored("float32", (self.model.shape.width,)))
 
+    def cut(self, queries: int) -> Cut:
+        """Of attention, for so many new tokens of each sequence."""
+        size = self.model.shape.head_size
+        return Cut(self.chip, queries, self.kv_heads, self.group, size, self.page)
+
+    @cached_property
+    def embeddings(self) -> dict[str, range]:
+        """The tensors of the embedding's table, and the columns that each has."""
+        m = self.model.shape
+        return _split("embedding", m.width, 2 * m.vocabulary, self.chip.size)
+
+    @cached_property
+    def output_heads(self) -> dict[str, range]:
+        """Likewise, of the matrix that gives the logits."""
+        column = self._matrix(self.model.shape.width, 1).blank.nbytes
+        return _split("head", self.vocabulary, column, self.line)
+
     @cached_property
     def ends(self) -> dict[str, Stored]:
         m = self.model.shape
         return {
-            "embedding": Stored("bf16", (m.vocabulary, m.width)),
+            **{name: Stored("bf16", (m.vocabulary, len(x))) for name, x in self.embeddings.items()},
             "positions": Stored(
                 "float32", (self.context, m.width if m.positions else 2 * m.head_size)
             ),
-            "head": self._matrix(m.width, self.vocabulary),
+            **{name: self._matrix(m.width, len(x)) for name, x in self.output_heads.items()},
             **self._norm("last_norm"),
         }
 
@@ -166,13 +199,15 @@ class Share:
         in_use = min(tokens * m.experts_per_token / max(m.experts, 1), 1)
         weights = (x.blank for name, x in self.layer.items() if name != CACHE)
         layer = sum(prod([x.nbytes, in_use][: 1 + (x.ndim == 3)]) for x in weights)
-        return round(layer * m.layers + self.ends["head"].blank.nbytes)
+        return round(layer * m.layers + sum(self.ends[x].blank.nbytes for x in self.output_heads))
 
     def of_ends(self, whole: Tensors, number: int) -> Iterator[tuple[str, bytes]]:
         """Chip ``number``'s."""
-        own = whole | {"head": _part(whole["head"], 1, number, self.vocabulary)}
+        own, head = dict(whole), _part(whole["head"], 1, number, self.vocabulary)
+        for matrix, parts in ((whole["embedding"], self.embeddings), (head, self.output_heads)):
+            own |= {name: matrix[:, x.start : x.stop] for name, x in parts.items()}
         own["positions"] = whole.get("positions", self._turns())[: self.context]
-        return ((name, x.encode(own[name])) for name, x in self.ends.items())
+        return ((name, x.encode(name, own[name])) for name, x in self.ends.items())
 
     def _turns(self) -> np.ndarray:
         """For each position: the factors of a head, and of that head with its halves swapped."""
@@ -198,4 +233,6 @@ class Share:
             own[name] = _part(whole[name], -2 if name == "down" else -1, number, self.hidden)
         if "q_norm" in whole:
             own["head_norms"] = np.stack([whole["q_norm"]] * queries + [whole["k_norm"]] * 2 * keys)
-        return ((name, x.encode(own[name])) for name, x in self.layer.items() if name != CACHE)
+        return (
+            (name, x.encode(name, own[name])) for name, x in self.layer.items() if name != CACHE
+        )
