@@ -334,6 +334,7 @@ def test_a_rows_norm_does_not_depend_on_the_number_of_rows(length, rows, random)
     close(together, centred / np.sqrt(wide.var(-1, keepdims=True) + 1e-5) + 1, 2e-5)
 
 
+@pytest.mark.regress
 @FLOAT_CHIPS
 def test_a_sum_that_is_longer_than_a_lanes_run(run, chip, random):
     x = normal(random, 2, 4096 * chip.size + 3) + 1
