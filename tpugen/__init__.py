@@ -7,7 +7,9 @@ The names here, in ``lang``, ``ops``, ``rtl``, ``jax``, ``torch``, ``llm``, ``li
 import importlib as _importlib
 from types import ModuleType as _ModuleType
 
+from tpugen.analysis.jitted import estimate
 from tpugen.analysis.report import save_report
+from tpugen.analysis.runs import energy_of
 from tpugen.analysis.trace import save_trace
 from tpugen.analysis.tuning import tune
 from tpugen.arch.chip import Chip
@@ -58,6 +60,8 @@ __all__ = [
     "TpugenError",
     "assemble",
     "disassemble",
+    "energy_of",
+    "estimate",
     "lang",
     "load_chip",
     "load_plan",

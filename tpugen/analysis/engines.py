@@ -4,8 +4,11 @@ from collections import defaultdict
 from collections.abc import Mapping
 from math import prod
 
+import numpy as np
+
+from tpugen.analysis.work import product_work
 from tpugen.arch import timing
-from tpugen.arch.address_map import Space, locate
+from tpugen.arch.address_map import ADDRESS_BITS, Space, locate
 from tpugen.arch.chip import Chip
 from tpugen.arch.commands import COUNTS, DST_STRIDES, SRC_STRIDES, Operand, Queue
 from tpugen.arch.formats import Dtype
@@ -16,20 +19,24 @@ from tpugen.arch.topology import Topology
 from tpugen.arch.units import ceil_div
 from tpugen.arch.vector import BUNDLE_BYTES, GATHERING, decode_bundle
 from tpugen.arch.widths import row_parts
+from tpugen.runtime.limits import Work
 
 Operands = Mapping[Operand, int]
 _GROUPED_ROWS = 16
 
 
 class Engines:
-    """One core's. Each method takes when a command starts, and gives when it retires."""
+    """One core's. Each method takes when a command starts, and gives when it retires.
+
+    It adds what the command comes to to ``work``.
+    """
 
     def __init__(self, chip: Chip, topology: Topology, *, throttle: bool) -> None:
         self._chip, self._topology, self._k = chip, topology, FITTED
         self._byte_cycles = throttle and chip.cores * chip.clock_ghz / chip.hbm_gbps
         self._free: dict[object, float] = defaultdict(float)
         self._routines: dict[bytes, tuple[int, int]] = {}
-        self._busiest = max((_routes(topology, a) for a in range(len(topology.extents))), default=0)
+        self._far, self.work = _Far(topology), Work()
 
     def free(self, queue: Queue) -> float:
         """When its engine can start another command."""
@@ -43,8 +50,9 @@ class Engines:
         chip, k, runs = self._chip, self._k, prod(x[count] for count in COUNTS)
         far = Operand.SRC if queue is Queue.LOAD else Operand.DST
         each = max(_touched(x, side, chip.port_bytes) for side in (Operand.SRC, Operand.DST))
-        latency = k.load if queue is Queue.LOAD else k.store
-        if (space := locate(x[far])[0]) is not Space.HBM:
+        latency, name = (k.load, "load") if queue is Queue.LOAD else (k.store, "store")
+        if (space := locate(address_of(x, far))[0]) is not Space.HBM:
+            self.work[name] += runs * each
             crowded = space is Space.VMEM and self._free[Queue.MATMUL] > max(
                 start, self._free[queue]
             )
@@ -53,6 +61,7 @@ class Engines:
         beats = _touched(x, far, beat := chip.axi.data_width // 8)
         shared = runs > 1 or x[Operand.LENGTH] >= HALVED_ROWS * chip.row_bytes
         channels = chip.hbm_channels if shared else 1
+        self.work.update({name: runs * each / channels, "hbm_bytes": runs * x[Operand.LENGTH]})
         end = self._occupy(queue, start, runs * max(each, beats / chip.axi.ports) / channels)
         end = max(
             end,
@@ -83,9 +92,13 @@ class Engines:
         alone, each = max(entry, reads), timing.tile_cycles(chip, m, reads)
         first_read = max(weights_start, self._free["reader"]) + reads
         first = max(start, first_read + k.weights, self._free[Queue.MATMUL])
+        idle_from = max(start, self._free["array"])
         end = self._occupy(Queue.MATMUL, first, (tiles - 1) * each + max(m, entry))
         self._free["reader"] = max(first_read + (tiles - 1) * alone, end - BUFFERED_TILES * each)
         retired = end - max(entry - m, 0) + timing.array_latency(chip)
+        self._free["array"] = retired
+        self.work.update(matmul=tiles * m, weights=tiles * reads, matmul_busy=retired - idle_from)
+        self.work.update(product_work(format, x[Operand.M] * depth * n, chip.peak_macs(format)))
         return self._free["reader"] + k.weights, retired
 
     def _rows(self, x: Operands) -> int:
@@ -95,6 +108,7 @@ class Engines:
 
     def drain(self, x: Operands, start: float) -> float:
         cycles = timing.drain_cycles(self._chip, self._rows(x), x[Operand.N])
+        self.work["drain"] += cycles
         return self._occupy(Queue.DRAIN, start, cycles) + self._k.drain
 
     def vector(self, x: Operands, routines: bytes, start: float) -> float:
@@ -104,13 +118,16 @@ class Engines:
             self._routines[code] = _bundles(code, gathers=row_parts(self._chip) > 1)
         once, looped = self._routines[code]
         cycles = timing.vector_cycles(self._chip, x[Operand.M], x[Operand.N], looped, once)
+        self.work["vector"] += cycles / self._k.vector_conflicts
         return self._occupy(Queue.VECTOR, start, cycles) + self._k.vector
 
     def sparse(self, x: Operands, start: float) -> float:
         rows = (
             x[Operand.K] * ceil_div(4 * x[Operand.N], self._chip.row_bytes) / self._chip.sparsecores
         )
-        return self._occupy(Queue.SPARSE, start, 2 * rows + 6 * HBM_LATENCY)
+        cycles = 2 * rows + 6 * HBM_LATENCY
+        self.work.update(sparse=cycles, sparse_bytes=4 * x[Operand.K] * x[Operand.N])
+        return self._occupy(Queue.SPARSE, start, cycles)
 
     def send(self, x: Operands, start: float) -> tuple[float, int, float]:
         """When it retires, its inbox, and when it lands.
@@ -119,22 +136,51 @@ class Engines:
         """
         chip, k, topology = self._chip, self._k, self._topology
         size = x[Operand.LENGTH] * prod(x[count] for count in COUNTS)
-        at, bits = REMOTE_FIELDS["inbox"]
-        inbox, flits = (x[Operand.DST_HI] >> at) % (1 << bits), ceil_div(size, chip.link_width)
+        inbox, to = (_field(x, name) for name in ("inbox", "chip"))
+        flits = ceil_div(size, chip.link_width)
         flits += k.packet * max(ceil_div(flits, PAYLOAD_FLITS), 1)
         if (axis := inbox // 2) >= len(topology.extents):  # to anyone, across others' traffic
-            load = self._busiest
-            hops = sum(topology.extents) / 4
+            loads, hops = self._far.route(to)
         elif topology.kind != "mesh":
-            load, hops = 1, 1
+            loads, hops = {f"link {inbox}": 1.0}, 1
         else:  # the hop that closes the ring goes all the way back
-            load, hops = 2, 2 - 2 / topology.extents[axis]
-        room = self._free[inbox, "link"] + (flits - QUEUE_FLITS) * load
-        read = self._occupy(Queue.SEND, max(start, room), max(size / chip.row_bytes, 1))
-        sent = max(self._occupy((inbox, "link"), start, flits * load), read)
+            loads, hops = {f"link {inbox}": 2.0}, 2 - 2 / topology.extents[axis]
+        rooms = (self._free[way] + (flits - QUEUE_FLITS) * load for way, load in loads.items())
+        read = self._occupy(Queue.SEND, max([start, *rooms]), max(size / chip.row_bytes, 1))
+        sent = max([read, *(self._occupy(way, start, flits * load) for way, load in loads.items())])
+        self.work.update({way: flits * load for way, load in loads.items()}, sent_bytes=size)
         latency = k.send + max(hops, 1) * (k.hop + min(flits, PAYLOAD_FLITS + k.packet))
-        to_hbm = size > 0 and locate(x[Operand.DST])[0] is Space.HBM
+        to_hbm = size > 0 and locate(address_of(x, Operand.DST))[0] is Space.HBM
         return read + k.send, inbox, sent + latency + (HBM_LATENCY + k.store) * to_hbm
+
+
+def address_of(x: Operands, side: Operand) -> int:
+    high = x[Operand.SRC_HI if side is Operand.SRC else Operand.DST_HI]
+    return (high << 32 | x[side]) % (1 << ADDRESS_BITS)
+
+
+def _field(x: Operands, name: str) -> int:
+    at, bits = REMOTE_FIELDS[name]
+    return (x[Operand.DST_HI] >> at) % (1 << bits)
+
+
+class _Far:
+    """Sends from chip 0 to any other, among those of all the other chips.
+
+    Each has its part of an all-to-all's load on an axis, by how far it goes along that.
+    """
+
+    def __init__(self, topology: Topology) -> None:
+        places, extents = topology.coordinates, np.array(topology.extents, int)
+        self._steps = places if topology.kind == "mesh" else np.minimum(places, extents - places)
+        loads = [_routes(topology, axis) for axis in range(len(extents))]
+        self._loads = self._steps * loads * (topology.chips - 1) / self._steps.sum(axis=0)
+
+    def route(self, to: int) -> tuple[dict[str, float], float]:
+        """The cycles that a flit takes of each axis's busiest link, and its hops."""
+        loads = enumerate(self._loads[to % len(self._loads)].tolist())
+        steps = self._steps[to % len(self._steps)].sum()
+        return {f"link {2 * axis}": load for axis, load in loads if load}, float(steps)
 
 
 def _touched(x: Operands, side: Operand, width: int) -> float:

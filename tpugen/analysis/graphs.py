@@ -1,24 +1,37 @@
 """What a model comes to, from the kernels that the compiler makes of it."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from math import prod
 from pathlib import Path
 
 import numpy as np
 
-from tpugen.analysis.work import Attention, Item, Matmul, Phase, Stream
+from tpugen.analysis.parallelism import part_of
+from tpugen.analysis.work import (
+    Attention,
+    Collective,
+    Item,
+    Matmul,
+    Phase,
+    Sample,
+    Step,
+    Stream,
+)
 from tpugen.arch.chip import Chip
+from tpugen.arch.errors import InputError
 from tpugen.arch.formats import BF16, DTYPES
+from tpugen.arch.topology import Topology, in_mesh_order
 from tpugen.compiler.backend.fusion import Kernel
 from tpugen.compiler.backend.memory import stored_bytes
-from tpugen.compiler.frontends.sources import open_model
+from tpugen.compiler.frontends.sources import StableHlo, open_model
 from tpugen.compiler.ir import operations
-from tpugen.compiler.ir.operations import Contract, Indexing, Loop, Repeat
+from tpugen.compiler.ir.operations import Constant, Contract, Indexing, Loop, Repeat, Unpack
 from tpugen.compiler.ir.types import STORED_AS, numpy_type
 from tpugen.compiler.ir.value import Value
-from tpugen.compiler.pipeline import emit_model, schedule_model
+from tpugen.compiler.pipeline import Schedule, emit_model, schedule_model
 from tpugen.kernels.lang.program import MAX_TENSOR_BYTES
+from tpugen.kernels.program import Program
 
 _GATHER_CYCLES = 25  # of the scalar unit, for each index
 
@@ -27,7 +40,7 @@ def _bytes(x: Value) -> int:
     return x.compact().size * numpy_type(STORED_AS[x.dtype]).itemsize
 
 
-def _items(kernel: Kernel, size: int) -> Iterator[Item]:
+def _items(kernel: Kernel, size: int, pod: Topology) -> Iterator[Item]:
     root, written = kernel.root, stored_bytes(kernel.root)
     if product := kernel.product:
         assert isinstance(product.op, Contract)
@@ -37,31 +50,38 @@ def _items(kernel: Kernel, size: int) -> Iterator[Item]:
         format = DTYPES[a.dtype].format if passes == 1 else BF16
         steps = kernel.bundles(size) * (len(kernel.members) > 1)
         shape = int(m), int(k) * passes, b.shape[batch]
-        yield Matmul(*shape, format, int(count), b.strides[-1] == 1, steps)
+        packed = b.node.op.packed if isinstance(b.node.op, Unpack) else None
+        yield Matmul(*shape, format, int(count), b.strides[-1] == 1, steps, packed)
         if kernel.reductions:  # the last block's overlap nothing
             yield Stream(min(shape[0], 2 * size), shape[2], steps, 0, 0)
     elif isinstance(root.op, operations.Attention):
-        q, k = root.operands[:2]
-        yield Attention(prod(q.shape[:-2]), q.shape[-2], k.shape[-2], q.shape[-1], BF16)
+        q, k, v = root.operands[:3]
+        keys = k.shape[-2] - (q.shape[-2] - 1) // 2 * root.op.causal
+        yield Attention(prod(q.shape[:-2]), q.shape[-2], keys, q.shape[-1], v.shape[-1], BF16)
+    elif isinstance(root.op, operations.Collective):
+        places = pod.coordinates[list(root.op.groups[0])]
+        group = part_of(pod, [len(set(axis)) for axis in places.T.tolist()])
+        yield Collective(root.op.pattern, stored_bytes(root.operands[0].node), group)
     elif isinstance(root.op, Indexing):  # which load, and only then store
         table, count = root.operands[0], root.operands[1].size
         moved = stored_bytes(root) * count // root.shape[table.rank - 2]
         yield Stream(count, 1, _GATHER_CYCLES + 2 * moved / count / (4 * size), moved, moved)
     else:
         read = sum(map(_bytes, kernel.leaves or root.operands))
-        length = kernel.shape[-1] if kernel.reductions or kernel.folds else prod(kernel.shape)
-        yield Stream(prod(kernel.shape) // length, length, kernel.bundles(size), read, written)
+        moved = kernel.bundles(size), read, written
+        if kernel.reductions or kernel.folds:
+            yield Stream(prod(kernel.shape[:-1]), kernel.shape[-1], *moved)
+        else:
+            yield Stream.flat(prod(kernel.shape), *moved)
 
 
-def read_graph(
-    chip: Chip, path: Path, inputs: Mapping[str, np.ndarray], dtype: str | None
-) -> Phase:
-    source = open_model(path, chip)
-    schedule = schedule_model(chip, source, source.with_zeros(inputs), dtype=dtype)
-    items = [
-        (item, float(prod(loop.most or 1 for loop in kernel.root.loops)))
+def phase_of(chip: Chip, schedule: Schedule, chips: int) -> Phase:
+    """Of a model that is scheduled for ``chip``, and runs on so many."""
+    pod = schedule.topology
+    steps = [
+        Step(kernel.layer, item, prod(loop.most or 1 for loop in kernel.root.loops))
         for kernel in schedule.kernels
-        for item in _items(kernel, chip.size)
+        for item in _items(kernel, chip.size, pod)
     ]
     edges = (
         x.operands[isinstance(x.op, Repeat)]
@@ -71,8 +91,29 @@ def read_graph(
     if open_ended := any(x.number is None for x in edges):
         message = "the data steers the model; every branch counts, and a loop with no bound once"
         warnings.warn(message, stacklevel=2)
-    items = items or [(Stream(1, 1, 1, 1, 1), 1.0)]
-    # To replay a larger one, the host would have to hold all of its weights twice.
-    small = schedule.hbm_bytes <= MAX_TENSOR_BYTES
-    program = (lambda: emit_model(chip, schedule).program) if small and not open_ended else None
-    return Phase("the model", items, schedule.hbm_bytes, None, program)
+
+    def sample(chip: Chip) -> Sample:
+        if open_ended:
+            raise InputError("the data steers it")
+        return Sample(program_of(chip, schedule), pod)
+
+    steps = steps or [Step("the model", Stream(1, 1, 1, 1, 1))]
+    return Phase("the model", steps, schedule.hbm_bytes, None, sample, chips)
+
+
+def program_of(chip: Chip, schedule: Schedule) -> Program:
+    constants = (x for x in schedule.graph.nodes if isinstance(x.op, Constant))
+    if sum(map(stored_bytes, constants)) > MAX_TENSOR_BYTES:
+        raise InputError("the host would have to hold over 2 GiB of weights twice")
+    return emit_model(chip, schedule).program
+
+
+def read_graph(
+    chip: Chip, path: Path, inputs: Mapping[str, np.ndarray], dtype: str | None, pod: Sequence[int]
+) -> Phase:
+    """A sharded module's partitions lie on the ``pod`` as those of a mesh of its shape would."""
+    chips = in_mesh_order(pod)
+    source = StableHlo(path, chip, chips) if chips[1:] else open_model(path, chip)
+    options = {"dtype": dtype, "topology": Topology(pod)}
+    schedule = schedule_model(chip, source, source.with_zeros(inputs), **options)
+    return phase_of(chip, schedule, len(chips))

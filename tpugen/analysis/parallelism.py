@@ -1,30 +1,61 @@
 """How a pod's chips share a transformer."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import gcd, prod
+
+import numpy as np
 
 from tpugen.arch.errors import InputError, unknown
 from tpugen.arch.topology import LONE_CHIP, Topology
 
 # The most talkative kind comes first, and so gets the nearest chips.
-KINDS = ("tensor", "expert", "data", "pipeline")
+KINDS = ("tensor", "expert", "fsdp", "data", "pipeline")
 
 
 @dataclass(frozen=True)
 class Parallelism:
-    """For each kind, the part of the pod over which one of its groups lies."""
+    """For each kind, the chips that one of its groups has along each axis of the ``pod``.
 
-    groups: Mapping[str, Topology]
+    So many ``slices`` are each such a pod. They share the batch, and each chip has ``dcn_gbps``
+    to those of the others.
+    """
+
+    pod: Topology
+    extents: Mapping[str, Sequence[int]]
+    slices: int = 1
+    dcn_gbps: float = 0
 
     def __getitem__(self, kind: str) -> int:
-        return self.groups[kind].chips
+        return prod(self.extents[kind])
+
+    @property
+    def replicas(self) -> int:
+        """The chips that have sequences of their own. Outside the experts, theirs do too."""
+        return self.slices * self["data"] * self["fsdp"] * self["expert"]
+
+    def group(self, kind: str) -> Topology:
+        return part_of(self.pod, self.extents[kind])
+
+    def members(self, kind: str) -> tuple[tuple[int, ...], ...]:
+        """The chips of each of its groups."""
+        digits = [self.extents[x][axis] for axis in range(len(self.pod.extents)) for x in KINDS]
+        chips = np.arange(self.pod.chips).reshape(digits[::-1])
+        own = range(KINDS[::-1].index(kind), len(digits), len(KINDS))
+        rows = np.moveaxis(chips, own, range(-len(own), 0)).reshape(-1, self[kind])
+        return tuple(map(tuple, rows.tolist()))
+
+
+def part_of(pod: Topology, extents: Sequence[int]) -> Topology:
+    """It wraps round only if it has the whole of each of its axes."""
+    whole = all(n in (1, all_of) for n, all_of in zip(extents, pod.extents, strict=True))
+    return Topology(extents or 1, "torus" if whole and pod.kind != "mesh" else "mesh")
 
 
 def share_out(pod: Topology = LONE_CHIP, ways: Mapping[str, int] | None = None) -> Parallelism:
     """``ways`` has the chips in a group of each kind. Unless it is given, data takes the rest.
 
-    A group takes the axes in turn. It wraps round only if it has the whole of each of its axes.
+    A group takes the axes in turn.
     """
     ways = dict(ways or {})
     for kind in ways:
@@ -40,6 +71,5 @@ def share_out(pod: Topology = LONE_CHIP, ways: Mapping[str, int] | None = None) 
         for axis, room in enumerate(left):
             extents.append(taken := gcd(room, count))
             left[axis], count = room // taken, count // taken
-        whole = all(n in (1, all_of) for n, all_of in zip(extents, pod.extents, strict=True))
-        groups[kind] = Topology(extents or 1, "torus" if whole and pod.kind != "mesh" else "mesh")
-    return Parallelism(groups)
+        groups[kind] = extents
+    return Parallelism(pod, groups)

@@ -4,8 +4,10 @@ from bisect import bisect
 from collections import defaultdict
 from collections.abc import Mapping
 from operator import itemgetter
+from typing import Any
 
-from tpugen.analysis.engines import Engines
+from tpugen.analysis.engines import Engines, address_of
+from tpugen.analysis.sharing import Span, share_cycles
 from tpugen.arch.address_map import Space, locate
 from tpugen.arch.chip import Chip
 from tpugen.arch.commands import (
@@ -26,6 +28,8 @@ from tpugen.kernels.program import Program
 from tpugen.models.ordering import Blocked
 from tpugen.models.scalar import Scalar
 from tpugen.models.trap import Trap
+from tpugen.runtime.limits import Work
+from tpugen.runtime.timeline import UNLABELLED, by_layer
 
 # Cycles, as the RTL's docstrings give them.
 _INSTRUCTION, _JUMP, _WAIT, _COMMAND = {"read": 4, "write": 3, "muldiv": 4}, 3, 2, 3
@@ -50,6 +54,7 @@ class _Core:
         self._left: dict[Queue, list[float]] = defaultdict(lambda: [0.0] * QUEUE_ENTRIES)
         self._banks: dict[tuple[Queue, int], float] = defaultdict(float)
         self._cycles: dict[int, float] = {}
+        self._engines.work, self._uncounted = run.work[0], 0
         self.scalar = Scalar(self, entry=program.entry, imem_bytes=chip.imem, smem_bytes=chip.smem)
         self.now = self._k.boot + len(program.text + program.data) / chip.port_bytes
 
@@ -64,6 +69,7 @@ class _Core:
                 self._k.command if group == "command" else _INSTRUCTION.get(group or "", 1)
             )
         self.scalar.step()
+        self._uncounted += 1
         self.now += self._cycles[word] + _JUMP * (self.scalar.pc != following)
 
     def fetch(self, offset: int) -> int:
@@ -120,6 +126,10 @@ class _Core:
             command.queue,
             self._engines,
         )
+        tag = self._operands[Operand.TAG] = x[Operand.TAG]
+        work = units.work = self._run.work[tag]
+        work.update(commands=1, instructions=self._uncounted)
+        self._uncounted, before = 0, work["peak"]
         bank = x[Operand.ACC] // self._run.chip.bank_rows
         other = {Queue.MATMUL: Queue.DRAIN, Queue.DRAIN: Queue.MATMUL}.get(queue)
         start = self._start(
@@ -145,13 +155,15 @@ class _Core:
             timed = {Queue.DRAIN: units.drain, Queue.SPARSE: units.sparse}.get(queue)
             end = timed(x, start) if timed else start
         self._banks[queue, bank] = end
+        if queue is not Queue.SIGNAL:
+            self._run.spans.append((start, end, tag, work["peak"] - before))
         return self._retire(queue, end)
 
     def _load_code(self, x: Mapping[Operand, int]) -> None:
         """Follows a load of code, or of the scalar unit's data, which is zeros unless constant."""
         (space, offset), length = locate(x[Operand.DST]), x[Operand.LENGTH]
         if space in self._memories:
-            data = self._run.constant(x[Operand.SRC], length)
+            data = self._run.constant(address_of(x, Operand.SRC), length)
             self._run.has_guessed |= space is Space.SMEM and not data
             self._memories[space][offset : offset + length] = data.ljust(length, b"\0")
         if space is Space.RMEM:
@@ -162,6 +174,7 @@ class _Run:
     def __init__(self, chip: Chip, program: Program, topology: Topology, throttle: bool) -> None:
         self.chip, self.program, self.topology, self.throttle = chip, program, topology, throttle
         self.signals, self.has_guessed = [[0.0] for _ in range(chip.cores)], False
+        self.work, self.spans = [Work() for _ in program.labels or [None]], list[Span]()
         self._constants = sorted(
             (program.buffers[name].address, name) for name in program.constants
         )
@@ -175,6 +188,14 @@ class _Run:
 
 
 def replay(
+    chip: Chip, program: Program, topology: Topology = LONE_CHIP, **settings: Any
+) -> float | None:
+    """Just the cycles of :func:`account`."""
+    found = account(chip, program, topology, **settings)
+    return None if found is None else sum(x["cycles"] for x in found.values())
+
+
+def account(
     chip: Chip,
     program: Program,
     topology: Topology = LONE_CHIP,
@@ -182,8 +203,8 @@ def replay(
     throttle: bool,
     budget: int,
     guesses: bool = True,
-) -> float | None:
-    """The cycles of a program from the kernel language, within a ``budget`` of instructions.
+) -> dict[str, Work] | None:
+    """Each layer of a program from the kernel language, within a ``budget`` of instructions.
 
     Unless it ``guesses`` zeros, it gives up on a program whose scalar unit reads any data.
     """
@@ -200,4 +221,8 @@ def replay(
                 continue
             except Trap:  # its course depends on data that a replay does not have
                 return None
-    return max(core.now for core in cores) + FITTED.end
+    end = max(core.now for core in cores) + FITTED.end
+    sending = [bool(x["sent_bytes"] or x["sparse"]) for x in run.work]
+    for work, cycles in zip(run.work, share_cycles(run.spans, sending, end), strict=True):
+        work["cycles"] = cycles
+    return by_layer(program.labels or [UNLABELLED], run.work)

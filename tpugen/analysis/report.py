@@ -1,12 +1,13 @@
 """Writes a run as one HTML page, which has no script and fetches nothing."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from tpugen.analysis import charts
 from tpugen.analysis.charts import COLOURS, INK, LEFT, Axis, path, shape, text_of, words
-from tpugen.analysis.runs import Target, save_text, timelines_of
+from tpugen.analysis.energy import TableSpec
+from tpugen.analysis.runs import Target, energy_of, save_text, timelines_of
 from tpugen.arch.chip import Chip
 from tpugen.arch.faults import Stall
 from tpugen.arch.timing import hbm_bytes_per_cycle
@@ -32,12 +33,26 @@ th:first-child, td:first-child {{ text-align: left; padding-left: 0; overflow-wr
 """
 
 
-def save_report(simulated: Device | Pod, path: Target) -> None:
-    """The last call. For a pod, the verdict and the charts are of the slowest chip."""
-    save_text(path, _page(simulated, timelines_of(simulated)))
+def save_report(simulated: Device | Pod, path: Target, *, energy: TableSpec = False) -> None:
+    """The last call. For a pod, the verdict and the charts are of the slowest chip.
+
+    ``energy`` is True, or the file of a table, to show where the joules of all its chips go.
+    """
+    timelines = timelines_of(simulated)
+    save_text(path, _page(simulated, timelines, energy_of(simulated, energy) if energy else {}))
 
 
-def _page(simulated: Device | Pod, timelines: Sequence[Timeline]) -> Iterator[str]:
+def _energy(parts: Mapping[str, float], seconds: float) -> str:
+    total = sum(parts.values())
+    shares = {part: 100 * x / (total or 1) for part, x in parts.items()}
+    return f"""<h2>Energy</h2><p>{total:.3g} J, or {total / seconds:.3g} W at the chip's clock.
+That ranks designs, and does not predict a real chip's watts.</p>
+{charts.bars("energy", Axis("% of the joules", 0, 100), shares)}"""
+
+
+def _page(
+    simulated: Device | Pod, timelines: Sequence[Timeline], joules: Mapping[str, float]
+) -> Iterator[str]:
     chip, stats = simulated.chip, simulated.stats
     timeline = max(timelines, key=lambda x: x.total["cycles"])
     cycles, verdict = int(timeline.total["cycles"]), timeline.explained(stats)
@@ -58,6 +73,7 @@ def _page(simulated: Device | Pod, timelines: Sequence[Timeline]) -> Iterator[st
 <h2>Engines</h2><p>The share of the cycles in which each works. Latency has what would be left over
 even if they all took turns.</p>
 {charts.bars("engines", Axis("% of the cycles", 0, 100), shares)}
+{_energy(joules, cycles / chip.clock_ghz / 1e9) if joules else ""}
 <h2>Timeline</h2><p>The taller, the busier. Idle engines are left out.</p>
 {_timeline(timeline, cycles)}
 <h2>Roofline</h2><p>A point for each layer that multiplies; its area is its share of the cycles.</p>

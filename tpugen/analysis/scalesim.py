@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from pathlib import Path
 
-from tpugen.analysis.work import Matmul, Phase
+from tpugen.analysis.work import Matmul, Phase, Step
 from tpugen.arch.errors import InputError
 from tpugen.arch.files import read_bytes
 from tpugen.arch.formats import Format
@@ -124,13 +124,14 @@ def _matmul(name: str, numbers: Sequence[int], format: Format) -> Matmul:
 
 
 def read_topology(path: Path, format: Format) -> Phase:
-    layers: list[Matmul] = []
+    layers, names = list[Matmul](), list[str]()
     try:
         for line, name, cells in _table(path):
             try:
                 layers.append(_matmul(name, [_number(*cell) for cell in cells.items()], format))
             except InputError as error:
                 raise InputError(f"{path}, line {line}: {error}") from None
+            names.append(name or f"line {line}")
             if len(layers) > _MAX_LAYERS:
                 raise InputError(f"{path} has more than {_MAX_LAYERS:,} layers")
     except csv.Error as error:
@@ -139,4 +140,4 @@ def read_topology(path: Path, format: Format) -> Phase:
         raise InputError(f"{path} has no layers under its header")
     weights = sum(x.copies * x.k * x.n for x in layers) * format.element_bytes
     tensors = max(x.copies * x.m * (x.k * format.element_bytes + 4 * x.n) for x in layers)
-    return Phase("all layers", [(layer, 1) for layer in layers], weights + tensors)
+    return Phase("all layers", list(map(Step, names, layers)), weights + tensors)

@@ -1,11 +1,18 @@
 """What one chip has to do, as the estimator sees it."""
 
 from collections.abc import Callable, Sequence
+from math import ceil
 from typing import NamedTuple
 
+from tpugen.arch.chip import Chip
 from tpugen.arch.formats import Format
-from tpugen.arch.topology import Topology
+from tpugen.arch.packed import Packed
+from tpugen.arch.topology import LONE_CHIP, Topology
 from tpugen.kernels.program import Program
+
+_ROW = 256  # elements, which fill the lanes of any chip
+NETWORK = "link to other slices"  # its cycles, in some work
+ASIDE = " # "  # what follows this in a step's layer keeps it apart, and is not shown
 
 
 class Matmul(NamedTuple):
@@ -18,6 +25,13 @@ class Matmul(NamedTuple):
     copies: float = 1
     transposed: bool = False
     epilogue: float = 0
+    packed: Packed | None = None
+
+    @property
+    def weight_bytes(self) -> int:
+        """Of each copy."""
+        column = self.packed.lines(self.k) if self.packed else self.k * self.format.element_bytes
+        return column * self.n
 
 
 class Stream(NamedTuple):
@@ -29,13 +43,33 @@ class Stream(NamedTuple):
     read_bytes: float
     written_bytes: float
 
+    @classmethod
+    def flat(cls, elements: float, steps: float, read: float, written: float) -> "Stream":
+        """Element by element, so that it can be cut into any rows."""
+        return cls(ceil(elements / _ROW), min(ceil(elements), _ROW), steps, read, written)
+
 
 class Attention(NamedTuple):
+    """Keys have ``depth`` elements, and values ``width``. ``latent`` values lie in the keys."""
+
     heads: int
     queries: int
     keys: int
     depth: int
+    width: int
     format: Format
+    latent: bool = False
+
+    @property
+    def macs(self) -> int:
+        return self.heads * self.queries * self.keys * (self.depth + self.width)
+
+    @property
+    def hbm_bytes(self) -> tuple[int, int]:
+        """Those that it reads, and those that it writes."""
+        each, key = self.heads * self.format.element_bytes, self.width * (not self.latent)
+        read = self.queries * self.depth + self.keys * (self.depth + key)
+        return each * read, each * self.queries * self.width
 
 
 class Collective(NamedTuple):
@@ -46,14 +80,46 @@ class Collective(NamedTuple):
     topology: Topology
 
 
-Item = Matmul | Stream | Attention | Collective
+class Transfer(NamedTuple):
+    """Over the data-centre network, which tpugen's chips leave to their hosts."""
+
+    seconds: float
+
+
+Item = Matmul | Stream | Attention | Collective | Transfer
+
+
+class Step(NamedTuple):
+    """It takes ``stretch`` times as long as the chip works, as when a pipeline fills and drains."""
+
+    layer: str
+    item: Item
+    times: float = 1
+    stretch: float = 1
+
+
+class Sample(NamedTuple):
+    """A program to replay, and the ``steps`` that it comes to, if those are not all of a phase."""
+
+    program: Program
+    topology: Topology = LONE_CHIP
+    steps: Sequence[Step] | None = None
 
 
 class Phase(NamedTuple):
-    """Items that do not overlap, each so many times. ``hbm_bytes`` must all be held at once."""
+    """``hbm_bytes`` must all be held at once, on each of the ``chips``.
+
+    ``sample`` raises an :class:`InputError` to say why it has none. Without it, each step stands
+    alone.
+    """
 
     name: str
-    items: Sequence[tuple[Item, float]]
+    steps: Sequence[Step]
     hbm_bytes: float
     tokens: int | None = None
-    program: Callable[[], Program] | None = None  # which builds the very program, if there is one
+    sample: Callable[[Chip], Sample] | None = None
+    chips: int = 1
+
+
+def product_work(format: Format, macs: float, peak: float) -> dict[str, float]:
+    return {"macs": macs, f"macs_{format.name}": macs, "peak": macs / peak}

@@ -329,6 +329,9 @@ class Chip(_Settings):
         if too_long or topology.chips > self.most_chips:
             raise InputError(f"{refusal}: its largest pod is {self.max_pod}; see max_pod")
 
+    def __hash__(self) -> int:
+        return hash((self.name, self.size))
+
     @property
     def axi_masters(self) -> list[str]:
         """The prefixes of the top module's AXI4 ports."""
@@ -343,7 +346,7 @@ class Chip(_Settings):
     @property
     def has_floats(self) -> bool:
         """Without a float format, the vector unit too has only integers."""
-        return any(format.is_float for format in self.rates)
+        return any(rate and FORMATS[name].is_float for name, rate in self.formats.items())
 
     @property
     def dtypes(self) -> list[Dtype]:
@@ -362,7 +365,7 @@ class Chip(_Settings):
 
     def tile_depth(self, format: Format) -> int:
         """The K that one weight tile covers."""
-        return self.size * self.rates[format]
+        return self.size * self.formats[format.name]
 
     def vector_bytes(self, format: Format) -> int:
         """The activations that enter an MXU in a cycle: a quarter or a half of a VMEM row."""

@@ -1,7 +1,9 @@
 """What whole kernels cost by the timing model: a tiling of a matmul, attention, a collective."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 from tpugen.arch import timing
 from tpugen.arch.chip import ACCUMULATOR_BANKS, Chip
@@ -18,6 +20,39 @@ _PANEL_CYCLES = 30  # and each further panel's command
 
 
 _SHARING = 4  # so long must a step be, for the scalar unit to give a task its turn
+
+
+class _Product(NamedTuple):
+    chip: Chip
+    format: Format
+    m: int
+    k: int
+    n: int
+    transposed: bool
+    packed: Packed | None
+    epilogue: float
+
+    @lru_cache(maxsize=1 << 12)  # noqa: B019, as a search asks again for each K and each order
+    def cycles(self, block_m: int, block_n: int) -> tuple[Sequence[float], Sequence[float]]:
+        """Those of the MXUs, the vector unit and a bank: for all blocks, and for a whole one."""
+        (along_m, last_m), (along_n, last_n) = (
+            divmod(self.m - 1, block_m),
+            divmod(self.n - 1, block_n),
+        )
+        heights, widths = (
+            ((along_m, block_m), (1, last_m + 1)),
+            ((along_n, block_n), (1, last_n + 1)),
+        )
+        blocks = [(i * j, self._block(m, n)) for i, m in heights for j, n in widths]
+        return [sum(count * x[n] for count, x in blocks) for n in range(3)], blocks[0][1]
+
+    def _block(self, m: int, n: int) -> tuple[float, float, float]:
+        chip, form = self.chip, {"transposed": self.transposed, "packed": self.packed}
+        return (
+            timing.product_cycles(chip, self.format, m, self.k, n, **form),
+            timing.vector_cycles(chip, m, n, self.epilogue),
+            timing.bank_cycles(chip, m, n),
+        )
 
 
 @dataclass(frozen=True)
@@ -120,28 +155,10 @@ class Tiling:
         blocks, n = along_m * along_n, min(self.block_n, self.n)
         last_rows = self.m - (along_m - 1) * self.block_m
 
-        # How many blocks there are of each height and width.
-        heights = ((along_m - 1, self.block_m), (1, last_rows))
-        widths = ((along_n - 1, n), (1, self.n - (along_n - 1) * self.block_n))
-
-        def multiplying(rows: int, columns: int) -> float:
-            return timing.product_cycles(
-                chip,
-                self.format,
-                rows,
-                self.k,
-                columns,
-                transposed=self.transposed,
-                packed=self.packed,
-            )
-
-        def finishing(rows: int, columns: int) -> float:
-            return timing.vector_cycles(chip, rows, columns, self.epilogue)
-
-        compute, vector, draining = (
-            sum(i * j * cycles(rows, columns) for i, rows in heights for j, columns in widths)
-            for cycles in (multiplying, finishing, partial(timing.bank_cycles, chip))
+        product = _Product(
+            chip, self.format, self.m, self.k, self.n, self.transposed, self.packed, self.epilogue
         )
+        (compute, vector, draining), (multiplying, finishing, _) = product.cycles(self.block_m, n)
         load_a, load_b, loads = self._load_cycles
         store_row = self._run_cycles(4 * n, 4 * self.n) * (not self.stay[1])
         loads += self.m * along_n * store_row * timing.FITTED.copy_conflicts * self.near[1]
@@ -158,7 +175,7 @@ class Tiling:
 
         # If the first weights come for free, it is the last that hold up the end.
         reuse = along_m if along_k == 1 and not self.rows_outer else 1
-        loads += multiplying(self.block_m, n) / along_k * reuse * self.stay[0]
+        loads += multiplying / along_k * reuse * self.stay[0]
 
         share = min(ceil_div(count, chip.cores) / count for count in (along_m, along_n))
         steady = {
@@ -169,7 +186,7 @@ class Tiling:
         # Beside activations that stay, the first weights come while the kernel before is at work.
         ends = load_a + load_b * (not self.stay[0]) + 2 * DMA_LATENCY + array
         ends += last_rows * (drain_row + store_row)
-        return steady, ends + min(multiplying(self.block_m, n), finishing(self.block_m, n))
+        return steady, ends + min(multiplying, finishing)
 
     def _run_cycles(self, length: int, pitch: int) -> float:
         return timing.hbm_run_cycles(self.chip, length, pitch, length)
@@ -204,6 +221,11 @@ class Attending:
     def alone(self) -> float:
         """From its first product to its result."""
         return sum(self._times) + 3 * timing.FITTED.vector
+
+    @property
+    def lanes(self) -> float:
+        """The vector unit's cycles."""
+        return self._times[2]
 
     @cached_property
     def _times(self) -> tuple[float, float, float]:

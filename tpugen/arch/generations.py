@@ -22,6 +22,8 @@ _PUBLISHED_PEAKS = {
 
 # Each way, on each link. Those of v4 and v7 are known only at second hand.
 PUBLISHED_LINK_GBPS = {"v2": 62, "v3": 82, "v4": 50, "v5e": 50, "v5p": 100, "v6e": 100, "v7": 100}
+# To the data-centre network, for each chip, as "How to Scale Your Model" gives them.
+PUBLISHED_DCN_GBPS = {"v5e": 3.125, "v5p": 6.25, "v6e": 12.5}
 
 LEGEND = (
     "Peaks are in Top/s: 2 x MACs per cycle x the clock. The published one is for bf16, or int8 on "
@@ -48,7 +50,7 @@ DIFFERENCES = (
     "ones. Its protocol is tpugen's own.",
     "Real slices of v5e and v6e wrap round only on an axis of 16, and those of v4 and later only "
     "in whole cubes. Ours may be a mesh or a torus at any shape.",
-    "Power is not modelled.",
+    "Energy is that of our own RTL, and does not predict the real chips' watts.",
 )
 
 

@@ -34,6 +34,11 @@ def format_shape(shape: Sequence[int]) -> str:
     return "x".join(map(str, shape))
 
 
+def in_mesh_order(shape: Sequence[int]) -> list[int]:
+    """A pod's chips, as JAX numbers those of a mesh with the same axes: the last one fastest."""
+    return np.arange(prod(shape)).reshape(shape[::-1]).T.ravel().tolist()
+
+
 @dataclass(frozen=True, init=False)
 class Topology:
     """Chips in a "torus", a "mesh" or a "twisted" torus. The first axis counts fastest.

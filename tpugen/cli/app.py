@@ -9,7 +9,7 @@ import typer
 
 from tpugen.arch.errors import InputError, ToolError, TpugenError
 from tpugen.arch.files import one_command
-from tpugen.cli import describe, estimate, generate, llm, plan, simulate, synth
+from tpugen.cli import describe, estimate, generate, llm, plan, simulate, sweep, synth
 from tpugen.cli.compile import compile_bundle
 from tpugen.cli.output import JSON_SCHEMA_VERSION
 
@@ -34,7 +34,7 @@ app.command()(llm.llm)
 app.command("compile")(compile_bundle)
 app.command("exec")(simulate.execute)
 app.command("estimate")(estimate.estimate_workload)
-app.command()(estimate.sweep)
+app.command()(sweep.sweep)
 app.command()(synth.synth)
 app.command()(synth.board)
 app.command()(plan.plan)

@@ -7,6 +7,7 @@ from typing import Annotated
 import numpy as np
 from typer import Argument, Option
 
+from tpugen.analysis.energy import Table, table_for
 from tpugen.arch.chip import Chip
 from tpugen.arch.chip_file import load_chip
 from tpugen.arch.errors import InputError, unknown
@@ -56,6 +57,10 @@ Trace = Annotated[Path | None, Option(metavar="FILE", help="Writes a timeline, f
 Report = Annotated[
     Path | None, Option(metavar="FILE.html", help="Writes a page on where the cycles went.")
 ]
+Energy = Annotated[bool, Option("--energy", help="Adds the joules, and where they go.")]
+EnergyTable = Annotated[
+    Path | None, Option("--energy-table", metavar="FILE", help="The same, by your own figures.")
+]
 Waves = Annotated[Path | None, Option(metavar="FILE", help="Writes an FST waveform.")]
 
 
@@ -69,6 +74,10 @@ def pairs(option: str, texts: list[str] | None, form: str) -> dict[str, str]:
         if found.setdefault(name, value) != value:
             raise InputError(f"{option} gives {name} twice, as {found[name]} and as {value}")
     return found
+
+
+def energy_table(energy: bool, table: Path | None) -> Table | None:
+    return table_for(table or energy)
 
 
 def load_inputs(inputs: list[str] | None) -> dict[str, np.ndarray]:

@@ -29,11 +29,27 @@ def print_table(rows: Iterable[Sequence[object]]) -> None:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
+def shown(name: str) -> str:
+    return name if name.isprintable() else ascii(name)
+
+
+def in_units(amount: float, unit: str) -> str:
+    scales = {"": 1, "m": 1e3, "u": 1e6, "n": 1e9}
+    prefix = next((name for name, scale in scales.items() if amount * scale >= 1), "n")
+    return f"{amount * scales[prefix]:,.4g} {prefix}{unit}"
+
+
+def shares_of(parts: Mapping[str, float], unit: str) -> str:
+    """Their sum, and then each, the largest first."""
+    total, order = sum(parts.values()), sorted(parts, key=lambda name: -parts[name])
+    shares = ", ".join(f"{name} {parts[name] / (total or 1):.0%}" for name in order)
+    return f"{in_units(total, unit)} ({shares})"
+
+
 def print_layers(layers: Sequence[Layer]) -> None:
     total = sum(layer.cycles for layer in layers)
     print(f"{'cycles':>12} {'share':>6} {'MXU':>7} {'HBM bytes':>14}  {'limit':8} layer")
     for x in layers:
-        name = x.name if x.name.isprintable() else ascii(x.name)
         figures = f"{x.cycles:12,} {x.cycles / total:6.1%} {x.mxu_utilization:7.1%}"
-        print(f"{figures} {x.hbm_bytes:14,}  {x.limit:8} {name}")
+        print(f"{figures} {x.hbm_bytes:14,}  {x.limit:8} {shown(x.name)}")
     print()

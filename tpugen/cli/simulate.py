@@ -8,7 +8,9 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from typer import Argument, Option
 
+from tpugen.analysis.energy import Table, check_counters
 from tpugen.analysis.report import save_report
+from tpugen.analysis.runs import energy_of
 from tpugen.analysis.trace import save_trace
 from tpugen.arch.chip import Chip
 from tpugen.arch.errors import InputError
@@ -20,6 +22,8 @@ from tpugen.cli.options import (
     ChipName,
     Dtypes,
     DumpFolder,
+    Energy,
+    EnergyTable,
     Inputs,
     Json,
     MaxCycles,
@@ -31,11 +35,12 @@ from tpugen.cli.options import (
     Throttle,
     Trace,
     Waves,
+    energy_table,
     load_inputs,
     matmul_shape,
     resolve,
 )
-from tpugen.cli.output import print_json, print_layers, print_table
+from tpugen.cli.output import print_json, print_layers, print_table, shares_of
 from tpugen.flow.c_kernels import open_program
 from tpugen.kernels.formats.bundle import is_bundle, load_bundle
 from tpugen.runtime.array_files import as_npy, as_npz, load_array
@@ -53,6 +58,7 @@ class _Records(NamedTuple):
     waves: Path | None
     trace: Path | None
     report: Path | None
+    energy: Table | None
 
 
 def matmul(
@@ -73,11 +79,14 @@ def matmul(
     waves: Waves = None,
     trace: Trace = None,
     report: Report = None,
+    energy: Energy = False,
+    table: EnergyTable = None,
     json: Json = False,
 ) -> None:
     """Multiplies two matrices on the chip."""
     resolved = resolve(chip, size, settings)
     claim_outputs(output, waves, trace, report)
+    records = _Records(waves, trace, report, energy_table(energy, table))
     if random is None and a and b:
         left, right = load_array(a), load_array(b)
     elif random is not None and not a:
@@ -88,12 +97,10 @@ def matmul(
     def work(device: Device) -> _Arrays:
         return {"c": device.matmul(left, right, dtype)}
 
-    device, results = _simulate(
-        work, resolved, backend, port, throttle, _Records(waves, trace, report), check
-    )
+    device, results = _simulate(work, resolved, backend, port, throttle, records, check)
     if output:
         write_files({output: as_npy(results["c"])})
-    _report(device, results, "the golden model" * check, json)
+    _report(device, results, "the golden model" * check, records, json)
 
 
 def run(
@@ -116,11 +123,14 @@ def run(
     waves: Waves = None,
     trace: Trace = None,
     report: Report = None,
+    energy: Energy = False,
+    table: EnergyTable = None,
     json: Json = False,
 ) -> None:
     """Compiles a model, and runs it on the chip."""
     resolved = resolve(chip, size, settings)
     claim_outputs(output, waves, trace, report)
+    records = _Records(waves, trace, report, energy_table(energy, table))
     backend_name(backend)
     arrays = load_inputs(inputs)
     compiled = compile_file(resolved, model, arrays, dtype, precision, dump)
@@ -128,12 +138,10 @@ def run(
     def work(device: Device) -> _Arrays:
         return device._launch(compiled, arrays, max_cycles=max_cycles)
 
-    device, results = _simulate(
-        work, resolved, backend, port, throttle, _Records(waves, trace, report), check
-    )
+    device, results = _simulate(work, resolved, backend, port, throttle, records, check)
     if output:
         write_files({output: as_npz(results)})
-    _report(device, results, "the golden model" * check, json)
+    _report(device, results, "the golden model" * check, records, json)
 
 
 def execute(
@@ -153,11 +161,14 @@ def execute(
     waves: Waves = None,
     trace: Trace = None,
     report: Report = None,
+    energy: Energy = False,
+    table: EnergyTable = None,
     json: Json = False,
 ) -> None:
     """Runs a program on the chip. A bundle with no inputs runs its test vector."""
     resolved = resolve(chip, size, settings)
     claim_outputs(output, waves, trace, report)
+    records = _Records(waves, trace, report, energy_table(energy, table))
     arrays, expected = load_inputs(inputs), None
     if is_bundle(program):
         bundle = load_bundle(program)
@@ -170,14 +181,18 @@ def execute(
     def work(device: Device) -> _Arrays:
         return device.execute(loaded, arrays, max_cycles=max_cycles)
 
-    device, results = _simulate(
-        work, resolved, backend, port, throttle, _Records(waves, trace, report), check
-    )
+    device, results = _simulate(work, resolved, backend, port, throttle, records, check)
     if expected:
         compare(results, expected)
     if output:
         write_files({output: as_npz(results)})
-    _report(device, results, "the test vector" if expected else "the golden model" * check, json)
+    _report(
+        device,
+        results,
+        "the test vector" if expected else "the golden model" * check,
+        records,
+        json,
+    )
 
 
 def _simulate(
@@ -189,31 +204,35 @@ def _simulate(
     records: _Records,
     check: bool,
 ) -> tuple[Device, _Arrays]:
-    waves, trace, report = records
+    waves, trace, report, energy = records
     hbm, traced = SimulatedHbm(throttle=throttle), bool(trace or report)
     with Device(chip, backend=backend, hbm=hbm, waves=waves, port=port, trace=traced) as device:
         if check and device.backend == "model":
             raise InputError("--check compares the RTL with the model; choose an RTL back end")
+        if energy:
+            check_counters(chip)
+            if device.backend == "model":
+                raise InputError("--energy needs cycles, which the model does not count")
         # The model goes first: it is quick, and it explains a race that the RTL would only show.
         expected = work(Device(chip, backend="model")) if check else None
         results = work(device)
     if trace:
         save_trace(device, trace)
     if report:
-        save_report(device, report)
+        save_report(device, report, energy=energy or False)
     if expected is not None:
         compare(results, expected)
     return device, results
 
 
-def _report(device: Device, results: _Arrays, checked: str, json: bool) -> None:
-    stats = device.stats
+def _report(device: Device, results: _Arrays, checked: str, records: _Records, json: bool) -> None:
+    stats, joules = device.stats, energy_of(device, records.energy) if records.energy else {}
     if json:
         outputs = {n: {"dtype": str(x.dtype), "shape": x.shape} for n, x in results.items()}
         check = "bit-exact" if checked else None
-        print_json(
-            device.chip, backend=device.backend, check=check, outputs=outputs, **asdict(stats)
-        )
+        spent = {"energy_joules": sum(joules.values()), "energy_by_part": joules} if joules else {}
+        figures = asdict(stats) | spent
+        print_json(device.chip, backend=device.backend, check=check, outputs=outputs, **figures)
         return
     if stats.layers:
         print_layers(stats.layers)
@@ -227,5 +246,6 @@ def _report(device: Device, results: _Arrays, checked: str, json: bool) -> None:
         rows += [("limit", f"{stats.limit}; {stats.advice}")]
     if device.chip.counters:
         rows += [("MACs", f"{stats.macs:,}"), ("HBM bytes", f"{stats.hbm_bytes:,}")]
+    rows += [("energy", shares_of(joules, "J"))] * bool(joules)
     rows += [("time", f"{stats.build_seconds:.1f} s to build, {stats.sim_seconds:.1f} s to run")]
     print_table(rows + [("check", f"bit-exact against {checked}")] * bool(checked))

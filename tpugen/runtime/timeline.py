@@ -29,6 +29,7 @@ class Track(NamedTuple):
 
 
 KERNELS = Track("chip", "kernels")
+UNLABELLED = Label("program", "", 0)
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ class Recorder:
         self, chip: Chip, labels: Sequence[Label], *, throttle: bool, detailed: bool
     ) -> None:
         self._chip, self._throttle, self._detailed = chip, throttle, detailed
-        self._labels = labels or [Label("program", "", 0)]
+        self._labels = labels or [UNLABELLED]
         self._work: dict[str, np.ndarray] = defaultdict(partial(np.zeros, len(self._labels)))
         self._peaks = np.ones(max(dtype.code for dtype in chip.dtypes) + 1)
         for dtype in chip.dtypes:

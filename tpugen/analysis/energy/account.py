@@ -13,16 +13,19 @@ from tpugen.arch.errors import InputError
 _PICO = 1e-12
 
 
+def check_counters(chip: Chip) -> None:
+    if not chip.counters:
+        raise InputError(
+            f"a run's energy comes from the performance counters, and chip {chip.name} has none; "
+            "set counters to true"
+        )
+
+
 def joules(chip: Chip, counters: Mapping[str, int], cycles: int, table: Table) -> dict[str, float]:
     """The energy of each part that ``chip`` has, over a run of ``cycles``.
 
     ``counters`` are one chip's, as in ``Stats.counters``. One that is missing counts as 0.
     """
-    if not chip.counters:
-        raise InputError(
-            f"energy comes from the performance counters, and chip {chip.name} has none; "
-            "set counters to true"
-        )
     run, parts = Activity(chip, counters, cycles), defaultdict[str, float](float)
     for region, energy in logic_joules(run, table).items():
         parts[REGIONS[region].part] += energy
@@ -32,6 +35,15 @@ def joules(chip: Chip, counters: Mapping[str, int], cycles: int, table: Table) -
     parts["HBM"] += _PICO * table.cost({"byte.hbm": run.core_hbm_bytes + run.sparse_hbm_bytes})
     optional = {"links": chip.links, "SparseCores": chip.sparsecores}
     return {part: energy for part, energy in parts.items() if optional.get(part, True)}
+
+
+def counters_for(work: Mapping[str, float]) -> dict[str, int]:
+    """What the counters would show after some work that has only been estimated."""
+    named = {f"{queue}_busy": queue for queue in ("weights", "drain", "vector")}
+    named |= {"hbm_read_bytes": "hbm_bytes", "sparse_read_bytes": "sparse_bytes"}
+    found = {**work, **{counter: work.get(name, 0) for counter, name in named.items()}}
+    found.setdefault("matmul_busy", max(work.get("matmul", 0), work.get("weights", 0)))
+    return {name: round(x) for name, x in found.items()}
 
 
 def logic_joules(run: Activity, table: Table) -> dict[str, float]:

@@ -1,6 +1,7 @@
 """The energy of each event: the default table, and users' changes to it."""
 
 import math
+import os
 import textwrap
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -34,6 +35,9 @@ class Table:
         return sum(count * self.picojoules[event] for event, count in happened.items())
 
 
+TableSpec = bool | str | os.PathLike[str] | Table
+
+
 def load_table(path: Path | None) -> Table:
     """The default table, with any figures that the file at ``path`` gives in place of its own."""
     figures = _read(DEFAULT_TABLE, None)
@@ -41,6 +45,15 @@ def load_table(path: Path | None) -> Table:
         figures |= _read(Path(path), {*figures, *(f"cells.mac_{name}" for name in FORMATS)})
     scale = figures.pop("logic_scale")
     return Table(figures, scale)
+
+
+def table_for(given: TableSpec) -> Table | None:
+    """True stands for the default table, and False for none."""
+    if isinstance(given, bool):
+        return load_table(None) if given else None
+    if not isinstance(given, Table | str | os.PathLike):
+        raise InputError(f"energy is True, False or the file of a table, not {given!r:.80}")
+    return given if isinstance(given, Table) else load_table(Path(given))
 
 
 def _read(path: Path, known: Collection[str] | None) -> dict[str, float]:

@@ -204,16 +204,20 @@ class _Emitter:
         elif isinstance(root.op, Counter):
             ops.elementwise(p, lambda: self._counts[root.operands[0].node], out=out)
         elif isinstance(root.op, Attention):
-            q, k, v, *masks = map(self._read, root.operands)
-            bias, in_use, *_ = (*masks, None, None)
-            out = out.permute(*inverse(root.op.order))
-            attend(p, q, k, v, out, causal=root.op.causal, bias=bias, in_use=in_use)
+            self._attention(root.op, [*map(self._read, root.operands)], out)
         elif isinstance(root.op, Lookup):
             x, out = self._read(root.operands[0]), replace(out, dtype="int8")
             entries = root.op.table.view(np.int8)
             ops.tabulated(p, lambda _: entries, x, scale=1, out_scale=1, out=out)
         else:
             self._formula(kernel, out)
+
+    def _attention(self, op: Attention, operands: Sequence[Tensor], out: Tensor) -> None:
+        """Heads share a step along the batch's last axis, so that must not be one of 1."""
+        (bias, in_use, *_), out = (*operands[3:], None, None), out.permute(*inverse(op.order))
+        batch = tuple(slice(None) if n > 1 else 0 for n in out.shape[:-2])
+        q, k, v, out = (x[batch] for x in (*operands[:3], out))
+        attend(self.p, q, k, v, out, causal=op.causal, bias=bias and bias[batch], in_use=in_use)
 
     def _custom(self, op: Custom, kernel: Kernel) -> None:
         p, nodes = self.p, {x.op.number: x for x in kernel.stored if isinstance(x.op, Result)}

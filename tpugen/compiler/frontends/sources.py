@@ -1,8 +1,8 @@
 """Opens a model in any of the formats that come as files."""
 
 import os
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from tpugen.compiler.frontends.onnx.files import Source
 from tpugen.compiler.frontends.onnx.graphs import import_model
 from tpugen.compiler.frontends.onnx.registry import Options
 from tpugen.compiler.frontends.stablehlo import modules
+from tpugen.compiler.frontends.stablehlo.partitioning import partitioned
 from tpugen.compiler.frontends.stablehlo.reading import BYTECODE, read_module
 from tpugen.compiler.frontends.stablehlo.registry import OPERATIONS
 from tpugen.compiler.frontends.stablehlo.syntax import Module
@@ -44,9 +45,10 @@ class Onnx:
 
 
 class StableHlo:
-    """It is parsed only when it is compiled."""
+    """It is parsed only when it is compiled. ``chips`` has the chip of each partition."""
 
-    def __init__(self, path: Path, chip: Chip) -> None:
+    def __init__(self, path: Path, chip: Chip, chips: Sequence[int] = (0,)) -> None:
+        self._chips, self._module = chips, cache(self._read)
         self._path, self._chip, self._raw = path, chip, read_bytes(path, _MOST_BYTES)
 
     def digest(self) -> bytes:
@@ -57,14 +59,21 @@ class StableHlo:
 
     def imported(self, inputs: Mapping[str, Any], exact: bool) -> Imported:
         arrays = modules.checked_inputs(module := self._module(exact=exact), inputs)
-        return modules.import_module(module, arrays, self._chip, exact=exact)
+        return modules.import_module(module, arrays, self._chip, self._chips, exact=exact)
 
-    def _module(self, *, exact: bool) -> Module:
-        raw, path = self._raw, self._path
-        source = raw if raw.startswith(BYTECODE) else decode_text(raw, path)
-        if (module := read_module(source, str(path), OPERATIONS, exact=exact)).chips > 1:
-            raise InputError(f"{path} is for {module.chips} chips; run it with tpugen.jax.jit")
+    def _read(self, *, exact: bool) -> Module:
+        """That of one chip."""
+        raw, name, count = self._raw, str(self._path), len(self._chips)
+        source = raw if raw.startswith(BYTECODE) else decode_text(raw, self._path)
+        if (module := read_module(source, name, OPERATIONS, exact=exact)).chips != count:
+            raise InputError(
+                f"{name} is for {module.chips} chip{'s' * (module.chips > 1)}; run it with "
+                "tpugen.jax.jit, or estimate it with a --pod of as many"
+            )
         modules.check_module(module)
+        if count > 1:
+            own = partitioned(source, name, count, ([True], [True]), exact=exact)
+            modules.check_module(module := read_module(own, name, OPERATIONS, exact=exact))
         return module
 
 

@@ -241,6 +241,15 @@ def fuse_attention(graph: Graph, chip: Chip) -> Graph:
     return rewrite(rewrite(graph, rule, {x: _Shared(**vars(x.op)) for x in shared}))
 
 
+def _order_in_node(x: Value) -> list[int]:
+    """Its axes as they lie, with those of one element where its node has them."""
+    long = [axis for axis in x.order if x.shape[axis] > 1]
+    if sorted(x.shape) != sorted(x.node.shape):
+        return []
+    short = [axis for axis in range(x.rank) if axis not in long]
+    return [(long if extent > 1 else short).pop(0) for extent in x.node.shape]
+
+
 def store_attention_as_read(graph: Graph) -> Graph:
     """Lets attention merge its heads and round its result as it stores it."""
 
@@ -251,10 +260,10 @@ def store_attention_as_read(graph: Graph) -> Graph:
         ):
             return None
         (x,), last = node.operands, len(node.shape) - 1
-        source, order = x.node, x.order
+        source, order = x.node, _order_in_node(x)
         if not isinstance(source.op, Attention) or source.dtype != "float32":
             return None
-        if not x.transpose(*order).is_whole or order[last] != last:
+        if not order or not x.transpose(*order).is_whole or order[last] != last:
             return None
         order = tuple(source.op.order[axis] for axis in inverse(order))
         with in_layer(source.layer):

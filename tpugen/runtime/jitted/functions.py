@@ -15,9 +15,10 @@ from tpugen.arch.errors import InputError
 from tpugen.compiler.frontends.stablehlo.bindings import unstable
 from tpugen.compiler.frontends.stablehlo.partitioning import Tiling
 from tpugen.compiler.frontends.stablehlo.registry import PARTITION
+from tpugen.compiler.pipeline import Schedule
 from tpugen.runtime.jitted.arrays import Array, is_key
 from tpugen.runtime.jitted.meshes import check_count, sharding_of, tiling_of
-from tpugen.runtime.jitted.programs import Program, compile_jaxpr, equations
+from tpugen.runtime.jitted.programs import Program, compile_jaxpr, equations, schedule_jaxpr
 from tpugen.runtime.jitted.targets import Target
 
 
@@ -112,6 +113,12 @@ class Jitted:
         jaxpr, tree, _ = self._trace(args, {})
         return self._version(jaxpr, self._dynamic(args, {}), tree).program.compiled.program
 
+    def _schedule(self, *args: Any) -> Schedule:
+        """That of the program that a call would run."""
+        jaxpr, tree, _ = self._trace(args, {})
+        *shardings, _ = self._placed(jaxpr, self._dynamic(args, {}), tree)
+        return schedule_jaxpr(self._target, jaxpr, self._name, *shardings, **self._options)[0]
+
     def _static_places(self, count: int) -> set[int]:
         return {n % max(count, 1) for n in self._statics[0] if n < count}
 
@@ -131,25 +138,31 @@ class Jitted:
             donated = [x.donated for x in jax.tree.leaves(traced.args_info)]
             return traced.jaxpr, traced.out_tree, donated
 
-    def _version(self, jaxpr: Any, dynamic: Any, results: Any) -> _Version:
-        (takes, gives), leaves = self._shardings, jax.tree.leaves(dynamic)
+    def _taken(self, dynamic: Any) -> list[tuple[Any, NamedSharding | None]]:
+        """For each leaf: the sharding that was asked for, or else the one that it has."""
+        takes, leaves = self._shardings[0], jax.tree.leaves(dynamic)
         takes = tuple(takes) if isinstance(takes, list) else takes
-        asked = _per_leaf("in_shardings", (takes, None), dynamic)
-        own = [
-            None if wish is not None else _sharding(x)
-            for wish, x in zip(asked, leaves, strict=True)
-        ]
-        versions = self._versions.setdefault(jaxpr, [])
-        for version in versions:
-            cuts = zip(own, version.program.takes, strict=True)
-            if all(not x or tiling_of(x, len(cut.parts)) == cut for x, cut in cuts):
-                return version
-        takes = [x if wish is None else wish for wish, x in zip(asked, own, strict=True)]
-        gives = _per_leaf("out_shardings", gives, results.unflatten(range(results.num_leaves)))
+        asked = zip(_per_leaf("in_shardings", (takes, None), dynamic), leaves, strict=True)
+        return [(wish, _sharding(x) if wish is None else None) for wish, x in asked]
+
+    def _placed(self, jaxpr: Any, dynamic: Any, results: Any) -> tuple[Any, Any, list[Any]]:
+        """The shardings of the arguments and of the results, and the meshes."""
+        takes = [own if wish is None else wish for wish, own in self._taken(dynamic)]
+        numbered = results.unflatten(range(results.num_leaves))
+        gives = _per_leaf("out_shardings", self._shardings[1], numbered)
         for mesh in (meshes := _meshes(jaxpr, [*takes, *gives])):
             check_count(self._target, mesh.size)
         if not meshes and any(isinstance(x, PartitionSpec) for x in (*takes, *gives)):
             raise InputError("a PartitionSpec needs a mesh; give NamedSharding(mesh, spec)")
+        return takes, gives, meshes
+
+    def _version(self, jaxpr: Any, dynamic: Any, results: Any) -> _Version:
+        own, versions = [x for _, x in self._taken(dynamic)], self._versions.setdefault(jaxpr, [])
+        for version in versions:
+            cuts = zip(own, version.program.takes, strict=True)
+            if all(not x or tiling_of(x, len(cut.parts)) == cut for x, cut in cuts):
+                return version
+        takes, gives, meshes = self._placed(jaxpr, dynamic, results)
         program = compile_jaxpr(self._target, jaxpr, self._name, takes, gives, **self._options)
         concrete = [x for x in meshes if isinstance(x, jax.sharding.Mesh)]
         named = [sharding_of(x, concrete[0]) if concrete else None for x in program.gives]

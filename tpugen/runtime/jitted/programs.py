@@ -24,7 +24,7 @@ from tpugen.compiler.frontends.stablehlo.reading import read_module
 from tpugen.compiler.frontends.stablehlo.registry import KERNEL, OPERATIONS
 from tpugen.compiler.interface import Compiled, Imported
 from tpugen.compiler.ir.types import Unsupported
-from tpugen.compiler.pipeline import compile_graph
+from tpugen.compiler.pipeline import Schedule, emit_model, schedule_graph
 from tpugen.runtime.jitted.arrays import is_key
 from tpugen.runtime.jitted.meshes import check_count
 from tpugen.runtime.jitted.targets import Target
@@ -111,15 +111,21 @@ def _unlowered(jaxpr: Any, complaint: str) -> str:
     return "".join(lines)
 
 
-def compile_jaxpr(
+def compile_jaxpr(target: Target, *given: Any, **options: Any) -> Program:
+    """It takes what :func:`schedule_jaxpr` does."""
+    schedule, *described = schedule_jaxpr(target, *given, **options)
+    return Program(replace(emit_model(target.chip, schedule), example={}), *described)
+
+
+def schedule_jaxpr(
     target: Target,
     jaxpr: Any,
     name: str,
     takes: Sequence[Any],
     gives: Sequence[Any],
     **options: Any,
-) -> Program:
-    """A function that no mesh cuts runs whole on every chip."""
+) -> tuple[Schedule, list[Tiling], list[Tiling], Sequence[Any]]:
+    """With the rest of a program. A function that no mesh cuts runs whole on every chip."""
     kernels: list[Kernel] = []
     with unstable():
         rule = _kernel_rule(target.chip, kernels, exact=options.get("precision") == "highest")
@@ -149,5 +155,5 @@ def compile_jaxpr(
             module, arrays, target.chip, chips, exact=exact, called=kernels
         )
 
-    compiled = compile_graph(target.chip, front_end, topology=target.topology, **options)
-    return Program(replace(compiled, example={}), cuts[0], cuts[1][:-1], stored[:-1])
+    schedule = schedule_graph(target.chip, front_end, topology=target.topology, **options)
+    return schedule, cuts[0], cuts[1][:-1], stored[:-1]

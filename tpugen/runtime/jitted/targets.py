@@ -1,13 +1,12 @@
 """A device or a pod, as the partitions of a module see it."""
 
 from collections.abc import Collection, Mapping, Sequence
-from math import prod
 from typing import Any
 
 import numpy as np
 
 from tpugen.arch.errors import InputError
-from tpugen.arch.topology import LONE_CHIP
+from tpugen.arch.topology import LONE_CHIP, in_mesh_order
 from tpugen.compiler.interface import Compiled
 from tpugen.runtime.arrays import DeviceArray
 from tpugen.runtime.device import Device
@@ -18,8 +17,7 @@ Parts = Mapping[int, DeviceArray]
 
 
 class Target:
-    """A mesh counts its last axis fastest, and a pod its first. ``chips`` has the chip of each
-    partition, so that the axes of the one are those of the other."""
+    """``chips`` has the chip of each partition."""
 
     def __init__(self, machine: Device | Pod) -> None:
         if not isinstance(machine, Device | Pod):
@@ -27,9 +25,7 @@ class Target:
         self.machine, self.chip = machine, machine.chip
         self.topology = machine.topology if isinstance(machine, Pod) else LONE_CHIP
         self.shape = machine._shape if isinstance(machine, Pod) else ()
-        self.chips: list[int] = (
-            np.arange(prod(self.shape)).reshape(self.shape[::-1]).T.ravel().tolist()
-        )
+        self.chips = in_mesh_order(self.shape)
 
     def launch(
         self,

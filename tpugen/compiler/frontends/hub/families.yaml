@@ -133,13 +133,38 @@ falcon:
    vocabulary: 65024, tied: true, multi_query: true, new_decoder_architecture: false}
 bert:
   {gated: false, width: 768, layers: 12, heads: 12, hidden: 3072, vocabulary: 30522, tied: true,
-   positions: 512}
+   positions: 512, stacks: encoder}
 roberta:
   {gated: false, width: 768, layers: 12, heads: 12, hidden: 3072, vocabulary: 50265, tied: true,
-   positions: 512}
+   positions: 512, stacks: encoder}
 xlm-roberta:
   {gated: false, width: 768, layers: 12, heads: 12, hidden: 3072, vocabulary: 30522, tied: true,
-   positions: 512}
+   positions: 512, stacks: encoder}
 distilbert:
   {gated: false, width: 768, layers: 6, heads: 12, hidden: 3072, vocabulary: 30522, tied: true,
-   positions: 512}
+   positions: 512, stacks: encoder}
+deepseek_v2:
+  {gated: true, width: 4096, layers: 32, heads: 32, kv_heads: null, head_size: null, hidden: 11008,
+   vocabulary: 102400, tied: false, experts: 64, experts_per_token: null, expert_hidden: 1407,
+   shared_experts: 2, first_sparse_layer: 0, sparse_every: 1, latent_rank: 512, query_rank: 1536,
+   unturned_size: 128, rotary_size: 64, value_size: 128}
+deepseek_v3:
+  {gated: true, width: 7168, layers: 61, heads: 128, kv_heads: null, head_size: null, hidden: 18432,
+   vocabulary: 129280, tied: false, experts: 256, experts_per_token: 8, expert_hidden: 2048,
+   shared_experts: 1, first_sparse_layer: 3, sparse_every: 1, latent_rank: 512, query_rank: 1536,
+   unturned_size: 128, rotary_size: 64, value_size: 128}
+t5:
+  {activation: relu, width: 512, layers: 6, decoder_layers: null, heads: 8, head_size: 64,
+   hidden: 2048, vocabulary: 32128, tied: true, stacks: both}
+mt5:
+  {activation: gated-gelu, width: 512, layers: 8, decoder_layers: null, heads: 6, head_size: 64,
+   hidden: 1024, vocabulary: 250112, tied: true, stacks: both}
+bart:
+  {gated: false, width: 1024, layers: 12, decoder_layers: 12, heads: 16, hidden: 4096,
+   decoder_hidden: 4096, vocabulary: 50265, tied: true, positions: 1024, stacks: both}
+mbart:
+  {gated: false, width: 1024, layers: 12, decoder_layers: 12, heads: 16, hidden: 4096,
+   decoder_hidden: 4096, vocabulary: 50265, tied: true, positions: 1024, stacks: both}
+pegasus:
+  {gated: false, width: 1024, layers: 12, decoder_layers: 12, heads: 16, hidden: 4096,
+   decoder_hidden: 4096, vocabulary: 50265, tied: true, positions: 1024, stacks: both}

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, NamedTuple
 
 import yaml
 from pydantic import BaseModel, Field, ValidationError
@@ -20,11 +20,7 @@ from tpugen.compiler.frontends.hub.files import read_json
 
 _Size = Annotated[int, Field(gt=0, lt=1 << 24)]
 _Count = Annotated[int, Field(ge=0, lt=1 << 24)]
-_UNMODELLED = {
-    "is_encoder_decoder": "an encoder with a decoder",
-    "add_cross_attention": "an encoder with a decoder",
-    "kv_lora_rank": "latent attention",
-}
+_CROSSING = ("is_encoder_decoder", "add_cross_attention")
 _LEFT_OUT = {
     "vision_config": "only the language model is counted",
     "audio_config": "only the language model is counted",
@@ -38,16 +34,30 @@ _SHAPING = re.compile(
     "key_value|head_dim|head_size|query_group|_config$|block_(configs|types)|attention_(layers|types)"
 )
 _TUNING = re.compile(
-    "loss|coef|norm|scal|jitter|bias|drop|rout(er|ing)|capacity|clip|rope|^_|implem"
+    "loss|coef|norm|scal|jitter|bias|drop|rout(er|ing)|capacity|clip|rope|^_|implem|"
+    r"^is_\w+_config$|\.js_"
 )
+
+
+class Latent(NamedTuple):
+    """Keys and values come from ``rank`` numbers for each token, and queries from ``query_rank``,
+    if that is not 0. Beyond its head's size, a key has a ``rotary`` part that all heads share."""
+
+    rank: int
+    query_rank: int
+    rotary: int
+    value_size: int
 
 
 @dataclass(frozen=True, kw_only=True)
 class Transformer:
-    """The shape of a model, apart from its norms and biases."""
+    """The shape of a model, apart from its norms and biases. ``layers`` are its decoder's."""
 
     width: int
     layers: int
+    encoder_layers: int
+    encoder_hidden: int
+    latent: Latent | None
     heads: int
     kv_heads: int
     head_size: int
@@ -75,18 +85,34 @@ class _Settings(BaseModel, frozen=True):
 
     width: _Size = _called("hidden_size", "n_embd", "n_embed", "d_model", "dim", default=...)
     layers: Annotated[int, Field(gt=0, le=1 << 16)] = _called(
-        "num_hidden_layers", "n_layer", "n_layers", "num_layers", default=...
+        "encoder_layers", "num_hidden_layers", "n_layer", "n_layers", "num_layers", default=...
     )
-    heads: _Size = _called("num_attention_heads", "n_head", "n_heads", "num_heads", default=...)
+    heads: _Size = _called(
+        "encoder_attention_heads", "num_attention_heads", "n_head", "n_heads", "num_heads",
+        default=...,
+    )  # fmt: skip
     kv_heads: _Count | None = _called("num_key_value_heads", "num_kv_heads")
     multi_query: bool | None = _called("multi_query")
     new_decoder_architecture: bool | None = _called("new_decoder_architecture")
-    head_size: _Count | None = _called("head_dim")
+    head_size: _Count | None = _called("d_kv", "head_dim")
     hidden: _Count | None = _called(
-        "intermediate_size", "n_inner", "ffn_dim", "hidden_dim", "ffn_hidden_size"
-    )
+        "intermediate_size", "n_inner", "ffn_dim", "hidden_dim", "ffn_hidden_size", "d_ff",
+        "encoder_ffn_dim",
+    )  # fmt: skip
     gated: bool | None = _called()
-    activation: str | None = _called("hidden_act", "hidden_activation", "activation_function")
+    activation: str | None = _called(
+        "feed_forward_proj", "hidden_act", "hidden_activation", "activation_function"
+    )
+
+    stacks: Literal["decoder", "encoder", "both"] = _called(default="decoder")
+    decoder_layers: _Size | None = _called("num_decoder_layers", "decoder_layers")
+    decoder_hidden: _Size | None = _called("decoder_ffn_dim")
+
+    latent_rank: _Count | None = _called("kv_lora_rank")
+    query_rank: _Count | None = _called("q_lora_rank")
+    unturned_size: _Size | None = _called("qk_nope_head_dim")
+    rotary_size: _Size | None = _called("qk_rope_head_dim")
+    value_size: _Size | None = _called("v_head_dim")
 
     vocabulary: _Count | None = _called("vocab_size")
     tied: bool | None = _called("tie_word_embeddings", default=True)
@@ -116,7 +142,7 @@ class _Settings(BaseModel, frozen=True):
     first_sparse_layer: _Count | None = _called("first_k_dense_replace", "moe_layer_start_index")
     last_sparse_layer: int | None = _called("moe_layer_end_index")  # -1 for the last of all
     sparse_every: _Size | None = _called(
-        "decoder_sparse_step", "moe_layer_interval", "interleave_moe_layer_step"
+        "decoder_sparse_step", "moe_layer_interval", "interleave_moe_layer_step", "moe_layer_freq"
     )
     sparse_layers: set[int] | None = _called("moe_layers")
     dense_layers: set[int] | None = _called("mlp_only_layers")
@@ -146,6 +172,8 @@ class _Settings(BaseModel, frozen=True):
                 raise InputError(f"has {self.layers} layers, and fewer {name}")
         if self.listed_windows and self.window and self.use_sliding_window and not self.layer_types:
             raise InputError("has sliding windows; say which layers in layer_types")
+        if self.latent_rank and not (self.unturned_size and self.rotary_size and self.value_size):
+            raise InputError("has latent attention, but not the sizes of its heads")
         if self.experts and (self.experts_per_token or 1) > self.experts:
             raise InputError("sends each token to more experts than there are")
 
@@ -154,16 +182,21 @@ class _Settings(BaseModel, frozen=True):
         expert_hidden = self.expert_hidden or hidden
         one_head = self.multi_query and not self.new_decoder_architecture
         window = (self.window or 0) * bool(self.use_sliding_window)
+        size = self.head_size or max(self.width // self.heads, 1)
+        sizes = self.latent_rank, self.query_rank, self.rotary_size, self.value_size
+        gates = re.fullmatch("silu|swiglu|swish|gated-.*", self.activation or "")
+        decoders = {"decoder": self.layers, "both": self.decoder_layers or self.layers}
         return Transformer(
             width=self.width,
-            layers=self.layers,
+            layers=decoders.get(self.stacks, 0),
+            encoder_layers=self.layers * (self.stacks != "decoder"),
+            encoder_hidden=hidden,
+            latent=Latent(*(x or 0 for x in sizes)) if self.latent_rank else None,
             heads=self.heads,
             kv_heads=1 if one_head else self.kv_heads or self.heads,
-            head_size=self.head_size or max(self.width // self.heads, 1),
-            hidden=self.dense_hidden or hidden,
-            gated=self.activation in ("silu", "swiglu", "swish")
-            if self.gated is None
-            else self.gated,
+            head_size=(self.latent_rank and self.unturned_size) or size,
+            hidden=self.decoder_hidden or self.dense_hidden or hidden,
+            gated=bool(gates) if self.gated is None else self.gated,
             vocabulary=self.vocabulary or 0,
             embedding_width=self.embedding_width or self.width,
             tied=self.tied is not False,
@@ -204,11 +237,11 @@ def shape_of(config: dict[str, Any]) -> tuple[Transformer, list[str]]:
     if isinstance(config.get("text_config"), dict):  # of a model that also sees or hears
         inner = {"model_type": _TEXT_MODELS.get(str(config.get("model_type")))}
         config = config | inner | config["text_config"] | {"text_config": None}
-    for key, what in _UNMODELLED.items():
-        if config.get(key):
-            raise InputError(f"sets {key}, and the estimator does not model {what}")
     doubts = [f"sets {key}, but {what}" for key, what in _LEFT_OUT.items() if config.get(key)]
     family = families().get(kind := str(config.get("model_type") or "").strip().lower())
+    if (family or {}).get("stacks") != "both" and any(map(config.get, _CROSSING)):
+        known = ", ".join(name for name, x in families().items() if x.get("stacks") == "both")
+        raise InputError(f"has an encoder with a decoder, of which the estimator knows {known}")
     # Most models that have `max_position_embeddings` have no table of that many rows.
     names = list(family or _Settings.model_fields.keys() - {"positions"})
     settings = _settings(config, names, family or {})
@@ -244,5 +277,6 @@ def _settings(
 def _shapes(key: str, value: Any, model: Transformer) -> bool:
     """Whether a key that was not read may change the model's size. Some only repeat what was."""
     repeated = {"num_key_value_heads": model.kv_heads, "head_dim": model.head_size}
+    repeated |= {"qk_head_dim": model.head_size + model.latent.rotary} if model.latent else {}
     harmless = key in _LEFT_OUT or _TUNING.search(key) or value == repeated.get(key)
     return bool(value and _SHAPING.search(key) and not harmless)

@@ -57,9 +57,9 @@ def stand_ins(count: int) -> list[Any]:
 
 
 def partitioned(
-    source: bytes, name: str, count: int, free: Sequence[Sequence[bool]], *, exact: bool
+    source: bytes | str, name: str, count: int, free: Sequence[Sequence[bool]], *, exact: bool
 ) -> bytes:
-    """``source`` is to have a call of ``STOP`` among its results.
+    """It is quicker if ``source`` has a call of ``STOP`` among its results.
 
     ``free`` says of its arguments, and of its results, whether XLA may choose how they are cut.
     """
