@@ -4,7 +4,7 @@ import operator
 from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import lru_cache
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from tpugen.arch.address_map import Space
 from tpugen.arch.faults import Cause
@@ -55,7 +55,32 @@ _OPERATIONS: dict[str, Callable[[int, int], int]] = {
     "bgeu": operator.ge,
 }
 _ACCESS_BYTES = {"b": 1, "h": 2, "w": 4}
-_decode = lru_cache(maxsize=1 << 16)(decode)
+
+
+class _Decoded(NamedTuple):
+    name: str
+    group: str
+    fields: Mapping[str, int]
+    rd: int
+    rs1: int
+    rs2: int
+    immediate: int
+    operation: Callable[[int, int], int]
+
+
+@lru_cache(maxsize=1 << 16)
+def _decoded(word: int) -> _Decoded:
+    if not (found := decode(word)):
+        raise Trap(Cause.ILLEGAL_INSTRUCTION)
+    (name, group), fields = (found[0].name, found[0].group), found[1]
+    if group == "alu" and "rs2" not in fields:
+        group = "upper" if "upper" in fields else "immediate"
+    elif group not in ("alu", "muldiv", "jump", "branch", "read", "write"):
+        group = name if name in ("ebreak", "fence") else "request"
+    operation = _OPERATIONS.get(name.replace("i", "") if group == "immediate" else name)
+    immediate = fields.get("imm", fields.get("offset", fields.get("shamt", 0)))
+    rd, rs1, rs2 = (fields.get(register, 0) for register in ("rd", "rs1", "rs2"))
+    return _Decoded(name, group, fields, rd, rs1, rs2, immediate, operation or operator.add)
 
 
 class Surroundings(Protocol):
@@ -81,49 +106,47 @@ class Scalar:
         self.finished = False
         self.executed = Counter[str]()
 
-    def step(self) -> None:
-        """Runs one instruction. After a :class:`Trap`, ``pc`` is that instruction's address."""
-        if self.pc >= self._imem_bytes:
+    def step(self) -> int:
+        """Runs one instruction, and gives its word. After a :class:`Trap`, ``pc`` is at that."""
+        if (pc := self.pc) >= self._imem_bytes:
             raise Trap(Cause.ADDRESS_OUT_OF_RANGE)
-        if self.pc % 4:
+        if pc % 4:
             raise Trap(Cause.MISALIGNED_ADDRESS)
-        if not (decoded := _decode(self._around.fetch(self.pc))):
-            raise Trap(Cause.ILLEGAL_INSTRUCTION)
-        instruction, fields = decoded
-        name = instruction.name
-        rs1, rs2 = (self.registers[fields.get(source, 0)] for source in ("rs1", "rs2"))
-        immediate = fields.get("imm", fields.get("offset", fields.get("shamt", 0)))
-        address = (rs1 + immediate) % _WORD
-        result, following = 0, self.pc + 4
+        name, group, fields, rd, rs1, rs2, immediate, operation = _decoded(
+            word := self._around.fetch(pc)
+        )
+        registers, result, following = self.registers, 0, pc + 4
+        address = (registers[rs1] + immediate) % _WORD
 
-        match instruction.group:
-            case "alu" if "upper" in fields:
-                result = (fields["upper"] << 12) + (self.pc if name == "auipc" else 0)
-            case "alu" | "muldiv" if "rs2" in fields:
-                result = _OPERATIONS[name](rs1, rs2)
-            case "alu":
-                result = _OPERATIONS[name.replace("i", "")](rs1, immediate % _WORD)
+        match group:
+            case "immediate":
+                result = operation(registers[rs1], immediate % _WORD)
+            case "alu" | "muldiv":
+                result = operation(registers[rs1], registers[rs2])
+            case "request":
+                result = self._around.request(name, fields, address)
+                self.finished = name == "ecall"
+            case "upper":
+                result = (fields["upper"] << 12) + (pc if name == "auipc" else 0)
+            case "branch" if operation(registers[rs1], registers[rs2]):
+                following = pc + fields["near"]
             case "jump":
                 result = following
-                following = self.pc + fields["far"] if name == "jal" else address & ~1
-            case "branch":
-                following = self.pc + fields["near"] if _OPERATIONS[name](rs1, rs2) else following
+                following = pc + fields["far"] if name == "jal" else address & ~1
             case "read":
                 loaded = self._around.load(*self._smem(address, name))
                 result = int.from_bytes(loaded, "little", signed=not name.endswith("u"))
             case "write":
                 offset, count = self._smem(address, name)
-                self._around.store(offset, rs2.to_bytes(4, "little")[:count])
-            case _ if name == "ebreak":
+                self._around.store(offset, registers[rs2].to_bytes(4, "little")[:count])
+            case "ebreak":
                 raise Trap(Cause.BREAKPOINT)
-            case _ if name != "fence":
-                result = self._around.request(name, fields, address)
-                self.finished = name == "ecall"
 
-        if fields.get("rd"):
-            self.registers[fields["rd"]] = result % _WORD
+        if rd:
+            registers[rd] = result % _WORD
         self.pc = following % _WORD
         self.executed[name] += 1
+        return word
 
     def _smem(self, address: int, name: str) -> tuple[int, int]:
         offset, count = address - Space.SMEM.base, _ACCESS_BYTES[name[1]]

@@ -8,11 +8,14 @@ from functools import partial
 import numpy as np
 from bench_bert import whole_bert
 from bench_compiler import compiler
-from bench_estimates import estimates
+from bench_configs import agreement, large_pods
+from bench_energy import idle_power, larger_chips, logic_energy
+from bench_estimates import estimated_kernels, estimates
 from bench_fpga import area, networks_on_fpgas, routing
 from bench_frontends import front_ends
 from bench_jax import data_parallel, inference, training
 from bench_layers import generations, layers, true_size_layers, two_cores
+from bench_limits import doublings
 from bench_llm import answer, decode_layers, perplexities, stories
 from bench_models import accuracy, models
 from bench_pallas import kernels as pallas_kernels
@@ -214,9 +217,13 @@ GROUPS |= {
     "perplexity": perplexities,
     "answer": answer,
 }
+GROUPS |= {"estimated-kernels": estimated_kernels, "configs": agreement, "large-pods": large_pods}
+GROUPS |= {"limits": doublings}
 GROUPS |= {"pallas": pallas_kernels, "tuner": tuner}
 GROUPS |= {"area": area, "lean": networks_on_fpgas, "routing": routing}
 GROUPS |= {name: partial(whole_chip, name) for name in PRESETS}
+# These come last, as they need `make cells`.
+GROUPS |= {"energy": logic_energy, "energy-larger": larger_chips, "idle-power": idle_power}
 
 
 def main() -> int:

@@ -117,9 +117,10 @@ class Engines:
         if code not in self._routines:
             self._routines[code] = _bundles(code, gathers=row_parts(self._chip) > 1)
         once, looped = self._routines[code]
-        cycles = timing.vector_cycles(self._chip, x[Operand.M], x[Operand.N], looped, once)
-        self.work["vector"] += cycles / self._k.vector_conflicts
-        return self._occupy(Queue.VECTOR, start, cycles) + self._k.vector
+        k, m, n = self._k, x[Operand.M], x[Operand.N]
+        steps = timing.vector_cycles(self._chip, m, n, looped, once) / k.vector_conflicts
+        self.work["vector"] += steps
+        return self._occupy(Queue.VECTOR, start, steps * k.vector_stalls) + k.vector
 
     def sparse(self, x: Operands, start: float) -> float:
         rows = (

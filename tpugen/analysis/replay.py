@@ -3,6 +3,8 @@
 from bisect import bisect
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
 from operator import itemgetter
 from typing import Any
 
@@ -36,6 +38,15 @@ _INSTRUCTION, _JUMP, _WAIT, _COMMAND = {"read": 4, "write": 3, "muldiv": 4}, 3, 
 _DEFAULTS = {operand: operand.default for operand in Operand}
 
 
+@lru_cache(maxsize=1 << 16)
+def _cycles_of(word: int) -> float:
+    instruction, _ = decode(word) or (None, None)
+    assert instruction
+    return (
+        FITTED.command if instruction.name in COMMANDS else _INSTRUCTION.get(instruction.group, 1)
+    )
+
+
 class _Core:
     """``_retired`` has when semaphores reach each value, and ``_left`` when entries leave."""
 
@@ -53,27 +64,23 @@ class _Core:
         self._retired[Queue.SIGNAL] = run.signals[index]
         self._left: dict[Queue, list[float]] = defaultdict(lambda: [0.0] * QUEUE_ENTRIES)
         self._banks: dict[tuple[Queue, int], float] = defaultdict(float)
-        self._cycles: dict[int, float] = {}
+        self._words = memoryview(self._memories[Space.IMEM]).cast("I")
         self._engines.work, self._uncounted = run.work[0], 0
         self.scalar = Scalar(self, entry=program.entry, imem_bytes=chip.imem, smem_bytes=chip.smem)
         self.now = self._k.boot + len(program.text + program.data) / chip.port_bytes
 
-    def step(self) -> None:
-        word, following = self.fetch(self.scalar.pc), self.scalar.pc + 4
-        if word not in self._cycles:
-            instruction = (decode(word) or [None])[0]
-            group = instruction and (
-                "command" if instruction.name in COMMANDS else instruction.group
-            )
-            self._cycles[word] = (
-                self._k.command if group == "command" else _INSTRUCTION.get(group or "", 1)
-            )
-        self.scalar.step()
-        self._uncounted += 1
-        self.now += self._cycles[word] + _JUMP * (self.scalar.pc != following)
+    def go_on(self) -> None:
+        """Until it has finished or is :class:`Blocked`, or the budget is spent."""
+        scalar, run = self.scalar, self._run
+        while run.budget > 0 and not scalar.finished:
+            following = scalar.pc + 4
+            cycles = _cycles_of(scalar.step())
+            self.now += cycles if scalar.pc == following else cycles + _JUMP
+            self._uncounted += 1
+            run.budget -= 1
 
     def fetch(self, offset: int) -> int:
-        return int.from_bytes(self._memories[Space.IMEM][offset : offset + 4], "little")
+        return self._words[offset >> 2]
 
     def load(self, offset: int, count: int) -> bytes:
         return bytes(self._memories[Space.SMEM][offset : offset + count])
@@ -164,16 +171,24 @@ class _Core:
         (space, offset), length = locate(x[Operand.DST]), x[Operand.LENGTH]
         if space in self._memories:
             data = self._run.constant(address_of(x, Operand.SRC), length)
-            self._run.has_guessed |= space is Space.SMEM and not data
+            if space is Space.SMEM and not data and not self._run.guesses:
+                self._run.budget = 0
             self._memories[space][offset : offset + length] = data.ljust(length, b"\0")
         if space is Space.RMEM:
             self._routines = bytes(self._memories[space])
 
 
+@dataclass
 class _Run:
-    def __init__(self, chip: Chip, program: Program, topology: Topology, throttle: bool) -> None:
-        self.chip, self.program, self.topology, self.throttle = chip, program, topology, throttle
-        self.signals, self.has_guessed = [[0.0] for _ in range(chip.cores)], False
+    chip: Chip
+    program: Program
+    topology: Topology
+    throttle: bool
+    budget: int
+    guesses: bool
+
+    def __post_init__(self) -> None:
+        program, self.signals = self.program, [[0.0] for _ in range(self.chip.cores)]
         self.work, self.spans = [Work() for _ in program.labels or [None]], list[Span]()
         self._constants = sorted(
             (program.buffers[name].address, name) for name in program.constants
@@ -208,15 +223,14 @@ def account(
 
     Unless it ``guesses`` zeros, it gives up on a program whose scalar unit reads any data.
     """
-    run = _Run(chip, program, topology, throttle)
+    run = _Run(chip, program, topology, throttle, budget, guesses)
     cores = [_Core(index, run) for index in range(chip.cores)]
     while running := [core for core in cores if not core.scalar.finished]:
+        if run.budget <= 0:
+            return None
         for core in running:
             try:
-                while not core.scalar.finished:
-                    if (budget := budget - 1) < 0 or (run.has_guessed and not guesses):
-                        return None
-                    core.step()
+                core.go_on()
             except Blocked:
                 continue
             except Trap:  # its course depends on data that a replay does not have

@@ -1,5 +1,6 @@
 """The one address map that programs and DMA commands see."""
 
+from bisect import bisect
 from enum import IntEnum
 
 
@@ -16,8 +17,10 @@ class Space(IntEnum):
     @property
     def base(self) -> int:
         """The address of its first byte. Its window runs up to the next one's."""
-        return (0, 0x0800_0000, 0x1000_0000, 0x2000_0000, 0x4000_0000, 0x8000_0000)[self]
+        return _BASES[self]
 
+
+_SPACES, _BASES = tuple(Space), (0, 0x0800_0000, 0x1000_0000, 0x2000_0000, 0x4000_0000, 0x8000_0000)
 
 # Commands carry 64-bit addresses, of which this many bits are mapped.
 ADDRESS_BITS = 40
@@ -28,5 +31,5 @@ PAGE_BYTES = 4096
 
 def locate(address: int) -> tuple[Space, int]:
     """The memory whose window holds ``address``, and the offset in it."""
-    space = next(space for space in reversed(Space) if address >= space.base)
-    return space, address - space.base
+    number = bisect(_BASES, address) - 1
+    return _SPACES[number], address - _BASES[number]

@@ -30,7 +30,7 @@ class Groups:
         except TypeError:
             raise InputError(f"groups are lists of chips, not {given!r:.80}") from None
         flat = [chip for group in found for chip in group]
-        numbers = all(isinstance(chip, Integral) for chip in flat)
+        numbers = all(issubclass(kind, Integral) for kind in set(map(type, flat)))
         if not numbers or sorted(flat) != chips or len({len(group) for group in found}) > 1:
             raise InputError(
                 f"groups must be of one size, and have each of the chips 0 to {chips[-1]} once; "

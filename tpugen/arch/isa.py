@@ -196,13 +196,14 @@ _QUEUEING = [
 ]
 
 INSTRUCTIONS = {instruction.name: instruction for instruction in _RV32IM + _QUEUEING}
+_OPERANDS = {operand.value: operand for operand in Operand}
 
 
 def operand_of(fields: Mapping[str, int]) -> Operand:
     """The one that a ``set`` or a ``set.ext`` writes."""
-    if "extended" in fields:
-        return Operand(EXTENDED_OPERANDS + fields["extended"])
-    return Operand(fields["operand"])
+    return _OPERANDS[
+        fields["operand"] if "operand" in fields else EXTENDED_OPERANDS + fields["extended"]
+    ]
 
 
 def decode(word: int) -> tuple[Instruction, dict[str, int]] | None:

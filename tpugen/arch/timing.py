@@ -39,6 +39,7 @@ class Constants:
     drain: float = 15
     vector: float = 25
     vector_conflicts: float = 1.15
+    vector_stalls: float = 1.05  # in its place for a replay, which has the waits between commands
     sharing: float = 0.15
     send: float = 10
     hop: float = 49

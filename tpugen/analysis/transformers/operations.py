@@ -332,8 +332,9 @@ class Mix(Operation):
 
     def forward(self, g: Maker, *operands: Value) -> Value:
         rows, scores = operands
-        shares = f.softmax(scores, -1)[:, : self.chosen].move(0, 1)[..., None]
-        return reduce(Combine.SUM, _rows_of(g, rows, (self.chosen, *self.shape)) * shares, [0])[0]
+        shares, picked = f.softmax(scores, -1), _rows_of(g, rows, (self.chosen, *self.shape))
+        first, *others = (picked[n] * shares[:, n : n + 1] for n in range(self.chosen))
+        return sum(others, first)
 
     def backward(self, g: Maker, dy: Value, *operands: Value) -> _Gradients:
         rows, scores = operands

@@ -21,7 +21,7 @@ from tpugen.compiler.frontends.hub.shapes import Transformer
 from tpugen.compiler.pipeline import schedule_graph
 
 # Cycles, for each cell of the array's side. The first is replayed in a second or two.
-_SHORT, _LONG = 20_000, 300_000
+_SHORT, _LONG = 20_000, 100_000
 _Cut = tuple[Transformer, Load]
 _Rule = Callable[[Transformer, Load], _Cut]
 
@@ -71,10 +71,11 @@ def _cuts(cut: _Cut, rules: list[_Rule]) -> Iterator[_Cut]:
             yield (cut := smaller)
 
 
-def _least_cycles(chip: Chip, steps: Sequence[Step]) -> float:
+def _effort(chip: Chip, steps: Sequence[Step]) -> float:
+    """Their cycles by a roofline. The links' count for more, as their commands are short."""
     peaks = {format: 2 * chip.peak_macs(format) for format in chip.rates}
     ports = hbm_bytes_per_cycle(chip, throttle=False)
-    roofline = Roofline("", "", peaks, ports, chip.hbm, chip.link_width)
+    roofline = Roofline("", "", peaks, ports, chip.hbm, chip.link_width / 8)
     return total_of(add_up(roofline.work, steps))["cycles"]
 
 
@@ -92,9 +93,10 @@ def sample_of(
         return Network(cut[0], split, cut[1], sample=True).operations
 
     cut, moves = (model, load), split["fsdp"] > 1 or (passes.trains and split.replicas > 1)
-    for most, keep_tokens, least in ((_SHORT, moves, 4), (_LONG, False, 4), (_LONG, False, 1)):
+    stages = (_SHORT, moves, 4), (_LONG, moves, 2), (_LONG, False, 2), (_LONG, False, 1)
+    for most, keep_tokens, least in stages:
         smaller = _cuts(cut, list(_rules(chip, keep_tokens=keep_tokens, least=least)))
-        while _least_cycles(chip, steps_of(operations(cut), setting, passes)) > most * chip.size:
+        while _effort(chip, steps_of(operations(cut), setting, passes)) > most * chip.size:
             if cut == (cut := next(smaller, cut)):
                 break
     imported = import_network(chosen := operations(cut), setting, passes)
