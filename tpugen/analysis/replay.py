@@ -20,6 +20,7 @@ from tpugen.arch.commands import (
     Operand,
     Queue,
 )
+from tpugen.arch.faults import Cause
 from tpugen.arch.formats import DTYPE_BY_CODE
 from tpugen.arch.isa import decode, operand_of
 from tpugen.arch.packed import PACKED_BY_CODE
@@ -168,8 +169,10 @@ class _Core:
 
     def _load_code(self, x: Mapping[Operand, int]) -> None:
         """Follows a load of code, or of the scalar unit's data, which is zeros unless constant."""
-        (space, offset), length = locate(x[Operand.DST]), x[Operand.LENGTH]
+        (space, offset), length = locate(address_of(x, Operand.DST)), x[Operand.LENGTH]
         if space in self._memories:
+            if offset + length > len(self._memories[space]):
+                raise Trap(Cause.ADDRESS_OUT_OF_RANGE)
             data = self._run.constant(address_of(x, Operand.SRC), length)
             if space is Space.SMEM and not data and not self._run.guesses:
                 self._run.budget = 0
