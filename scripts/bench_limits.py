@@ -11,8 +11,8 @@ from tpugen import lang as tl
 from tpugen import ops
 
 # No preset can double all five engines, each by one key. This v5e at size 16 can.
-_NARROW = {"mxus": 2, "mxu_ports": 2, "weight_rows": 1, "sublanes": 1, "vector_alus": 2}
-_NARROW |= {"hbm_channels": 2, "hbm_gbps": 144, "link_width": 8}
+_NARROW = {"mxus": 1, "mxu_ports": 1, "weight_rows": 1, "sublanes": 1, "vector_alus": 2}
+_NARROW |= {"hbm_channels": 2, "hbm_gbps": 72, "link_width": 8}
 _KEYS = {"mxu": "mxus", "vector": "sublanes", "weights": "weight_rows"}
 _KEYS |= {"hbm": "hbm_gbps", "links": "link_width"}
 
@@ -20,7 +20,7 @@ _KEYS |= {"hbm": "hbm_gbps", "links": "link_width"}
 def _matmul(m: int, k: int, n: int) -> Callable[[tl.ProgramBuilder], object]:
     def build(p: tl.ProgramBuilder) -> None:
         a, b = p.input("a", "bf16", (m, k)), p.input("b", "bf16", (n, k))
-        ops.matmul(p, a, b.permute(1, 0), p.output("c", "float32", (m, n)))
+        ops.matmul(p, a, b, p.output("c", "float32", (m, n)), transpose_b=True)
 
     return build
 

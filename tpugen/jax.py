@@ -49,5 +49,6 @@ def mesh(
     """For ``NamedSharding`` and ``shard_map``, with a name for each axis of the pod.
 
     Another ``shape`` regroups the same chips, as ``4`` makes one axis of a 2x2 pod.
+    That of a pod of over 256 chips, which can only be estimated, is an ``AbstractMesh``.
     """
     return mesh_for(Target(pod), axis_names, shape)

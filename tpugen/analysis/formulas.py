@@ -23,6 +23,7 @@ from tpugen.kernels.ops.tiled_attention import most_keys
 from tpugen.runtime.limits import Work
 
 _KERNEL_CYCLES = 330  # from the end of one small kernel to the end of the next
+_INDEX_CYCLES, _INDEX_INSTRUCTIONS = 45, 25
 _SOFTMAX_STEPS = 20  # in integers
 _LINK_SHARES, _HOP_CYCLES = {"all_reduce": 0.9, "all_to_all": 0.6}, 120
 
@@ -45,9 +46,8 @@ class Formulas:
                 return self._matmul(item)
             case Attention():
                 return self._attention(item)
-            case Stream(rows, length, steps, read, written):
-                lanes = timing.vector_cycles(self._chip, rows, length, steps)
-                return self._kernel(lanes / self._chip.cores, _KERNEL_CYCLES, lanes, read, written)
+            case Stream():
+                return self._stream(item)
             case Collective():
                 return self._collective(item)
             case Transfer(seconds):
@@ -66,6 +66,13 @@ class Formulas:
         found = {"cycles": max(busy, moving) + ends, "hbm_bytes": read + written}
         found |= {"load": read / row, "store": written / row}
         return Work(found | {"vector": lanes / timing.FITTED.vector_conflicts})
+
+    def _stream(self, x: Stream) -> Work:
+        lanes, cores = timing.vector_cycles(self._chip, x.rows, x.length, x.steps), self._chip.cores
+        busy = max(lanes, _INDEX_CYCLES * x.indices) / cores
+        found = self._kernel(busy, _KERNEL_CYCLES, lanes, x.read_bytes, x.written_bytes)
+        found.update(instructions=_INDEX_INSTRUCTIONS * x.indices, commands=x.indices)
+        return found
 
     def _product(self, x: Matmul, passes: float) -> dict[str, float]:
         """Its weights enter the MXUs in each of the ``passes``."""

@@ -33,8 +33,6 @@ from tpugen.compiler.pipeline import Schedule, emit_model, schedule_model
 from tpugen.kernels.lang.program import MAX_TENSOR_BYTES
 from tpugen.kernels.program import Program
 
-_GATHER_CYCLES = 25  # of the scalar unit, for each index
-
 
 def _bytes(x: Value) -> int:
     return x.compact().size * numpy_type(STORED_AS[x.dtype]).itemsize
@@ -62,10 +60,10 @@ def _items(kernel: Kernel, size: int, pod: Topology) -> Iterator[Item]:
         places = pod.coordinates[list(root.op.groups[0])]
         group = part_of(pod, [len(set(axis)) for axis in places.T.tolist()])
         yield Collective(root.op.pattern, stored_bytes(root.operands[0].node), group)
-    elif isinstance(root.op, Indexing):  # which load, and only then store
+    elif isinstance(root.op, Indexing):
         table, count = root.operands[0], root.operands[1].size
-        moved = stored_bytes(root) * count // root.shape[table.rank - 2]
-        yield Stream(count, 1, _GATHER_CYCLES + 2 * moved / count / (4 * size), moved, moved)
+        moved = written * count // root.shape[table.rank - 2]
+        yield Stream(0, 0, 0, moved, moved, count)
     else:
         read = sum(map(_bytes, kernel.leaves or root.operands))
         moved = kernel.bundles(size), read, written

@@ -1,7 +1,7 @@
 """How a pod's chips share a transformer."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from math import gcd, prod
 
 import numpy as np
@@ -36,6 +36,15 @@ class Parallelism:
 
     def group(self, kind: str) -> Topology:
         return part_of(self.pod, self.extents[kind])
+
+    def smaller(self, kinds: Collection[str], most: int) -> "Parallelism":
+        """On a pod where groups of these ``kinds`` have so many chips along an axis at ``most``."""
+        extents = {
+            kind: [min(n, most) if kind in kinds else n for n in own]
+            for kind, own in self.extents.items()
+        }
+        shape = [prod(axis) for axis in zip(*extents.values(), strict=True)]
+        return replace(self, pod=Topology(shape or 1, self.pod.kind), extents=extents)
 
     def members(self, kind: str) -> tuple[tuple[int, ...], ...]:
         """The chips of each of its groups."""

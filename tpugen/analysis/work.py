@@ -35,13 +35,17 @@ class Matmul(NamedTuple):
 
 
 class Stream(NamedTuple):
-    """A pass over rows of ``length`` elements. Each vector takes ``steps`` of the vector unit."""
+    """A pass over rows of ``length`` elements. Each vector takes ``steps`` of the vector unit.
+
+    The scalar unit finds so many ``indices`` for it.
+    """
 
     rows: int
     length: int
     steps: float
     read_bytes: float
     written_bytes: float
+    indices: int = 0
 
     @classmethod
     def flat(cls, elements: float, steps: float, read: float, written: float) -> "Stream":

@@ -16,7 +16,7 @@ from tpugen.runtime.stats import Layer
 # are the cycles in which its engine moves data, and under "link 0" and so on those of each link.
 Work = Counter[str]
 MOVERS = (Queue.LOAD, Queue.STORE, Queue.WEIGHTS, Queue.MATMUL, Queue.DRAIN, Queue.VECTOR)
-_INSTRUCTION_CYCLES = 1.4  # with the jumps and the loads that kernels have among them
+_INSTRUCTION_CYCLES = 1.2  # with the jumps and the loads that kernels have among them
 
 
 class Limit(StrEnum):
@@ -60,7 +60,7 @@ def demands(chip: Chip, work: Mapping[str, float], *, throttle: bool) -> dict[Li
         Limit.LINKS: max((x for name, x in work.items() if name.startswith("link ")), default=0),
         Limit.SPARSE: work.get("sparse", 0),
         Limit.SCALAR: _INSTRUCTION_CYCLES * each["instructions"]
-        + FITTED.command * each["commands"],
+        + (FITTED.command - 1) * each["commands"],
     }
     in_turn = sum(found.values()) - min(found[Limit.MXU], found[Limit.WEIGHTS])
     return found | {Limit.LATENCY: max(work.get("cycles", 0) - in_turn, 0)}

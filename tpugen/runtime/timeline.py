@@ -106,7 +106,7 @@ class Recorder:
                 own = np.where(events.field(*path, "start"), events.field(*path, "tag"), _NONE)
                 running |= (busy := events.field(*path, "busy") > 0)
                 tags[queue] = self._held(track, own)
-                self._add("commands", tags[queue], own != _NONE)
+                self._add("commands", tags[queue], (own != _NONE) & (queue is not Queue.WEIGHTS))
                 if queue in MOVERS:
                     self._add(queue.name.lower(), tags[queue], events.field(*path, "moving"))
                 if queue is Queue.SPARSE:  # which works on beside the kernels that follow

@@ -1,16 +1,15 @@
 """Builds a network's graph, with its backward pass and its updates if it trains."""
 
 from collections.abc import Sequence
-from math import prod
+from math import ceil, prod
 
 import numpy as np
 
 from tpugen.analysis.transformers import steps
-from tpugen.analysis.transformers.operations import Embed, Operation, Setting
+from tpugen.analysis.transformers.operations import Operation, Setting
 from tpugen.analysis.transformers.steps import Passes, is_repeated, layer_of, sharers
 from tpugen.arch.errors import InputError
 from tpugen.arch.formats import DTYPES, INT8
-from tpugen.arch.units import ceil_div
 from tpugen.compiler.interface import Imported
 from tpugen.compiler.ir import functions as f
 from tpugen.compiler.ir.graph import Graph
@@ -19,14 +18,15 @@ from tpugen.compiler.ir.operations import Collective, Combine, Op, Pattern, Unpa
 from tpugen.compiler.ir.strides import Shape
 from tpugen.compiler.ir.structure import contract, pad
 from tpugen.compiler.ir.types import numpy_type
-from tpugen.compiler.ir.value import Value, apply, filled, in_layer, input_for, make
+from tpugen.compiler.ir.value import Node, Value, apply, filled, in_layer, input_for, make
 from tpugen.compiler.library.activations import clip
 
 _Operands = dict[Operation, list[Value]]
 
 
 class _Maker:
-    def __init__(self, setting: Setting) -> None:
+    def __init__(self, setting: Setting, share: float) -> None:
+        self._share, self._awaited = share, dict[Node, Value]()
         self._split, self._format, self._packed = setting
         self.dtype = next(name for name, x in DTYPES.items() if x.format is setting.format)
         self.arrays, self.outputs = dict[str, np.ndarray](), dict[str, Value]()
@@ -47,10 +47,11 @@ class _Maker:
 
     def product(self, a: Value, b: Value) -> Value:
         """(batch, M, K) by (batch, K, N). The compiler rounds floats by itself."""
-        if self._format is not INT8:
-            return contract(a, b.move(-1, -2), b.rank - 2, a.rank - b.rank + 1)
-        a, b = self.cache(a), self.cache(b)
-        return contract(a, b.move(-1, -2), b.rank - 2, a.rank - b.rank + 1).astype("float32") * 0.01
+        awaited, whole = self._awaited.get(b.node), self._format is INT8
+        a, b = (self.cache(x) if whole else x for x in (a, b))
+        y = contract(a, b.move(-1, -2), b.rank - 2, a.rank - b.rank + 1)
+        y = y.astype("float32") * 0.01 if whole else y
+        return y + awaited[:1].astype("float32") if awaited else y
 
     def collective(self, kind: str, pattern: Pattern, x: Value) -> Value:
         """A gather and a reduce-scatter give a flat tensor."""
@@ -70,21 +71,25 @@ class _Maker:
         if not x.weights:
             return []
         ways, shape = self._split["fsdp"], (*x.shape[:-2], *x.weights[:2])
-        if (packed := self._packed) and not isinstance(x, Embed):
+        if packed := self._packed:
             if ways > 1:
                 raise InputError("packed weights cannot be gathered")
             lines, op = (packed.lines(shape[-2]), shape[-1]), Unpack(packed, shape[-2])
             return [make(op, [self.given("uint8", lines)]) for _ in range(prod(shape[:-2]))]
-        with in_layer(layer_of(x, steps.GATHERS)):
-            own = self.given(self.dtype, (ceil_div(prod(shape), ways),))
-            return [self.collective("fsdp", Pattern.ALL_GATHER, own)[: prod(shape)].reshape(*shape)]
+        whole = self.given(self.dtype, shape)
+        if ways > 1:  # a product waits for the share that is gathered, as if for its bias
+            with in_layer(layer_of(x, steps.GATHERS)):
+                own = self.given(self.dtype, (ceil(prod(shape) * self._share / ways),))
+                self._awaited[whole.node] = self.collective("fsdp", Pattern.ALL_GATHER, own)
+        return [whole]
 
     def update(self, x: Operation, gradient: Value) -> None:
         """By Adam."""
         assert x.weights
-        own = gradient.astype("bf16")
+        self.keep(whole := gradient.astype("bf16"))
         if x.weights.tied:
-            return self.keep(own)
+            return
+        own = whole.reshape(whole.size)[: ceil(whole.size * self._share)]
         with in_layer(layer_of(x, steps.GRADIENTS)):
             for kind in sharers(x.weights):
                 own = self.collective(kind, Pattern.REDUCE_SCATTER, own)
@@ -125,7 +130,7 @@ def _again(
                 results[y] if y.place.block == x.place.block else g.given("float32", y.shape)
                 for y in x.operands
             ]
-        operands[x] += first[x][len(x.operands) :] if isinstance(x, Embed) else g.weights(x)
+        operands[x] += g.weights(x)
         if redoing:
             with in_layer(layer_of(x, suffix=steps.AGAIN)):
                 results[x] = x.forward(g, *operands[x])
@@ -133,7 +138,7 @@ def _again(
 
 
 def import_network(operations: Sequence[Operation], setting: Setting, passes: Passes) -> Imported:
-    operands, last = _forward(g := _Maker(setting), operations)
+    operands, last = _forward(g := _Maker(setting, passes.share), operations)
     if not passes.trains:
         with in_layer(layer_of(operations[-1])):
             g.keep(last)

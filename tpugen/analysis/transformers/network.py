@@ -96,7 +96,7 @@ class Network:
 
     def _embed(self, rows: int, stack: str) -> Operation:
         m, self._place = self._model, Place("", f"{stack} embedding", 1)
-        if not m.vocabulary:
+        if self._sample or not m.vocabulary:
             return self._add(Given, "embedding", shape=(rows, m.width))
         table = Weights(m.vocabulary, m.embedding_width, tied=bool(self.operations))
         x = self._add(Embed, "embedding", shape=(rows, m.embedding_width), weights=table)

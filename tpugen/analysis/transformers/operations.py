@@ -18,13 +18,14 @@ from tpugen.arch.packed import Packed
 from tpugen.compiler.ir import functions as f
 from tpugen.compiler.ir.operations import Attention, Combine, Pattern
 from tpugen.compiler.ir.strides import Shape
-from tpugen.compiler.ir.structure import concatenate, reduce, replaced, take
-from tpugen.compiler.ir.value import Value, constant, filled, make
+from tpugen.compiler.ir.structure import concatenate, reduce, take
+from tpugen.compiler.ir.value import Value, constant, make
 from tpugen.compiler.library.activations import gelu, sigmoid
 from tpugen.compiler.library.axes import standardised
 
 # Of the vector unit, for each vector.
 _NORM_STEPS, _ACTIVATION_STEPS, _PLAIN_STEPS = 10, 10, 2
+_SCATTERING = 3  # times as long as a gather, as it reads, adds and writes
 _Items = Iterator[tuple[Item, float]]
 _Gradients = Sequence[Value]
 
@@ -87,9 +88,12 @@ class Operation:
     def backward(self, g: Maker, dy: Value, *operands: Value) -> _Gradients:
         return [dy.reshape(*operands[0].shape)]
 
-    def _stream(self, steps: float) -> _Items:
-        size = 2 * prod(self.shape)
-        yield Stream(prod(self.shape[:-1]), self.shape[-1], steps, size, size), 1
+    def _stream(self, steps: float, *, indexed: bool = False) -> _Items:
+        rows, size = prod(self.shape[:-1]), 2 * prod(self.shape)
+        yield Stream(rows, self.shape[-1], steps, size, size, rows * indexed), 1
+
+    def _picking(self) -> _Items:
+        return self._stream(_PLAIN_STEPS, indexed=True)
 
 
 class Reshape(Operation):
@@ -97,7 +101,7 @@ class Reshape(Operation):
 
 
 class Given(Operation):
-    """The input of a model that has no vocabulary."""
+    """What enters the first layer."""
 
     def forward(self, g: Maker, *operands: Value) -> Value:
         return g.given("float32", self.shape)
@@ -108,15 +112,13 @@ class Given(Operation):
 
 
 class Embed(Operation):
+    """A sample has its input given instead, as each index would cost a replay much time."""
+
     def items(self, setting: Setting) -> _Items:
-        return self._stream(_PLAIN_STEPS)
+        return self._picking()
 
-    def forward(self, g: Maker, *operands: Value) -> Value:
-        return take(operands[0], g.given("int32", self.shape[:1]), 0).astype("float32")
-
-    def backward(self, g: Maker, dy: Value, *operands: Value) -> _Gradients:
-        zeros = filled(0, "float32", operands[0].shape)
-        return [replaced(zeros, g.given("int32", self.shape[:1]), dy, 0, Combine.SUM)]
+    def gradient_items(self, setting: Setting) -> _Items:
+        return ((x, _SCATTERING) for x, _ in self._picking())
 
 
 @dataclass(frozen=True, eq=False)
@@ -310,7 +312,7 @@ class Deal(Operation):
     """Gives each expert the rows of its tokens."""
 
     def items(self, setting: Setting) -> _Items:
-        return self._stream(_PLAIN_STEPS)
+        return self._picking()
 
     def forward(self, g: Maker, *operands: Value) -> Value:
         return _rows_of(g, operands[0].astype("bf16"), self.shape).astype("float32")
@@ -328,7 +330,7 @@ class Mix(Operation):
     chosen: int = 1
 
     def items(self, setting: Setting) -> _Items:
-        return ((x, self.chosen) for x, _ in self._stream(_PLAIN_STEPS))
+        return ((x, self.chosen) for x, _ in self._picking())
 
     def forward(self, g: Maker, *operands: Value) -> Value:
         rows, scores = operands

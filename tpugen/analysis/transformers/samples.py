@@ -21,12 +21,15 @@ from tpugen.compiler.frontends.hub.shapes import Transformer
 from tpugen.compiler.pipeline import schedule_graph
 
 # Cycles, for each cell of the array's side. The first is replayed in a second or two.
-_SHORT, _LONG = 20_000, 100_000
+_SHORT, _LONG = 20_000, 150_000
+# A collective has some commands for each chip, which would swamp the work on matrices cut down.
+_LONGEST_RING = 4
+_CONTEXT = 16  # times the array's side. Any shorter, and scores that would spill stay in VMEM.
 _Cut = tuple[Transformer, Load]
 _Rule = Callable[[Transformer, Load], _Cut]
 
 
-def _rules(chip: Chip, *, keep_tokens: bool, least: int) -> Iterator[_Rule]:
+def _rules(chip: Chip, least: int) -> list[_Rule]:
     """Each halves something that would still be ``least`` times as large as the array or more."""
 
     def half(extent: int, unit: int) -> int:
@@ -52,12 +55,12 @@ def _rules(chip: Chip, *, keep_tokens: bool, least: int) -> Iterator[_Rule]:
 
     def tokens(m: Transformer, load: Load) -> _Cut:
         rows = load.sequences * (1 if load.phase == "decode" else load.context)
-        if load.sequences > 1 and (rows >= 4 * least * chip.size or least == 1):
+        if load.sequences > 1 and (rows >= 2 * least * chip.size or least == 1):
             return m, load._replace(sequences=load.sequences // 2)
-        return m, load._replace(context=half(load.context, 2 * chip.size))
+        cuts = least == 1 or load.context >= 2 * _CONTEXT * chip.size
+        return m, load._replace(context=half(load.context, chip.size)) if cuts else load
 
-    yield from [tokens] * (not keep_tokens)
-    yield from (matrices, heads, experts, width)
+    return [tokens, matrices, heads, experts, width]
 
 
 def _cuts(cut: _Cut, rules: list[_Rule]) -> Iterator[_Cut]:
@@ -75,31 +78,35 @@ def _effort(chip: Chip, steps: Sequence[Step]) -> float:
     """Their cycles by a roofline. The links' count for more, as their commands are short."""
     peaks = {format: 2 * chip.peak_macs(format) for format in chip.rates}
     ports = hbm_bytes_per_cycle(chip, throttle=False)
-    roofline = Roofline("", "", peaks, ports, chip.hbm, chip.link_width / 8)
+    roofline = Roofline("", "", peaks, ports, chip.hbm, chip.link_width / 4)
     return total_of(add_up(roofline.work, steps))["cycles"]
 
 
 def sample_of(
     model: Transformer, load: Load, setting: Setting, passes: Passes, chip: Chip
 ) -> Sample:
-    """Where weights cross the links, the tokens decide how much of that is hidden, and go last."""
+    """Narrow matrices take longer for their size, so they are the last resort."""
     if not chip.has_floats:
         raise InputError(f"{chip.name} has no floats, and a config does not say how to quantise")
     split, passes = setting.split, passes._replace(microbatches=1, stretch=1)
+    split = split.smaller(("fsdp", "data", "pipeline"), _LONGEST_RING)
+    setting = setting._replace(split=split)
     if load.phase == "decode" and model.windowed_layers == model.layers:
         load = load._replace(context=min(load.context, model.window))
 
-    def operations(cut: _Cut) -> list[Operation]:
-        return Network(cut[0], split, cut[1], sample=True).operations
+    def network(m: Transformer, own: Load) -> tuple[list[Operation], Setting, Passes]:
+        share = own.sequences / load.sequences
+        share *= 1 if load.phase == "decode" else own.context / load.context
+        operations = Network(m, split, own, sample=True).operations
+        return operations, setting, passes._replace(share=share)
 
-    cut, moves = (model, load), split["fsdp"] > 1 or (passes.trains and split.replicas > 1)
-    stages = (_SHORT, moves, 4), (_LONG, moves, 2), (_LONG, False, 2), (_LONG, False, 1)
-    for most, keep_tokens, least in stages:
-        smaller = _cuts(cut, list(_rules(chip, keep_tokens=keep_tokens, least=least)))
-        while _effort(chip, steps_of(operations(cut), setting, passes)) > most * chip.size:
+    cut = model, load
+    for most, least in ((_SHORT, 8), (_LONG, 4), (_LONG, 2), (_LONG, 1)):
+        smaller = _cuts(cut, _rules(chip, least))
+        while _effort(chip, steps_of(*network(*cut))) > most * chip.size:
             if cut == (cut := next(smaller, cut)):
                 break
-    imported = import_network(chosen := operations(cut), setting, passes)
+    imported = import_network(*(chosen := network(*cut)))
     options = {"dtype": "fp8_e4m3" if setting.format is FP8 else None, "topology": split.pod}
     schedule = schedule_graph(chip, lambda exact: imported, **options)
-    return Sample(program_of(chip, schedule), schedule.topology, steps_of(chosen, setting, passes))
+    return Sample(program_of(chip, schedule), schedule.topology, steps_of(*chosen))

@@ -14,12 +14,17 @@ AGAIN, BACKWARD = ", again", ", backward"
 
 
 class Passes(NamedTuple):
-    """A step has so many ``microbatches``, and lasts ``stretch`` times as long as they do."""
+    """A step has so many ``microbatches``, and lasts ``stretch`` times as long as they do.
+
+    Only a ``share`` of each matrix is gathered, reduced and updated. A sample with fewer tokens has
+    as much less of that, so that its work hides as much of it.
+    """
 
     trains: bool = False
     recomputes: bool = False
     microbatches: int = 1
     stretch: float = 1
+    share: float = 1
 
 
 def layer_of(x: Operation, layer: str = "", suffix: str = "") -> str:
@@ -53,10 +58,11 @@ def steps_of(operations: Sequence[Operation], setting: Setting, passes: Passes) 
             parts += [(backward, layer_of(x, suffix=AGAIN), own * again)]
             parts += [(backward, layer_of(x, suffix=BACKWARD), list(x.gradient_items(setting)))]
             updates += [
-                Step(layer_of(x, name), y, x.place.times) for name, y in _update(x, setting)
+                Step(layer_of(x, name), y, x.place.times)
+                for name, y in _update(x, setting, passes.share)
             ]
         if x.weights and (ways := setting.split["fsdp"]) > 1:
-            size = ceil(weight_bytes(x, setting) / ways)
+            size = ceil(weight_bytes(x, setting) * passes.share / ways)
             gather = Collective("all_gather", size, setting.split.group("fsdp"))
             count = 1 + (passes.trains and not isinstance(x, Embed))
             parts += [(forward, layer_of(x, GATHERS), [(gather, count)])]
@@ -65,10 +71,10 @@ def steps_of(operations: Sequence[Operation], setting: Setting, passes: Passes) 
     return [*forward, *backward, *updates]
 
 
-def _update(x: Operation, setting: Setting) -> Iterator[tuple[str, Item]]:
+def _update(x: Operation, setting: Setting, share: float) -> Iterator[tuple[str, Item]]:
     if not x.weights or x.weights.tied:
         return
-    count, split = float(prod(x.weights[:3])), setting.split
+    count, split = share * prod(x.weights[:3]), setting.split
     for kind in (kind for kind in sharers(x.weights) if split[kind] > 1):
         size, group = GRADIENT_BYTES * count, split.group(kind)
         yield GRADIENTS, Collective("reduce_scatter", ceil(size), group)

@@ -5,15 +5,17 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 
 from tpugen.arch.errors import InputError
 from tpugen.arch.topology import ShapeSpec, format_shape, parse_shape
 from tpugen.compiler.frontends.stablehlo.partitioning import Tiling, stand_ins
 from tpugen.runtime.jitted.targets import Target
 
+_MOST_DEVICES = 256  # as each stand-in takes threads of the host
 
-def mesh_for(target: Target, names: str | Sequence[str], shape: ShapeSpec | None) -> Mesh:
+
+def mesh_for(target: Target, names: str | Sequence[str], shape: ShapeSpec | None) -> Any:
     names, count = (names,) if isinstance(names, str) else tuple(names), len(target.chips)
     own = [target.shape, target.topology.extents, *[(1,) * len(names)] * (count == 1)]
     shapes = own if shape is None else [parse_shape(shape)]
@@ -24,8 +26,10 @@ def mesh_for(target: Target, names: str | Sequence[str], shape: ShapeSpec | None
             f"a mesh{given} with the axes {names} does not match the pod, a {target.topology}; "
             f"give a name of its own for each axis, or a shape of {count} chips"
         )
-    devices = np.reshape(stand_ins(count), extents)
-    return Mesh(devices, names, axis_types=(AxisType.Auto,) * len(names))
+    kinds = (AxisType.Auto,) * len(names)
+    if count > _MOST_DEVICES:
+        return AbstractMesh(extents, names, axis_types=kinds)
+    return Mesh(np.reshape(stand_ins(count), extents), names, axis_types=kinds)
 
 
 def check_count(target: Target, count: int) -> None:

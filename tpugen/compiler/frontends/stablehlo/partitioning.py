@@ -77,8 +77,7 @@ def partitioned(
         debug.xla_dump_to, debug.xla_dump_hlo_as_proto = folder, True
         debug.xla_dump_hlo_pass_re = _PASS
         try:
-            devices = _xla().DeviceList(tuple(stand_ins(count)))
-            _client(count).compile_and_load(module, devices, options)
+            _client(1).compile(module, _xla().DeviceList(tuple(stand_ins(1))), options)
         except RuntimeError as error:
             failure = str(error).partition("\n")[0]
         if dump := next(Path(folder).glob(f"*after_{_PASS}*.pb"), None):
