@@ -72,8 +72,8 @@ class StableHlo:
             )
         modules.check_module(module)
         if count > 1:
-            own = partitioned(source, name, count, ([True], [True]), exact=exact)
-            modules.check_module(module := read_module(own, name, OPERATIONS, exact=exact))
+            free = [[True] * len(x) for x in (module.main.arguments, module.main.results)]
+            modules.check_module(module := partitioned(source, name, count, free, exact=exact)[0])
         return module
 
 

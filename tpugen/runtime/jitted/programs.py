@@ -19,7 +19,7 @@ from tpugen.compiler.frontends.pallas.importing import kernel_for
 from tpugen.compiler.frontends.pallas.syntax import Kernel
 from tpugen.compiler.frontends.stablehlo import modules
 from tpugen.compiler.frontends.stablehlo.bindings import unstable
-from tpugen.compiler.frontends.stablehlo.partitioning import STOP, Tiling, partitioned, tilings
+from tpugen.compiler.frontends.stablehlo.partitioning import Tiling, partitioned
 from tpugen.compiler.frontends.stablehlo.reading import read_module
 from tpugen.compiler.frontends.stablehlo.registry import KERNEL, OPERATIONS
 from tpugen.compiler.interface import Compiled, Imported
@@ -81,10 +81,9 @@ def _lowered(jaxpr: Any, name: str, takes: Sequence[Any], gives: Sequence[Any], 
             for x, like in zip(leaves, jaxpr.in_avals, strict=True)
         )
         results = map(jax.numpy.asarray, core.jaxpr_as_fun(jaxpr)(*arguments))
-        stop = jax.ffi.ffi_call(STOP, jax.ShapeDtypeStruct((), np.float32))()
-        return [*(jax.random.key_data(x) if is_key(x.dtype) else x for x in results), stop]
+        return [jax.random.key_data(x) if is_key(x.dtype) else x for x in results]
 
-    whole = jax.jit(flat, in_shardings=tuple(takes), out_shardings=[*gives, None], keep_unused=True)
+    whole = jax.jit(flat, in_shardings=tuple(takes), out_shardings=list(gives), keep_unused=True)
     # Left to itself, JAX 0.12 gives groups as a mesh's axes, and makes arguments of constants.
     groups_by_axes = getattr(import_module("jax._src.config"), "use_rgv3", nullcontext)
     inline = mlir.LoweringParameters(override_lowering_rules=(rule,), hoist_constants_as_args=False)
@@ -141,14 +140,13 @@ def schedule_jaxpr(
         module = read_module(source, name, OPERATIONS, exact=exact)
         modules.check_module(module)  # before XLA takes its time, or words it in its own way
         if count > 1:
-            free = [x is None for x in takes], [*(x is None for x in gives), True]
-            own = partitioned(source, name, count, free, exact=exact)
-            modules.check_module(module := read_module(own, name, OPERATIONS, exact=exact))
-            cuts.extend(tilings(module, count))
+            free = [[x is None for x in side] for side in (takes, gives)]
+            module, *found = partitioned(source, name, count, free, exact=exact)
+            modules.check_module(module)
+            cuts.extend(found)
         else:
             sides = module.main.arguments, module.main.results
             cuts.extend([Tiling.whole(len(x.shape), len(target.chips)) for x in y] for y in sides)
-        module = replace(module, main=replace(module.main, results=module.main.results[:-1]))
         chips = target.chips if count > 1 else [0]
         arrays = modules.zeros_for(module)
         return modules.import_module(
@@ -156,4 +154,4 @@ def schedule_jaxpr(
         )
 
     schedule = schedule_graph(target.chip, front_end, topology=target.topology, **options)
-    return schedule, cuts[0], cuts[1][:-1], stored[:-1]
+    return schedule, cuts[0], cuts[1], stored

@@ -4,6 +4,7 @@ It runs in a private client for the CPU, which is told to dump the module just a
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -14,12 +15,13 @@ import numpy as np
 from google.protobuf.wrappers_pb2 import BytesValue
 
 from tpugen.arch.errors import InputError
-from tpugen.compiler.frontends.stablehlo.bindings import moved, new_context, unstable
-from tpugen.compiler.frontends.stablehlo.reading import parsed
+from tpugen.compiler.frontends.stablehlo.bindings import dialect, mlir, moved, new_context, unstable
+from tpugen.compiler.frontends.stablehlo.reading import parsed, read_module
+from tpugen.compiler.frontends.stablehlo.registry import OPERATIONS
 from tpugen.compiler.frontends.stablehlo.syntax import Module
 
 # A call that no client has. It makes XLA give up before it generates code.
-STOP = "tpugen.stop"
+_STOP = "tpugen.stop"
 _PASS = "spmd-partitioning"
 
 
@@ -58,37 +60,64 @@ def stand_ins(count: int) -> list[Any]:
 
 def partitioned(
     source: bytes | str, name: str, count: int, free: Sequence[Sequence[bool]], *, exact: bool
-) -> bytes:
-    """It is quicker if ``source`` has a call of ``STOP`` among its results.
+) -> tuple[Module, list[Tiling], list[Tiling]]:
+    """A chip's own module, and how the arguments and the results are cut.
 
-    ``free`` says of its arguments, and of its results, whether XLA may choose how they are cut.
+    ``free`` says of each of those whether XLA may choose that.
     """
+    own = _after_the_pass(source, name, count, (free[0], [*free[1], True]), exact=exact)
+    takes, gives = _tilings(module := read_module(own, name, OPERATIONS, exact=exact), count)
+    main = replace(module.main, results=module.main.results[:-1])
+    return replace(module, main=main), takes, gives[:-1]
+
+
+def _with_stop(module: Any) -> Any:
+    """As a last result of its main function."""
+    ir, functions = mlir(), [x for x in module.body if x.operation.name == "func.func"]
+    main = next((x for x in functions if x.attributes["sym_name"].value == "main"), functions[0])
+    *_, last = main.regions[0].blocks[0].operations
+    with last.location, ir.InsertionPoint(last):
+        scalar = ir.RankedTensorType.get((), ir.F32Type.get())
+        stop = dialect("stablehlo").CustomCallOp([scalar], [], _STOP).result
+        results = dialect("func").ReturnOp([*last.operands, stop]).operands
+        kind = ir.FunctionType.get(main.type.inputs, [x.type for x in results])
+        main.attributes["function_type"] = ir.TypeAttr.get(kind)
+        if "res_attrs" in main.attributes:
+            main.attributes["res_attrs"] += [ir.DictAttr.get()]
+    last.erase()
+    return module
+
+
+def _after_the_pass(
+    source: bytes | str, name: str, count: int, free: Sequence[Sequence[bool]], *, exact: bool
+) -> bytes:
     with unstable(), TemporaryDirectory() as folder, new_context():
         extend = import_module("jax.extend")
-        options = extend.backend.get_compile_options(1, count, np.arange(count)[None])
+        # All partitions are on one device, which the partitioner does not mind.
+        options = extend.backend.get_compile_options(1, count, np.zeros((1, count), int))
         # Groups as lists. Given as a mesh's axes, they lose its devices' order in StableHLO.
         options.env_option_overrides = [("xla_enable_rgv3_materialization", False)]
         build = options.executable_build_options
         build.use_shardy_partitioner = import_module("jax").config.jax_use_shardy_partitioner
-        (takes, gives), module = free, parsed(source, name, exact=exact)
+        (takes, gives), module = free, _with_stop(parsed(source, name, exact=exact))
         build.allow_spmd_sharding_propagation_to_parameters = list(takes)
         build.allow_spmd_sharding_propagation_to_output = list(gives)
         debug, failure = build.debug_options, ""
         debug.xla_dump_to, debug.xla_dump_hlo_as_proto = folder, True
         debug.xla_dump_hlo_pass_re = _PASS
         try:
-            _client(1).compile(module, _xla().DeviceList(tuple(stand_ins(1))), options)
+            _client(1).compile_and_load(module, _xla().DeviceList(tuple(stand_ins(1))), options)
         except RuntimeError as error:
             failure = str(error).partition("\n")[0]
         if dump := next(Path(folder).glob(f"*after_{_PASS}*.pb"), None):
             # The module is the dump's first field, as the value is in this message.
             return extend.mlir.hlo_to_stablehlo(BytesValue.FromString(dump.read_bytes()).value)
-    if not failure or STOP in failure:
+    if not failure or _STOP in failure:
         raise moved(f"XLA has no pass called {_PASS}")
     raise InputError(f"XLA cannot partition {name}: {failure}")
 
 
-def tilings(module: Module, count: int) -> tuple[list[Tiling], list[Tiling]]:
+def _tilings(module: Module, count: int) -> tuple[list[Tiling], list[Tiling]]:
     """Those of a partitioned module's arguments, and of its results."""
     with unstable():
         parse, attributes = _xla().HloSharding.from_string, module.attributes
