@@ -23,6 +23,7 @@ from bench_pallas import tuner
 from bench_pods import planner, pods
 from bench_result import Result
 from bench_speed import speed
+from derive_area import quick_areas
 from gather_by_dma import sum_bags
 from scalesim_reference import VERSION, compute_cycles
 
@@ -218,7 +219,7 @@ GROUPS |= {
     "answer": answer,
 }
 GROUPS |= {"estimated-kernels": estimated_kernels, "configs": agreement, "large-pods": large_pods}
-GROUPS |= {"limits": doublings}
+GROUPS |= {"limits": doublings, "sweep-area": quick_areas}
 GROUPS |= {"pallas": pallas_kernels, "tuner": tuner}
 GROUPS |= {"area": area, "lean": networks_on_fpgas, "routing": routing}
 GROUPS |= {name: partial(whole_chip, name) for name in PRESETS}

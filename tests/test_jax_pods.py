@@ -1,5 +1,6 @@
 """Sharded JAX on pods, against the same function unsharded on the CPU."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +15,7 @@ from jax.sharding import PartitionSpec as P
 
 import tpugen
 from tpugen import InputError, Pod
+from tpugen.cli import main
 from tpugen.compiler.passes import collectives
 from tpugen.runtime.compare import compare
 
@@ -226,3 +228,30 @@ def test_the_gpt_learns_on_the_rtl_as_on_the_cpu(how):
     """The example fails unless it does."""
     options = ["--pod", "2x2", "--parallel", how] if how else []
     subprocess.run([sys.executable, EXAMPLE, *options], check=True, timeout=1500)
+
+
+@pytest.mark.parametrize("config", ["v5e-4"])
+def test_an_estimate_is_close_to_the_rtl(chip):
+    pod = Pod(chip, (2, 2))
+    step = sharded(STEP, pod, CUTS["both"])
+    found = tpugen.estimate(step, *(jax.ShapeDtypeStruct(y.shape, y.dtype) for y in WEIGHTS))
+    step(*WEIGHTS)
+    assert found.method == "replay" and found.cycles == pytest.approx(pod.stats.cycles, rel=0.1)
+    with pytest.raises(InputError, match="give a function from"):
+        tpugen.estimate(STEP, *WEIGHTS)
+
+
+def test_a_pod_too_big_to_simulate_is_estimated_from_a_function_or_a_file(tmp_path, capsys):
+    pod = Pod("v5p", (8, 8, 8), 16)
+    mesh, like = tpugen.jax.mesh(pod, ("x", "y", "z")), jax.ShapeDtypeStruct((512, 64), np.float32)
+    takes, gives = NamedSharding(mesh, P(("x", "y", "z"))), NamedSharding(mesh, P())
+    shardings = {"in_shardings": (takes,), "out_shardings": gives}
+    found = tpugen.estimate(tpugen.jax.jit(lambda x: x.T @ x, pod, **shardings), like)
+    assert sum(x.macs for x in found.layers) == 64 * 64
+
+    lowered = jax.jit(lambda x: x.T @ x, **shardings).trace(like).lower(lowering_platforms=("tpu",))
+    (path := tmp_path / "f.mlir").write_text(lowered.as_text())
+    assert main(f"estimate v5p {path} --size 16 --pod 8x8x8 --json".split()) == 0
+    assert json.loads(capsys.readouterr().out)["cycles"] == found.cycles
+    assert main(f"estimate v5p {path} --size 16 --pod 8x8".split()) == 2
+    assert "is for 512 chips" in capsys.readouterr().err

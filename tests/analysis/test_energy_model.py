@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tpugen import InputError, load_chip
-from tpugen.analysis.energy import Table, joules, load_table
+from tpugen.analysis.energy import Table, check_counters, joules, load_table
 from tpugen.analysis.energy.memories import ram_byte
 from tpugen.analysis.energy.table import DEFAULT_TABLE
 from tpugen.arch.chip_file import PRESETS
@@ -93,7 +93,7 @@ def test_a_rams_energy_passes_through_the_cited_points():
 
 def test_what_cannot_be_priced():
     with pytest.raises(InputError, match="set counters to true"):
-        joules(load_chip("v1", 4, {"counters": False}), {}, 100, TABLE)
+        check_counters(load_chip("v1", 4, {"counters": False}))
     lacking = Table({k: x for k, x in TABLE.picojoules.items() if k != "cells.mac_bf16"})
     assert joules(V5E, {"macs_int8": 1}, 1, lacking)
     with pytest.raises(InputError, match=r"no cells\.mac_bf16"):

@@ -1,19 +1,15 @@
-"""``tpugen estimate`` and ``tpugen sweep``."""
-
-import csv
-import json
-from xml.etree import ElementTree
+"""``tpugen estimate``."""
 
 import numpy as np
 import onnx
 import pytest
 
-from tpugen import Device, Pod
+from tpugen import Device, Pod, energy_of
 from tpugen.analysis.estimate import estimate
 from tpugen.analysis.simulated import Simulated
-from tpugen.analysis.work import Collective, Phase
-from tpugen.cli import main
+from tpugen.analysis.work import Collective, Phase, Step
 
+PUBLISHED = "--figures published"
 CLEAN = "Layer, M, N, K,\nup, 1200, 300, 64,\ndown, 20, 64, 300,\n"
 CONVOLUTION = "Layer name, IFMAP Height, IFMAP Width, Filter Height, Filter Width, Channels, "
 CONVOLUTION += "Num Filter, Strides,\n"
@@ -21,21 +17,6 @@ DENSE = {"hidden_size": 4096, "num_hidden_layers": 32, "num_attention_heads": 32
 DENSE |= {"num_key_value_heads": 8, "intermediate_size": 14336, "vocab_size": 32000}
 DENSE |= {"model_type": "llama"}
 MIXTRAL = DENSE | {"model_type": "mixtral", "num_local_experts": 8, "num_experts_per_tok": 2}
-
-
-@pytest.fixture
-def ask(tmp_path, monkeypatch, capsys):
-    """Runs a command line, after writing any files. Gives its JSON."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(line, **files):
-        for suffix, contents in files.items():
-            text = json.dumps(contents) if isinstance(contents, dict) else contents
-            (tmp_path / f"work.{suffix}").write_text(text, newline="")
-        main([*line.split(), "--json"])
-        return json.loads(capsys.readouterr().out)
-
-    return run
 
 
 def phases(report):
@@ -47,14 +28,20 @@ def test_it_is_close_to_the_rtl(chip, ask):
     device = Device(chip)
     for m, k, n in ((5, 7, 3), (90, 200, 41), (3, 40, 2000), (300, 300, 300)):
         device.matmul(np.zeros((m, k)), np.zeros((k, n)))
-        cycles = ask(f"estimate v5e --size 8 --matmul {m}x{k}x{n}")["cycles"]
-        assert cycles == pytest.approx(device.stats.cycles, rel=0.1)
+        found = ask(f"estimate v5e --size 8 --matmul {m}x{k}x{n} --energy")
+        assert found["cycles"] == pytest.approx(device.stats.cycles, rel=0.1)
+        assert found["mxu_utilization"] == pytest.approx(device.stats.mxu_utilization, rel=0.1)
+        assert (found["method"], found["limit"]) == ("replay", device.stats.limit)
+        assert found["energy_joules"] == pytest.approx(sum(energy_of(device).values()), rel=0.15)
 
     text = "g (float[N, 99] x) => (float y) { t = Transpose(x) s = MatMul(x, t) y = Softmax(s) }"
     onnx.save(onnx.parser.parse_model(f'<opset_import: ["" : 20]> {text}'), "model.onnx")
     device.run("model.onnx", {"x": np.zeros((70, 99))})
-    cycles = ask("estimate v5e model.onnx --size 8 --shape x=70x99")["cycles"]
-    assert cycles == pytest.approx(device.stats.cycles, rel=0.1)
+    found = ask("estimate v5e model.onnx --size 8 --shape x=70x99")
+    assert found["cycles"] == pytest.approx(device.stats.cycles, rel=0.1)
+    for ours, theirs in zip(found["layers"], device.stats.layers, strict=True):
+        assert (ours["name"], ours["macs"]) == (theirs.name, theirs.macs)
+        assert ours["cycles"] == pytest.approx(theirs.cycles, abs=0.1 * found["cycles"])
 
     text = """g (float[9, 40] x, int64[5] i) => (float y)
         { a = Gather(x, i) t = Transpose(a) b = MatMul(x, t) y = Gather(b, i) }"""
@@ -64,7 +51,7 @@ def test_it_is_close_to_the_rtl(chip, ask):
     assert cycles == pytest.approx(device.stats.cycles, rel=0.1)
 
     (pod := Pod(chip, 3)).all_reduce(np.zeros((3, 3000), np.float32))
-    phase = Phase("", [(Collective("all_reduce", 12000, pod.topology), 1)], 0)
+    phase = Phase("", [Step("", Collective("all_reduce", 12000, pod.topology))], 0)
     assert estimate(Simulated(chip, False), phase).cycles == pytest.approx(
         pod.stats.cycles, rel=0.1
     )
@@ -72,7 +59,9 @@ def test_it_is_close_to_the_rtl(chip, ask):
 
 def test_a_throttled_hbm_changes_the_bound(ask):
     line = "estimate v1 --matmul 512x4096x4096"
-    assert (ask(line)["bound"], ask(f"{line} --throttle")["bound"]) == ("compute", "memory")
+    free, held = ask(line), ask(f"{line} --throttle")
+    assert (free["bound"], free["limit"], free["advice"]) == ("compute", "mxu", "raise mxus")
+    assert (held["bound"], held["limit"], held["advice"]) == ("memory", "hbm", "raise hbm_gbps")
 
 
 @pytest.mark.parametrize(
@@ -117,7 +106,15 @@ def test_a_convolution_is_its_matmul(ask):
         ("v4 work.csv --batch 2", {"csv": CLEAN}, "go with a config.json"),
         ("v4 work.json", {"json": "{"}, "is not JSON"),
         ("v4 work.json", {"json": {"n_layer": 2}}, "hidden_size: field required"),
-        ("v4 work.json", {"json": DENSE | {"kv_lora_rank": 512}}, "latent attention"),
+        ("v1 work.json --phase train", {"json": DENSE}, "v1 has no floats"),
+        ("v5e work.json --dtype int4 --phase train", {"json": DENSE}, "cannot be trained"),
+        ("v5e work.json --phase decode", {"json": {"model_type": "bert"}}, "an encoder"),
+        ("v5e work.json --phase trian", {"json": DENSE}, "train"),
+        ("v4 work.json --dtype int4", {"json": DENSE}, "cannot multiply int4"),
+        ("v4 work.json --slices 2", {"json": DENSE}, "give --dcn-gbps"),
+        ("v5e --matmul 8x8x8 --dtype int4", {}, "goes with a config.json"),
+        ("v5e --matmul 8x8x8 --pod 2", {}, "--pod with StableHLO"),
+        ("v5e --matmul 8x8x8 --figures published --energy", {}, "tpugen's own RTL"),
         ("v4 work.json --pod 4x4 --parallel tensor=3", {"json": DENSE}, "does not make a 4x4"),
         ("v4 work.json --pod 4 --parallel expert=4", {"json": DENSE}, "at most 1"),
         ("v5e work.json --pod 32x32", {"json": DENSE}, "largest pod is 16x16"),
@@ -141,7 +138,9 @@ def test_a_mixture_holds_all_its_experts_and_reads_only_some(ask):
 
 def test_the_kv_cache_decides_what_fits(ask):
     short, long = (
-        phases(ask(f"estimate v4 work.json --batch 8 --context {tokens}", json=DENSE))["decode"]
+        phases(ask(f"estimate v4 work.json {PUBLISHED} --batch 8 --context {tokens}", json=DENSE))[
+            "decode"
+        ]
         for tokens in (1000, 21000)
     )
     assert (short["fits"], long["fits"]) == (True, False)
@@ -162,9 +161,8 @@ def test_training_takes_three_times_the_products_and_a_pipeline_has_a_bubble(ask
 
 
 def test_the_largest_pod_with_every_kind_of_parallelism(ask):
-    line = (
-        "estimate v7 work.json --pod 16x24x24 --parallel tensor=8,expert=8,pipeline=4 --batch 4608"
-    )
+    line = f"estimate v7 work.json {PUBLISHED} --pod 16x24x24 --batch 4608 --parallel "
+    line += "tensor=8,expert=8,fsdp=3,pipeline=4"
     for found in phases(ask(line, json=MIXTRAL)).values():
         assert found["fits"] and found["seconds_by_bound"]["communication"] > 0
 
@@ -174,32 +172,3 @@ def test_all_chips_side_by_side(ask):
     assert [x["chip"] for x in report["estimates"]] == ["v7", "b200", "r200", "m5-max", "m5-ultra"]
     assert report["estimates"][1]["figures"] == "press, unverified"
     assert "cannot multiply" in report["left_out"]["v5e"]
-
-
-@pytest.mark.parametrize(
-    ("width", "work"),
-    [
-        ("mxu_ports=1,2", "--set mxus=2 --matmul 512x64x8"),
-        ("weight_rows=1,2", "--set hbm_channels=2 --matmul 4x512x64"),
-        ("hbm_channels=1,2", "--matmul 512x16x512"),
-        ("sublanes=1,2", "model.onnx --shape x=64x64"),
-        ("vector_alus=2,4", "model.onnx --shape x=64x64"),
-    ],
-)
-def test_a_sweep_shows_what_a_width_gains_and_costs(ask, width, work):
-    body = "a = Mul(x, x) b = Mul(a, a) c = Add(b, a) d = Abs(c) y = Mul(d, x)"
-    text = f"g (int32[64, 64] x) => (int32 y) {{ {body} }}"
-    onnx.save(onnx.parser.parse_model(f'<opset_import: ["" : 20]> {text}'), "model.onnx")
-    narrow, wide = ask(f"sweep v1 --size 16 {work} --over {width}")["points"]
-    assert wide["cycles"] < narrow["cycles"] and wide["gates"] > narrow["gates"]
-
-
-def test_a_sweep(ask, tmp_path):
-    assert ask("sweep v1 --matmul 512x512x512 --over size=16,32 --over mxus=1,2 --over name==<b>")[
-        "ok"
-    ]
-    rows = list(csv.DictReader((tmp_path / "sweep.csv").read_text().splitlines()))
-    assert [row["name"] for row in rows] == ["'=<b>"] * 4
-    cycles, gates = ([int(row[key]) for row in rows] for key in ("cycles", "gates"))
-    assert cycles == sorted(cycles, reverse=True) and gates == sorted(gates)
-    assert len(ElementTree.parse(tmp_path / "sweep.svg").findall(".//{*}circle")) == 4

@@ -28,7 +28,8 @@ def saved(tmp_path):
 
 
 def decoding(path, context):
-    return Workload(path, context=context).phases(published(load_chip("v5p")), None)[1]
+    """Or for an encoder, its prefill."""
+    return Workload(path, context=context).phases(published(load_chip("v5p")), None)[-2]
 
 
 def test_every_family_has_been_counted():
@@ -53,10 +54,10 @@ def test_the_example_is_mixtral_8x7b():
 
 def test_a_window_bounds_the_work_and_null_turns_it_off(saved):
     def keys(**changes):
-        items = decoding(saved({"model_type": "mistral", **changes}), 9000).items
-        return {x.keys: times for x, times in items if isinstance(x, Attention)}
+        steps = decoding(saved({"model_type": "mistral", **changes}), 9000).steps
+        return {x.item.keys for x in steps if isinstance(x.item, Attention)}
 
-    assert (keys(), keys(sliding_window=None)) == ({4096: 32}, {9000: 32})
+    assert (keys(), keys(sliding_window=None)) == ({4096}, {9000})
 
 
 def test_a_language_model_is_found_inside_another(saved):
@@ -87,6 +88,8 @@ def test_a_doubt_is_a_warning(keys, message, saved):
         (SMALL | {"layer_types": ["linear_attention"] * 4}, "layers of linear_attention"),
         ({"model_type": "qwen3", "layer_types": ["full_attention"]}, "fewer layer_types"),
         ({"model_type": "qwen2_moe", "use_sliding_window": True}, "which layers"),
+        (SMALL | {"model_type": "whisper", "is_encoder_decoder": True}, "knows t5, mt5, bart"),
+        (SMALL | {"kv_lora_rank": 16}, "not the sizes of its heads"),
         ({"model_type": "gpt2", "n_embd": -1}, "n_embd: input should be greater"),
     ],
 )

@@ -1,13 +1,14 @@
 """Published results, from the estimator's own formulas."""
 
 import json
+from pathlib import Path
 
 import pytest
 
 from tpugen import load_chip
 from tpugen.analysis.estimate import estimate
 from tpugen.analysis.roofline import OTHER_CHIPS, published
-from tpugen.analysis.work import Collective, Phase
+from tpugen.analysis.work import Collective, Phase, Step
 from tpugen.analysis.workloads import Workload
 from tpugen.arch.formats import FP8
 from tpugen.arch.topology import Topology
@@ -47,14 +48,14 @@ def test_v1_s_roofline_is_just_above_what_was_measured(macs_per_byte, measured):
 
 def test_32_v4_chips_read_200_billion_weights_in_10_ms(tmp_path):
     model = config(tmp_path, {"n_embd": 12288, "n_layer": 110, "n_head": 96, "model_type": "gpt2"})
-    _, decode, _ = on(real("v4"), model, context=1, pod=Topology((4, 4, 2)), ways={"tensor": 32})
+    _, decode, _ = on(real("v4"), model, context=1, pod=(4, 4, 2), ways={"tensor": 32})
     assert decode.hbm_bytes_needed == pytest.approx(2 * 200e9 / 32, rel=0.01)
     assert decode.seconds_by_bound["memory"] == pytest.approx(10e-3, rel=0.05)
 
 
 def test_an_all_gather_along_four_v5e_chips():
     gather = Collective("all_gather", 2 * 2048 * 8192 // 4, Topology(4, "mesh"))
-    found = estimate(real("v5e"), Phase("", [(gather, 1)], 0))
+    found = estimate(real("v5e"), Phase("", [Step("", gather)], 0))
     assert (found.bound, found.seconds) == ("communication", pytest.approx(560e-6, rel=0.01))
 
 
@@ -69,3 +70,14 @@ def test_70_billion_weights_decode_in_fp8(machine, rate, tmp_path):
     _, decode, _ = on(machine.slowed(0.8), config(tmp_path, LLAMA_70B), dtype="fp8_e4m3")
     assert decode.tokens_per_second == pytest.approx(rate, rel=0.015)
     assert decode.fits and decode.bound == "memory"
+
+
+def test_a_32b_model_trains_near_googles_share_of_peak():
+    """Google measured 66.9% on one slice. A roofline is above that, and further on 32 slices."""
+    model = Path(__file__).parents[2] / "examples" / "workloads" / "32b.json"
+    options = {"pod": (16, 16), "ways": {"fsdp": 256}, "phase": "train", "recompute": True}
+    one, many = (on(real("v5e"), model, batch=1024 * n, slices=n, **options)[0] for n in (1, 32))
+    assert one.fits and 0.669 < 0.75 * one.mxu_utilization < 0.72
+    network = many.layers[-1]
+    assert many.seconds == pytest.approx(one.seconds + network.seconds)
+    assert network.seconds == pytest.approx(2 * 2 * 31.7e9 / 256 * 31 / 32 / 3.125e9, rel=0.02)

@@ -146,3 +146,15 @@ def test_the_command_line_writes_both(config, tmp_path, capsys):
 def test_an_untraced_device_is_refused(tmp_path):
     with pytest.raises(InputError, match="trace=True"):
         save_trace(Device("v1", 4), tmp_path / "trace.json")
+
+
+@pytest.mark.parametrize("config", ["v1-4"])
+def test_a_runs_energy_is_in_its_json_and_its_report(ask, chip, tmp_path):
+    line = "matmul v1 --size 4 --random 16x16x16"
+    plain = ask(f"{line} --energy --report report.html")
+    assert plain["energy_joules"] == pytest.approx(sum(plain["energy_by_part"].values()))
+    assert "% of the joules" in (tmp_path / "report.html").read_text()
+    free = ask(f"{line} --energy-table work.yaml", yaml="byte.hbm: 0")["energy_by_part"]
+    assert plain["energy_by_part"]["HBM"] > 0 and free == plain["energy_by_part"] | {"HBM": 0}
+    assert "energy_joules" not in ask(line)
+    assert "does not count" in ask(f"{line} --energy --backend model")["error"]["message"]

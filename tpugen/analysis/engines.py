@@ -18,7 +18,7 @@ from tpugen.arch.timing import BUFFERED_TILES, FITTED, HALVED_ROWS, HBM_LATENCY
 from tpugen.arch.topology import Topology
 from tpugen.arch.units import ceil_div
 from tpugen.arch.vector import BUNDLE_BYTES, GATHERING, decode_bundle
-from tpugen.arch.widths import row_parts
+from tpugen.arch.widths import row_parts, vmem_banks
 from tpugen.runtime.limits import Work
 
 Operands = Mapping[Operand, int]
@@ -120,7 +120,10 @@ class Engines:
         k, m, n = self._k, x[Operand.M], x[Operand.N]
         steps = timing.vector_cycles(self._chip, m, n, looped, once) / k.vector_conflicts
         self.work["vector"] += steps
-        return self._occupy(Queue.VECTOR, start, steps * k.vector_stalls) + k.vector
+        beside = min(self._free[Queue.MATMUL] - max(start, self._free[Queue.VECTOR]), steps)
+        conflicts = k.few_banks / vmem_banks(self._chip) + 1 - k.vector_stalls
+        cycles = steps * k.vector_stalls + max(beside, 0) * max(conflicts, 0)
+        return self._occupy(Queue.VECTOR, start, cycles) + k.vector
 
     def sparse(self, x: Operands, start: float) -> float:
         rows = (

@@ -68,7 +68,9 @@ class _Core:
         self._words = memoryview(self._memories[Space.IMEM]).cast("I")
         self._engines.work, self._uncounted = run.work[0], 0
         self.scalar = Scalar(self, entry=program.entry, imem_bytes=chip.imem, smem_bytes=chip.smem)
-        self.now = self._k.boot + len(program.text + program.data) / chip.port_bytes
+        fetched = len(program.text + program.data)
+        run.work[0].update(hbm_bytes=fetched, load=fetched / chip.port_bytes)
+        self.now = self._k.boot + fetched / chip.port_bytes
 
     def go_on(self) -> None:
         """Until it has finished or is :class:`Blocked`, or the budget is spent."""
