@@ -61,7 +61,7 @@ class Engines:
         beats = _touched(x, far, beat := chip.axi.data_width // 8)
         shared = runs > 1 or x[Operand.LENGTH] >= HALVED_ROWS * chip.row_bytes
         channels = chip.hbm_channels if shared else 1
-        self.work.update({name: runs * each / channels, "hbm_bytes": runs * x[Operand.LENGTH]})
+        self.work.add({name: runs * each / channels, "hbm_bytes": runs * x[Operand.LENGTH]})
         end = self._occupy(queue, start, runs * max(each, beats / chip.axi.ports) / channels)
         end = max(
             end,
@@ -97,8 +97,10 @@ class Engines:
         self._free["reader"] = max(first_read + (tiles - 1) * alone, end - BUFFERED_TILES * each)
         retired = end - max(entry - m, 0) + timing.array_latency(chip)
         self._free["array"] = retired
-        self.work.update(matmul=tiles * m, weights=tiles * reads, matmul_busy=retired - idle_from)
-        self.work.update(product_work(format, x[Operand.M] * depth * n, chip.peak_macs(format)))
+        self.work.add(
+            {"matmul": tiles * m, "weights": tiles * reads, "matmul_busy": retired - idle_from}
+        )
+        self.work.add(product_work(format, x[Operand.M] * depth * n, chip.peak_macs(format)))
         return self._free["reader"] + k.weights, retired
 
     def _rows(self, x: Operands) -> int:
@@ -120,17 +122,15 @@ class Engines:
         k, m, n = self._k, x[Operand.M], x[Operand.N]
         steps = timing.vector_cycles(self._chip, m, n, looped, once) / k.vector_conflicts
         self.work["vector"] += steps
-        beside = min(self._free[Queue.MATMUL] - max(start, self._free[Queue.VECTOR]), steps)
-        conflicts = k.few_banks / vmem_banks(self._chip) + 1 - k.vector_stalls
-        cycles = steps * k.vector_stalls + max(beside, 0) * max(conflicts, 0)
-        return self._occupy(Queue.VECTOR, start, cycles) + k.vector
+        stalls = max(k.vector_stalls, 1 + k.few_banks / vmem_banks(self._chip))
+        return self._occupy(Queue.VECTOR, start, steps * stalls) + k.vector
 
     def sparse(self, x: Operands, start: float) -> float:
         rows = (
             x[Operand.K] * ceil_div(4 * x[Operand.N], self._chip.row_bytes) / self._chip.sparsecores
         )
         cycles = 2 * rows + 6 * HBM_LATENCY
-        self.work.update(sparse=cycles, sparse_bytes=4 * x[Operand.K] * x[Operand.N])
+        self.work.add({"sparse": cycles, "sparse_bytes": 4 * x[Operand.K] * x[Operand.N]})
         return self._occupy(Queue.SPARSE, start, cycles)
 
     def send(self, x: Operands, start: float) -> tuple[float, int, float]:
@@ -152,7 +152,7 @@ class Engines:
         rooms = (self._free[way] + (flits - QUEUE_FLITS) * load for way, load in loads.items())
         read = self._occupy(Queue.SEND, max([start, *rooms]), max(size / chip.row_bytes, 1))
         sent = max([read, *(self._occupy(way, start, flits * load) for way, load in loads.items())])
-        self.work.update({way: flits * load for way, load in loads.items()}, sent_bytes=size)
+        self.work.add({way: flits * load for way, load in loads.items()} | {"sent_bytes": size})
         latency = k.send + max(hops, 1) * (k.hop + min(flits, PAYLOAD_FLITS + k.packet))
         to_hbm = size > 0 and locate(address_of(x, Operand.DST))[0] is Space.HBM
         return read + k.send, inbox, sent + latency + (HBM_LATENCY + k.store) * to_hbm

@@ -88,7 +88,7 @@ def _energy(machine: Machine, work: Work, chips: int, table: Table) -> dict[str,
 def estimate(machine: Machine, phase: Phase, energy: Table | None = None) -> Estimate:
     account, shown = machine.account(phase), defaultdict[str, Work](Work)
     for name, work in account.layers.items():
-        shown[name.partition(ASIDE)[0] if phase.tokens else name].update(work)
+        shown[name.partition(ASIDE)[0] if phase.tokens else name].add(work)
     layers = [_layer(machine, *x) for x in shown.items()]
     whole = _layer(machine, "", total := total_of(shown))
     spent = {

@@ -71,7 +71,7 @@ class Formulas:
         lanes, cores = timing.vector_cycles(self._chip, x.rows, x.length, x.steps), self._chip.cores
         busy = max(lanes, _INDEX_CYCLES * x.indices) / cores
         found = self._kernel(busy, _KERNEL_CYCLES, lanes, x.read_bytes, x.written_bytes)
-        found.update(instructions=_INDEX_INSTRUCTIONS * x.indices, commands=x.indices)
+        found.add({"instructions": _INDEX_INSTRUCTIONS * x.indices, "commands": x.indices})
         return found
 
     def _product(self, x: Matmul, passes: float) -> dict[str, float]:
@@ -95,7 +95,7 @@ class Formulas:
         lanes = x.copies * timing.vector_cycles(chip, x.m, x.n, x.epilogue)
         moved = x.copies * read, x.copies * written
         found = self._kernel(max(steady.values()) * turns, ends, lanes, *moved)
-        found.update(self._product(x, tiling.steps[0]))
+        found.add(self._product(x, tiling.steps[0]))
         return found
 
     def _attention(self, x: Attention) -> Work:
@@ -106,12 +106,12 @@ class Formulas:
         if format is not BF16:  # which the fused kernel needs
             count = x.heads * x.queries * x.keys
             softmax = Stream(x.heads * x.queries, x.keys, _SOFTMAX_STEPS, 4 * count, count)
-            return sum(map(self.work, (scores, softmax, sums)), Work())
+            return Work.total(map(self.work, (scores, softmax, sums)))
         block = Attending.best(chip, x.queries, ceil_div(x.keys, blocks), x.depth, x.width)
         busy = x.heads * max(blocks * block.cycles, 2 * _KERNEL_CYCLES) / chip.cores
         found = self._kernel(busy, _KERNEL_CYCLES, x.heads * blocks * block.lanes, *x.hbm_bytes)
         for product in (scores, sums):
-            found.update(self._product(product, 1))
+            found.add(self._product(product, 1))
         return found
 
     def _collective(self, x: Collective) -> Work:

@@ -69,7 +69,7 @@ class _Core:
         self._engines.work, self._uncounted = run.work[0], 0
         self.scalar = Scalar(self, entry=program.entry, imem_bytes=chip.imem, smem_bytes=chip.smem)
         fetched = len(program.text + program.data)
-        run.work[0].update(hbm_bytes=fetched, load=fetched / chip.port_bytes)
+        run.work[0].add({"hbm_bytes": fetched, "load": fetched / chip.port_bytes})
         self.now = self._k.boot + fetched / chip.port_bytes
 
     def go_on(self) -> None:
@@ -138,7 +138,7 @@ class _Core:
         )
         tag = self._operands[Operand.TAG] = x[Operand.TAG]
         work = units.work = self._run.work[tag]
-        work.update(commands=1, instructions=self._uncounted)
+        work.add({"commands": 1, "instructions": self._uncounted})
         self._uncounted, before = 0, work["peak"]
         bank = x[Operand.ACC] // self._run.chip.bank_rows
         other = {Queue.MATMUL: Queue.DRAIN, Queue.DRAIN: Queue.MATMUL}.get(queue)

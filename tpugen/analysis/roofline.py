@@ -64,10 +64,10 @@ class Roofline:
         work = Work()
         match item:
             case Matmul(m, k, n, format, count):
-                work.update(product_work(format, count * m * k * n, self.operations[format] / 2))
+                work.add(product_work(format, count * m * k * n, self.operations[format] / 2))
                 work["hbm_bytes"] = count * (item.weight_bytes + m * (k + n) * format.element_bytes)
             case Attention(format=format):
-                work.update(product_work(format, item.macs, self.operations[format] / 2))
+                work.add(product_work(format, item.macs, self.operations[format] / 2))
                 work["hbm_bytes"] = sum(item.hbm_bytes)
             case Stream():
                 work["hbm_bytes"] = item.read_bytes + item.written_bytes

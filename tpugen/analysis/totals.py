@@ -19,12 +19,12 @@ def add_up(work_of: Callable[[Item], Work], steps: Iterable[Step]) -> dict[str, 
     layers: dict[str, Work] = defaultdict(Work)
     for layer, item, times, stretch in steps:
         work = {name: times * x for name, x in work_of(item).items()}
-        layers[layer].update(work | {"cycles": stretch * work["cycles"], "worked": work["cycles"]})
+        layers[layer].add(work | {"cycles": stretch * work["cycles"], "worked": work["cycles"]})
     return dict(layers)
 
 
 def total_of(layers: Mapping[str, Work]) -> Work:
-    return sum(layers.values(), Work())
+    return Work.total(layers.values())
 
 
 def scaled(work: Work, whole: Work, part: Work) -> Work:

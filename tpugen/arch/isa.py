@@ -196,12 +196,12 @@ _QUEUEING = [
 ]
 
 INSTRUCTIONS = {instruction.name: instruction for instruction in _RV32IM + _QUEUEING}
-_OPERANDS = {operand.value: operand for operand in Operand}
+_BY_NUMBER = {operand.value: operand for operand in Operand}
 
 
 def operand_of(fields: Mapping[str, int]) -> Operand:
     """The one that a ``set`` or a ``set.ext`` writes."""
-    return _OPERANDS[
+    return _BY_NUMBER[
         fields["operand"] if "operand" in fields else EXTENDED_OPERANDS + fields["extended"]
     ]
 

@@ -40,7 +40,7 @@ class Constants:
     vector: float = 25
     vector_conflicts: float = 1.15
     vector_stalls: float = 1.05  # in its place for a replay, which has the waits between commands
-    few_banks: float = 0.8  # over their number, what that grows to beside a matmul
+    few_banks: float = 0.4  # over their number, the share of stalls if that is more
     sharing: float = 0.15
     send: float = 10
     hop: float = 49

@@ -1,8 +1,9 @@
 """Names the engine that limits some work, by the same rule for a run and for an estimate."""
 
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from enum import StrEnum, auto
+from functools import reduce
+from typing import Self
 
 from tpugen.arch.chip import Chip
 from tpugen.arch.commands import Queue
@@ -11,12 +12,29 @@ from tpugen.arch.vector import ALUS
 from tpugen.arch.widths import row_parts, unpacks
 from tpugen.runtime.stats import Layer
 
-# What some work comes to, summed over a chip's cores: its "cycles", "macs", the cycles that those
-# take at "peak", "hbm_bytes", "sparse_bytes", "instructions" and "commands". Under a queue's name
-# are the cycles in which its engine moves data, and under "link 0" and so on those of each link.
-Work = Counter[str]
 MOVERS = (Queue.LOAD, Queue.STORE, Queue.WEIGHTS, Queue.MATMUL, Queue.DRAIN, Queue.VECTOR)
 _INSTRUCTION_CYCLES = 1.2  # with the jumps and the loads that kernels have among them
+
+
+class Work(dict[str, float]):
+    """What some work comes to, summed over a chip's cores. What it lacks is 0.
+
+    It has "cycles", "macs", the cycles that those take at "peak", "hbm_bytes", "sparse_bytes",
+    "instructions" and "commands". Under a queue's name are the cycles in which its engine moves
+    data, and under "link 0" and so on those of each link.
+    """
+
+    def __missing__(self, name: str) -> float:
+        return 0
+
+    def add(self, amounts: Mapping[str, float]) -> Self:
+        for name, amount in amounts.items():
+            self[name] += amount
+        return self
+
+    @classmethod
+    def total(cls, parts: Iterable[Mapping[str, float]]) -> Self:
+        return reduce(cls.add, parts, cls())
 
 
 class Limit(StrEnum):
@@ -44,11 +62,11 @@ MEANINGS = {
 }
 
 
-def demands(chip: Chip, work: Mapping[str, float], *, throttle: bool) -> dict[Limit, float]:
+def demands(chip: Chip, work: Work, *, throttle: bool) -> dict[Limit, float]:
     """The cycles that each would take if nothing held it up. Latency has those that are left over
     even if they all took turns."""
-    each = Counter({name: x / chip.cores for name, x in work.items()})
-    moved = work.get("hbm_bytes", 0) + work.get("sparse_bytes", 0)
+    each = Work({name: x / chip.cores for name, x in work.items()})
+    moved = work["hbm_bytes"] + work["sparse_bytes"]
     channel = moved * chip.clock_ghz / chip.hbm_gbps if throttle else 0
     # Behind narrow masters, a row takes several cycles.
     beats = max(8 * chip.port_bytes / (chip.axi.ports * chip.axi.data_width), 1)
@@ -58,12 +76,12 @@ def demands(chip: Chip, work: Mapping[str, float], *, throttle: bool) -> dict[Li
         Limit.VECTOR: each["vector"],
         Limit.WEIGHTS: each["weights"],
         Limit.LINKS: max((x for name, x in work.items() if name.startswith("link ")), default=0),
-        Limit.SPARSE: work.get("sparse", 0),
+        Limit.SPARSE: work["sparse"],
         Limit.SCALAR: _INSTRUCTION_CYCLES * each["instructions"]
         + (FITTED.command - 1) * each["commands"],
     }
     in_turn = sum(found.values()) - min(found[Limit.MXU], found[Limit.WEIGHTS])
-    return found | {Limit.LATENCY: max(work.get("cycles", 0) - in_turn, 0)}
+    return found | {Limit.LATENCY: max(work["cycles"] - in_turn, 0)}
 
 
 def limit_of(busy: Mapping[Limit, float]) -> Limit:
@@ -77,9 +95,8 @@ def layer_of(chip: Chip, name: str, work: Work, *, throttle: bool) -> Layer:
     return Layer(name, cycles, round(work["macs"]), share, moved, limit=limit)
 
 
-def advice_for(chip: Chip, limit: Limit, work: Mapping[str, float], *, throttle: bool) -> str:
+def advice_for(chip: Chip, limit: Limit, work: Work, *, throttle: bool) -> str:
     """The first of the changes that would relieve it, and that the chip leaves open."""
-    work = Counter(work)
     narrow = chip.port_bytes < chip.row_bytes
     throttled = hbm_bytes_per_cycle(chip, throttle=throttle) < hbm_bytes_per_cycle(
         chip, throttle=False

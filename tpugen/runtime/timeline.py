@@ -50,7 +50,7 @@ class Timeline:
 
     @cached_property
     def total(self) -> Work:
-        return sum(self.work, Work())
+        return Work.total(self.work)
 
     @property
     def demands(self) -> dict[Limit, float]:
@@ -71,7 +71,7 @@ def by_layer(labels: Sequence[Label], work: Sequence[Work]) -> dict[str, Work]:
     """A kernel that is in no layer stands for itself."""
     totals: dict[str, Work] = defaultdict(Work)
     for label, own in zip(labels, work, strict=True):
-        totals[label.layer or label.kernel].update(own)
+        totals[label.layer or label.kernel].add(own)
     return totals
 
 

@@ -218,8 +218,8 @@ class Network:
         shape = round(in_use), max(round(tokens * chosen / in_use), 1), width
         scores = self._linear("routing", x, m.experts)
         y = self._together("expert", Pattern.ALL_TO_ALL, self._add(Deal, "routing", x, shape=shape))
-        each = {"weights": Weights(0, 0, held, expert=True)}
-        each["in_use"] = shape[0] if self._sample else in_use
+        in_use = shape[0] if self._sample else in_use
+        each = {"weights": Weights(0, 0, held, expert=True), "in_use": in_use}
         y = self._feed_forward(y, m.expert_hidden, "experts", **each)
         y = self._together("expert", Pattern.ALL_TO_ALL, y)
         y = self._add(Mix, "routing", y, scores, shape=x.shape, chosen=chosen)

@@ -112,8 +112,8 @@ def _unlowered(jaxpr: Any, complaint: str) -> str:
 
 def compile_jaxpr(target: Target, *given: Any, **options: Any) -> Program:
     """It takes what :func:`schedule_jaxpr` does."""
-    schedule, *described = schedule_jaxpr(target, *given, **options)
-    return Program(replace(emit_model(target.chip, schedule), example={}), *described)
+    schedule, takes, gives, stored = schedule_jaxpr(target, *given, **options)
+    return Program(replace(emit_model(target.chip, schedule), example={}), takes, gives, stored)
 
 
 def schedule_jaxpr(
