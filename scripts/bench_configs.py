@@ -34,7 +34,7 @@ def _layer(kind: str, width: int, heads: int, hidden: int, **others: int) -> dic
     return {"model_type": kind, "num_hidden_layers": 1, "vocab_size": 0, **sizes, **others}
 
 
-def _pairs() -> Iterator[tuple[str, Any, dict[str, Any], Any, dict[str, Any]]]:
+def _pairs() -> Iterator[tuple[str, Any, Any, dict[str, Any], dict[str, Any]]]:
     """A name, an ONNX model with its inputs, and its config with the options for that."""
     llama = _layer("llama", 2048, 32, 8192, num_key_value_heads=8)
     decode = {"phase": "decode", "context": 513}

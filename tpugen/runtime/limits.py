@@ -70,7 +70,7 @@ def demands(chip: Chip, work: Work, *, throttle: bool) -> dict[Limit, float]:
     channel = moved * chip.clock_ghz / chip.hbm_gbps if throttle else 0
     # Behind narrow masters, a row takes several cycles.
     beats = max(8 * chip.port_bytes / (chip.axi.ports * chip.axi.data_width), 1)
-    found = {
+    found: dict[Limit, float] = {
         Limit.MXU: max(each["matmul"], each["drain"]),
         Limit.HBM: max(beats * each["load"], beats * each["store"], channel),
         Limit.VECTOR: each["vector"],
