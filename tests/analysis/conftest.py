@@ -10,11 +10,11 @@ def ask(tmp_path, monkeypatch, capsys):
     """Runs a command line, after writing any files. Gives its JSON."""
     monkeypatch.chdir(tmp_path)
 
-    def run(line, **files):
+    def run(line, status=0, **files):
         for suffix, contents in files.items():
             text = json.dumps(contents) if isinstance(contents, dict) else contents
             (tmp_path / f"work.{suffix}").write_text(text, newline="")
-        main([*line.split(), "--json"])
+        assert main([*line.split(), "--json"]) == status
         return json.loads(capsys.readouterr().out)
 
     return run

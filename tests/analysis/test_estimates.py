@@ -85,7 +85,7 @@ def test_columns_go_by_position_unless_their_headings_say_otherwise(ask):
     assert (
         ask(line, csv=CONVOLUTION.replace("IFMAP Height", "IFMAP Width") + row)["seconds"] == usual
     )
-    assert "line 3: Strides" in ask(line, csv=f"a,b\n{row}\n{row[:-2]}")["error"]["message"]
+    assert "line 3: Strides" in ask(line, 2, csv=f"a,b\n{row}\n{row[:-2]}")["error"]["message"]
 
 
 def test_a_convolution_is_its_matmul(ask):
@@ -124,7 +124,7 @@ def test_a_convolution_is_its_matmul(ask):
     ],
 )
 def test_bad_input_is_named(ask, line, files, message):
-    assert message in ask(f"estimate {line}", **files)["error"]["message"]
+    assert message in ask(f"estimate {line}", 2, **files)["error"]["message"]
 
 
 def test_a_mixture_holds_all_its_experts_and_reads_only_some(ask):
@@ -161,10 +161,22 @@ def test_training_takes_three_times_the_products_and_a_pipeline_has_a_bubble(ask
 
 
 def test_the_largest_pod_with_every_kind_of_parallelism(ask):
-    line = f"estimate v7 work.json {PUBLISHED} --pod 16x24x24 --batch 4608 --parallel "
-    line += "tensor=8,expert=8,fsdp=3,pipeline=4"
-    for found in phases(ask(line, json=MIXTRAL)).values():
-        assert found["fits"] and found["seconds_by_bound"]["communication"] > 0
+    line = "estimate v7 work.json --pod 16x24x24 --parallel tensor=8,expert=8,pipeline=4"
+    found = phases(ask(f"{line} {PUBLISHED} --batch 4608", json=MIXTRAL))
+    prefill, decode, train = (found[x]["seconds_by_bound"] for x in ("prefill", "decode", "train"))
+    assert all(x["fits"] for x in found.values())
+    # A chip has 16 sequences, and an eighth of the table and of 8 layers with one expert each.
+    layers = 2 * 8 * 4096 * (2 * 128 * 40 + 3 * 14336) / 8
+    table, cache = 2 * 32000 * 4096 / 8, 2 * 16 * 2048 * 8 * 2 * 128
+    assert found["decode"]["hbm_bytes_needed"] == pytest.approx(layers + table + cache, rel=0.002)
+    # A token passes 4 stages, each of which reads its weights and a quarter of its cache.
+    assert decode["memory"] == pytest.approx((4 * (layers + table) + cache) / 7380e9, rel=0.1)
+    # A token uses 12.9 billion weights, and 16 microbatches take 19 turns.
+    operations = 2 * 12.9e9 * 4608 * 2048 * 19 / 16
+    assert prefill["compute"] == pytest.approx(operations / 9216 / 2307e12, rel=0.1)
+    assert train["compute"] == pytest.approx(3 * prefill["compute"], rel=0.1)
+    assert train["communication"] == pytest.approx(2 * prefill["communication"], rel=0.1)
+    assert prefill["communication"] > 0
 
 
 def test_all_chips_side_by_side(ask):

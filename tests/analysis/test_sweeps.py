@@ -87,4 +87,4 @@ def test_links_and_sparsecores_take_area(ask):
     ],
 )
 def test_bad_input_is_named(ask, options, message):
-    assert message in ask(f"sweep {options} --matmul 8x8x8")["error"]["message"]
+    assert message in ask(f"sweep {options} --matmul 8x8x8", 2)["error"]["message"]

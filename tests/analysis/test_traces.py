@@ -157,4 +157,4 @@ def test_a_runs_energy_is_in_its_json_and_its_report(ask, chip, tmp_path):
     free = ask(f"{line} --energy-table work.yaml", yaml="byte.hbm: 0")["energy_by_part"]
     assert plain["energy_by_part"]["HBM"] > 0 and free == plain["energy_by_part"] | {"HBM": 0}
     assert "energy_joules" not in ask(line)
-    assert "does not count" in ask(f"{line} --energy --backend model")["error"]["message"]
+    assert "does not count" in ask(f"{line} --energy --backend model", 2)["error"]["message"]
