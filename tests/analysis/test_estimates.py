@@ -171,10 +171,12 @@ def test_the_largest_pod_with_every_kind_of_parallelism(ask):
     assert found["decode"]["hbm_bytes_needed"] == pytest.approx(layers + table + cache, rel=0.002)
     # A token passes 4 stages, each of which reads its weights and a quarter of its cache.
     assert decode["memory"] == pytest.approx((4 * (layers + table) + cache) / 7380e9, rel=0.1)
-    # A token uses 12.9 billion weights, and 16 microbatches take 19 turns.
-    operations = 2 * 12.9e9 * 4608 * 2048 * 19 / 16
-    assert prefill["compute"] == pytest.approx(operations / 9216 / 2307e12, rel=0.1)
-    assert train["compute"] == pytest.approx(3 * prefill["compute"], rel=0.1)
+    # A token uses 12.9 billion weights.
+    forward, both = (
+        found[x]["mxu_utilization"] * found[x]["seconds"] for x in ("prefill", "train")
+    )
+    assert forward == pytest.approx(2 * 12.9e9 * 4608 * 2048 / 9216 / 2307e12, rel=0.02)
+    assert both == pytest.approx(3 * forward, rel=0.05)
     assert train["communication"] == pytest.approx(2 * prefill["communication"], rel=0.1)
     assert prefill["communication"] > 0
 

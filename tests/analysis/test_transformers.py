@@ -27,7 +27,7 @@ def macs(found, *names):
 
 
 @pytest.mark.parametrize(
-    ("config", "options"),
+    ("model", "options"),
     [
         (LLAMA, "--phase decode --dtype int4 --batch 2"),
         (LLAMA, "--phase prefill --dtype int8"),
@@ -35,8 +35,8 @@ def macs(found, *names):
         (LATENT, "--phase decode --pod 2 --parallel expert=2"),
         (T5, "--phase prefill --pod 2 --parallel tensor=2"),
         *(
-            pytest.param(config, f"--phase {phase} {options}", marks=pytest.mark.regress)
-            for config in (LLAMA, LATENT, T5, SIZES | {"model_type": "opt", "ffn_dim": 128})
+            pytest.param(model, f"--phase {phase} {options}", marks=pytest.mark.regress)
+            for model in (LLAMA, LATENT, T5, SIZES | {"model_type": "opt", "ffn_dim": 128})
             for phase in ("prefill", "decode", "train")
             for options in (
                 "--batch 3",
@@ -47,9 +47,9 @@ def macs(found, *names):
         ),
     ],
 )
-def test_a_replay_does_the_products_that_the_formulas_count(ask, config, options):
+def test_a_replay_does_the_products_that_the_formulas_count(ask, model, options):
     """The two share only the list of operations, so this holds each graph to its items."""
-    found = ask(f"{LINE} {options}", json=config)
+    found = ask(f"{LINE} {options}", json=model)
     assert (found["method"], found["reason"]) == ("replay", None)
     line = f"{LINE.replace('--size 16', '--figures published')} {options}"
     counted = ask(line.replace("v5e", "v7").replace("--set formats.fp8=2", "") + " --dcn-gbps 1")
@@ -64,17 +64,17 @@ def test_a_config_agrees_with_its_exported_model(ask, kind, monkeypatch):
         monkeypatch.syspath_prepend(Path(__file__).parents[2] / folder)
     layer = getattr(import_module("yardsticks"), f"{kind}_layer")(48, 128, 4, 256)
     onnx.save(layer.model, "model.onnx")
-    config = {"model_type": kind, "hidden_size": 128, "num_attention_heads": 4}
-    config |= {"intermediate_size": 256, "num_hidden_layers": 1, "vocab_size": 0}
+    model = {"model_type": kind, "hidden_size": 128, "num_attention_heads": 4}
+    model |= {"intermediate_size": 256, "num_hidden_layers": 1, "vocab_size": 0}
     exported = ask("estimate v5e model.onnx --size 16")
-    described = ask("estimate v5e work.json --size 16 --context 48 --phase prefill", json=config)
+    described = ask("estimate v5e work.json --size 16 --context 48 --phase prefill", json=model)
     assert described["cycles"] == pytest.approx(exported["cycles"], rel=0.1)
 
 
 def test_a_sample_that_is_cut_down_stands_for_the_whole(ask, monkeypatch):
-    config = LLAMA | {"hidden_size": 1024, "num_attention_heads": 32, "intermediate_size": 2048}
+    model = LLAMA | {"hidden_size": 1024, "num_attention_heads": 32, "intermediate_size": 2048}
     line = "estimate v5e work.json --size 16 --context 64 --phase decode --batch 2"
-    whole = ask(line, json=config | {"num_hidden_layers": 1})
+    whole = ask(line, json=model | {"num_hidden_layers": 1})
     monkeypatch.setattr(samples, "_SHORT", 1)
     cut = ask(line)
     assert cut["cycles"] != whole["cycles"] == pytest.approx(cut["cycles"], rel=0.1)
@@ -82,16 +82,16 @@ def test_a_sample_that_is_cut_down_stands_for_the_whole(ask, monkeypatch):
 
 def test_the_compiler_hides_gathers_only_under_enough_work(ask):
     line = "estimate v5e work.json --size 16 --phase prefill --pod 4 --parallel fsdp=4 --context"
-    config = LLAMA | {"hidden_size": 128, "intermediate_size": 512, "vocab_size": 0}
-    short, long = (ask(f"{line} {tokens} --set link_width=8", json=config) for tokens in (4, 256))
+    model = LLAMA | {"hidden_size": 128, "intermediate_size": 512, "vocab_size": 0}
+    short, long = (ask(f"{line} {tokens} --set link_width=8", json=model) for tokens in (4, 256))
     waits = [next(y for y in x["layers"] if "gathered" in y["name"]) for x in (short, long)]
     assert (short["limit"], waits[0]["cycles"] > short["cycles"] / 2) == ("links", True)
     assert waits[1]["cycles"] < waits[0]["cycles"] / 2
 
 
 def test_only_the_phases_that_there_are(ask):
-    def offered(options, config):
-        found = ask(f"estimate {options} work.json --figures published", json=config)
+    def offered(options, model):
+        found = ask(f"estimate {options} work.json --figures published", json=model)
         return [x["phase"] for x in found["estimates"]]
 
     assert offered("v5e", T5) == ["prefill", "decode", "train"]

@@ -100,7 +100,11 @@ class Engines:
         self.work.add(
             {"matmul": tiles * m, "weights": tiles * reads, "matmul_busy": retired - idle_from}
         )
-        self.work.add(product_work(format, x[Operand.M] * depth * n, chip.peak_macs(format)))
+        self.work.add(
+            product_work(
+                format, x[Operand.BATCH] * x[Operand.M] * depth * n, chip.peak_macs(format)
+            )
+        )
         return self._free["reader"] + k.weights, retired
 
     def _rows(self, x: Operands) -> int:

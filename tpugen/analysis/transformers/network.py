@@ -108,7 +108,7 @@ class Network:
             x = self._add(Deal, "head", x, shape=(self._load.sequences, m.width))
         x = self._add(Norm, "head", x, centred=not m.gated)
         x = x if m.embedding_width == m.width else self._linear("head", x, m.embedding_width)
-        tied = m.tied and self._split["pipeline"] == 1
+        tied = m.tied or self._split["pipeline"] > 1  # where no stage has both tables
         weights, shape = Weights(x.shape[1], m.vocabulary, tied=tied), (x.shape[0], m.vocabulary)
         logits = self._add(Linear, "head", x, shape=shape, weights=weights)
         if not self._serves:
