@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tpugen.arch.errors import ChipFault, HazardError, InputError
+from tpugen.arch.errors import ChipFault, HazardError, InputError, unknown
 from tpugen.arch.faults import Cause
 from tpugen.compiler.ir.graph import Graph
 from tpugen.compiler.ir.strides import Shape
@@ -55,6 +55,14 @@ def _kind(dtype: np.dtype) -> str:
     """NumPy knows no kind for most of the narrow types."""
     name = type_name(dtype)
     return kind_of(name) if is_tensor_type(name) else dtype.kind.replace("u", "i")
+
+
+def check_input_names(given: Any, declared: Collection[str]) -> None:
+    if not isinstance(given, Mapping):
+        raise InputError(f"give a dict of arrays by name; the model takes {', '.join(declared)}")
+    for name in given:
+        if name not in declared:
+            raise unknown("input", name, declared)
 
 
 def as_declared(name: str, array: np.ndarray, dtype: np.dtype) -> np.ndarray:

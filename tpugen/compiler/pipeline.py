@@ -20,7 +20,8 @@ from tpugen.compiler.backend.order import in_order, needs_of
 from tpugen.compiler.backend.overlap import outlasts_mxus, rough_cycles, waits_for_links
 from tpugen.compiler.backend.places import with_own_places
 from tpugen.compiler.backend.room import spare_vmem, yields_whole_rows
-from tpugen.compiler.frontends.sources import ModelSpec, Opened, open_model
+from tpugen.compiler.frontends.onnx.files import ModelSpec
+from tpugen.compiler.frontends.sources import Opened, open_model
 from tpugen.compiler.interface import Compiled, Imported, Interface, Port
 from tpugen.compiler.ir.graph import Graph, check
 from tpugen.compiler.ir.limits import room_for_constants

@@ -34,7 +34,7 @@ from tpugen.runtime.stats import Stats
 from tpugen.runtime.timeline import Timeline
 
 if TYPE_CHECKING:
-    from tpugen.compiler.frontends.sources import ModelSpec
+    from tpugen.compiler.frontends.onnx.files import ModelSpec
     from tpugen.runtime.models import Models
 
 

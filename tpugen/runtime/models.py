@@ -9,8 +9,9 @@ import numpy as np
 from tpugen.arch.arrays import to_numpy
 from tpugen.arch.chip import Chip
 from tpugen.arch.errors import InputError
+from tpugen.compiler.frontends.onnx.files import ModelSpec
 from tpugen.compiler.frontends.onnx.registry import MOST_DECIDING
-from tpugen.compiler.frontends.sources import ModelSpec, open_model
+from tpugen.compiler.frontends.sources import open_model
 from tpugen.compiler.interface import Compiled
 from tpugen.compiler.pipeline import compile_model
 from tpugen.runtime.arrays import DeviceArray

@@ -24,6 +24,7 @@ from tpugen.compiler.ir.operations import (
 )
 from tpugen.compiler.ir.ranges import fits
 from tpugen.compiler.ir.strides import Shape
+from tpugen.compiler.ir.types import BYTE_INTEGERS
 from tpugen.compiler.ir.value import Node, Value
 from tpugen.kernels.lang import maths
 
@@ -31,7 +32,6 @@ from tpugen.kernels.lang import maths
 _MOST_TENSORS, _MOST_SLOTS = 5, 96
 # Bundles for each slot: of a library function alone, and of any formula in two streams.
 _CHAINED, _PAIRED = 0.75, 0.56
-_BYTES = ("int8", "uint8")
 # These have no kernel. What they hold is computed in its place, or is there already.
 Placed = Concatenate | Carried | Final | View
 
@@ -128,7 +128,7 @@ class Kernel:
         if self._pairs or self.reductions or not self.product:
             return None
         inner = (x for x in self.nodes[:-1] if x.shape == self.shape)
-        return next((x for x in inner if x.dtype in _BYTES), None)
+        return next((x for x in inner if x.dtype in BYTE_INTEGERS), None)
 
     def bundles(self, size: int) -> float:
         """About how many each vector takes: its longest chain, or for two streams, its slots."""
@@ -187,7 +187,7 @@ def _narrower_edge(kernel: Kernel) -> Node | None:
             stored = x in kernel.reads and x.node.operands and x.dtype == "int32"
             if x.node in from_sums or (stored and x.node.size == kernel.root.size):
                 from_sums.add(node)
-        if node in from_sums and node.dtype in _BYTES:
+        if node in from_sums and node.dtype in BYTE_INTEGERS:
             return node
     return None
 

@@ -23,13 +23,13 @@ from tpugen.compiler.ir.operations import (
     Result,
     Spread,
 )
-from tpugen.compiler.ir.types import STORED_AS, numpy_type
+from tpugen.compiler.ir.types import stored_itemsize
 from tpugen.compiler.ir.value import Node
 from tpugen.kernels.lang.program import MAX_TENSOR_BYTES
 
 
 def stored_bytes(node: Node) -> int:
-    return node.size * numpy_type(STORED_AS[node.dtype]).itemsize
+    return node.size * stored_itemsize(node.dtype)
 
 
 @dataclass

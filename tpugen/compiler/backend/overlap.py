@@ -13,7 +13,7 @@ from tpugen.arch.formats import BF16
 from tpugen.arch.timing import vector_cycles
 from tpugen.compiler.backend.fusion import Kernel
 from tpugen.compiler.ir.operations import Attention, Collective, Contract, Op, Pattern
-from tpugen.compiler.ir.types import STORED_AS, numpy_type
+from tpugen.compiler.ir.types import stored_itemsize
 from tpugen.compiler.ir.value import Node, Value
 from tpugen.kernels.lang.exchange import PACE
 
@@ -22,7 +22,7 @@ _TURNING = 2.5  # cycles for each vector of a transposition
 
 
 def _bytes(x: Value) -> int:
-    return x.compact().size * numpy_type(STORED_AS[x.dtype]).itemsize
+    return x.compact().size * stored_itemsize(x.dtype)
 
 
 def link_cycles(chip: Chip, node: Node) -> float:

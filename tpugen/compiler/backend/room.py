@@ -7,7 +7,7 @@ from tpugen.arch.chip import Chip
 from tpugen.arch.formats import DTYPES
 from tpugen.compiler.backend.fusion import Kernel
 from tpugen.compiler.ir.operations import Attention, Contract, Custom
-from tpugen.compiler.ir.types import STORED_AS, numpy_type
+from tpugen.compiler.ir.types import stored_itemsize
 from tpugen.compiler.ir.value import Node
 from tpugen.kernels.ops.row_products import holds_whole_rows, room_for_rows
 
@@ -37,7 +37,7 @@ def spare_vmem(chip: Chip, kernel: Kernel) -> int:
         k, rows = prod(b.shape[product.op.batch + 1 :]), _TILES_HIGH * chip.size
         if kernel.reductions:
             return chip.vmem - room_for_rows(chip, a.dtype, k, b.shape[0])
-        line = k * numpy_type(STORED_AS[a.dtype]).itemsize
+        line = k * stored_itemsize(a.dtype)
         needed = _SLOTS * ((rows + chip.columns) * line + 8 * rows * chip.columns)
         # Patches are copied even from VMEM. Behind a narrow port, only large blocks copy less.
         if not a.is_dense and chip.port_bytes < chip.row_bytes:

@@ -7,15 +7,13 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from onnx import ModelProto
-
 from tpugen.arch.chip import Chip
 from tpugen.arch.errors import InputError
 from tpugen.arch.files import read_bytes
 from tpugen.arch.model_files import is_stablehlo
 from tpugen.arch.text_file import decode_text
 from tpugen.compiler.frontends.onnx import inputs as onnx_inputs
-from tpugen.compiler.frontends.onnx.files import Source
+from tpugen.compiler.frontends.onnx.files import ModelSpec, Source
 from tpugen.compiler.frontends.onnx.graphs import import_model
 from tpugen.compiler.frontends.onnx.registry import Options
 from tpugen.compiler.frontends.stablehlo import modules
@@ -25,7 +23,6 @@ from tpugen.compiler.frontends.stablehlo.registry import OPERATIONS
 from tpugen.compiler.frontends.stablehlo.syntax import Module
 from tpugen.compiler.interface import Imported
 
-ModelSpec = str | os.PathLike[str] | ModelProto
 _MOST_BYTES = 2 << 30
 
 

@@ -10,7 +10,7 @@ from tpugen.arch.functions import Accuracy, Function
 from tpugen.compiler.ir.control import Outcome, Pass, repeat
 from tpugen.compiler.ir.operations import Bitcast, Call, Cast, Combine, Op
 from tpugen.compiler.ir.structure import reduce
-from tpugen.compiler.ir.types import Unsupported, kind_of
+from tpugen.compiler.ir.types import INFINITY_BITS, SIGN_BIT, Unsupported, kind_of
 from tpugen.compiler.ir.value import Node, Value, apply, constant, filled
 
 
@@ -121,7 +121,7 @@ def _float_remainder(a: Value, b: Value) -> Value:
     (top, rest), (bottom, divisor) = (
         (apply(Op.SHR, z, 23), z & 0x7F_FFFF | 1 << 23) for z in (x, y)
     )
-    invalid = (top > 254) | (bottom < 1) | (y > 0x7F80_0000)
+    invalid = (top > 254) | (bottom < 1) | (y > INFINITY_BITS)
     inverse = apply(Op.RECIPROCAL, divisor.astype("float32"))
 
     def shifted(step: Pass, rest: Value, left: Value) -> Outcome:
@@ -133,9 +133,9 @@ def _float_remainder(a: Value, b: Value) -> Value:
 
     left = where(invalid, 0, maximum(top - bottom, 0))
     rest, _ = repeat(shifted, [rest.broadcast(left.shape), left], most=37)
-    unit = apply(Bitcast("float32"), y & 0x7F80_0000)
+    unit = apply(Bitcast("float32"), y & INFINITY_BITS)
     size = apply(Bitcast("int32"), rest.astype("float32") * 2.0**-23 * unit)
-    signed = apply(Bitcast("float32"), size | apply(Bitcast("int32"), a) & -(1 << 31))
+    signed = apply(Bitcast("float32"), size | apply(Bitcast("int32"), a) & SIGN_BIT)
     return where(invalid, np.nan, where(x < y, a, signed))
 
 

@@ -11,7 +11,15 @@ import numpy as np
 from tpugen.arch.functions import Accuracy, Function
 from tpugen.arch.packed import Packed
 from tpugen.compiler.ir.strides import Shape
-from tpugen.compiler.ir.types import Typed, broadcast_shape, kind_of, require, type_name
+from tpugen.compiler.ir.types import (
+    BYTE_INTEGERS,
+    Typed,
+    broadcast_shape,
+    kind_of,
+    require,
+    type_name,
+    word_type,
+)
 
 
 class Op(StrEnum):
@@ -371,7 +379,7 @@ def infer(op: Operation, operands: Sequence[Typed]) -> tuple[str, Shape]:
             return dtype, shape
         case Lookup(table):
             (x,) = operands
-            require(x.dtype in ("int8", "uint8"), f"a table cannot take {x.dtype}")
+            require(x.dtype in BYTE_INTEGERS, f"a table cannot take {x.dtype}")
             return table.dtype.name, x.shape
         case Collective(pattern, groups):
             (x,) = operands
@@ -411,4 +419,4 @@ def _contract(op: Contract, a: Typed, b: Typed) -> tuple[str, Shape]:
     alike = a.shape[:batch] == b.shape[:batch] and a.shape[depth:] == b.shape[batch + 1 :]
     require(alike, f"cannot multiply {list(a.shape)} by the rows of {list(b.shape)}")
     require(kind_of(a.dtype) == kind_of(b.dtype), f"cannot multiply {a.dtype} by {b.dtype}")
-    return "float32" if kind_of(a.dtype) == "f" else "int32", (*a.shape[:depth], b.shape[batch])
+    return word_type(a.dtype), (*a.shape[:depth], b.shape[batch])

@@ -45,6 +45,11 @@ def rebuild(
     return Graph({name: x.onto(new[x.node]) for name, x in graph.outputs.items()})
 
 
+def remade(node: Node, operands: tuple[Value, ...]) -> Value:
+    """The same operation on new operands. An input or a constant stays the node that it is."""
+    return make(node.op, operands) if operands else Value.of(node)
+
+
 def _identity(op: Operation) -> Hashable:
     match op:
         case Constant(array) | Lookup(array) if array.size <= _SMALL:

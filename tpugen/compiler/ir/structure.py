@@ -12,7 +12,7 @@ from tpugen.compiler.ir.folding import check_indices
 from tpugen.compiler.ir.limits import check_constant
 from tpugen.compiler.ir.operations import Combine, Concatenate, Contract, Gather, Reduce, Scatter
 from tpugen.compiler.ir.strides import inverse
-from tpugen.compiler.ir.types import kind_of, limits_of, numpy_type, require
+from tpugen.compiler.ir.types import kind_of, limits_of, numpy_type, require, word_type
 from tpugen.compiler.ir.value import Value, constant, filled, make
 
 
@@ -44,7 +44,7 @@ def reduce(how: Combine, x: Value, axes: Iterable[int]) -> Value:
     if shape == x.shape:
         return x
     if numpy_type(x.dtype).itemsize == 1:
-        wide = "float32" if kind_of(x.dtype) == "f" else "int32"
+        wide = word_type(x.dtype)
         return reduce(how, x.astype(wide), axes).astype(x.dtype)
     if how is Combine.PRODUCT and x.dtype.endswith("int64") and not x.is_constant:
         return _pairwise_product(x, axes)
@@ -168,6 +168,6 @@ def replaced(x: Value, ids: Value, slices: Value, axis: int, how: Combine | None
 def contract(a: Value, b: Value, batch: int, rows: int, *, exact: bool = False) -> Value:
     """(batch, M, K) by (batch, N, K) gives (batch, M, N). Batch has ``batch`` axes, M ``rows``."""
     if not prod(a.shape[batch + rows :]):
-        dtype = "float32" if kind_of(a.dtype) == "f" else "int32"
+        dtype = word_type(a.dtype)
         return filled(0, dtype, (*a.shape[: batch + rows], b.shape[batch]))
     return make(Contract(batch, rows, exact), [a, b])

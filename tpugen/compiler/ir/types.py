@@ -1,5 +1,6 @@
 """The types of a graph's tensors, and the errors of building one."""
 
+from collections.abc import Iterable, Mapping
 from typing import Protocol
 
 import ml_dtypes
@@ -20,6 +21,10 @@ HELD_AS = {
     **dict.fromkeys(("uint64", "uint32", "int16", "uint16"), "int32"),
     **dict.fromkeys(("int4", "uint4", "int2", "uint2"), "int8"),
 }
+BYTE_INTEGERS = ("int8", "uint8")
+# The least int32 is also the sign bit, of an int32 and of a float32 that is read as one.
+SIGN_BIT, LARGEST_INT32 = -(1 << 31), (1 << 31) - 1
+INFINITY_BITS = 0x7F80_0000  # of a float32, and so the mask of its exponent too
 
 
 class Typed(Protocol):
@@ -38,6 +43,11 @@ def require(holds: object, message: str) -> None:
         raise InputError(message)
 
 
+def listed(lacking: Mapping[str, Iterable[str]], most: int) -> str:
+    """For an :class:`Unsupported`: a line for each thing, with the first few places that use it."""
+    return "".join(f"\n  {what}: {', '.join([*at][:most])}" for what, at in lacking.items())
+
+
 def numpy_type(dtype: str) -> np.dtype:
     return BUFFER_DTYPES[dtype] if dtype in BUFFER_DTYPES else np.dtype(dtype)
 
@@ -51,6 +61,20 @@ def kind_of(dtype: str) -> str:
     return "b" if dtype == "bool" else "i" if "int" in dtype else "f"
 
 
+def widened(dtype: str) -> str:
+    """All arithmetic on floats is done in float32."""
+    return "float32" if kind_of(dtype) == "f" else dtype
+
+
+def word_type(dtype: str) -> str:
+    """The type of 32 bits in which ``dtype`` is summed."""
+    return "float32" if kind_of(dtype) == "f" else "int32"
+
+
+def stored_itemsize(dtype: str) -> int:
+    return numpy_type(STORED_AS[dtype]).itemsize
+
+
 def is_tensor_type(dtype: str) -> bool:
     return dtype in STORED_AS or dtype in HELD_AS
 
@@ -59,7 +83,7 @@ def limits_of(dtype: str) -> tuple[int, int]:
     """Of an integer. One of 64 bits has those of the int32 that holds it."""
     info = ml_dtypes.iinfo(numpy_type(dtype))
     wide = info.bits == 64
-    return (max(int(info.min), -(1 << 31)), (1 << 31) - 1 if wide else int(info.max))
+    return max(int(info.min), SIGN_BIT), LARGEST_INT32 if wide else int(info.max)
 
 
 def as_held(array: np.ndarray) -> np.ndarray:

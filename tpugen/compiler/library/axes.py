@@ -1,6 +1,8 @@
-"""Running totals and normalisations along axes."""
+"""Rearrangements, running totals and normalisations along axes."""
 
 from collections.abc import Iterable, Sequence
+from itertools import accumulate, pairwise
+from math import prod
 
 import numpy as np
 
@@ -13,6 +15,24 @@ from tpugen.compiler.ir.value import Value, apply, filled
 def without(x: Value, axes: Sequence[int]) -> Value:
     """Drops axes of extent 1."""
     return x.reshape(*(extent for axis, extent in enumerate(x.shape) if axis not in axes))
+
+
+def reshaped(x: Value, shape: Sequence[int]) -> Value:
+    """One extent may be -1."""
+    known = prod(n for n in shape if n != -1)
+    return x.reshape(*(x.size // max(known, 1) if n == -1 else n for n in shape))
+
+
+def tiled(x: Value, times: Sequence[int]) -> Value:
+    """Each axis, repeated as a whole so many ``times``."""
+    pairs = list(zip(times, x.axes, strict=True))
+    copies = x.with_axes([each for count, axis in pairs for each in ((count, 0), axis)])
+    return copies.reshape(*(count * extent for count, (extent, _) in pairs))
+
+
+def split_along(x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
+    edges = pairwise(accumulate(sizes, initial=0))
+    return [x.along(axis, slice(start, stop)) for start, stop in edges]
 
 
 def by_channel(x: Value, like: Value) -> Value:

@@ -6,10 +6,9 @@ import numpy as np
 from tpugen.compiler.ir import functions as f
 from tpugen.compiler.ir.operations import Bitcast, Combine, Op
 from tpugen.compiler.ir.structure import reduce
-from tpugen.compiler.ir.types import Unsupported, kind_of, numpy_type
+from tpugen.compiler.ir.types import INFINITY_BITS, SIGN_BIT, Unsupported, kind_of, numpy_type
 from tpugen.compiler.ir.value import Value, apply, constant
 
-_SIGN, _INFINITY = -(1 << 31), 0x7F80_0000
 _LIKE_IEEE = ("float32", "bf16", "float16", "fp8_e5m2")
 
 
@@ -38,11 +37,11 @@ def _pattern(x: Value) -> Value:
     info, word = ml_dtypes.finfo(numpy_type(x.dtype)), _of_float32(wide := x.astype("float32"))
     if info.nexp == 8:
         return _low(apply(Op.SHR, word, 32 - width), width)
-    size, least = word & ~_SIGN, float(info.smallest_normal)
+    size, least = word & ~SIGN_BIT, float(info.smallest_normal)
     normal = apply(Op.SHR, size - (126 + info.minexp << 23), 23 - info.nmant)
     tiny = (abs(wide) * (2**info.nmant / least)).astype("int32")
     special = _low(apply(Op.SHR, size, 23 - info.nmant), width - 1)
-    body = f.where(size >= _INFINITY, special, f.where(abs(wide) < least, tiny, normal))
+    body = f.where(size >= INFINITY_BITS, special, f.where(abs(wide) < least, tiny, normal))
     return body | apply(Op.SHR, word, 31) & 1 << width - 1
 
 
@@ -57,7 +56,8 @@ def _from_pattern(pattern: Value, dtype: str) -> Value:
         tiny = _of_float32(body.astype("float32") * float(info.smallest_subnormal))
         size = f.where(exponent.equals(0), tiny, moved + (126 + info.minexp << 23))
         word = (
-            f.where(exponent.equals((1 << info.nexp) - 1), moved | _INFINITY, size) | word & _SIGN
+            f.where(exponent.equals((1 << info.nexp) - 1), moved | INFINITY_BITS, size)
+            | word & SIGN_BIT
         )
     return _as_float32(word).astype(dtype)
 
@@ -111,7 +111,7 @@ def with_precision(x: Value, exponent_bits: int, mantissa_bits: int) -> Value:
             1 << dropped
         )
     if exponent_bits < 8:
-        bias, exponent, sign = (1 << exponent_bits - 1) - 1, word & _INFINITY, word & _SIGN
+        bias, exponent, sign = (1 << exponent_bits - 1) - 1, word & INFINITY_BITS, word & SIGN_BIT
         word = f.where(exponent <= 127 - bias << 23, sign, word)
-        word = f.where(exponent > 127 + bias << 23, sign | _INFINITY, word)
+        word = f.where(exponent > 127 + bias << 23, sign | INFINITY_BITS, word)
     return f.where(x.equals(x), _as_float32(word), x if mantissa_bits else np.inf)

@@ -12,11 +12,10 @@ from tpugen.compiler.ir import functions as f
 from tpugen.compiler.ir.control import Outcome, Pass, repeat
 from tpugen.compiler.ir.operations import Bitcast, Combine, Op
 from tpugen.compiler.ir.structure import pad, reduce, window
-from tpugen.compiler.ir.types import kind_of, require
+from tpugen.compiler.ir.types import INFINITY_BITS, LARGEST_INT32, SIGN_BIT, kind_of, require
 from tpugen.compiler.ir.value import Value, apply, constant, filled
 from tpugen.compiler.library.indexing import iota
 
-_MOST, _SIGN = (1 << 31) - 1, -(1 << 31)
 _SHORT = 64
 _PICKS_IN_A_STAGE = 4  # which take about as long as one stage of the network
 # Says whether one element goes before another. Each is some int32s, and last of them its place.
@@ -25,7 +24,7 @@ _Order = Callable[[Sequence[Value], Sequence[Value]], Value]
 
 def _mirrored(bits: Value) -> Value:
     """Between a float's bits and its key: negative floats fall as their bits rise."""
-    return bits ^ apply(Op.SHR, bits, 31) & _MOST
+    return bits ^ apply(Op.SHR, bits, 31) & LARGEST_INT32
 
 
 def total_order(x: Value) -> Value:
@@ -35,16 +34,20 @@ def total_order(x: Value) -> Value:
 
 def _keys(x: Value) -> Value:
     if kind_of(x.dtype) != "f":
-        return x.astype("int32") ^ _SIGN if x.dtype == "uint32" else x.astype("int32")
+        return x.astype("int32") ^ SIGN_BIT if x.dtype == "uint32" else x.astype("int32")
     x = x.astype("float32")
     bits = apply(Bitcast("int32"), x)
-    return f.where(bits & _MOST > 0x7F80_0000, _MOST, _mirrored(f.where(bits > _SIGN, bits, 0)))
+    return f.where(
+        bits & LARGEST_INT32 > INFINITY_BITS,
+        LARGEST_INT32,
+        _mirrored(f.where(bits > SIGN_BIT, bits, 0)),
+    )
 
 
 def _elements(keys: Value, dtype: str) -> Value:
     if kind_of(dtype) == "f":
         return apply(Bitcast("float32"), _mirrored(keys)).astype(dtype)
-    return (keys ^ _SIGN if dtype == "uint32" else keys).astype(dtype)
+    return (keys ^ SIGN_BIT if dtype == "uint32" else keys).astype(dtype)
 
 
 def _before(one: Sequence[Value], other: Sequence[Value]) -> Value:
@@ -68,12 +71,12 @@ def _by_picking(keys: Value, count: int) -> list[Value]:
 
     def pick(step: Pass, last_key: Value, last_place: Value) -> Outcome:
         later = _before((last_key, last_place), (keys, places))
-        key = reduce(Combine.MIN, f.where(later, keys, _MOST), [1])
+        key = reduce(Combine.MIN, f.where(later, keys, LARGEST_INT32), [1])
         due = keys.equals(key) & (places > f.where(key.equals(last_key), last_place, -1))
-        found = key, reduce(Combine.MIN, f.where(due, places, _MOST), [1])
+        found = key, reduce(Combine.MIN, f.where(due, places, LARGEST_INT32), [1])
         return Outcome(found, found)
 
-    start = filled(_SIGN, "int32", each), filled(-1, "int32", each)
+    start = filled(SIGN_BIT, "int32", each), filled(-1, "int32", each)
     return [x[..., 0].move(0, 1) for x in repeat(pick, start, most=count)[2:]]
 
 
@@ -87,7 +90,7 @@ def _by_network(columns: Sequence[Value], count: int, before: _Order) -> list[Va
     """A partner is the same distance above or below. So two shifted copies hold them all."""
     rows, n = columns[0].shape
     stages, size = constant(np.array(_stages(n), np.int32)), 1 << (n - 1).bit_length()
-    columns = [pad(x, [(0, 0), (0, size - n)], filled(_MOST, "int32", ())) for x in columns]
+    columns = [pad(x, [(0, 0), (0, size - n)], filled(LARGEST_INT32, "int32", ())) for x in columns]
     lanes, half = iota((rows, size), 1), size // 2
 
     def exchange(step: Pass, *own: Value) -> Outcome:

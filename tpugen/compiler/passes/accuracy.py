@@ -24,11 +24,10 @@ from tpugen.compiler.ir.operations import (
 from tpugen.compiler.ir.rewrite import rewrite
 from tpugen.compiler.ir.types import kind_of
 from tpugen.compiler.ir.value import Node, Value, apply, make
+from tpugen.kernels.lang.maths import EXACT_IF_ASKED, ROUNDINGS
+from tpugen.kernels.lang.maths.elementary import LARGEST_DIVISOR
 
-_ROUNDINGS = (Function.FLOOR, Function.CEIL, Function.NEAREST)
-_EXACT_IF_ASKED = (Function.DIVIDE, Function.SQRT, Function.POWER)
 _ODD = (Function.ERF, Function.TANH)  # to which a GELU adds 1
-_LARGEST_DIVISOR = 2.0**126  # whose reciprocal is not subnormal
 _MOST_MULTIPLIED = 64  # the highest constant power that is done by multiplying
 
 
@@ -42,7 +41,7 @@ def _decides(node: Node) -> bool:
     if node.op in (Op.LT, Op.LE, Op.EQ):  # but for the tests for NaN and infinity
         a, b = node.operands
         return a != b and all(math.isfinite(x.number or 0) for x in (a, b))
-    rounds = isinstance(node.op, Call) and node.op.function in _ROUNDINGS
+    rounds = isinstance(node.op, Call) and node.op.function in ROUNDINGS
     return rounds or (isinstance(node.op, Cast) and kind_of(node.dtype) != "f")
 
 
@@ -64,7 +63,7 @@ def _chosen(graph: Graph, *, highest: bool) -> dict[Node, Operation]:
         op = node.op
         if not (isinstance(op, Call) and op.accuracy is Accuracy.CLOSE):
             continue
-        if node in sharp or (highest and op.function in _EXACT_IF_ASKED):
+        if node in sharp or (highest and op.function in EXACT_IF_ASKED):
             chosen[node] = Call(op.function, Accuracy.EXACT)
         elif (
             op.function in _ODD and not highest and all(_adds_one(x) for x, _ in graph.uses[node])
@@ -94,7 +93,7 @@ def _quotient(a: Value, b: Value) -> Value | None:
         return b.onto(apply(Op.RSQRT, b.node.operands[0])) * a
     if a.number == 1:
         return apply(Op.RECIPROCAL, b)
-    if b.is_constant and not (np.abs(b.array) > _LARGEST_DIVISOR).any():
+    if b.is_constant and not (np.abs(b.array) > LARGEST_DIVISOR).any():
         return a * apply(Op.RECIPROCAL, b)
     return None
 

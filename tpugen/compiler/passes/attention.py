@@ -26,9 +26,9 @@ from tpugen.compiler.ir.structure import reduce
 from tpugen.compiler.ir.value import Node, Value, constant, filled, in_layer, make, positions
 from tpugen.compiler.passes.precision import at_the_source
 from tpugen.kernels.lang.maths.elementary import LOG2_E
+from tpugen.kernels.ops.online_softmax import LOWEST
 from tpugen.kernels.ops.tiled_attention import most_keys
 
-_LOWEST = float(np.finfo(np.float32).min)
 _ABSORBING = -1e30  # adding this to any score is the same as replacing it
 _HIDING = -(2.0**29)  # a score that is replaced by this, as by -1e9, lies far below all real ones
 _LEAST_IMEM = 16 << 10
@@ -151,7 +151,7 @@ def _attended(q: Value, k: Value, v: Value, bias: Value, chip: Chip, *, guarded:
     op = Attention("float32", tuple(range(q.rank)), causal := _is_causal(bias))
     if bias.number == 0 or causal:
         return make(op, [q, k, v])
-    bias = where(bias.equals(-np.inf), bias, maximum(bias * LOG2_E, _LOWEST))
+    bias = where(bias.equals(-np.inf), bias, maximum(bias * LOG2_E, LOWEST))
     shared = 4 * bias.compact().size <= bias.size  # so that reading it once more costs little
     long = shared and not bias.is_constant and bias.shape[-1] > most_keys(chip)
     y = make(op, [q, k, v, bias, *([_keys_in_use(bias)] if long else [])])

@@ -10,9 +10,9 @@ from tpugen.arch.chip import Chip
 from tpugen.arch.units import ceil_div, round_up
 from tpugen.compiler.ir.graph import Graph
 from tpugen.compiler.ir.operations import Collective, Contract, Elementwise, Op, Pattern
-from tpugen.compiler.ir.rewrite import rebuild
+from tpugen.compiler.ir.rewrite import rebuild, remade
 from tpugen.compiler.ir.structure import concatenate
-from tpugen.compiler.ir.types import STORED_AS, numpy_type
+from tpugen.compiler.ir.types import stored_itemsize
 from tpugen.compiler.ir.value import Node, Value, in_layer, make
 
 # In flits. Below the first, a collective costs more to start than to copy into another.
@@ -21,7 +21,7 @@ _CYCLES_IN_A_PIECE, _MOST_PIECES = 2500, 4
 
 
 def _flits(node: Node, chip: Chip) -> float:
-    each = numpy_type(STORED_AS[node.dtype]).itemsize
+    each = stored_itemsize(node.dtype)
     return max(node.size, node.operands[0].size) * each / chip.link_width
 
 
@@ -64,7 +64,7 @@ def merge_small(graph: Graph, chip: Chip) -> Graph:
 
     def build(node: Node, operands: tuple[Value, ...]) -> Value:
         if node not in buckets:
-            return make(node.op, operands) if operands else Value.of(node)
+            return remade(node, operands)
         if node not in results:
             op = node.op
             assert isinstance(op, Collective)
@@ -169,6 +169,6 @@ def pipeline_with_products(graph: Graph, chip: Chip, waits: Mapping[Node, float]
             found = after_product(node, op)
         elif isinstance(op, Contract) and not op.batch and operands[1].rank == 2:
             found = before_product(node, op, *operands)
-        return found or (make(op, operands) if operands else Value.of(node))
+        return found or remade(node, operands)
 
     return rebuild(graph, build, new=new)

@@ -24,9 +24,11 @@ from tpugen.compiler.ir.operations import (
     Scatter,
 )
 from tpugen.compiler.ir.ranges import range_of
-from tpugen.compiler.ir.rewrite import rebuild
+from tpugen.compiler.ir.rewrite import rebuild, remade
 from tpugen.compiler.ir.types import (
     HELD_AS,
+    INFINITY_BITS,
+    SIGN_BIT,
     Unsupported,
     as_held,
     kind_of,
@@ -35,7 +37,6 @@ from tpugen.compiler.ir.types import (
 )
 from tpugen.compiler.ir.value import Node, Value, apply, constant, filled, make
 
-_SIGN = -(1 << 31)
 _LEAVING = (Op.ADD, Op.SUB, Op.MUL, Op.NEG, Op.ABS, Op.SHL, Op.RECIPROCAL, Op.RSQRT)
 _PICKING = (Combine.MAX, Combine.MIN)
 
@@ -49,14 +50,14 @@ def _rounded(x: Value, dtype: str, *, saturate: bool) -> Value:
     """Adding a power of two whose last bit is the step of ``dtype`` rounds to nearest even."""
     info, size, bits = ml_dtypes.finfo(numpy_type(dtype)), abs(x), apply(Bitcast("int32"), x)
     least, most = ((127 + exponent) << 23 for exponent in (info.minexp, info.maxexp))
-    exponent = minimum(maximum(bits & 0x7F80_0000, least), most)
+    exponent = minimum(maximum(bits & INFINITY_BITS, least), most)
     large = apply(Bitcast("float32"), exponent + (23 - info.nmant << 23))
     size, largest = size + large - large, float(info.max)
     with np.errstate(all="ignore"):
         specials = np.array([np.inf, np.nan, -0.0], np.float32)
         beyond, nan, zero = specials.astype(info.dtype).astype(np.float32)
     size = where(size > largest, largest if saturate else abs(beyond), size)
-    signed = apply(Bitcast("float32"), apply(Bitcast("int32"), size) | bits & _SIGN)
+    signed = apply(Bitcast("float32"), apply(Bitcast("int32"), size) | bits & SIGN_BIT)
     signed = signed if np.signbit(zero) else where(size.equals(0), 0, signed)
     return signed if np.isnan(nan) else where(x.equals(x), signed, 0)
 
@@ -79,7 +80,7 @@ def _cast(x: Value, source: str, op: Cast) -> Value:
         x = high * 65536 + low.astype("float32")
     elif op.dtype == "uint32" and kind_of(source) == "f":
         x = x.astype("float32")
-        x = where(x < 2.0**31, x.astype("int32"), (x - 2.0**31).astype("int32") ^ _SIGN)
+        x = where(x < 2.0**31, x.astype("int32"), (x - 2.0**31).astype("int32") ^ SIGN_BIT)
     elif HELD_AS.get(op.dtype) == "int8" and kind_of(source) == "f":  # as ml_dtypes has it
         x, (low, high) = x.astype("float32"), limits_of(op.dtype)
         x = where((x >= low) & (x <= high), x, 0)
@@ -90,15 +91,15 @@ def _unsigned(node: Node, operands: tuple[Value, ...]) -> Value | None:
     """Where uint32 differs from int32. With the top bit flipped, they have the same order."""
     x, y, op = operands[0], operands[-1], node.op
     if op is Op.LT or op is Op.LE:
-        return apply(op, x ^ _SIGN, y ^ _SIGN)
+        return apply(op, x ^ SIGN_BIT, y ^ SIGN_BIT)
     if op is Op.MIN or op is Op.MAX:
-        return apply(op, x ^ _SIGN, y ^ _SIGN) ^ _SIGN
+        return apply(op, x ^ SIGN_BIT, y ^ SIGN_BIT) ^ SIGN_BIT
     if op is Op.SHR:
-        return apply(op, x, y) & ~apply(Op.SHL, apply(op, _SIGN, y), 1)
+        return apply(op, x, y) & ~apply(Op.SHL, apply(op, SIGN_BIT, y), 1)
     if isinstance(op, Reduce) and op.how in _PICKING:
-        return make(op, [(x ^ _SIGN).broadcast(x.shape)]) ^ _SIGN
+        return make(op, [(x ^ SIGN_BIT).broadcast(x.shape)]) ^ SIGN_BIT
     if isinstance(op, Scatter) and op.how in _PICKING:
-        return make(op, [(x ^ _SIGN).dense(), operands[1], (y ^ _SIGN).dense()]) ^ _SIGN
+        return make(op, [(x ^ SIGN_BIT).dense(), operands[1], (y ^ SIGN_BIT).dense()]) ^ SIGN_BIT
     return x if op is Op.ABS else None
 
 
@@ -107,7 +108,7 @@ def _past_the_range(node: Node, operands: tuple[Value, ...]) -> Value | None:
     if node.op not in (Op.MIN, Op.MAX, Op.LT, Op.LE, Op.EQ):
         return None
     for side, (bound, other) in enumerate((operands, operands[::-1])):
-        if bound.number is not None and not _SIGN <= bound.number < -_SIGN:
+        if bound.number is not None and not SIGN_BIT <= bound.number < -SIGN_BIT:
             above = bound.number > 0
             if node.op in (Op.MIN, Op.MAX):
                 return other if above == (node.op is Op.MIN) else None
@@ -120,7 +121,7 @@ def _build(node: Node, operands: tuple[Value, ...]) -> Value:
     if source.endswith("int64") and (simple := _past_the_range(node, operands)):
         return simple
     if node.dtype not in HELD_AS and source not in HELD_AS:
-        return make(op, operands) if operands else Value.of(node)
+        return remade(node, operands)
     if source == "uint32" and operands and (result := _unsigned(node, operands)):
         return result
     match op:

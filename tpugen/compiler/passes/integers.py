@@ -26,13 +26,11 @@ from tpugen.compiler.ir.operations import (
 )
 from tpugen.compiler.ir.ranges import range_of
 from tpugen.compiler.ir.rewrite import rewrite
-from tpugen.compiler.ir.types import Unsupported, limits_of
+from tpugen.compiler.ir.types import BYTE_INTEGERS, Unsupported, limits_of
 from tpugen.compiler.ir.value import Node, Value, constant, filled, in_layer, make
 from tpugen.compiler.passes.fixed_point import Fixed, compact, step, unit_for
 from tpugen.compiler.passes.integer_rows import over_rows
 from tpugen.compiler.passes.overflow import magnitudes
-
-_BYTES = ("int8", "uint8")
 
 
 class _Rewriter:
@@ -74,10 +72,12 @@ class _Rewriter:
 
     def _table(self, x: Value, *, further: bool) -> tuple[Value, np.ndarray] | None:
         """With ``further``, an 8-bit tensor is followed back to the one that it comes from."""
-        if x.node in self._tables and (further or x.dtype not in _BYTES):
+        if x.node in self._tables and (further or x.dtype not in BYTE_INTEGERS):
             source, table = self._tables[x.node]
             return source if x.is_whole else x.onto(source.broadcast(x.node.shape)), table
-        return (x, np.arange(256, dtype=np.uint8).view(x.dtype)) if x.dtype in _BYTES else None
+        return (
+            (x, np.arange(256, dtype=np.uint8).view(x.dtype)) if x.dtype in BYTE_INTEGERS else None
+        )
 
     def _rewrite(self, node: Node) -> Value | Fixed | str:
         if isinstance(node.op, Input) and node.dtype == "float32":
@@ -88,7 +88,7 @@ class _Rewriter:
             return normalised
         operands = [self.seen(x) for x in node.operands]
         if failed := next((x for x in operands if isinstance(x, str)), None):
-            if node.dtype in _BYTES and node in self._tables:
+            if node.dtype in BYTE_INTEGERS and node in self._tables:
                 source, table = self._tables[node]
                 if isinstance(bytes_in := self.seen(source), Value):
                     return make(Lookup(table), [bytes_in])
@@ -261,7 +261,9 @@ def _without_idle_step(node: Node) -> Value | None:
         return x.onto(inner.operands[0].broadcast(inner.shape))
     if isinstance(node.op, Cast) and isinstance(inner.op, Cast):
         source = inner.operands[0]
-        return x.onto(source) if source.dtype == node.dtype and node.dtype in _BYTES else None
+        return (
+            x.onto(source) if source.dtype == node.dtype and node.dtype in BYTE_INTEGERS else None
+        )
     return None
 
 

@@ -16,8 +16,8 @@ from tpugen.compiler.ir.operations import (
     Repeat,
     Unpack,
 )
-from tpugen.compiler.ir.rewrite import rebuild, rewrite
-from tpugen.compiler.ir.value import Node, Value, make
+from tpugen.compiler.ir.rewrite import rebuild, remade, rewrite
+from tpugen.compiler.ir.value import Node, Value
 
 
 def prune_loops(graph: Graph) -> Graph:
@@ -34,7 +34,7 @@ def prune_loops(graph: Graph) -> Graph:
         if isinstance(old.op, Repeat):
             kept = [2 + 2 * n for n, (now, _) in enumerate(pairs_of(old)) if now.node in live]
             operands = (*operands[:2], *(x for n in kept for x in operands[n : n + 2]))
-        return make(old.op, operands) if operands else Value.of(old)
+        return remade(old, operands)
 
     return rebuild(graph, build)
 

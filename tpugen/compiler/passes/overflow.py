@@ -25,7 +25,7 @@ from tpugen.compiler.ir.operations import (
     Repeat,
     Scatter,
 )
-from tpugen.compiler.ir.rewrite import rebuild
+from tpugen.compiler.ir.rewrite import rebuild, remade
 from tpugen.compiler.ir.structure import concatenate, reduce
 from tpugen.compiler.ir.types import kind_of
 from tpugen.compiler.ir.value import Node, Value, apply, in_layer, make
@@ -126,7 +126,7 @@ def flag_overflows(graph: Graph) -> tuple[Graph, list[Flag]]:
             for n, x in zip(inside, finals, strict=True):
                 raised[n] = raised[n][0], x
             return end
-        new = make(old.op, operands) if operands else Value.of(old)
+        new = remade(old, operands)
         checked = old.dtype.endswith("int64") and operands
         if checked and (found := _flag(new.node, bounds[old])):
             misread = operands[0].dtype == "uint32"  # which nothing later can undo

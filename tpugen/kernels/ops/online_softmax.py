@@ -8,7 +8,7 @@ from tpugen.kernels import lang as tl
 from tpugen.kernels.ir.expressions import Value
 from tpugen.kernels.lang import Array, Ref
 
-_LOWEST = -3.4028234663852886e38  # as a peak, it lets a bias hide a whole block of keys
+LOWEST = -3.4028234663852886e38  # as a peak, it lets a bias hide a whole block of keys
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class Running:
         )
 
     def start(self, *, biased: bool) -> None:
-        peak = _LOWEST if biased else -math.inf
+        peak = LOWEST if biased else -math.inf
         self.peak[...], self.total[...], self.values[...] = peak, 0, 0
 
     @property

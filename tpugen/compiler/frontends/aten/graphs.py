@@ -21,8 +21,8 @@ from tpugen.compiler.frontends.aten import (  # noqa: F401, as they fill the reg
     shapes,
     spatial,
 )
-from tpugen.compiler.frontends.aten.registry import OPERATORS, Context, dtype_of, widened
-from tpugen.compiler.ir.types import Unsupported, numpy_type
+from tpugen.compiler.frontends.aten.registry import OPERATORS, Context, dtype_of
+from tpugen.compiler.ir.types import Unsupported, listed, numpy_type, widened
 from tpugen.compiler.ir.value import Value, constant, in_layer
 
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -68,8 +68,7 @@ def check_operators(module: fx.GraphModule) -> None:
         if (name := _name(node)) and name not in OPERATORS:
             lacking[str(node.target)].append(repr(_label(node)))
     if lacking:
-        lines = "".join(f"\n  {op}: {', '.join(labels[:8])}" for op, labels in lacking.items())
-        raise Unsupported(f"the model has operators that are not supported:{lines}")
+        raise Unsupported(f"the model has operators that are not supported:{listed(lacking, 8)}")
 
 
 def _each_value(change: Callable[[Value], Value], tree: Any) -> Any:

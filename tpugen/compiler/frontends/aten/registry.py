@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 
 from tpugen.compiler.ir.operations import Input
-from tpugen.compiler.ir.types import Unsupported, is_tensor_type, kind_of
+from tpugen.compiler.ir.types import Unsupported, is_tensor_type, widened
 from tpugen.compiler.ir.value import Value, constant, make
 
 SEEDS = "seeds"  # the input from which the chip makes all random numbers
@@ -41,10 +41,6 @@ def dtype_of(dtype: torch.dtype) -> str:
     if not is_tensor_type(name := _RENAMED.get(name, name)):
         raise Unsupported(f"the type {name}")
     return name
-
-
-def widened(dtype: str) -> str:
-    return "float32" if kind_of(dtype) == "f" else dtype
 
 
 @dataclass

@@ -1,8 +1,6 @@
 """Operators that make tensors, cast them, or arrange their elements in a way that is known."""
 
 from collections.abc import Sequence
-from itertools import accumulate
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -14,7 +12,7 @@ from tpugen.compiler.ir.limits import check_constant
 from tpugen.compiler.ir.structure import concatenate, pad
 from tpugen.compiler.ir.types import Unsupported
 from tpugen.compiler.ir.value import Value, constant
-from tpugen.compiler.library.axes import without
+from tpugen.compiler.library.axes import reshaped, split_along, tiled, without
 from tpugen.compiler.library.indexing import iota, padded_with_itself
 from tpugen.compiler.library.windows import spaced
 
@@ -90,8 +88,7 @@ def check(c: Context, holds: Value, message: str = "an assertion failed") -> Non
 def view(c: Context, x: Value, shape: _Ints) -> Value:
     if not isinstance(shape, Sequence):
         raise Unsupported("as another type")
-    known = prod(n for n in shape if n != -1)
-    return x.reshape(*(x.size // max(known, 1) if n == -1 else n for n in shape))
+    return reshaped(x, shape)
 
 
 @operator("permute", moves=True)
@@ -152,8 +149,7 @@ def unfold(c: Context, x: Value, dim: int, size: int, step: int) -> Value:
 
 @operator("split_with_sizes", moves=True)
 def split(c: Context, x: Value, sizes: _Ints, dim: int = 0) -> list[Value]:
-    starts = accumulate(sizes, initial=0)
-    return [x.along(dim, slice(start, start + n)) for start, n in zip(starts, sizes, strict=False)]
+    return split_along(x, dim, sizes)
 
 
 @operator("cat")
@@ -163,9 +159,7 @@ def cat(c: Context, pieces: Sequence[Value], dim: int = 0) -> Value:
 
 @operator("repeat", moves=True)
 def repeat(c: Context, x: Value, times: _Ints) -> Value:
-    pairs = list(zip(times, [(1, 0)] * (len(times) - x.rank) + x.axes, strict=True))
-    copies = x.with_axes([each for count, axis in pairs for each in ((count, 0), axis)])
-    return copies.reshape(*(count * extent for count, (extent, _) in pairs))
+    return tiled(x[(None,) * (len(times) - x.rank)], times)
 
 
 def _widths(x: Value, amounts: _Ints) -> list[tuple[int, int]]:

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from tpugen.arch.units import ceil_div
 from tpugen.compiler.frontends.hub.picking import pick
 from tpugen.compiler.frontends.hub.routing import route
 from tpugen.compiler.frontends.hub.shares import CACHE, Share, Stored
@@ -34,7 +35,7 @@ def stack_name(name: str, stack: range) -> str:
 def step_inputs(share: Share, sequences: int, queries: int) -> dict[str, np.ndarray]:
     """Those of a step with nothing to do. ``table`` is as for paged attention."""
     shapes = {"tokens": (sequences, queries), "top_k": (sequences,), "seed": (sequences,)}
-    shapes["table"] = sequences, PAGES - share.context // -share.page
+    shapes["table"] = sequences, PAGES + ceil_div(share.context, share.page)
     inputs = {name: np.zeros(shape, np.int32) for name, shape in shapes.items()}
     return inputs | {"temperature": np.zeros(sequences, np.float32)}
 

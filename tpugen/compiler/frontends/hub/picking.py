@@ -7,10 +7,9 @@ from tpugen.compiler.ir import functions as f
 from tpugen.compiler.ir.control import Outcome, Pass, choose, repeat
 from tpugen.compiler.ir.operations import Combine, Op
 from tpugen.compiler.ir.structure import reduce
+from tpugen.compiler.ir.types import LARGEST_INT32, SIGN_BIT
 from tpugen.compiler.ir.value import Value, apply, constant, filled, positions
 from tpugen.compiler.library.sorting import total_order
-
-_LEAST, _MOST = -(1 << 31), (1 << 31) - 1
 
 
 def _over_lines(how: Combine, x: Value) -> Value:
@@ -22,9 +21,11 @@ def _kth_highest(keys: Value, k: Value) -> Value:
 
     def body(_: Pass, found: Value, bit: Value) -> Outcome:
         above = _over_lines(Combine.SUM, (keys >= found + bit).astype("int32"))
-        return Outcome([f.where(above >= k, found + bit, found), apply(Op.SHR, bit, 1) & _MOST])
+        return Outcome(
+            [f.where(above >= k, found + bit, found), apply(Op.SHR, bit, 1) & LARGEST_INT32]
+        )
 
-    return repeat(body, [filled(_LEAST, "int32", k.shape)] * 2, most=32)[0]
+    return repeat(body, [filled(SIGN_BIT, "int32", k.shape)] * 2, most=32)[0]
 
 
 def _gumbel(counter: Value, seed: Value) -> Value:
@@ -48,7 +49,7 @@ def pick(
     )
 
     def highest(x: Value) -> list[Value]:
-        found = f.where(x.equals(_over_lines(Combine.MAX, x)), ids, _MOST)
+        found = f.where(x.equals(_over_lines(Combine.MAX, x)), ids, LARGEST_INT32)
         return [_over_lines(Combine.MIN, found).reshape(rows)]
 
     def drawn() -> list[Value]:

@@ -7,9 +7,9 @@ import numpy as np
 from onnx import ModelProto, ValueInfoProto
 
 from tpugen.arch.arrays import to_numpy
-from tpugen.arch.errors import InputError, unknown
+from tpugen.arch.errors import InputError
 from tpugen.compiler.frontends.onnx.registry import dtype_of
-from tpugen.compiler.interface import as_declared
+from tpugen.compiler.interface import as_declared, check_input_names
 from tpugen.compiler.ir.limits import check_size
 from tpugen.compiler.ir.types import Unsupported, numpy_type
 
@@ -18,11 +18,7 @@ def checked_inputs(model: ModelProto, given: Mapping[str, Any]) -> dict[str, np.
     """In their declared types. An input that has an initial value may be left out."""
     declared = {x.name: x for x in model.graph.input}
     optional = {tensor.name for tensor in model.graph.initializer}
-    if not isinstance(given, Mapping):
-        raise InputError(f"give a dict of arrays by name; the model takes {', '.join(declared)}")
-    for name in given:
-        if name not in declared:
-            raise unknown("input", name, declared)
+    check_input_names(given, declared)
     for x in declared.values():
         if not x.type.HasField("tensor_type"):
             raise Unsupported(f"the input {x.name} is not a tensor")

@@ -127,7 +127,7 @@ def selu(c: Context, x: Value, alpha: float = 1.67326319, gamma: float = 1.05070
 
 @operator("HardSigmoid")
 def hard_sigmoid(c: Context, x: Value, alpha: float = 0.2, beta: float = 0.5) -> Value:
-    return f.minimum(f.maximum(x * alpha + beta, 0), 1)
+    return activations.clip(x * alpha + beta, 0, 1)
 
 
 @operator("Gelu")

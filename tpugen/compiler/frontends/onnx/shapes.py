@@ -1,7 +1,6 @@
 """Operators that make constants, or arrange elements in a way that is known beforehand."""
 
 from collections.abc import Sequence
-from itertools import accumulate
 from math import prod
 
 import numpy as np
@@ -13,6 +12,7 @@ from tpugen.compiler.ir import structure
 from tpugen.compiler.ir.limits import check_constant
 from tpugen.compiler.ir.types import Unsupported, numpy_type, require
 from tpugen.compiler.ir.value import Value, constant, filled, positions
+from tpugen.compiler.library.axes import reshaped, split_along, tiled
 from tpugen.compiler.library.distances import distance
 from tpugen.compiler.library.indexing import padded_with_itself
 
@@ -68,8 +68,7 @@ def eye_like(c: Context, x: Value, dtype: int | None = None, k: int = 0) -> Valu
 @operator("Reshape")
 def reshape(c: Context, x: Value, shape: Value, allowzero: int = 0) -> Value:
     extents = [n if n or allowzero else x.shape[i] for i, n in enumerate(c.integers(shape))]
-    known = prod(n for n in extents if n != -1)
-    return x.reshape(*(x.size // max(known, 1) if n == -1 else n for n in extents))
+    return reshaped(x, extents)
 
 
 @operator("Flatten")
@@ -103,9 +102,7 @@ def expand(c: Context, x: Value, shape: Value) -> Value:
 
 @operator("Tile")
 def tile(c: Context, x: Value, repeats: Value) -> Value:
-    pairs = list(zip(c.integers(repeats), x.axes, strict=True))
-    copies = x.with_axes([each for count, axis in pairs for each in ((count, 0), axis)])
-    return copies.reshape(*(count * extent for count, (extent, _) in pairs))
+    return tiled(x, c.integers(repeats))
 
 
 @operator("Slice")
@@ -142,9 +139,7 @@ def split_(
     count, extent = num_outputs or c.outputs, x.shape[axis_of(x, axis)]
     sizes = c.integers(split)
     require(not sizes or sum(sizes) == extent, f"{sizes} do not add up to {extent}")
-    sizes = sizes or [ceil_div(extent, count)] * count
-    starts = accumulate(sizes, initial=0)
-    return [x.along(axis, slice(start, start + n)) for start, n in zip(starts, sizes, strict=False)]
+    return split_along(x, axis, sizes or [ceil_div(extent, count)] * count)
 
 
 @operator("Concat")

@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 from onnx import defs
 
 from tpugen.compiler.frontends.onnx.registry import Context
-from tpugen.compiler.ir.types import Unsupported, kind_of
+from tpugen.compiler.ir.types import Unsupported, kind_of, widened
 from tpugen.compiler.ir.value import Value
 
 VIEWS = {"Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"}
@@ -42,7 +42,7 @@ class Tensor(NamedTuple):
 
 
 def _widened(c: Context, x: Value) -> Value:
-    wide = x.astype("float32") if kind_of(x.dtype) == "f" else x
+    wide = x.astype(widened(x.dtype))
     if parts := c.quantised.get(x):
         c.quantised[wide] = parts
     return wide

@@ -14,13 +14,14 @@ from tpugen.compiler.frontends.pallas import scalars, tiles
 from tpugen.compiler.frontends.pallas.syntax import Equation, Name
 from tpugen.compiler.frontends.pallas.tiles import Tile
 from tpugen.compiler.frontends.pallas.tracing import Tracer, rule
-from tpugen.compiler.ir.types import kind_of, numpy_type
+from tpugen.compiler.ir.types import INFINITY_BITS, kind_of, numpy_type
 from tpugen.kernels import lang as tl
 from tpugen.kernels.lang.arrays import SIGN, Array, Call, apply, lift, promote, sharpened
+from tpugen.kernels.lang.maths import EXACT_IF_ASKED, ROUNDINGS
 
 _FUNCTIONS = {x.value: x for x in Function if x.operands == 1}
 _FUNCTIONS |= {"logistic": Function.SIGMOID, "pow": Function.POWER, "div": Function.DIVIDE}
-_SMALLEST, _ONE, _INFINITY = 0x0080_0000, 0x3F80_0000, 0x7F80_0000
+_SMALLEST, _ONE = 0x0080_0000, 0x3F80_0000
 _CHEAP = 2  # operations, which are quicker to do again than to store
 
 
@@ -78,10 +79,9 @@ def _called(t: Tracer, function: Function, *operands: Array) -> Array:
             return tl.reciprocal(y)
         if x.columns.most > 1 == y.columns.most:  # as a TPU divides, and once for each row
             return x * tl.reciprocal(y)
-    rounds = function in (Function.FLOOR, Function.CEIL, Function.NEAREST)
-    exact = t.exact and function in (Function.DIVIDE, Function.SQRT, Function.POWER)
+    exact = t.exact and function in EXACT_IF_ASKED
     call = Call(function, Accuracy.EXACT if exact else Accuracy.CLOSE)
-    operands = sharpened(*operands) if rounds else operands
+    operands = sharpened(*operands) if function in ROUNDINGS else operands
     return apply(call, "float32", *promote(*operands, as_float=True)[0])
 
 
@@ -188,7 +188,7 @@ def _without_gain(t: Tracer, x: Array) -> tuple[Array, Array | None]:
     """A positive factor keeps the order of numbers, so it can wait until the highest is found."""
     if x.kind is Op.FMUL and not t.lowering.stored(x):
         for term, gain in (x.operands, x.operands[::-1]):
-            if _SMALLEST <= (tiles.bits_of(gain) or 0) < _INFINITY:
+            if _SMALLEST <= (tiles.bits_of(gain) or 0) < INFINITY_BITS:
                 return term, gain
     return x, None
 

@@ -16,7 +16,7 @@ from tpugen.compiler.frontends.pallas.temporaries import Temporaries
 from tpugen.compiler.frontends.pallas.tracing import Tracer
 from tpugen.compiler.frontends.pallas.views import View, copy
 from tpugen.compiler.frontends.pallas.windows import Window, axes_of, is_covered
-from tpugen.compiler.ir.types import STORED_AS, numpy_type
+from tpugen.compiler.ir.types import stored_itemsize
 from tpugen.kernels import ops
 from tpugen.kernels.errors import KernelError, RmemError, VmemError
 from tpugen.kernels.ir.expressions import Value, Word
@@ -83,11 +83,7 @@ def _sizes(kernel: Kernel) -> list[str]:
     """Of the refs in VMEM, the largest first."""
     moving = {x.ref for x in (*kernel.inputs, *kernel.outputs) if axes_of(x.index, kernel.grid)}
     refs = [*(x.ref for x in (*kernel.inputs, *kernel.outputs)), *kernel.scratch]
-    sizes = {
-        x: prod(x.shape) * numpy_type(STORED_AS[x.dtype]).itemsize
-        for x in refs
-        if x.memory is Memory.VMEM
-    }
+    sizes = {x: prod(x.shape) * stored_itemsize(x.dtype) for x in refs if x.memory is Memory.VMEM}
     order = sorted(sizes, key=lambda x: -sizes[x] * (1 + (x in moving)))
     return [f"{x.label}: {'2 x ' * (x in moving)}{format_bytes(sizes[x])}" for x in order]
 

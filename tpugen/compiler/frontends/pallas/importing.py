@@ -19,7 +19,7 @@ from tpugen.compiler.frontends.pallas.scaling import postpone_scalings
 from tpugen.compiler.frontends.pallas.syntax import Kernel, Memory, Name
 from tpugen.compiler.frontends.pallas.tracing import RULES
 from tpugen.compiler.ir.operations import Bitcast, Custom, Result
-from tpugen.compiler.ir.types import STORED_AS, Unsupported, kind_of
+from tpugen.compiler.ir.types import STORED_AS, Unsupported, kind_of, listed
 from tpugen.compiler.ir.value import Value, apply, make
 
 _TYPES = STORED_AS.keys() - {"int64"}
@@ -54,7 +54,7 @@ def _check(kernel: Kernel) -> None:
         if x.name not in RULES:
             lacking[x.name][x.place] = None
     if lacking:
-        lines = "".join(f"\n  {what}: {', '.join([*at][:4])}" for what, at in lacking.items())
+        lines = listed(lacking, 4)
         raise Unsupported(
             f"the kernel {kernel.name} at {kernel.place} has primitives or types that are not "
             f"supported:{lines}"

@@ -14,6 +14,7 @@ from tpugen.compiler.frontends.pallas.syntax import Access, Equation, Kernel, Me
 from tpugen.compiler.frontends.pallas.tiles import Tile
 from tpugen.compiler.frontends.pallas.tracing import Tracer, rule
 from tpugen.compiler.frontends.pallas.views import View, as_matrix
+from tpugen.compiler.ir.types import BYTE_INTEGERS
 from tpugen.kernels.ir.expressions import Word
 from tpugen.kernels.ir.statements import Use
 from tpugen.kernels.lang.arrays import lift
@@ -52,7 +53,7 @@ def _terms(t: Tracer, e: Equation, a: Tile, b: Tile) -> Iterator[list[Product]]:
     for pair in zip(lefts, rights, strict=True):
         arrays = [tiles.whole(x) for x in pair]
         if {x.dtype for x in arrays} - {"int8", "uint8"} and e.results[0].dtype != "int32":
-            arrays = [x.astype("bf16") if x.dtype in ("int8", "uint8") else x for x in arrays]
+            arrays = [x.astype("bf16") if x.dtype in BYTE_INTEGERS else x for x in arrays]
         left, right = (
             pieces_of(x, _PIECES if exact and x.dtype == "float32" else 1) for x in arrays
         )

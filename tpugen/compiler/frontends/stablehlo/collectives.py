@@ -12,12 +12,11 @@ from tpugen.compiler.ir.graph import Graph
 from tpugen.compiler.ir.operations import Collective, Combine, Constant, Control, Input, Pattern
 from tpugen.compiler.ir.rewrite import rewrite
 from tpugen.compiler.ir.structure import reduce, take
-from tpugen.compiler.ir.types import Unsupported, kind_of, require
+from tpugen.compiler.ir.types import SIGN_BIT, Unsupported, require, word_type
 from tpugen.compiler.ir.value import Value, constant, filled, make
 from tpugen.compiler.library.slices import Starts
 
 _Groups = tuple[tuple[int, ...], ...]
-_SIGN = -(1 << 31)
 
 
 @operation("partition_id")
@@ -60,9 +59,9 @@ def _combined(c: Context, pattern: Pattern, x: Value, like: str) -> Value:
         terms = Pattern.ALL_GATHER if pattern is Pattern.ALL_REDUCE else Pattern.ALL_TO_ALL
         return reduce(how, _moved(terms, groups, x), [0])[0]
     flip = like == "uint32" and how is not Combine.SUM  # which gives it the order of int32
-    x = x.astype(like if like == "bf16" else "float32" if kind_of(like) == "f" else "int32")
-    y = make(Collective(pattern, groups, how), [(x ^ _SIGN if flip else x).dense()])
-    return y ^ _SIGN if flip else y
+    x = x.astype(like if like == "bf16" else word_type(like))
+    y = make(Collective(pattern, groups, how), [(x ^ SIGN_BIT if flip else x).dense()])
+    return y ^ SIGN_BIT if flip else y
 
 
 @operation("all_reduce", moves=True)

@@ -11,11 +11,12 @@ from typing import Any
 
 from tpugen.compiler.frontends.stablehlo.collectives import scattered
 from tpugen.compiler.frontends.stablehlo.reducers import combining, sole_operation
-from tpugen.compiler.frontends.stablehlo.registry import Context, operation, widened
+from tpugen.compiler.frontends.stablehlo.registry import Context, operation
 from tpugen.compiler.ir import functions as f
 from tpugen.compiler.ir.control import Outcome, Pass, repeat
 from tpugen.compiler.ir.operations import Combine
 from tpugen.compiler.ir.strides import inverse
+from tpugen.compiler.ir.types import widened
 from tpugen.compiler.ir.value import Value, constant, filled
 from tpugen.compiler.library.indexing import iota
 from tpugen.compiler.library.slices import Starts, put_boxes, take_boxes

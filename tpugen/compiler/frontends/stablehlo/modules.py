@@ -9,7 +9,7 @@ import numpy as np
 
 from tpugen.arch.arrays import to_numpy
 from tpugen.arch.chip import Chip
-from tpugen.arch.errors import InputError, unknown
+from tpugen.arch.errors import InputError
 from tpugen.compiler.frontends.pallas.syntax import Kernel
 from tpugen.compiler.frontends.stablehlo import (  # noqa: F401, as they fill the registry
     collectives,
@@ -21,13 +21,7 @@ from tpugen.compiler.frontends.stablehlo import (  # noqa: F401, as they fill th
     reductions,
     shapes,
 )
-from tpugen.compiler.frontends.stablehlo.registry import (
-    OPERATIONS,
-    PARTITION,
-    Context,
-    Job,
-    widened,
-)
+from tpugen.compiler.frontends.stablehlo.registry import OPERATIONS, PARTITION, Context, Job
 from tpugen.compiler.frontends.stablehlo.syntax import (
     TOKEN,
     TUPLE,
@@ -37,10 +31,17 @@ from tpugen.compiler.frontends.stablehlo.syntax import (
     Region,
     Variable,
 )
-from tpugen.compiler.interface import Imported, as_declared
+from tpugen.compiler.interface import Imported, as_declared, check_input_names
 from tpugen.compiler.ir.graph import Graph
 from tpugen.compiler.ir.limits import check_size
-from tpugen.compiler.ir.types import Unsupported, is_tensor_type, kind_of, numpy_type
+from tpugen.compiler.ir.types import (
+    Unsupported,
+    is_tensor_type,
+    kind_of,
+    listed,
+    numpy_type,
+    widened,
+)
 from tpugen.compiler.ir.value import Value, filled, in_layer, input_for
 
 
@@ -57,7 +58,7 @@ def check_module(module: Module) -> None:
             if not is_tensor_type(x.dtype):
                 lacking[f"the type {x.dtype}"][f"{side}{number}"] = None
     if lacking:
-        lines = "".join(f"\n  {what}: {', '.join([*at][:4])}" for what, at in lacking.items())
+        lines = listed(lacking, 4)
         raise Unsupported(f"the model has operations or types that are not supported:{lines}")
 
 
@@ -74,10 +75,7 @@ def zeros_for(module: Module) -> dict[str, np.ndarray]:
 def checked_inputs(module: Module, given: Mapping[str, Any]) -> dict[str, np.ndarray]:
     """In their declared types."""
     declared = zeros_for(module)
-    if not isinstance(given, Mapping):
-        raise InputError(f"give a dict of arrays by name; the model takes {', '.join(declared)}")
-    for name in given.keys() - declared.keys():
-        raise unknown("input", name, declared)
+    check_input_names(given, declared)
     if missing := [f"{n}: {x.dtype}{list(x.shape)}" for n, x in declared.items() if n not in given]:
         raise InputError(f"the model needs more inputs: {'; '.join(missing)}")
     arrays = {name: to_numpy(name, given[name]) for name in declared}

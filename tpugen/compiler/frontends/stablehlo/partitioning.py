@@ -15,6 +15,7 @@ import numpy as np
 from google.protobuf.wrappers_pb2 import BytesValue
 
 from tpugen.arch.errors import InputError
+from tpugen.arch.units import ceil_div
 from tpugen.compiler.frontends.stablehlo.bindings import dialect, mlir, moved, new_context, unstable
 from tpugen.compiler.frontends.stablehlo.reading import parsed, read_module
 from tpugen.compiler.frontends.stablehlo.registry import OPERATIONS
@@ -36,7 +37,7 @@ class Tiling(NamedTuple):
         return cls((1,) * rank, ((0,) * rank,) * partitions)
 
     def slices(self, shape: tuple[int, ...], partition: int) -> tuple[slice, ...]:
-        sizes = (-(-extent // parts) for extent, parts in zip(shape, self.parts, strict=True))
+        sizes = (ceil_div(extent, parts) for extent, parts in zip(shape, self.parts, strict=True))
         return tuple(
             slice(i * n, i * n + n) for i, n in zip(self.tiles[partition], sizes, strict=True)
         )

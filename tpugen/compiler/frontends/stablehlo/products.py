@@ -13,7 +13,7 @@ from tpugen.compiler.frontends.stablehlo.registry import Context, operation
 from tpugen.compiler.frontends.stablehlo.shapes import padded
 from tpugen.compiler.ir.strides import inverse
 from tpugen.compiler.ir.structure import contract
-from tpugen.compiler.ir.types import kind_of
+from tpugen.compiler.ir.types import BYTE_INTEGERS, kind_of
 from tpugen.compiler.ir.value import Value, filled
 from tpugen.compiler.library.products import Arrangement, in_runs, multiply
 from tpugen.compiler.library.windows import Window, conv
@@ -37,7 +37,7 @@ def _multiply(c: Context, plan: Arrangement, x: Value, w: Value) -> Value:
     asked = set(attributes.get("precision_config", ())) - {"DEFAULT"}
     if algorithm := attributes.get("algorithm"):
         asked = algorithm.lhs_precision_type != "bf16" or algorithm.num_primitive_operations > 1
-    if x.dtype in ("int8", "uint8"):
+    if x.dtype in BYTE_INTEGERS:
         a, b = plan.left(x, filled(0, x.dtype, ())), plan.right(w)
         return plan.finish(contract(a, b, plan.batch, plan.rows))
     return multiply(replace(plan, exact=bool(asked)), x, w)

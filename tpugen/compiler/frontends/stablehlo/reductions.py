@@ -6,12 +6,12 @@ from math import prod
 import numpy as np
 
 from tpugen.compiler.frontends.stablehlo.reducers import combining, picking
-from tpugen.compiler.frontends.stablehlo.registry import Body, Context, operation, widened
+from tpugen.compiler.frontends.stablehlo.registry import Body, Context, operation
 from tpugen.compiler.frontends.stablehlo.shapes import padded
 from tpugen.compiler.ir import functions as f
 from tpugen.compiler.ir.operations import Combine
 from tpugen.compiler.ir.structure import concatenate, identity_of, reduce
-from tpugen.compiler.ir.types import Unsupported
+from tpugen.compiler.ir.types import Unsupported, widened
 from tpugen.compiler.ir.value import Value, filled
 from tpugen.compiler.library import sorting
 from tpugen.compiler.library.axes import cumulative, without

@@ -9,7 +9,7 @@ from tpugen.arch.chip import Chip
 from tpugen.compiler.frontends.pallas.syntax import Kernel
 from tpugen.compiler.frontends.stablehlo.syntax import Instruction, Variable
 from tpugen.compiler.ir.control import Pass
-from tpugen.compiler.ir.types import kind_of
+from tpugen.compiler.ir.types import widened
 from tpugen.compiler.ir.value import Value
 
 PARTITION = ".partition"  # the input that tells each chip its number in the module
@@ -40,10 +40,6 @@ def operation(names: str, *, moves: bool = False) -> Callable[[_Function], _Func
         return function
 
     return register
-
-
-def widened(dtype: str) -> str:
-    return "float32" if kind_of(dtype) == "f" else dtype
 
 
 @dataclass(frozen=True)

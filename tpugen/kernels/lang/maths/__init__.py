@@ -10,6 +10,11 @@ from tpugen.arch.functions import Accuracy, Function
 from tpugen.kernels.lang.arrays import Array, lift, post_order, promote
 from tpugen.kernels.lang.maths import circular, elementary, exact
 
+# The last bit of an operand can move these by a whole step.
+ROUNDINGS = (Function.FLOOR, Function.CEIL, Function.NEAREST)
+# At the highest precision these are exact, whatever reads them.
+EXACT_IF_ASKED = (Function.DIVIDE, Function.SQRT, Function.POWER)
+
 _Formulas = dict[Function, Callable[..., Array]]
 _CLOSE: _Formulas = {x: getattr(circular, x, None) or getattr(elementary, x) for x in Function}
 _FORMULAS: dict[Accuracy, _Formulas] = {

@@ -16,7 +16,7 @@ _ERFC = (-1.62788901, -0.918509364, -0.148665631, 0.0295900434, -0.00294415812)
 _CLOSER_ERFC = (-1.6279466, -0.91794052, -0.15041135, 0.031821381, -0.0041813427, 0.00024444178)
 # A fit of log2(erfc(x / sqrt(2)) / 2). The power is within 4.2e-4, relative, plus 5e-8.
 _NORMAL_TAIL = (-1.00060434, -1.1427123, -0.477850905, -0.0380790771, 0.0027716693)
-_LARGEST_DIVISOR = 2.0**126  # past which a reciprocal is subnormal, and so is flushed
+LARGEST_DIVISOR = 2.0**126  # past which a reciprocal is subnormal, and so is flushed
 
 
 def exp2(x: Any) -> Array:
@@ -75,10 +75,10 @@ def quick_divide(a: Array, b: Array) -> Array:
 def divide(a: Array, b: Array) -> Array:
     if type(b.kind) is int:  # a number, and not an operation's code
         divisor = float(np.uint32(b.kind).view(np.float32))
-        if abs(divisor) > _LARGEST_DIVISOR:
+        if abs(divisor) > LARGEST_DIVISOR:
             return a * (4 / divisor) * 0.25
         return a * (1 / divisor if divisor else math.copysign(math.inf, divisor))
-    shrink = where(abs(b) > _LARGEST_DIVISOR, 0.25, 1.0)
+    shrink = where(abs(b) > LARGEST_DIVISOR, 0.25, 1.0)
     return a * reciprocal(b * shrink) * shrink
 
 
