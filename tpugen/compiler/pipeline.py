@@ -12,12 +12,13 @@ from tpugen.arch.chip import Chip
 from tpugen.arch.errors import InputError, unknown
 from tpugen.arch.topology import LONE_CHIP, Topology
 from tpugen.arch.units import format_bytes, round_up
+from tpugen.compiler.backend.cycles import outlasts_mxus, rough_cycles
 from tpugen.compiler.backend.emit import Crowded, emit
 from tpugen.compiler.backend.fusion import Kernel, Limits, fuse
 from tpugen.compiler.backend.listing import list_kernels, list_memory, list_program
 from tpugen.compiler.backend.memory import MemoryPlan, plan_memory, stored_bytes
 from tpugen.compiler.backend.order import in_order, needs_of
-from tpugen.compiler.backend.overlap import outlasts_mxus, rough_cycles, waits_for_links
+from tpugen.compiler.backend.overlap import waits_for_links
 from tpugen.compiler.backend.places import with_own_places
 from tpugen.compiler.backend.room import spare_vmem, yields_whole_rows
 from tpugen.compiler.frontends.onnx.files import ModelSpec
@@ -30,12 +31,12 @@ from tpugen.compiler.ir.printer import Printer
 from tpugen.compiler.ir.rewrite import rewrite
 from tpugen.compiler.ir.types import type_name
 from tpugen.compiler.passes.accuracy import choose_accuracies
-from tpugen.compiler.passes.attention import fuse_attention, store_attention_as_read
+from tpugen.compiler.passes.attention import fuse_attention
 from tpugen.compiler.passes.collectives import merge_small, pipeline_with_products
 from tpugen.compiler.passes.held_types import in_held_types
 from tpugen.compiler.passes.idioms import shorten_gelus, shorten_rotations
 from tpugen.compiler.passes.integers import without_floats
-from tpugen.compiler.passes.layout import isolate_transposes
+from tpugen.compiler.passes.layout import isolate_transposes, store_attention_as_read
 from tpugen.compiler.passes.loops import prune_loops, read_items_in_place
 from tpugen.compiler.passes.overflow import flag_overflows
 from tpugen.compiler.passes.patches import gather_patches

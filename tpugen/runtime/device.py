@@ -22,9 +22,9 @@ from tpugen.kernels.program import Program
 from tpugen.runtime.arrays import DeviceArray, as_held
 from tpugen.runtime.backends.base import SimulatedHbm
 from tpugen.runtime.backends.kinds import BOARDS, NO_LIMIT, backend_name, check_traceable, limit_for
-from tpugen.runtime.driver import check_program, footprint
 from tpugen.runtime.embeddings import Embedding, as_table, maxima
 from tpugen.runtime.executable import Executable
+from tpugen.runtime.fit import check_program, footprint
 from tpugen.runtime.host.bundles import open_bundle
 from tpugen.runtime.launch import Launch
 from tpugen.runtime.operands import DtypeSpec, as_array, input_bytes, matmul_types

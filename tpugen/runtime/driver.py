@@ -8,10 +8,10 @@ import numpy as np
 
 from tpugen.arch.address_map import PAGE_BYTES, Space
 from tpugen.arch.chip import Chip
-from tpugen.arch.errors import ChipFault, HazardError, InputError, MismatchError
+from tpugen.arch.errors import ChipFault, HazardError, MismatchError
 from tpugen.arch.faults import Cause, Unit
 from tpugen.arch.ici import link_name
-from tpugen.arch.options import BASIC, Option, from_bits, lack_of
+from tpugen.arch.options import BASIC, from_bits
 from tpugen.arch.progress import working
 from tpugen.arch.registers import (
     COUNTERS,
@@ -23,12 +23,11 @@ from tpugen.arch.registers import (
     register_map,
 )
 from tpugen.arch.routing import SECOND_CHANNEL
-from tpugen.arch.topology import LONE_CHIP, Topology
-from tpugen.arch.units import format_bytes, round_up, to_signed
-from tpugen.arch.widths import options_of
+from tpugen.arch.units import round_up, to_signed
 from tpugen.kernels.formats.disassembler import disassemble_word
 from tpugen.kernels.program import Program
 from tpugen.runtime.backends.base import Backend, Limits
+from tpugen.runtime.fit import check_options
 
 # Simulation comes back to Python this often, to show progress and to notice Ctrl-C.
 _SLICE_SECONDS = 0.1
@@ -39,50 +38,6 @@ class Images(NamedTuple):
 
     text: int
     data: int
-
-
-def footprint(program: Program) -> int:
-    """The HBM that it takes: its buffers, and above them its data and its text."""
-    parts = _buffer_bytes(program), len(program.data), len(program.text)
-    return sum(round_up(part, PAGE_BYTES) for part in parts)
-
-
-def _buffer_bytes(program: Program) -> int:
-    return max((buffer.offset + buffer.nbytes for buffer in program.buffers.values()), default=0)
-
-
-def check_program(chip: Chip, program: Program, topology: Topology = LONE_CHIP) -> None:
-    """Refuses a program that was built for another chip or pod, or does not fit this one."""
-    target = chip.kernel_target | {"pod": str(topology)}
-    for key, value in program.target.items():
-        if (actual := target.get(key)) != value:
-            if key == "pod":
-                raise InputError(
-                    f"the program was built for a {value}, and this is a {actual}; give "
-                    "ProgramBuilder this one's topology"
-                )
-            raise InputError(
-                f"the program was built for {key} = {value}, but the chip has {actual}"
-            )
-    _check_options(program, options_of(chip))
-    if not program.text:
-        raise InputError("the program has no code")
-    for image, space in ((program.text, Space.IMEM), (program.data, Space.SMEM)):
-        if len(image) > chip.capacity(space):
-            raise InputError(
-                f"the program needs {format_bytes(len(image))} of {space.name}, and the chip has "
-                f"{format_bytes(chip.capacity(space))}"
-            )
-    if footprint(program) > chip.hbm:
-        raise InputError(
-            f"the program and its buffers of {format_bytes(_buffer_bytes(program))} do not fit "
-            f"the chip's {format_bytes(chip.hbm)} of HBM"
-        )
-
-
-def _check_options(program: Program, present: frozenset[Option]) -> None:
-    if lacking := program.options - present:
-        raise InputError(f"the program {lack_of(max(lacking))}")
 
 
 class Driver:
@@ -201,7 +156,7 @@ class Driver:
 
     def start(self, program: Program, watchdog: int, images: Images | None = None) -> None:
         """Unless the ``images`` are already in place, they go to the top of the window."""
-        _check_options(program, self._options)
+        check_options(program, self._options)
         for name, offset in (images or self.load(program, self._size))._asdict().items():
             self.write(f"{name}_address", Space.HBM.base + offset)
             self.write(f"{name}_bytes", len(getattr(program, name)))

@@ -15,7 +15,7 @@ from tpugen.compiler.frontends.sources import open_model
 from tpugen.compiler.interface import Compiled
 from tpugen.compiler.pipeline import compile_model
 from tpugen.runtime.arrays import DeviceArray
-from tpugen.runtime.driver import footprint
+from tpugen.runtime.fit import footprint
 
 _MOST_MODELS = 8
 _MOST_BYTES = 512 << 20  # of all but the newest

@@ -14,7 +14,8 @@ from tpugen.arch.errors import InputError
 from tpugen.arch.units import format_bytes
 from tpugen.compiler.interface import Compiled
 from tpugen.kernels.program import Buffer
-from tpugen.runtime.driver import Images, footprint
+from tpugen.runtime.driver import Images
+from tpugen.runtime.fit import footprint
 from tpugen.runtime.heap import Block, Heap
 from tpugen.runtime.session import Session
 

@@ -13,10 +13,10 @@ from tpugen.arch.chip import Chip
 from tpugen.arch.errors import InputError
 from tpugen.arch.topology import Topology
 from tpugen.arch.units import round_up
+from tpugen.compiler.backend.cycles import rough_cycles
 from tpugen.compiler.backend.formulas import as_stored, write_formula
 from tpugen.compiler.backend.fusion import Kernel
 from tpugen.compiler.backend.memory import MemoryPlan
-from tpugen.compiler.backend.overlap import rough_cycles
 from tpugen.compiler.ir.control import pairs_of
 from tpugen.compiler.ir.graph import Graph
 from tpugen.compiler.ir.operations import (

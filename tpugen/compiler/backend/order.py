@@ -6,8 +6,9 @@ from dataclasses import replace
 from itertools import groupby
 
 from tpugen.arch.chip import Chip
+from tpugen.compiler.backend.cycles import outlasts_mxus, rough_cycles
 from tpugen.compiler.backend.fusion import Kernel
-from tpugen.compiler.backend.overlap import outlasts_mxus, rough_cycles, under_collectives
+from tpugen.compiler.backend.overlap import under_collectives
 from tpugen.compiler.backend.phases import Unit, in_phases
 from tpugen.compiler.ir.operations import (
     Collective,

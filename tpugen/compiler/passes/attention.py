@@ -1,7 +1,6 @@
 """Finds ``softmax(q @ k * scale + masks) @ v``, so that the scores need never leave VMEM."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,7 +11,6 @@ from tpugen.compiler.ir.functions import is_call, maximum, unrounded, where
 from tpugen.compiler.ir.graph import Graph
 from tpugen.compiler.ir.operations import (
     Attention,
-    Cast,
     Combine,
     Contract,
     Op,
@@ -21,9 +19,9 @@ from tpugen.compiler.ir.operations import (
     Unpack,
 )
 from tpugen.compiler.ir.rewrite import rewrite
-from tpugen.compiler.ir.strides import inverse, row_major
+from tpugen.compiler.ir.strides import row_major
 from tpugen.compiler.ir.structure import reduce
-from tpugen.compiler.ir.value import Node, Value, constant, filled, in_layer, make, positions
+from tpugen.compiler.ir.value import Node, Value, constant, filled, make, positions
 from tpugen.compiler.passes.precision import at_the_source
 from tpugen.kernels.lang.maths.elementary import LOG2_E
 from tpugen.kernels.ops.online_softmax import LOWEST
@@ -239,34 +237,3 @@ def fuse_attention(graph: Graph, chip: Chip) -> Graph:
 
     shared = (x for x in graph.nodes if _shares_softmax(graph, x))
     return rewrite(rewrite(graph, rule, {x: _Shared(**vars(x.op)) for x in shared}))
-
-
-def _order_in_node(x: Value) -> list[int]:
-    """Its axes as they lie, with those of one element where its node has them."""
-    long = [axis for axis in x.order if x.shape[axis] > 1]
-    if sorted(x.shape) != sorted(x.node.shape):
-        return []
-    short = [axis for axis in range(x.rank) if axis not in long]
-    return [(long if extent > 1 else short).pop(0) for extent in x.node.shape]
-
-
-def store_attention_as_read(graph: Graph) -> Graph:
-    """Lets attention merge its heads and round its result as it stores it."""
-
-    def rule(node: Node) -> Value | None:
-        if not (node.op is Op.COPY or isinstance(node.op, Cast)) or node.dtype not in (
-            "float32",
-            "bf16",
-        ):
-            return None
-        (x,), last = node.operands, len(node.shape) - 1
-        source, order = x.node, _order_in_node(x)
-        if not isinstance(source.op, Attention) or source.dtype != "float32":
-            return None
-        if not order or not x.transpose(*order).is_whole or order[last] != last:
-            return None
-        order = tuple(source.op.order[axis] for axis in inverse(order))
-        with in_layer(source.layer):
-            return make(replace(source.op, dtype=node.dtype, order=order), source.operands)
-
-    return rewrite(graph, rule)

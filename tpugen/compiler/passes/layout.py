@@ -1,14 +1,18 @@
-"""Gives each change of layout a copy of its own, which the cross-lane unit makes a row at a time.
+"""Decides which kernel makes each change of layout.
 
-DMA would take a cycle for each element of an operand whose last axis does not lie together.
+Attention makes its own, as it stores its result. Any other gets a copy, which the cross-lane unit
+makes a row at a time. DMA would take a cycle for each element of an operand whose last axis does
+not lie together.
 """
+
+from dataclasses import replace
 
 from tpugen.arch.chip import Chip
 from tpugen.compiler.ir.graph import Graph
-from tpugen.compiler.ir.operations import Attention, Contract, Elementwise, Op
+from tpugen.compiler.ir.operations import Attention, Cast, Contract, Elementwise, Op
 from tpugen.compiler.ir.rewrite import rewrite
-from tpugen.compiler.ir.strides import transposed_axis
-from tpugen.compiler.ir.value import Node, Value, make
+from tpugen.compiler.ir.strides import inverse, transposed_axis
+from tpugen.compiler.ir.value import Node, Value, in_layer, make
 
 
 def _laid_out(x: Value, size: int) -> Value:
@@ -34,3 +38,34 @@ def isolate_transposes(graph: Graph, chip: Chip) -> Graph:
         return make(node.op, operands) if tuple(operands) != node.operands else None
 
     return rewrite(rewrite(graph, rule))
+
+
+def _order_in_node(x: Value) -> list[int]:
+    """Its axes as they lie, with those of one element where its node has them."""
+    long = [axis for axis in x.order if x.shape[axis] > 1]
+    if sorted(x.shape) != sorted(x.node.shape):
+        return []
+    short = [axis for axis in range(x.rank) if axis not in long]
+    return [(long if extent > 1 else short).pop(0) for extent in x.node.shape]
+
+
+def store_attention_as_read(graph: Graph) -> Graph:
+    """Lets attention merge its heads and round its result as it stores it."""
+
+    def rule(node: Node) -> Value | None:
+        if not (node.op is Op.COPY or isinstance(node.op, Cast)) or node.dtype not in (
+            "float32",
+            "bf16",
+        ):
+            return None
+        (x,), last = node.operands, len(node.shape) - 1
+        source, order = x.node, _order_in_node(x)
+        if not isinstance(source.op, Attention) or source.dtype != "float32":
+            return None
+        if not order or not x.transpose(*order).is_whole or order[last] != last:
+            return None
+        order = tuple(source.op.order[axis] for axis in inverse(order))
+        with in_layer(source.layer):
+            return make(replace(source.op, dtype=node.dtype, order=order), source.operands)
+
+    return rewrite(graph, rule)

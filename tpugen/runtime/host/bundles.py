@@ -16,7 +16,7 @@ from tpugen.kernels.formats.bundle import BUNDLE_FILE, MAGIC, Bundle, load_bundl
 from tpugen.kernels.program import Program
 from tpugen.runtime.backends.base import SimulatedHbm
 from tpugen.runtime.backends.kinds import limit_for
-from tpugen.runtime.driver import check_program
+from tpugen.runtime.fit import check_program
 from tpugen.runtime.operands import input_bytes
 from tpugen.runtime.session import Session, Setup
 

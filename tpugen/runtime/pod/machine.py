@@ -20,7 +20,8 @@ from tpugen.models.pod import PodModel
 from tpugen.runtime.arrays import DeviceArray
 from tpugen.runtime.backends.base import Limits, SimulatedHbm
 from tpugen.runtime.backends.model import ModelBackend
-from tpugen.runtime.driver import Driver, Images, footprint, wait
+from tpugen.runtime.driver import Driver, Images, wait
+from tpugen.runtime.fit import footprint
 from tpugen.runtime.launch import Launch
 from tpugen.runtime.pod.ranks import Ranks
 from tpugen.runtime.pod.wires import SimulatedWires

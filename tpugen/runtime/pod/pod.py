@@ -35,7 +35,7 @@ from tpugen.runtime.backends.kinds import (
     limits_for,
     warn_of_cost,
 )
-from tpugen.runtime.driver import check_program
+from tpugen.runtime.fit import check_program
 from tpugen.runtime.operands import as_array, input_bytes
 from tpugen.runtime.pod.machine import Machine
 from tpugen.runtime.pod.wires import SimulatedWires

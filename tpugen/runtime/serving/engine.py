@@ -16,7 +16,7 @@ from tpugen.compiler.frontends.hub.shares import Share
 from tpugen.compiler.pipeline import compile_graph
 from tpugen.kernels.errors import VmemError
 from tpugen.runtime.device import Device
-from tpugen.runtime.driver import check_program, footprint
+from tpugen.runtime.fit import check_program, footprint
 from tpugen.runtime.pod.pod import Pod
 from tpugen.runtime.serving.limits import MORE_VMEM, check_fit, chunk_for
 from tpugen.runtime.serving.workspace import Workspace
