@@ -14,7 +14,7 @@ from tpugen.compiler.ir.value import in_layer, input_for
 from tpugen.compiler.library.bags import bag_maxima
 from tpugen.kernels.lang import sparse
 from tpugen.kernels.lang.builder import KernelBuilder
-from tpugen.kernels.lang.tensors import Tensor, dense_strides
+from tpugen.kernels.lang.tensors import Tensor, dense_strides, dense_tensor
 from tpugen.kernels.program import BUFFER_DTYPES, Program, Role
 from tpugen.runtime.operands import as_array, convert
 
@@ -74,7 +74,7 @@ class Embedding:
             name, array if array.size else array.astype(int), np.dtype(dtype)
         )
         address = self._kernel.input(name, dtype, array.shape)
-        return Tensor(address, dtype, array.shape, dense_strides(array.shape, dtype), address)
+        return dense_tensor(address, dtype, array.shape)
 
     def _matrix(
         self, name: str, dtype: str, contents: np.ndarray | tuple[int, int], role: Role

@@ -51,7 +51,7 @@ from tpugen.kernels.lang.repeating import repeated
 from tpugen.kernels.lang.tasks import Task
 from tpugen.kernels.ops.folding import fold
 from tpugen.kernels.ops.gathering import combine, put, take
-from tpugen.kernels.ops.pointwise import swap_halves
+from tpugen.kernels.ops.pointwise import copy_tensor, swap_halves
 from tpugen.kernels.ops.products import contract
 from tpugen.kernels.ops.reductions import along
 from tpugen.kernels.ops.row_products import contract_rows
@@ -278,7 +278,7 @@ class _Emitter:
             p.chip.sparsecores
             and (table.shape[0], table.dtype) == (1, "float32")
             and rows.is_dense
-            and sparse.in_hbm(rows)
+            and rows._in_hbm
             and sparse.is_aligned(p.chip, rows)
             and p._emitter.free + 2 * round_up(4 * ids.size, PAGE_BYTES) <= sparse.LISTS_END
         ):
@@ -339,7 +339,7 @@ class _Emitter:
         elif out._in_vmem and strides[-1]:
             self.p._copy_to_vmem(x, out)
         else:
-            ops.elementwise(self.p, lambda x: x, x, out=out)
+            copy_tensor(self.p, x, out=out)
 
     def _fold(
         self, root: Node, formula: Callable[..., tl.Array], inputs: list[Tensor], out: Tensor

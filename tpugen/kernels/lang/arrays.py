@@ -88,9 +88,7 @@ class Array:
             raise KernelError(f"unknown type {dtype!r}; choose from {', '.join(FLOATS + INTEGERS)}")
         x = self
         if x.dtype == "bool":
-            x = apply(
-                Op.AND, "float32" if dtype in FLOATS else "int32", x, lift(1, dtype in FLOATS)
-            )
+            x = apply(Op.AND, word_type(dtype), x, lift(1, dtype in FLOATS))
         elif x.dtype in _FP8:
             x = apply(_FP8[x.dtype][1], "float32", x)
         if dtype in FLOATS:
@@ -125,13 +123,12 @@ class Array:
         return self._reduce(axis, (Op.MIN, SIGN - 1), (Op.FMIN, 0x7F80_0000))
 
     def _reduce(self, axis: int, integer: tuple[Op, int], floating: tuple[Op, int]) -> "Array":
-        if axis not in (-2, -1, 0, 1):
-            raise KernelError(f"a block has the axes 0 and 1, and not {axis}")
+        axis = checked_axis(axis)
         (x,), dtype = promote(self)
         op, identity = floating if dtype == "float32" else integer
-        rows, columns = (x.rows, ONE) if axis % 2 else (ONE, x.columns)
-        result = Array(Reduce(op, axis % 2, identity), dtype, rows, columns, (x,))
-        x.reductions += [result] * (axis % 2)
+        rows, columns = (x.rows, ONE) if axis else (ONE, x.columns)
+        result = Array(Reduce(op, axis, identity), dtype, rows, columns, (x,))
+        x.reductions += [result] * axis
         return result
 
     def __add__(self, other: Any) -> "Array":
@@ -212,6 +209,18 @@ class Array:
 
 
 ZERO_BITS = Array(0, "int32")
+
+
+def word_type(dtype: str) -> str:
+    """The type of 32 bits in which ``dtype`` is computed."""
+    return "float32" if dtype in FLOATS else "int32"
+
+
+def checked_axis(axis: int) -> int:
+    """0 or 1. A negative one counts from the end."""
+    if axis not in (-2, -1, 0, 1):
+        raise KernelError(f"a block has the axes 0 and 1, and not {axis}")
+    return axis % 2
 
 
 def lift(value: Any, as_float: bool = False) -> Array:

@@ -192,7 +192,7 @@ class Window:
         """Before the loop that moves an input. Each pass then loads the block of the next."""
         if self.ref.storage.slots == 2:
             self._ahead = stop, step
-            with self._lowering.emitter.when(True):  # which frees the registers afterwards
+            with self._lowering.emitter.scope():
                 self._move(*self._find(first))
 
     def enter(self, ids: Sequence[Value]) -> None:
@@ -216,7 +216,7 @@ class Window:
         """The last pass loads a little of its own block again. Then all waits count alike."""
         emitter, axis = self._lowering.emitter, self.level - 1
         self.advance()
-        with emitter.when(True):
+        with emitter.scope():
             more = emitter.hold(Operation(Operator.SLT, ids[axis] + step, stop))
             ids[axis] = emitter.hold(ids[axis] + more * step)
             address, counts = self._find(ids)

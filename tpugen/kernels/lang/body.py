@@ -12,7 +12,7 @@ from tpugen.arch.vector import TABLE_ENTRIES, Alu, Bundle, Cross, Op, Source
 from tpugen.kernels.errors import KernelError, VmemError
 from tpugen.kernels.ir.expressions import Comparison, Expression, Value
 from tpugen.kernels.ir.statements import Use
-from tpugen.kernels.lang.arrays import INTEGERS, Array, Rotate, lift
+from tpugen.kernels.lang.arrays import INTEGERS, Array, Rotate, checked_axis, lift
 from tpugen.kernels.lang.extents import ONE, Extent
 from tpugen.kernels.lang.lowering import Lowering
 from tpugen.kernels.lang.matrix import PackedLines, Piece, Product
@@ -100,9 +100,7 @@ def keep(x: Array) -> Array:
 
 def iota(extent: Extent | int, axis: int) -> Array:
     """0, 1, 2 and so on: down one column for axis 0, or along one row for axis 1."""
-    if axis not in (-2, -1, 0, 1):
-        raise KernelError(f"a block has the axes 0 and 1, and not {axis}")
-    if axis % 2:
+    if checked_axis(axis):
         return Array(Source.COLUMN, "int32", ONE, Extent.of(extent))
     return Array(Source.ROW, "int32", Extent.of(extent), ONE)
 
@@ -224,7 +222,7 @@ def transpose_block(source: Ref, out: Ref) -> None:
     """The tiles are small, so the scalar unit must be quick to keep up."""
     emitter, size = current().emitter, current().chip.size
     emitter.order(_uses(source, out))
-    with emitter.spans(source.rows.most, source.rows.now, size) as (row, rows), emitter.when(True):
+    with emitter.spans(source.rows.most, source.rows.now, size) as (row, rows), emitter.scope():
         read = emitter.variable(source.address + row * source.pitch)
         written = emitter.variable(out.address + row * out.itemsize)
         with emitter.spans(source.columns.most, source.columns.now, size) as (_, columns):

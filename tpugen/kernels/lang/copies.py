@@ -10,7 +10,7 @@ from tpugen.kernels.errors import KernelError
 from tpugen.kernels.ir.expressions import Expression, Word
 from tpugen.kernels.lang.body import current
 from tpugen.kernels.lang.refs import Ref
-from tpugen.kernels.lang.tensors import Tensor, dense_strides
+from tpugen.kernels.lang.tensors import Tensor, dense_tensor
 from tpugen.kernels.lang.transfers import Part, move
 
 
@@ -29,7 +29,7 @@ def semaphores(*shape: int) -> Semaphores:
     if not all(isinstance(extent, int) and extent > 0 for extent in shape):
         raise KernelError(f"semaphores() takes positive extents, and not {shape}")
     address = current().emitter.smem(4 * prod(shape), zeroed=True)
-    return Semaphores(Tensor(address, "int32", shape, dense_strides(shape, "int32"), address))
+    return Semaphores(dense_tensor(address, "int32", shape))
 
 
 class Copy:
@@ -64,7 +64,7 @@ class Copy:
         """Holds all later work until the last copy that was started on the semaphore is over."""
         emitter = self._lowering.emitter
         emitter.require_within(self._word._bounds)
-        with emitter.when(True):  # which frees the register afterwards
+        with emitter.scope():
             ticket = emitter.hold(Word(self._word.address))
             for queue in emitter.tickets:
                 emitter.wait(queue, self._queue, ticket)

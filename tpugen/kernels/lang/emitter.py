@@ -1,7 +1,7 @@
 """Traces kernels: each command says which buffers it uses, so that a pass can place its waits."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
@@ -192,6 +192,14 @@ class Emitter(KernelBuilder):
     def so_long_as(self, condition: Comparison) -> Iterator[None]:
         with self._block(ir.While(condition)):
             yield
+
+    def scope(self) -> AbstractContextManager[None]:
+        """A block that always runs. Its registers are free again afterwards."""
+        return self.when(True)
+
+    def turn_bank(self) -> None:
+        """Later products go to the other bank of the accumulators."""
+        self.assign(self.bank, self.bank ^ self.chip.bank_rows)
 
     def read_word(self, address: Value) -> Variable:
         return self.variable(Word(address))

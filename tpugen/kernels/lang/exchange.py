@@ -76,7 +76,7 @@ class Exchange:
         if self.topology.kind != "mesh":
             return k.send(NEIGHBOUR + heading.link, heading.link, **operands)
         extent, stride = self.topology.extents[axis], heading.sign * self.topology.strides[axis]
-        with k.when(True):
+        with k.scope():
             chip = k.variable(NEIGHBOUR + heading.link)
             with k.when(self.place[axis] == (extent - 1 if heading.sign > 0 else 0)):
                 k.assign(chip, self.chip_id - (extent - 1) * stride)
@@ -91,7 +91,7 @@ class Exchange:
 
     def receive(self, count: Value) -> None:
         """Holds the scalar unit until all that others :meth:`send_to` this chip has landed."""
-        with self.k.when(True):
+        with self.k.scope():
             total = self.k.recall(FROM_ANYONE)
             self.k.assign(total, total + count)
             self.k.wait_for_inbox(None, FROM_ANYONE, total)

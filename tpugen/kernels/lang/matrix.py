@@ -168,7 +168,7 @@ class Piece:
         if width <= emitter.chip.columns:
             yield emitter.bank, self._column, self._columns
             return
-        with emitter.when(True):  # which frees the register afterwards
+        with emitter.scope():
             accumulator = emitter.variable(emitter.bank)
             with emitter.spans(width, self._columns, emitter.chip.columns) as (column, columns):
                 yield accumulator, self._column + column, columns
@@ -189,4 +189,4 @@ class Piece:
                 dst_stride0=out.pitch,
                 **self.teams(dst_stride1=self.rows * out.pitch),
             )
-        emitter.assign(emitter.bank, emitter.bank ^ emitter.chip.bank_rows)
+        emitter.turn_bank()

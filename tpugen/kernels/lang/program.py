@@ -22,7 +22,7 @@ from tpugen.kernels.lang.exchange import Exchange
 from tpugen.kernels.lang.flights import Collective, Flights
 from tpugen.kernels.lang.grid import Call, Grid, Operand
 from tpugen.kernels.lang.sparse import issue_fence, issue_pin
-from tpugen.kernels.lang.tensors import Tensor, dense_strides
+from tpugen.kernels.lang.tensors import Tensor, dense_tensor
 from tpugen.kernels.lang.transfers import copy_to_vmem
 from tpugen.kernels.program import BUFFER_DTYPES, Buffer, Program, Role
 
@@ -82,7 +82,7 @@ class ProgramBuilder:
             size = Buffer(Space.HBM.base, dtype, tuple(shape), "internal").nbytes
         if not hbm and 0 < size <= self.chip.cmem - self._cmem_used:
             self._cmem_used += round_up(size, self.chip.row_bytes)
-            return Tensor(address, dtype, tuple(shape), dense_strides(shape, dtype), address)
+            return dense_tensor(address, dtype, shape)
         self._temporaries += 1
         return self._tensor(f".temporary{self._temporaries}", dtype, shape, "internal")
 
@@ -93,7 +93,7 @@ class ProgramBuilder:
             raise KernelError(f"a constant cannot hold {array.dtype}; convert it first")
         address = self._emitter.constant(array.tobytes())
         self._constants.add(address)
-        return Tensor(address, dtype, array.shape, dense_strides(array.shape, dtype), address)
+        return dense_tensor(address, dtype, array.shape)
 
     def label(self, name: str) -> None:
         """Names the kernels that follow, for ``stats.layers``."""
@@ -313,7 +313,7 @@ class ProgramBuilder:
     def _resident(self, size: int) -> Tensor:
         """The start of VMEM. What :meth:`_reserve` leaves out of it is the kernels' again."""
         assert self.chip.cores == 1
-        return Tensor(Space.VMEM.base, "uint8", (size,), (1,), Space.VMEM.base)
+        return dense_tensor(Space.VMEM.base, "uint8", [size])
 
     def _reserve(self, size: int) -> None:
         """The kernels that follow keep their blocks out of that much of VMEM."""
@@ -357,7 +357,7 @@ class ProgramBuilder:
                 raise KernelError(
                     f"{what} {needed:,} bytes, and the limit is {format_bytes(limit)}"
                 )
-        return Tensor(address, dtype, tuple(shape), dense_strides(shape, dtype), address)
+        return dense_tensor(address, dtype, shape)
 
 
 def _extents(shape: Sequence[int]) -> tuple[int, ...]:

@@ -11,7 +11,7 @@ from tpugen.kernels.ir.expressions import Expression, Value, known_remainder
 from tpugen.kernels.lang.arrays import Array, Stored
 from tpugen.kernels.lang.emitter import Emitter, Storage
 from tpugen.kernels.lang.extents import Extent
-from tpugen.kernels.lang.tensors import Span, Tensor, chosen_by, dense_strides
+from tpugen.kernels.lang.tensors import Span, chosen_by, dense_tensor
 from tpugen.kernels.program import BUFFER_DTYPES
 
 
@@ -113,7 +113,7 @@ class _Parts:
         # As a tensor of rows, it must stay in one piece.
         key = key if isinstance(key, tuple) else (key,)
         down, across = key[: len(axes)], key[len(axes) :]
-        rows = Tensor(0, "uint8", axes, dense_strides(axes, "uint8"), 0)[down]
+        rows = dense_tensor(0, "uint8", axes)[down]
         if not rows.is_dense or len(across) > 1 or any(x is Ellipsis for x in key):
             raise KernelError(
                 f"a part of a block with the axes {(*axes, ref.columns.most)} takes no `...`, and "

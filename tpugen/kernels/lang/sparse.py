@@ -6,7 +6,6 @@ from numbers import Integral, Real
 
 import numpy as np
 
-from tpugen.arch.address_map import Space
 from tpugen.arch.chip import Chip
 from tpugen.arch.commands import Queue
 from tpugen.arch.errors import InputError, unknown
@@ -84,10 +83,6 @@ class Pin:
 
 
 NO_PIN = Pin()
-
-
-def in_hbm(x: Tensor) -> bool:
-    return x.origin >= Space.HBM.base
 
 
 def is_aligned(chip: Chip, x: Tensor) -> bool:

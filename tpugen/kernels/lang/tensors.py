@@ -71,6 +71,10 @@ class Tensor:
     def _in_vmem(self) -> bool:
         return locate(self.origin)[0] is Space.VMEM
 
+    @property
+    def _in_hbm(self) -> bool:
+        return self.origin >= Space.HBM.base
+
     def overlaps(self, other: "Tensor") -> bool:
         """Whether the two may share bytes."""
         ours, theirs = self._span, other._span
@@ -120,6 +124,11 @@ class Tensor:
         return replace(
             self, address=address, shape=tuple(shape), strides=tuple(strides), **computed
         )
+
+
+def dense_tensor(address: int, dtype: str, shape: Sequence[int]) -> Tensor:
+    """A row-major array that is no view of another."""
+    return Tensor(address, dtype, tuple(shape), dense_strides(shape, dtype), address)
 
 
 def chosen_by(item: Any, extent: int) -> tuple[Value, int, int]:

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable
 from math import prod
 from numbers import Integral
 
-from tpugen.arch.address_map import Space
 from tpugen.arch.errors import unknown
 from tpugen.arch.groups import Groups, GroupSpec
 from tpugen.arch.units import ceil_div
@@ -18,7 +17,7 @@ from tpugen.kernels.lang.exchange import Exchange
 from tpugen.kernels.lang.flights import Collective
 from tpugen.kernels.ops.couriers import Courier, Parcel
 from tpugen.kernels.ops.folding import fold
-from tpugen.kernels.ops.pointwise import elementwise, unaliased
+from tpugen.kernels.ops.pointwise import copy_tensor, elementwise, unaliased
 from tpugen.kernels.ops.rings import COMBINING, Rings, Side, cut_shard
 from tpugen.kernels.ops.tiling import result
 
@@ -45,7 +44,7 @@ def all_reduce(
         if among.axes:
             return _round_rings(p, among, x, out, part, how=how, gathers=True)
         own = reduce_scatter(p, x.reshape(-1), how=how, groups=among.members)
-        _copy(p, all_gather(p, own, groups=among.members)[: x.size], out.reshape(-1))
+        copy_tensor(p, all_gather(p, own, groups=among.members)[: x.size], out.reshape(-1))
 
     return _collective(p, among.size, x, out, x.shape, work, in_place=True)
 
@@ -180,23 +179,19 @@ def _collective(
     if out.dtype != x.dtype:
         raise KernelError(f"the result is {x.dtype}, and out is {out.dtype}")
     if chips == 1:
-        return out if out is x else _copy(p, x, out)
+        return out if out is x else copy_tensor(p, x, out)
     direct = _takes_sends(out) if remote else out.is_dense
     target = out if direct else p.temporary(x.dtype, shape, hbm=True)
-    x = unaliased(p, x, target, in_step=in_place) if x.is_dense else _copy(p, x)
+    x = unaliased(p, x, target, in_step=in_place) if x.is_dense else copy_tensor(p, x)
     work(x, target)
-    return out if direct else _copy(p, target, out)
-
-
-def _copy(p: ProgramBuilder, x: Tensor, out: Tensor | None = None) -> Tensor:
-    return elementwise(p, lambda x: x, x, out=out)
+    return out if direct else copy_tensor(p, target, out)
 
 
 def _padded(p: ProgramBuilder, x: Tensor, length: int) -> Tensor:
     if x.size == length:
         return x
     padded = p.temporary(x.dtype, [length])
-    _copy(p, x, padded[: x.size])
+    copy_tensor(p, x, padded[: x.size])
     elementwise(p, lambda: 0, out=padded[x.size :])
     return padded
 
@@ -207,7 +202,7 @@ def _groups(p: ProgramBuilder, given: GroupSpec) -> Groups:
 
 
 def _takes_sends(x: Tensor) -> bool:
-    return x.is_dense and x.origin >= Space.HBM.base
+    return x.is_dense and x._in_hbm
 
 
 def _rows(x: Tensor) -> int:

@@ -5,7 +5,7 @@ from tpugen.arch.units import round_up
 from tpugen.kernels.errors import located
 from tpugen.kernels.ir.expressions import Expression, known_remainder
 from tpugen.kernels.lang import KernelError, ProgramBuilder, Tensor, sparse
-from tpugen.kernels.ops.pointwise import elementwise
+from tpugen.kernels.ops.pointwise import copy_tensor
 
 
 def embedding_bag(
@@ -36,7 +36,7 @@ def embedding_bag(
     pins = (pin for other, pin in p.background.pins if _same(other, table))
     with p.on_sparsecores(reads, [sums]) as k:
         sparse.issue_lookup(k, table, bags, sums, next(pins, sparse.NO_PIN))
-    return sums if out is None or direct else elementwise(p, lambda x: x, sums, out=out)
+    return sums if out is None or direct else copy_tensor(p, sums, out=out)
 
 
 def embedding_update(
@@ -73,9 +73,9 @@ def embedding_update(
         raise KernelError("the rows of a table that is updated must not overlap")
     writes = [table, *filter(None, [squares])]
     if weights and any(map(weights.overlaps, writes)):  # every pass reads them again
-        bags = _bags(p, ids, offsets, mode, elementwise(p, lambda x: x, weights))
+        bags = _bags(p, ids, offsets, mode, copy_tensor(p, weights))
     if not _in_reach(p, gradients) or any(map(gradients.overlaps, writes)):
-        gradients = elementwise(p, lambda x: x, gradients, out=_padded(p, shape))
+        gradients = copy_tensor(p, gradients, out=_padded(p, shape))
     with p.on_sparsecores([gradients, *bags.tensors], writes) as k:
         sparse.issue_update(k, table, bags, gradients, rate, squares)
     return table
@@ -111,12 +111,12 @@ def _repeats_rows(x: Tensor) -> bool:
 
 
 def _in_reach(p: ProgramBuilder, x: Tensor) -> bool:
-    return sparse.in_hbm(x) and x.dtype == "float32" and sparse.is_aligned(p.chip, x)
+    return x._in_hbm and x.dtype == "float32" and sparse.is_aligned(p.chip, x)
 
 
 def _check_table(p: ProgramBuilder, table: Tensor, *, updated: bool = False) -> None:
     sparse.check_table(p.chip, table, updated=updated)
-    if not sparse.in_hbm(table):
+    if not table._in_hbm:
         raise KernelError("SparseCores reach only HBM; make this table with temporary(hbm=True)")
 
 
@@ -135,9 +135,9 @@ def _bags(
         raise KernelError("a kernel cannot make an empty tensor; give at least one bag")
 
     def readable(x: Tensor, *, moved: bool = False) -> Tensor:
-        if x.shape == (0,) or (sparse.in_hbm(x) and x.is_dense and not moved):
+        if x.shape == (0,) or (x._in_hbm and x.is_dense and not moved):
             return x
-        return elementwise(p, lambda x: x, x, out=p.temporary(x.dtype, x.shape, hbm=True))
+        return copy_tensor(p, x, out=p.temporary(x.dtype, x.shape, hbm=True))
 
     ids, offsets, weights = readable(ids), readable(offsets), weights and readable(weights)
     if weights and not _in_step(ids, weights):

@@ -10,7 +10,7 @@ from tpugen.arch.units import ceil_div
 from tpugen.arch.widths import register_rows, vector_pipes
 from tpugen.kernels import lang as tl
 from tpugen.kernels.lang import Array, ProgramBuilder, Ref, Tensor
-from tpugen.kernels.lang.arrays import FLOATS
+from tpugen.kernels.lang.arrays import word_type
 from tpugen.kernels.ops.tiling import cut, first_that_fits, following, halving, share, steps
 
 COMBINE: dict[str, Callable[[Array, Array], Array]] = {
@@ -56,7 +56,7 @@ def fold(
 
     def body(*refs: Ref) -> None:
         term, folded = formula(*(ref[...] for ref in refs[:-1])), refs[-1]
-        wide = "float32" if term.dtype in FLOATS else "int32"
+        wide = word_type(term.dtype)
         total = tl.scratch(wide, folded.rows, folded.columns)
         ids = [tl.program_id(outer + axis) for axis in range(len(taps))]
         with tl.when(reduce(or_, ids) == 0):

@@ -56,6 +56,10 @@ def elementwise(
     return out
 
 
+def copy_tensor(p: ProgramBuilder, x: Tensor, out: Tensor | None = None) -> Tensor:
+    return elementwise(p, lambda x: x, x, out=out)
+
+
 def unaliased(p: ProgramBuilder, x: Tensor, out: Tensor, *, in_step: bool = False) -> Tensor:
     """``x``, or a copy if a kernel that writes ``out`` could spoil what it has yet to read.
 
@@ -68,7 +72,7 @@ def unaliased(p: ProgramBuilder, x: Tensor, out: Tensor, *, in_step: bool = Fals
     )
     if in_step and same:
         return x
-    return elementwise(p, lambda x: x, x)
+    return copy_tensor(p, x)
 
 
 def _repeats_outermost(tensors: list[Tensor], row_bytes: int) -> list[Tensor]:

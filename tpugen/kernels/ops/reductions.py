@@ -12,7 +12,7 @@ from tpugen.kernels import lang as tl
 from tpugen.kernels.errors import VmemError
 from tpugen.kernels.ir.expressions import Value
 from tpugen.kernels.lang import Array, Block, KernelError, ProgramBuilder, Ref, Tensor
-from tpugen.kernels.lang.arrays import FLOATS
+from tpugen.kernels.lang.arrays import FLOATS, word_type
 from tpugen.kernels.lang.body import current
 from tpugen.kernels.ops.folding import COMBINE
 from tpugen.kernels.ops.pointwise import elementwise, unaliased
@@ -149,10 +149,6 @@ def _rows(x: Tensor) -> Tensor:
     return x if len(x.shape) == 2 else x.reshape(-1, x.shape[-1])
 
 
-def _wide(x: Tensor) -> str:
-    return "float32" if x.dtype in FLOATS else "int32"
-
-
 def reduce(
     p: ProgramBuilder, how: str, x: Tensor, axis: int = -1, out: Tensor | None = None
 ) -> Tensor:
@@ -165,7 +161,10 @@ def reduce(
     matrix = x.reshape(x.shape[0], -1) if first and len(x.shape) > 2 else _rows(x)
     length = matrix.shape[not first]
     out = result(
-        p, out, "float32" if how == "mean" else _wide(x), x.shape[1:] if first else x.shape[:-1]
+        p,
+        out,
+        "float32" if how == "mean" else word_type(x.dtype),
+        x.shape[1:] if first else x.shape[:-1],
     )
 
     def formula(over: Any, position: Array, x: Array) -> Array:
@@ -176,7 +175,7 @@ def reduce(
         formula,
         [matrix],
         out.reshape(*((1, -1) if first else (-1, 1))),
-        [_wide(x)],
+        [word_type(x.dtype)],
         int(not first),
     )
     return out
@@ -192,7 +191,7 @@ def argmax(p: ProgramBuilder, x: Tensor, out: Tensor | None = None) -> Tensor:
             "min", tl.where(wins | (x != x) if x.dtype in FLOATS else wins, position, 2**31 - 1)
         )
 
-    along(p, formula, [_rows(x)], out.reshape(-1, 1), [_wide(x), "int32"])
+    along(p, formula, [_rows(x)], out.reshape(-1, 1), [word_type(x.dtype), "int32"])
     return out
 
 
@@ -204,7 +203,7 @@ def softmax(p: ProgramBuilder, x: Tensor, out: Tensor | None = None) -> Tensor:
         weights = tl.exp(x - over("max", x))
         return weights * tl.reciprocal(over("sum", weights))
 
-    along(p, formula, [_rows(x)], _rows(out), [_wide(x), "float32"])
+    along(p, formula, [_rows(x)], _rows(out), [word_type(x.dtype), "float32"])
     return out
 
 
@@ -218,7 +217,7 @@ def _standardise(
         centred = x - over("sum", x) / length
         return centred * tl.rsqrt(over("sum", centred * centred) / length + epsilon) * scale + bias
 
-    along(p, formula, [_rows(x), scale, bias], _rows(out), [_wide(x), "float32"], axis)
+    along(p, formula, [_rows(x), scale, bias], _rows(out), [word_type(x.dtype), "float32"], axis)
 
 
 def layer_norm(

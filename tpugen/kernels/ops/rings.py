@@ -317,7 +317,7 @@ class Rings:
     ) -> Iterator[tuple[Value, Value]]:
         """A cell's offset in a tensor, and how much of it is there."""
         k, cut = self._k, self._cut
-        with k.when(True):
+        with k.scope():
             within = step.within + colour.number * cut.cells * cut.cell
             shard = self._owner(colour, phase, piece) if side.shard else 0
             offset = shard * side.shard + within if side.shard else within
@@ -360,7 +360,7 @@ class Rings:
             return max(most, 0)
         length = k.variable(most)
         for limit in (x for x in limits if not isinstance(x, int)):
-            with k.when(True), k.when((limit := k.hold(limit)) < length):
+            with k.scope(), k.when((limit := k.hold(limit)) < length):
                 k.assign(length, limit)
                 with k.when(length < 0):
                     k.assign(length, 0)

@@ -10,7 +10,7 @@ from tpugen.kernels import lang as tl
 from tpugen.kernels.lang import KernelError, ProgramBuilder, Tensor
 from tpugen.kernels.lang.arrays import FLOATS
 from tpugen.kernels.ops.folding import fold
-from tpugen.kernels.ops.pointwise import elementwise, unaliased
+from tpugen.kernels.ops.pointwise import copy_tensor, elementwise, unaliased
 from tpugen.kernels.ops.products import contract, format_of
 from tpugen.kernels.ops.tiling import result
 
@@ -45,7 +45,7 @@ def _patches(
     if any(padding):
         framed = elementwise(p, lambda: fill, out=p.temporary(x.dtype, (batch, *padded, channels)))
         (top, left), (height, width) = padding, sides
-        elementwise(p, lambda x: x, x, out=framed[:, top : top + height, left : left + width])
+        copy_tensor(p, x, out=framed[:, top : top + height, left : left + width])
         x = framed
     each, down, across, channel = x.strides
     strides = (down * stride[0], across * stride[1], down * dilation[0], across * dilation[1])

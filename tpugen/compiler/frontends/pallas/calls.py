@@ -22,6 +22,7 @@ from tpugen.kernels.errors import KernelError, RmemError, VmemError
 from tpugen.kernels.ir.expressions import Value, Word
 from tpugen.kernels.lang import ProgramBuilder, Tensor
 from tpugen.kernels.lang.body import CURRENT
+from tpugen.kernels.ops.pointwise import copy_tensor
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Call:
         for number, (x, out) in enumerate(zip(kernel.outputs, outputs, strict=True)):
             if (at := kernel.aliases.get(number)) is not None:
                 source, inputs[at] = inputs[at], out
-                ops.elementwise(p, lambda x: x, source.reshape(-1), out=out.reshape(-1))
+                copy_tensor(p, source.reshape(-1), out=out.reshape(-1))
             elif not is_covered(x, kernel.grid):
                 ops.elementwise(p, lambda: 0, out=out.reshape(-1))
         copied = {y.ref for x in kernel.equations if "dma" in x.name for y in x.accesses}

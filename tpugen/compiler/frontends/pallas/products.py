@@ -162,7 +162,7 @@ class Accumulators:
     def _clear(self, *_: Any) -> None:
         """The next sum takes the other bank, so it need not wait for this one to drain."""
         self._t.k.write_word(self._begun, 0)
-        self._turn()
+        self._t.k.turn_bank()
 
     def _add(self, t: Tracer, e: Equation, a: Tile, b: Tile) -> None:
         k, (terms,) = t.k, _terms(t, e, a, b)
@@ -178,8 +178,5 @@ class Accumulators:
         with t.k.when(Word(self._begun) != 0):
             t.k.order([Use(Queue.DRAIN, block.storage, writes=True)])
             self._piece.drain(block)
-            self._turn()
+            t.k.turn_bank()
         return tiles.read(View.of_block(block, e.results[0].shape), block.dtype)
-
-    def _turn(self) -> None:
-        self._t.k.assign(self._t.k.bank, self._t.k.bank ^ self._t.chip.bank_rows)
