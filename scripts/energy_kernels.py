@@ -11,10 +11,8 @@ import numpy as np
 from tpugen import Chip, ops
 from tpugen import lang as tl
 from tpugen.arch.formats import DTYPES, INT8
-from tpugen.kernels.program import Program
+from tpugen.kernels.program import BUFFER_DTYPES, Program
 from tpugen.runtime.embeddings import Embedding
-
-_TYPES = {name: x.numpy for name, x in DTYPES.items()} | {"int32": np.int32, "float32": np.float32}
 
 
 class Kernel(NamedTuple):
@@ -30,7 +28,7 @@ class _Builder(tl.ProgramBuilder):
         self._random, self._arrays = np.random.default_rng(0), dict[str, np.ndarray]()
 
     def given(self, dtype: str, *shape: int) -> tl.Tensor:
-        name, kind = f"x{len(self._arrays)}", np.dtype(_TYPES[dtype])
+        name, kind = f"x{len(self._arrays)}", BUFFER_DTYPES[dtype]
         if kind.kind in "iu":
             self._arrays[name] = self._random.integers(0, 1 << 32, shape).astype(kind)
         else:

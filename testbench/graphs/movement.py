@@ -26,8 +26,8 @@ def _but(shape: Sequence[int], axis: int, *extents: int) -> tuple[int, ...]:
     return (*shape[:axis], *extents, *shape[axis + 1 :])
 
 
-def _with_axis(b: Builder, types: Sequence[np.dtype] = ALL) -> tuple[Tensor, int]:
-    x = b.pick(types, _RANKS)
+def _with_axis(b: Builder) -> tuple[Tensor, int]:
+    x = b.pick(ALL, _RANKS)
     return x, b.randrange(x.rank)
 
 

@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from tpugen.arch.errors import InputError
 from tpugen.arch.model_files import MODEL_NAMES, is_model
+from tpugen.cli.generate import OutputFolder
 from tpugen.cli.models import compile_file
 from tpugen.cli.options import (
     ChipName,
@@ -31,7 +32,7 @@ from tpugen.runtime.operands import matmul_types, random_operands
 
 def compile_bundle(
     chip: ChipName,
-    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to fill.")],
+    output: OutputFolder,
     program: Annotated[
         Path | None, Argument(metavar="[PROGRAM]", help="A model, or an ELF, assembly or C file.")
     ] = None,

@@ -8,6 +8,7 @@ from typer import Option
 from tpugen.cli.options import ChipName, Json, Settings, Size, resolve
 from tpugen.cli.output import print_json
 
+OutputFolder = Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to fill.")]
 ClockGates = Annotated[
     bool, Option("--clock-gates", help="Stops the clocks of idle cells and lanes, for an ASIC.")
 ]
@@ -15,7 +16,7 @@ ClockGates = Annotated[
 
 def generate(
     chip: ChipName,
-    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to fill.")],
+    output: OutputFolder,
     block: Annotated[str, Option(metavar="B", help="Exports one block, such as mxu.")] = "top",
     name: Annotated[str, Option(metavar="PREFIX", help="Starts every module and macro.")] = "tpu",
     size: Size = None,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from tpugen.arch.chip import Chip
-from tpugen.cli.generate import ClockGates
+from tpugen.cli.generate import ClockGates, OutputFolder
 from tpugen.cli.options import ChipName, Json, Settings, Size, resolve
 from tpugen.cli.output import print_json, print_table
 
@@ -51,7 +51,7 @@ def synth(
 
 def board(
     chip: ChipName,
-    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to fill.")],
+    output: OutputFolder,
     size: Size = None,
     settings: Settings = None,
     json: Json = False,

@@ -1,5 +1,6 @@
 """Builds a kernel that is written in C, with a stock clang."""
 
+import os
 import shutil
 import tempfile
 from dataclasses import replace
@@ -48,9 +49,11 @@ __attribute__((weak)) void *memcpy(void *to, const void *from, __SIZE_TYPE__ cou
 """
 
 
-def open_program(chip: Chip, path: Path) -> Program:
+def open_program(chip: Chip, program: Program | str | os.PathLike[str]) -> Program:
     """Compiles a ``.c`` file for ``chip``. Reads any other as :func:`load_program` does."""
-    if path.suffix.lower() != ".c":
+    if isinstance(program, Program):
+        return program
+    if (path := Path(program)).suffix.lower() != ".c":
         return load_program(path)
     source, clang = decode_text(read_bytes(path, MAX_FILE_BYTES), path), require("clang")
     folder = Path(tempfile.mkdtemp(prefix="tpugen-c-"))

@@ -208,9 +208,7 @@ class Device:
         Raises :class:`ChipFault` if it faults, or runs past ``max_cycles`` (instructions, on the
         model). The device then takes the next program as usual.
         """
-        program = (
-            program if isinstance(program, Program) else open_program(self.chip, Path(program))
-        )
+        program = open_program(self.chip, program)
         check_program(self.chip, program)
         contents = input_bytes(program, inputs or {})
         limits = self._setup.limits(max_cycles)

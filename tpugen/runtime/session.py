@@ -3,8 +3,8 @@
 import importlib
 import time
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -43,6 +43,18 @@ class Setup:
         return factory(*boards.get(self.backend, (self.chip, self.hbm, self.waves)))
 
 
+@contextmanager
+def closed_if_upset(close: Callable[[], None]) -> Iterator[None]:
+    """A fault or a refusal leaves a chip ready. Anything else may leave it in mid-run."""
+    try:
+        yield
+    except (ChipFault, InputError):
+        raise
+    except BaseException:
+        close()
+        raise
+
+
 class Session:
     """``stats`` and ``timelines`` describe the last call. The back end ends with the session."""
 
@@ -69,16 +81,8 @@ class Session:
         self._driver = None
         self._release()
 
-    @contextmanager
-    def guarded(self) -> Iterator[None]:
-        """A fault or a refusal leaves the chip ready. Anything else may leave it in mid-run."""
-        try:
-            yield
-        except (ChipFault, InputError):
-            raise
-        except BaseException:
-            self.close()
-            raise
+    def guarded(self) -> AbstractContextManager[None]:
+        return closed_if_upset(self.close)
 
     @contextmanager
     def call(self) -> Iterator[None]:

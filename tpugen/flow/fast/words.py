@@ -62,8 +62,8 @@ class Words:
         value &= ALL
         return self._make("constant", (), value, value, value in (0, ALL))
 
-    def variable(self, name: str, ones: int = ALL) -> Word:
-        return self._make("variable", (), name, ones)
+    def variable(self, name: str) -> Word:
+        return self._make("variable", (), name, ALL)
 
     def lookup(self, table: tuple[int, ...], index: Word) -> Word:
         if index.value is not None:

@@ -5,7 +5,6 @@ import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Self
 
 import ml_dtypes
@@ -13,7 +12,7 @@ import numpy as np
 
 from tpugen.arch.chip_file import ChipSpec, load_chip
 from tpugen.arch.cost import collective_cycles
-from tpugen.arch.errors import ChipFault, InputError
+from tpugen.arch.errors import InputError
 from tpugen.arch.groups import Groups, GroupSpec
 from tpugen.arch.planner import Plan, plan_cables
 from tpugen.arch.topology import ShapeSpec, Topology, parse_shape
@@ -39,6 +38,7 @@ from tpugen.runtime.fit import check_program
 from tpugen.runtime.operands import as_array, input_bytes
 from tpugen.runtime.pod.machine import Machine
 from tpugen.runtime.pod.wires import SimulatedWires
+from tpugen.runtime.session import closed_if_upset
 from tpugen.runtime.stats import PodStats
 from tpugen.runtime.timeline import Timeline
 
@@ -144,9 +144,7 @@ class Pod:
         ``inputs`` has a mapping for each chip, or is one for all. If a chip faults, or the program
         runs past ``max_cycles``, all stop, and this raises :class:`ChipFault`.
         """
-        program = (
-            program if isinstance(program, Program) else open_program(self.chip, Path(program))
-        )
+        program = open_program(self.chip, program)
         return self._run(program, inputs, max_cycles, longest_wait=None)
 
     def close(self) -> None:
@@ -210,16 +208,10 @@ class Pod:
 
     @contextmanager
     def _call(self) -> Iterator[Machine]:
-        """A fault or a refusal leaves the chips ready. Anything else may leave them in mid-run."""
         self._check_settings()
         self.stats, self._timelines = PodStats(), []
-        try:
+        with closed_if_upset(self.close):
             yield (machine := self._open())
-        except (ChipFault, InputError):
-            raise
-        except BaseException:
-            self.close()
-            raise
         self._timelines = machine.timelines
 
     def _check_settings(self) -> None:

@@ -20,6 +20,7 @@ from tpugen.compiler.frontends.hub.files import Folder
 from tpugen.compiler.frontends.hub.quantising import FORMATS
 from tpugen.compiler.frontends.hub.recipes import model_of
 from tpugen.compiler.frontends.hub.shares import Share
+from tpugen.kernels.ops.paged_attention import PAGES
 from tpugen.runtime.backends.kinds import BOARDS, cycles_per_second
 from tpugen.runtime.device import Device
 from tpugen.runtime.pod.pod import Pod
@@ -189,7 +190,7 @@ class LanguageModel:
         taken = [x.pending[: inputs["tokens"].shape[1]] for x in requests]
         for row, (x, tokens) in enumerate(zip(requests, taken, strict=True)):
             inputs["tokens"][row, : len(tokens)] = tokens
-            inputs["table"][row, : 2 + len(x.pages)] = x.cached, len(tokens), *x.pages
+            inputs["table"][row, : PAGES + len(x.pages)] = x.cached, len(tokens), *x.pages
             inputs["temperature"][row], inputs["top_k"][row] = x.temperature, x.top_k
             inputs["seed"].view(np.uint32)[row] = x.seed
         result = self._engine.run(inputs, output, prefill=prefill)
