@@ -195,10 +195,8 @@ def sample_images(count: int, *, seed: int) -> list[np.ndarray]:
     """Inputs for ResNet-18: random squares of scikit-learn's two photos."""
     random, inputs = np.random.default_rng(seed), []
     for number in range(count):
-        photo, side = (
-            load_sample_image(["china.jpg", "flower.jpg"][number % 2]),
-            random.integers(200, 420),
-        )
+        photo = load_sample_image(["china.jpg", "flower.jpg"][number % 2])
+        side = random.integers(200, 420)
         top, left = (random.integers(extent - side) for extent in photo.shape[:2])
         inputs.append(resnet_input(Image.fromarray(photo[top : top + side, left : left + side])))
     return inputs
@@ -230,10 +228,8 @@ def digit_cnn() -> onnx.ModelProto:
         x = g.add("Conv", name, x, weights, strides=[stride] * 2, pads=[1] * 4)
         x = g.add("Relu", f"{name}.relu", x)
     x = g.add("Flatten", "features", g.add("Transpose", "pixels", x, perm=[0, 2, 3, 1]))
-    inputs, (images, labels) = (
-        {"images": (TensorProto.FLOAT, ["batch", 1, 8, 8])},
-        digit_images(-256),
-    )
+    inputs = {"images": (TensorProto.FLOAT, ["batch", 1, 8, 8])}
+    images, labels = digit_images(-256)
     (features,) = InferenceSession(g.model(inputs, [x]).SerializeToString()).run(
         None, {"images": images}
     )

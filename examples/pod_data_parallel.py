@@ -34,10 +34,8 @@ def train(pod: tpugen.Pod) -> None:
         return [flat[end - array.size : end].reshape(*array.shape) for array, end in pairs]
 
     p = tl.ProgramBuilder(pod.chip, pod.topology)
-    weights, gradients = (
-        p.state("weights", "float32", first.shape),
-        p.temporary("float32", first.shape),
-    )
+    weights = p.state("weights", "float32", first.shape)
+    gradients = p.temporary("float32", first.shape)
     x, y = p.input("x", "bf16", images[0].shape), p.input("y", "int32", labels[0].shape)
     with p.loop(EPOCHS), p.loop(len(images[0])) as batch:
         for n, layer in enumerate(backward(p, x[batch], y[batch], layers(weights))):

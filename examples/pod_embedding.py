@@ -37,10 +37,8 @@ def sharded_lookup(pod: tpugen.Pod) -> None:
 
     # Small integers, so that every sum is exact.
     random = np.random.default_rng(0)
-    table, bags = (
-        random.integers(-99, 100, (ROWS, WIDTH)),
-        random.integers(ROWS, size=(chips, BAGS, BAG)),
-    )
+    table = random.integers(-99, 100, (ROWS, WIDTH))
+    bags = random.integers(ROWS, size=(chips, BAGS, BAG))
     inputs = [{"shard": table[chip::chips], "ids": own.ravel()} for chip, own in enumerate(bags)]
     outputs = run_checked_on_pod(pod, p.build(), inputs)
     if (np.stack([own["sums"] for own in outputs]) != table[bags].sum(axis=2)).any():

@@ -43,10 +43,8 @@ def against_toggles(chip: tpugen.Chip) -> Iterator[Result]:
         counted, predicted = scale * sum(joules.values()), sum(logic_joules(run, table).values())
         floor = scale * sum(idle_joules.values()) * run.cycles / idle.cycles
         predicted_floor = sum(logic_joules(idle, table).values()) * run.cycles / idle.cycles
-        error, above = (
-            predicted / counted - 1,
-            (predicted - predicted_floor) / (counted - floor) - 1,
-        )
+        error = predicted / counted - 1
+        above = (predicted - predicted_floor) / (counted - floor) - 1
         seen = sum(count * ram_byte(table, ram.depth) for ram, count in found.traffic)
         ram = sum(x.bytes * ram_byte(table, x.depth) for x in ram_traffic(run)) / seen - 1
         row = partial(Result, f"{chip.name}-{chip.size}")

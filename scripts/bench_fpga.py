@@ -53,10 +53,8 @@ def networks_on_fpgas() -> Iterator[Result]:
                     device.run(model, inputs),
                     tpugen.Device(chip, backend="model").run(model, inputs),
                 )
-                cycles, least = (
-                    device.stats.cycles or 1,
-                    0.7 * (model is resnet and name == "zynq-7020"),
-                )
+                cycles = device.stats.cycles or 1
+                least = 0.7 * (model is resnet and name == "zynq-7020")
                 share = macs / cycles / (chip.columns * chip.size)
                 yield Result(
                     name,

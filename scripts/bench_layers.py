@@ -70,10 +70,8 @@ def generations() -> Iterator[Result]:
         yield _share(chip, _WIDE_LLAMA, layer, _replayed(chip, layer), 0.6)
     chip, net = tpugen.load_chip("v5e"), yardsticks.resnet50(8)
     yield _share(chip, "ResNet-50, batch 8", net, _replayed(chip, net), 0)
-    chip, net = (
-        tpugen.load_chip("v1"),
-        net._replace(model=networks.in_int8(net.model, [net.inputs])),
-    )
+    chip = tpugen.load_chip("v1")
+    net = net._replace(model=networks.in_int8(net.model, [net.inputs]))
     yield _share(chip, "ResNet-50, batch 8, int8", net, _replayed(chip, net), 0)
 
 

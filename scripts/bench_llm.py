@@ -106,9 +106,7 @@ def answer() -> Iterator[Result]:
     yield Result(
         "v5e", "SmolLM2's prompt", usage.prefill_cycles, f"{len(ours.prompt_ids)} tokens", "", True
     )
-    cycles, share = (
-        max(filter(None, usage.decode_cycles)),
-        f"{usage.hbm_utilization:.1%} of the port",
-    )
+    cycles = max(filter(None, usage.decode_cycles))
+    share = f"{usage.hbm_utilization:.1%} of the port"
     yield Result("", "its slowest token", cycles, share, "900,000", cycles <= 900_000)
     yield Result("", "its answer", None, repr(ours.text), "the model's", alike)

@@ -96,10 +96,8 @@ def accuracy() -> Iterator[Result]:
     figure = f"cosine {cosines.min():.6f}"
     yield Result("", "MiniLM, its worst token", None, figure, "0.9995", cosines.min() >= 0.9995)
 
-    model, inputs = (
-        networks.resnet18(),
-        {"image": np.concatenate(networks.sample_images(12, seed=1))},
-    )
+    model = networks.resnet18()
+    inputs = {"image": np.concatenate(networks.sample_images(12, seed=1))}
     whole = networks.in_int8(model, [{"image": x} for x in networks.sample_images(8, seed=0)])
     for dtype, version in (("bf16", model), ("int8", whole)):
         got = _on_the_model(version, inputs)["logits"]

@@ -1,6 +1,5 @@
 """Runs SCALE-Sim, as a yardstick for the benchmarks."""
 
-import os
 import sys
 from pathlib import Path
 
@@ -14,9 +13,8 @@ VERSION = "3.0.0"
 def compute_cycles(side: int) -> int:
     """The cycles, without stalls, for a cube of ``side`` on the array in ``scalesim.cfg``."""
 
-    def install(
-        folder: Path,
-    ) -> None:  # it needs an old NumPy, so it gets an environment of its own
+    def install(folder: Path) -> None:
+        """It needs an old NumPy, so it gets an environment of its own."""
         log = folder / "install.log"
         run_process([sys.executable, "-m", "venv", "venv"], log=log)
         packages = [f"scalesim=={VERSION}", "numpy==1.26.4"]
@@ -28,18 +26,7 @@ def compute_cycles(side: int) -> int:
     (folder / "matmul.csv").write_text(f"Layer,M,N,K,\nmatmul,{side},{side},{side},\n")
     (folder / "layout.csv").write_text("Layer,\n")
     script = Path(__file__).with_name("scalesim.cfg").absolute()
-    arguments = [
-        "-c",
-        os.fspath(script),
-        "-t",
-        "matmul.csv",
-        "-l",
-        "layout.csv",
-        "-p",
-        ".",
-        "-i",
-        "gemm",
-    ]
+    arguments = ["-c", script, "-t", "matmul.csv", "-l", "layout.csv", "-p", ".", "-i", "gemm"]
     run_process(
         [home / "venv/bin/python", "-m", "scalesim.scale", *arguments], log=folder / "run.log"
     )

@@ -79,10 +79,8 @@ def operands(
         return left.astype(np.uint8).view(a.numpy), right.astype(np.uint8).view(b.numpy)
 
     if a.format.element_bytes == 1:
-        left, right = (
-            _narrow_floats(random, kind, (m, k), a),
-            _narrow_floats(random, kind, (n, k), b),
-        )
+        left = _narrow_floats(random, kind, (m, k), a)
+        right = _narrow_floats(random, kind, (n, k), b)
         if kind == "cancelling":
             left[:, 1::2] = -left[:, : k - 1 : 2]
             right[:, 1::2] = right[:, : k - 1 : 2]

@@ -37,10 +37,8 @@ async def _ask(bench: Bench, flags: int, address: int, data: bytes | int) -> byt
 async def the_host_reaches_registers_and_hbm(bench: Bench) -> None:
     bench.drive(rx=1)
     await bench.cycles(12 * BIT_CYCLES)
-    magic, at = (
-        REGISTERS["magic"].address,
-        bench.random.randrange(bench.chip.capacity(Space.HBM) - 3),
-    )
+    magic = REGISTERS["magic"].address
+    at = bench.random.randrange(bench.chip.capacity(Space.HBM) - 3)
     assert await _ask(bench, Request.REGISTER, magic, 4) == MAGIC.to_bytes(4, "little")
     assert await _ask(bench, Request.REGISTER | Request.WRITE, magic, bytes(4)) is None
     assert await _ask(bench, Request.WRITE, at, data := bench.random.randbytes(3)) == b""

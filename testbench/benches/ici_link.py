@@ -118,10 +118,8 @@ async def credits_return_on_every_channel(bench: Bench) -> None:
 @scenario
 async def a_full_channel_holds_up_only_itself(bench: Bench) -> None:
     """Nor is its link down, however long that lasts."""
-    link, full = (
-        _Link(bench, timeout=1500 if bench.stall else 200),
-        bench.random.randrange(CHANNELS),
-    )
+    link = _Link(bench, timeout=1500 if bench.stall else 200)
+    full = bench.random.randrange(CHANNELS)
     packets = [p._replace(channel=n % CHANNELS) for n, p in enumerate(link.packets(28, 22))]
     expected, link.flowing = link.send(packets), {1 - full}
     await bench.until(lambda: link.delivered[1 - full] == expected[1 - full])

@@ -80,10 +80,8 @@ class _Mxu:
 
     def _vector(self, *lines: np.ndarray) -> dict[str, Any]:
         """Garbage follows the elements of each."""
-        length, garbage = (
-            Geometry.of(self._bench.chip).vector_bits // 8,
-            self._bench.random.randbytes,
-        )
+        length = Geometry.of(self._bench.chip).vector_bits // 8
+        garbage = self._bench.random.randbytes
         padded = (line.tobytes() + garbage(length - line.nbytes) for line in lines)
         return {"vector": b"".join(padded) + garbage(length)}
 
@@ -98,10 +96,8 @@ async def ragged_tiles_match_the_model(bench: Bench) -> None:
         for _ in range(4):
             dtype = random.choice(chip.dtypes)
             m = min(random.choice([1, 1, 2, chip.size, chip.size + 1]), chip.bank_rows // 4)
-            k, n = (
-                random.randint(1, 3 * chip.tile_depth(dtype.format)),
-                random.randint(1, chip.size),
-            )
+            k = random.randint(1, 3 * chip.tile_depth(dtype.format))
+            n = random.randint(1, chip.size)
             block.multiply(dtype, (m, k, n), first, transposed=random.random() < 0.5)
             first += m
         await block.check(draining)

@@ -10,10 +10,8 @@ from tpugen.testbench.streams import assert_back_to_back
 async def _use_words(bench: Bench, expected: np.ndarray, area: range) -> None:
     """Random byte writes and word reads. They never stall, whatever the row ports do."""
     for _ in range(60):
-        address, lanes = (
-            bench.random.randrange(area.start, area.stop, 4),
-            bench.random.randrange(16),
-        )
+        address = bench.random.randrange(area.start, area.stop, 4)
+        lanes = bench.random.randrange(16)
         data = bench.random.randbytes(4)
         bench.drive(word_address=address, word_write=lanes, word_write_data=data)
         for lane in range(4):

@@ -43,10 +43,8 @@ class _Unit:
         self._vmem, self._rmem = RowMemory(bench, contents.view(np.uint8)), b""
         self.reads = [self._vmem.serve_reads(f"reads_{n}") for n in range(2 * vector_pipes(chip))]
         self.writes = [self._vmem.serve_writes(x) for x in port_names("write", vector_pipes(chip))]
-        self._commands, self.done = (
-            StreamDriver(bench, "engine_commands"),
-            bench.pulses("engine_done"),
-        )
+        self._commands = StreamDriver(bench, "engine_commands")
+        self.done = bench.pulses("engine_done")
         self._golden = {
             Space.VMEM: Memory(Space.VMEM, 2 * self.half),
             Space.RMEM: Memory(Space.RMEM, chip.rmem),
@@ -65,10 +63,8 @@ class _Unit:
     ) -> dict[Operand, int]:
         size, at = self._bench.chip.size, len(self._rmem)
         self._rmem += code
-        scalars, last_lane = (
-            [self._bench.random.getrandbits(32) for _ in SCALARS],
-            (lanes or size) - 1,
-        )
+        scalars = [self._bench.random.getrandbits(32) for _ in SCALARS]
+        last_lane = (lanes or size) - 1
         last_pass, final_lane = divmod(columns - 1, size)
         command = {
             "routine": at // BUNDLE_BYTES,

@@ -171,11 +171,9 @@ class Drafter:
         chip, choose = self._chip, self._random.choice
         a = DTYPES["bf16"] if command.packed else choose(chip.dtypes)
         w = choose([dtype for dtype in chip.dtypes if dtype.format is a.format])
-        each, depth, vector = (
-            a.format.element_bytes,
-            chip.tile_depth(a.format),
-            chip.vector_bytes(a.format),
-        )
+        each = a.format.element_bytes
+        depth = chip.tile_depth(a.format)
+        vector = chip.vector_bytes(a.format)
         while True:
             block, k = self._block(), self._extent(depth, 4 * depth)
             first, m, n = (block[x] for x in (Operand.ACC, Operand.M, Operand.N))

@@ -142,10 +142,8 @@ def schedule_graph(
 
     buffers, takes = _output_buffers(graph, plan), {}
     for name, x in arrays.items():
-        buffer, value = (
-            name if name in graph.inputs else None,
-            x.copy() if name in deciding else None,
-        )
+        buffer = name if name in graph.inputs else None
+        value = x.copy() if name in deciding else None
         takes[name] = Port(buffer, type_name(x.dtype), x.shape, given.get(name), value)
     gives = {n: Port(buffers[n], *x, taken.get(n)) for n, x in results.items()}
     example = {name: takes[name].encode(arrays[name]) for name in graph.inputs}

@@ -177,11 +177,9 @@ class Driver:
         fault = REGISTERS["fault"].unpack(self.read("fault"))
         if not (cause := Cause(fault["cause"])):
             return None
-        pc, where, note = (
-            self.read("fault_pc"),
-            Unit(fault["unit"]),
-            cause.meaning.replace("`", "'"),
-        )
+        pc = self.read("fault_pc")
+        where = Unit(fault["unit"])
+        note = cause.meaning.replace("`", "'")
         if cause is Cause.HOST_ABORT:
             note = f"It was still running after the limit of {limits.cycles:,} {unit}."
         elif cause in (Cause.BAD_ID, Cause.BAD_OFFSET):

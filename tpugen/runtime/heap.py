@@ -27,10 +27,8 @@ class Heap:
 
     def place_for(self, size: int, moving: Block | None = None) -> int:
         """The highest that is free, but for the block that is ``moving``, or else -1."""
-        size, gaps = (
-            _pages(size),
-            _gaps([x for x in self._blocks if x is not moving], self.capacity),
-        )
+        size = _pages(size)
+        gaps = _gaps([x for x in self._blocks if x is not moving], self.capacity)
         return max((top - size for start, top in gaps if top - start >= size), default=-1)
 
     def claim(self, offset: int, size: int) -> Block:

@@ -232,10 +232,8 @@ class _Emitter:
 
     def _collective(self, op: Collective, x: Tensor, out: Tensor) -> None:
         """The library cuts a first axis in parts, and has no need of any other."""
-        p, target = (
-            self.p,
-            out if out.is_dense else self.p.temporary(out.dtype, out.shape, hbm=True),
-        )
+        p = self.p
+        target = out if out.is_dense else p.temporary(out.dtype, out.shape, hbm=True)
         x, flat = x.reshape(-1), target.reshape(-1)
         if op.pattern is Pattern.PERMUTE:
             ops.permute(p, x, [(a, b) for a, b in op.groups], flat)

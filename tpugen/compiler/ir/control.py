@@ -33,10 +33,8 @@ class Pass:
 
     def with_item(self, x: Value, item: Value) -> Value:
         """``x``, with that one replaced."""
-        table, row = (
-            x.dense().reshape(1, x.shape[0], item.size),
-            item.dense().reshape(1, 1, item.size),
-        )
+        table = x.dense().reshape(1, x.shape[0], item.size)
+        row = item.dense().reshape(1, 1, item.size)
         return make(Scatter(), [table, self._head, row]).reshape(*x.shape)
 
 

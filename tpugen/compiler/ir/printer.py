@@ -20,10 +20,8 @@ class Printer:
             yield f"output {json.dumps(name)} = {self._value(x)}"
 
     def node(self, node: Node) -> str:
-        parts, settings = (
-            [*map(self._value, node.operands)],
-            {} if isinstance(node.op, Op) else vars(node.op),
-        )
+        parts = [*map(self._value, node.operands)]
+        settings = {} if isinstance(node.op, Op) else vars(node.op)
         shown = {k: x for k, x in settings.items() if k not in ("array", "table", "outer")}
         parts += [
             f"{key}={json.dumps(x, default=str)}" for key, x in shown.items() if not callable(x)

@@ -74,9 +74,7 @@ def einsum(equation: str, operands: Sequence[Value]) -> Value:
         a = _arranged(a, ours, batch + rows + depth, extents)
         b = _arranged(b, theirs, batch + depth + columns, extents)
         outer, ours = a.shape[: len(batch)], batch + rows + columns
-        a, b = (
-            a.reshape(*outer, size(rows), size(depth)),
-            b.reshape(*outer, size(depth), size(columns)),
-        )
+        a = a.reshape(*outer, size(rows), size(depth))
+        b = b.reshape(*outer, size(depth), size(columns))
         a = (matmul(a, b) if size(depth) != 1 else a * b).reshape(*map(extents.__getitem__, ours))
     return _arranged(a, ours, result, extents)

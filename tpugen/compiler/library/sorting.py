@@ -37,11 +37,8 @@ def _keys(x: Value) -> Value:
         return x.astype("int32") ^ SIGN_BIT if x.dtype == "uint32" else x.astype("int32")
     x = x.astype("float32")
     bits = apply(Bitcast("int32"), x)
-    return f.where(
-        bits & LARGEST_INT32 > INFINITY_BITS,
-        LARGEST_INT32,
-        _mirrored(f.where(bits > SIGN_BIT, bits, 0)),
-    )
+    is_nan = bits & LARGEST_INT32 > INFINITY_BITS
+    return f.where(is_nan, LARGEST_INT32, _mirrored(f.where(bits > SIGN_BIT, bits, 0)))
 
 
 def _elements(keys: Value, dtype: str) -> Value:

@@ -75,9 +75,8 @@ class _Rewriter:
         if x.node in self._tables and (further or x.dtype not in BYTE_INTEGERS):
             source, table = self._tables[x.node]
             return source if x.is_whole else x.onto(source.broadcast(x.node.shape)), table
-        return (
-            (x, np.arange(256, dtype=np.uint8).view(x.dtype)) if x.dtype in BYTE_INTEGERS else None
-        )
+        is_byte = x.dtype in BYTE_INTEGERS
+        return (x, np.arange(256, dtype=np.uint8).view(x.dtype)) if is_byte else None
 
     def _rewrite(self, node: Node) -> Value | Fixed | str:
         if isinstance(node.op, Input) and node.dtype == "float32":
@@ -261,9 +260,7 @@ def _without_idle_step(node: Node) -> Value | None:
         return x.onto(inner.operands[0].broadcast(inner.shape))
     if isinstance(node.op, Cast) and isinstance(inner.op, Cast):
         source = inner.operands[0]
-        return (
-            x.onto(source) if source.dtype == node.dtype and node.dtype in BYTE_INTEGERS else None
-        )
+        return x.onto(source) if source.dtype == node.dtype in BYTE_INTEGERS else None
     return None
 
 
@@ -276,10 +273,8 @@ def without_floats(graph: Graph, chip: str) -> tuple[Graph, dict[str, Scaling], 
                 outputs[name] = whole
             case Fixed() as fixed if not fixed.padded and fixed.error <= fixed.step:
                 (term,), offset = fixed.single.terms, fixed.single.offset
-                outputs[name], scalings[name] = (
-                    term.wide,
-                    Scaling(compact(term.scale), compact(offset)),
-                )
+                outputs[name] = term.wide
+                scalings[name] = Scaling(compact(term.scale), compact(offset))
             case other:
                 layer = other if isinstance(other, str) else x.node.layer
                 raise Unsupported(

@@ -23,10 +23,8 @@ def _picked(op: Op, x: Value, taps: list[int]) -> Value:
         step, rest = divmod(x.strides[row], x.strides[tap])
         if not rest and 0 < step < x.shape[tap]:
             axes = x.axes
-            axes[row], axes[tap] = (
-                ((x.shape[row] - 1) * step + x.shape[tap], x.strides[tap]),
-                (1, 0),
-            )
+            axes[row] = (x.shape[row] - 1) * step + x.shape[tap], x.strides[tap]
+            axes[tap] = 1, 0
             lines = _picked(op, x.with_axes(axes), inner)
             axes, line = lines.axes, lines.strides[row]
             axes[row], axes[tap] = (x.shape[row], step * line), (x.shape[tap], line)

@@ -114,10 +114,8 @@ class _Logic:
             if output is None and (same := [x for x in sources if tables[x] == table]):
                 return sources[same[0]]
             gates = np.zeros(count, _GATE)
-            gates["table"], gates["output"] = (
-                table,
-                self._fresh(count) if output is None else output,
-            )
+            gates["table"] = table
+            gates["output"] = self._fresh(count) if output is None else output
             for index, nets in enumerate(sources.values()):
                 gates["inputs"][:, index] = nets
             self.gates.append(gates)

@@ -78,11 +78,9 @@ def _multiplex(cell: Cell) -> Bits:
 
 
 def _read_table(cell: Cell) -> Bits:
-    address, first, contents = (
-        cell.inputs["RD_ADDR"],
-        cell.parameters["OFFSET"],
-        cell.parameters["INIT"],
-    )
+    address = cell.inputs["RD_ADDR"]
+    first = cell.parameters["OFFSET"]
+    contents = cell.parameters["INIT"]
     table = [
         (contents >> (index - first) * cell.width) % (1 << cell.width) if index >= first else 0
         for index in range(1 << len(address))

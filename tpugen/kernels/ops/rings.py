@@ -344,10 +344,8 @@ class Rings:
                 twists[other] = twists.get(other, 0) + divide(moved[axis], extent) * extent
         rank = self._x.rank(self._axes)
         for axis in moved | twists:
-            there, extent = (
-                moved.get(axis, place[axis]) + twists.get(axis, 0),
-                topology.extents[axis],
-            )
+            there = moved.get(axis, place[axis]) + twists.get(axis, 0)
+            extent = topology.extents[axis]
             there = remainder(there if extent.bit_count() == 1 else k.hold(there), extent)
             rank = rank + (there - place[axis]) * self._axes[axis]
         return rank
@@ -373,11 +371,9 @@ class Rings:
 
     def _routine(self, terms: int) -> int:
         """Combines ``terms`` cells into the one at base 0, in order."""
-        dtype, each, scheduler = (
-            self._source.tensor.dtype,
-            self._source.tensor.itemsize,
-            Scheduler(),
-        )
+        dtype = self._source.tensor.dtype
+        each = self._source.tensor.itemsize
+        scheduler = Scheduler()
         op = COMBINING[self._how or ""][dtype != "int32"]
         packing = Packing.HIGH_HALF if dtype == "bf16" else Packing.WORD
         own, *others = (Transfer(packing, base, 0, each, each) for base in range(terms + 1))

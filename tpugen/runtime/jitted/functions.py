@@ -88,11 +88,9 @@ class Jitted:
         **options: Any,
     ) -> None:
         update_wrapper(self, function, updated=())
-        self._tracer, self._target, self._shardings = (
-            jax.jit(function, **settings),
-            target,
-            shardings,
-        )
+        self._tracer = jax.jit(function, **settings)
+        self._target = target
+        self._shardings = shardings
         self._statics = _statics(function, settings["static_argnums"], settings["static_argnames"])
         self._name, self._max_cycles = getattr(function, "__name__", "the function"), max_cycles
         self._options, self._versions = options, WeakKeyDictionary[Any, list[_Version]]()

@@ -64,10 +64,8 @@ def index_put(
         mask = mask.reshape(*mask.shape, *[1] * (x.rank - mask.rank))
         return f.where(mask, x + new if accumulate else new, x)
     (order, ids, at), how = _indexed_first(x, indices), Combine.SUM if accumulate else None
-    shape, others = (
-        broadcast_shape(*(y.shape for y in ids)),
-        [x.shape[n] for n in order[len(ids) :]],
-    )
+    shape = broadcast_shape(*(y.shape for y in ids))
+    others = [x.shape[n] for n in order[len(ids) :]]
     new, rank = new.broadcast([*others[:at], *shape, *others[at:]]), len(shape)
     if len(ids) == 1:
         return replaced(x, from_zero(ids[0], x.shape[at]), new, at, how)

@@ -208,10 +208,8 @@ def gather_blocks(
     middle = 1 << bits - 1 if x.dtype == "uint8" else 0
     if x.dtype == "uint8":
         require(bits in (2, 4, 8), f"bytes do not hold integers of {bits} bits")
-        x, zeros = (
-            _unpacked(x, bits, 8 * x.shape[-1]),
-            zeros and _unpacked(zeros, bits, scales.shape[-1]),
-        )
+        x = _unpacked(x, bits, 8 * x.shape[-1])
+        zeros = zeros and _unpacked(zeros, bits, scales.shape[-1])
     table = _in_blocks(
         x, scales, zeros or filled(middle, "float32", scales.shape), block_size, quantize_axis
     )

@@ -22,10 +22,8 @@ def integer_sums(c: Context, plan: Arrangement, a: Quantised, b: Quantised) -> V
     if INT8 not in c.options.chip.rates or {a.integers.dtype, b.integers.dtype} - {"int8", "uint8"}:
         return None
     x, w = plan.left(a.integers, a.zero[(0,) * a.zero.rank]), plan.right(b.integers)
-    sums, (x_zero, w_zero) = (
-        contract(x, w, plan.batch, plan.rows),
-        (z.astype("int32") for z in zeros),
-    )
+    sums = contract(x, w, plan.batch, plan.rows)
+    x_zero, w_zero = (z.astype("int32") for z in zeros)
     depth = w.shape[plan.batch + 1 :]
     if not _is_zero(w_zero):
         ones = filled(1, "int8", (*w.shape[: plan.batch], 1, *depth))

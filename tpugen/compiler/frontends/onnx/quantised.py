@@ -134,9 +134,7 @@ def qlinear_bias(inputs: tuple[Value, ...], bias: Value | None) -> Value | None:
 @operator("QLinearConv", "com.microsoft.QLinearConv")
 def qlinear_conv(c: Context, *inputs: Value, channels_last: int = 0, **settings: Any) -> Value:
     channels = -1 if channels_last else 1
-    x, w = (
-        dequantise(c, inputs[0].move(channels, 1), *inputs[1:3]),
-        dequantise(c, *inputs[3:6], axis=0),
-    )
+    x = dequantise(c, inputs[0].move(channels, 1), *inputs[1:3])
+    w = dequantise(c, *inputs[3:6], axis=0)
     y = conv(c, x, w, qlinear_bias(inputs, next(iter(inputs[8:]), None)), **settings)
     return quantise(c, y, *inputs[6:8]).move(1, channels)

@@ -112,11 +112,9 @@ def slice_(
     first, last = (y if isinstance(y, Value) else constant(y, "int64") for y in (starts, ends))
     each = (c.integers(axes) or range(first.size), c.integers(steps) or [1] * first.size)
     for number, axis, step in zip(range(last.size), *each, strict=True):
-        start, end, axis = (
-            first.reshape(first.size)[number],
-            last.reshape(last.size)[number],
-            axis_of(x, axis),
-        )
+        start = first.reshape(first.size)[number]
+        end = last.reshape(last.size)[number]
+        axis = axis_of(x, axis)
         if not c.knows(start, end) and step > 0 and (length := distance(start, end)) is not None:
             x = _sliding(x, start, length, axis).along(axis, slice(None, None, step))
             continue

@@ -11,6 +11,7 @@ from tpugen.compiler.ir import functions as f
 from tpugen.compiler.ir.graph import Graph
 from tpugen.compiler.ir.operations import Collective, Combine, Constant, Control, Input, Pattern
 from tpugen.compiler.ir.rewrite import rewrite
+from tpugen.compiler.ir.strides import inverse
 from tpugen.compiler.ir.structure import reduce, take
 from tpugen.compiler.ir.types import SIGN_BIT, Unsupported, require, word_type
 from tpugen.compiler.ir.value import Value, constant, filled, make
@@ -69,7 +70,7 @@ def all_reduce(c: Context, *operands: Value) -> list[Value]:
     def one(x: Value, like: str) -> Value:
         whole = x.transpose(*x.order)  # as it lies
         total = _combined(c, Pattern.ALL_REDUCE, whole, like)
-        return total.transpose(*np.argsort(x.order).tolist())
+        return total.transpose(*inverse(x.order))
 
     return [one(x, like.dtype) for x, like in zip(operands, c.instruction.results, strict=True)]
 

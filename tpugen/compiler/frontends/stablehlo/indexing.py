@@ -16,7 +16,7 @@ from tpugen.compiler.ir import functions as f
 from tpugen.compiler.ir.control import Outcome, Pass, repeat
 from tpugen.compiler.ir.operations import Combine
 from tpugen.compiler.ir.strides import inverse
-from tpugen.compiler.ir.types import widened
+from tpugen.compiler.ir.types import LARGEST_INT32, widened
 from tpugen.compiler.ir.value import Value, constant, filled
 from tpugen.compiler.library.indexing import iota
 from tpugen.compiler.library.slices import Starts, put_boxes, take_boxes
@@ -25,7 +25,7 @@ from tpugen.compiler.library.slices import Starts, put_boxes, take_boxes
 def _whole(index: Value) -> Value:
     """As an int32. One that is too large for that stays too large for any tensor."""
     if index.dtype == "uint32" or (index.is_constant and index.dtype.endswith("64")):
-        index = f.minimum(index if index.dtype[0] == "u" else f.maximum(index, -1), (1 << 31) - 1)
+        index = f.minimum(index if index.dtype[0] == "u" else f.maximum(index, -1), LARGEST_INT32)
     return index.astype("int32")
 
 

@@ -142,9 +142,8 @@ def quick_tanh(x: Array) -> Array:
 
 def tanh(x: Array) -> Array:
     series = x * polynomial(x * x, [1, -1 / 3, 2 / 15, -17 / 315])
-    return (
-        where(abs(x) < 0.2, series, times_sign(quick_tanh(abs(x)), x)) * 1
-    )  # for NaN's one pattern
+    result = where(abs(x) < 0.2, series, times_sign(quick_tanh(abs(x)), x))
+    return result * 1  # for NaN's one pattern
 
 
 def _or_far(size: Array, less_one: Array) -> Array:
