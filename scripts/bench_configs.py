@@ -12,7 +12,6 @@ import numpy as np
 import onnx
 import yardsticks
 from bench_result import Result
-from huggingface_hub import hf_hub_download
 
 import tpugen
 from tpugen.analysis.estimate import Estimate, Machine, estimate
@@ -22,10 +21,10 @@ from tpugen.analysis.workloads import Workload
 from tpugen.arch.formats import BF16
 
 _WORKLOADS = Path(__file__).parents[1] / "examples" / "workloads"
-_SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def _estimate(machine: Machine, chip: tpugen.Chip, source: Path, **options: Any) -> Estimate:
+    """Of its first phase."""
     return estimate(machine, Workload(source, **options).phases(machine, chip)[0])
 
 
@@ -52,9 +51,23 @@ def _pairs() -> Iterator[tuple[str, Any, Any, dict[str, Any], dict[str, Any]]]:
         yield name, layer.model, {}, config, options
 
     name, ones = "sentence-transformers/all-MiniLM-L6-v2", np.ones((1, 256), np.int64)
-    config = json.loads(Path(hf_hub_download(name, "config.json")).read_text())
+    config = json.loads(networks.download(name, "config.json").read_text())
     inputs = dict.fromkeys(("input_ids", "attention_mask", "token_type_ids"), ones)
     yield "MiniLM, 256 tokens", onnx.load(networks.minilm()), inputs, config, {"context": 256}
+
+    model = networks.distilgpt2()
+    config = json.loads(networks.download(networks.GPT2, "config.json").read_text())
+    yield "distilgpt2, 128 tokens", model, networks.gpt2_inputs([0] * 128), config, {"context": 128}
+    for context in (128, 1024):
+        past = np.zeros((networks.GPT2_HEADS, context - 1, networks.GPT2_HEAD_SIZE), np.float32)
+        inputs = networks.gpt2_inputs([0], dict.fromkeys(networks.GPT2_CACHE.values(), past))
+        yield (
+            f"its token {context:,}",
+            model,
+            inputs,
+            config,
+            {"phase": "decode", "context": context},
+        )
 
 
 def agreement() -> Iterator[Result]:
