@@ -1,5 +1,6 @@
 """When each engine gets through its commands, by the timing model."""
 
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Mapping
 from math import prod
@@ -36,7 +37,7 @@ class Engines:
         self._byte_cycles = throttle and chip.cores * chip.clock_ghz / chip.hbm_gbps
         self._free: dict[object, float] = defaultdict(float)
         self._routines: dict[bytes, tuple[int, int]] = {}
-        self._far, self.work = _Far(topology), Work()
+        self._far, self._channel, self.work = _Far(topology), _Channel(), Work()
 
     def free(self, queue: Queue) -> float:
         """When its engine can start another command."""
@@ -62,13 +63,11 @@ class Engines:
         shared = runs > 1 or x[Operand.LENGTH] >= HALVED_ROWS * chip.row_bytes
         channels = chip.hbm_channels if shared else 1
         self.work.add({name: runs * each / channels, "hbm_bytes": runs * x[Operand.LENGTH]})
+        start = max(start, self._free[queue])
         end = self._occupy(queue, start, runs * max(each, beats / chip.axi.ports) / channels)
-        end = max(
-            end,
-            self._occupy("hbm", start, runs * beats * beat * self._byte_cycles)
-            if self._byte_cycles
-            else 0,
-        )
+        if self._byte_cycles:
+            served = self._channel.take(start, runs * beats * beat * self._byte_cycles)
+            end = self._free[queue] = max(end, served)
         burst = (
             min(beats, _GROUPED_ROWS * chip.port_bytes / beat) * k.burst * (queue is Queue.STORE)
         )
@@ -170,6 +169,23 @@ def address_of(x: Operands, side: Operand) -> int:
 def _field(x: Operands, name: str) -> int:
     at, bits = REMOTE_FIELDS[name]
     return (x[Operand.DST_HI] >> at) % (1 << bits)
+
+
+class _Channel:
+    """A throttled HBM. Commands come in the program's order, so one may fill an earlier gap."""
+
+    def __init__(self) -> None:
+        self._edges: list[float] = []  # when each busy stretch begins, and when it ends
+
+    def take(self, start: float, cycles: float) -> float:
+        """Gives when it has had so many free cycles, from ``start`` on."""
+        edges, first = self._edges, bisect(self._edges, start)
+        first, begin = (first - 1, edges[first - 1]) if first % 2 else (first, start)
+        last, end = first, begin + cycles
+        while last < len(edges) and edges[last] <= end:
+            end, last = end + edges[last + 1] - edges[last], last + 2
+        edges[first:last] = begin, end
+        return end
 
 
 class _Far:
