@@ -21,7 +21,7 @@ _FITTED = (
     ("v7", 4, _LEAN),
     ("v1", 8, _WIDE | {"links": 4, "link_width": 16}),
     ("v2", 8, _LEAN | {"sparse_tiles": 4, "sparse_lanes": 4, "links": 6}),
-    ("v1", 32, {"mxus": 1, "links": 2, "link_width": 64, "weight_rows": 2}),
+    ("v1", 32, {"mxus": 1, "links": 4, "link_width": 64, "weight_rows": 2}),
 )
 _OTHERS = (("v5e", 16, {"mxus": 2}), ("v4", 8, {}))
 _HEAD = (
