@@ -1,15 +1,23 @@
 """``tpugen estimate``."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
 
-from tpugen import Device, Pod, energy_of
+from tpugen import Device, Pod, SimulatedHbm, energy_of, load_chip, ops
 from tpugen.analysis.estimate import estimate
+from tpugen.analysis.replay import replay
 from tpugen.analysis.simulated import Simulated
 from tpugen.analysis.work import Collective, Phase, Step
+from tpugen.arch.chip_file import PRESETS
+from tpugen.kernels.lang import ProgramBuilder, gelu
+from tpugen.runtime.advice import advice_for
+from tpugen.runtime.limits import Limit, Work
 
 PUBLISHED = "--figures published"
+MORE_MXUS = "raise mxus and mxu_ports"
 CLEAN = "Layer, M, N, K,\nup, 1200, 300, 64,\ndown, 20, 64, 300,\n"
 CONVOLUTION = "Layer name, IFMAP Height, IFMAP Width, Filter Height, Filter Width, Channels, "
 CONVOLUTION += "Num Filter, Strides,\n"
@@ -60,7 +68,7 @@ def test_it_is_close_to_the_rtl(chip, ask):
 def test_a_throttled_hbm_changes_the_bound(ask):
     line = "estimate v1 --matmul 512x4096x4096"
     free, held = ask(line), ask(f"{line} --throttle")
-    assert (free["bound"], free["limit"], free["advice"]) == ("compute", "mxu", "raise mxus")
+    assert (free["bound"], free["limit"], free["advice"]) == ("compute", "mxu", MORE_MXUS)
     assert (held["bound"], held["limit"], held["advice"]) == ("memory", "hbm", "raise hbm_gbps")
 
 
@@ -186,3 +194,53 @@ def test_all_chips_side_by_side(ask):
     assert [x["chip"] for x in report["estimates"]] == ["v7", "b200", "r200", "m5-max", "m5-ultra"]
     assert report["estimates"][1]["figures"] == "press, unverified"
     assert "cannot multiply" in report["left_out"]["v5e"]
+
+
+def test_a_pipeline_runs_only_the_microbatches_that_there_are(ask):
+    def found(options):
+        return ask(f"estimate v5p work.json {PUBLISHED} {options}", json=DENSE)
+
+    piped = "--pod 4 --parallel pipeline=4 --phase"
+    full, over = (found(f"{piped} prefill --batch {n}")["seconds"] for n in (16, 17))
+    assert over == pytest.approx(full * (2 * 12) / 19, rel=0.01)  # 9 of 2, against 16 of 1
+    alone, shared = found("--phase decode"), found(f"{piped} decode")
+    assert shared["seconds"] == pytest.approx(alone["seconds"], rel=0.01)
+    assert shared["mxu_utilization"] == pytest.approx(alone["mxu_utilization"] / 4, rel=0.01)
+
+
+def test_replicas_with_no_sequence_are_idle(ask):
+    line = f"estimate v5p work.json {PUBLISHED} --phase prefill --batch 1"
+    alone, pod = ask(line, json=DENSE), ask(f"{line} --pod 4x4")
+    assert (pod["seconds"], pod["limit"]) == (alone["seconds"], "mxu")
+    assert pod["mxu_utilization"] == pytest.approx(alone["mxu_utilization"] / 16)
+
+
+@pytest.mark.parametrize("config", ["v5e-8"])
+def test_a_throttled_hbm_serves_loads_while_a_store_waits(chip):
+    slow = load_chip(chip, overrides={"hbm_gbps": 36})
+    p = ProgramBuilder(slow)
+    ops.elementwise(
+        p, gelu, p.input("x", "float32", (64, 128)), out=p.output("y", "float32", (64, 128))
+    )
+    device = Device(slow, hbm=SimulatedHbm(throttle=True))
+    device.execute(program := p.build(), {"x": np.ones((64, 128))})
+    cycles = replay(slow, program, throttle=True, budget=1 << 20)
+    assert cycles == pytest.approx(device.stats.cycles, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [*PRESETS, *sorted((Path(__file__).parents[2] / "examples" / "chips").glob("*.yaml"))],
+    ids=lambda name: Path(name).stem,
+)
+def test_advice_names_only_keys_that_the_chip_can_raise(name):
+    chip, work = load_chip(name), Work(matmul=9, peak=9, load=1, hbm_bytes=1 << 20)
+    for limit in (Limit.MXU, Limit.HBM, Limit.VECTOR, Limit.WEIGHTS):
+        for _ in range(3):
+            if not (advice := advice_for(chip, limit, work, throttle=False)).startswith("raise"):
+                break
+            now = chip.model_dump() | {f"axi.{key}": x for key, x in chip.axi}
+            now |= {"vector_lanes": chip.lanes, "port_width": 8 * chip.port_bytes}
+            keys = advice.removeprefix("raise ").split(" and ")
+            chip = load_chip(chip, overrides={key: 2 * now[key] for key in keys})
+        assert chip != load_chip(name) or limit is not Limit.MXU

@@ -81,6 +81,7 @@ def test_links_and_sparsecores_take_area(ask):
     [
         ("v1", "give --over"),
         ("v1,v2 --over preset=v3", "one place"),
+        ("v1,v2 --over chip=v3,v4", "one place"),
         ("v1 --over batch=0", "whole numbers"),
         ("v1 --over batch=2", "go with a config.json"),
         ("v1 --over chip=v1,v9", "v9"),

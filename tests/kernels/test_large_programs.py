@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tpugen import Device, InputError, load_chip, ops
+from tpugen import Device, InputError, Pod, load_chip, ops
 from tpugen import lang as tl
 from tpugen.kernels.ops.gathering import take
 from tpugen.runtime.compare import compare
@@ -57,3 +57,19 @@ def test_ids_that_the_sparsecores_cannot_reach_are_refused():
     pad(p, 1 << 30)
     with pytest.raises(InputError, match="read ids only from HBM's first 2 GiB"):
         ops.embedding_bag(p, table, p.input("ids", "int32", [4]), p.constant(np.int32([0])))
+
+
+@pytest.mark.parametrize("name", ["all_reduce", "reduce_scatter", "all_gather", "all_to_all"])
+@pytest.mark.parametrize("groups", [None, [[0, 1], [2, 3]]], ids=["rings", "couriers"])
+def test_collectives_reach_tensors_anywhere(name, groups, random):
+    pod, arrays = Pod("v5e", 4, 4, "model", {"hbm": "8 GiB"}), random.integers(0, 99, (4, 8, 5))
+    expected, p = (
+        getattr(pod, name)(arrays, groups=groups),
+        tl.ProgramBuilder(pod.chip, pod.topology),
+    )
+    for _ in range(2):
+        pad(p, 2047 << 20)
+    x = p.input("x", "int32", (8, 5))
+    getattr(ops, name)(p, x, p.output("y", "int32", expected[0].shape), groups=groups)
+    found = pod.execute(p.build(), [{"x": y} for y in arrays])
+    np.testing.assert_array_equal([y["y"] for y in found], expected)

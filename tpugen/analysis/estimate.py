@@ -8,11 +8,12 @@ from tpugen.analysis.energy import Table, counters_for, joules
 from tpugen.analysis.roofline import Roofline
 from tpugen.analysis.simulated import Simulated
 from tpugen.analysis.totals import total_of
-from tpugen.analysis.work import ASIDE, Phase
+from tpugen.analysis.work import ASIDE, NETWORK, Phase
 from tpugen.arch.errors import InputError
 from tpugen.runtime.limits import Limit, Work, limit_of
 
 Machine = Roofline | Simulated
+_NETWORK = "raise --dcn-gbps, or give each chip more work"
 _BOUNDS = {
     "compute": (Limit.MXU, Limit.VECTOR, Limit.SCALAR),
     "memory": (Limit.HBM, Limit.WEIGHTS, Limit.SPARSE, Limit.LATENCY),
@@ -35,7 +36,7 @@ class EstimatedLayer:
 
 @dataclass(frozen=True)
 class Estimate:
-    """For each chip of a pod, but for the tokens and the energy, which are those of all.
+    """In a pod, MACs, bytes and utilisation are the mean chip's. Tokens and energy are of all.
 
     ``method`` is "replay", or else "formula" for the ``reason`` given. ``limit`` and ``advice`` are
     as for a run. ``seconds_by_bound`` gives each layer's whole time to its limit's kind, and
@@ -62,15 +63,16 @@ class Estimate:
     energy_by_part: dict[str, float] | None = None
 
 
-def _layer(machine: Machine, name: str, work: Work) -> EstimatedLayer:
+def _layer(machine: Machine, name: str, work: Work, mean: Work) -> EstimatedLayer:
+    """``work`` is that of the busiest chip."""
     time, clock = work["cycles"], machine.clock_hz
     return EstimatedLayer(
         name=name,
         cycles=round(time) if clock else None,
         seconds=time / (clock or 1),
-        macs=round(work["macs"]),
-        mxu_utilization=work["peak"] / (max(time, work["peak"]) or 1),
-        hbm_bytes=round(work["hbm_bytes"] + work["sparse_bytes"]),
+        macs=round(mean["macs"]),
+        mxu_utilization=mean["peak"] / (max(time, work["peak"]) or 1),
+        hbm_bytes=round(mean["hbm_bytes"] + mean["sparse_bytes"]),
         limit=limit_of(machine.demands(work)),
     )
 
@@ -86,11 +88,15 @@ def _energy(machine: Machine, work: Work, chips: int, table: Table) -> dict[str,
 
 
 def estimate(machine: Machine, phase: Phase, energy: Table | None = None) -> Estimate:
-    account, shown = machine.account(phase), defaultdict[str, Work](Work)
+    account, shares = machine.account(phase), {x.layer: x.share for x in phase.steps}
+    busiest, means = (defaultdict[str, Work](Work) for _ in range(2))
     for name, work in account.layers.items():
-        shown[name.partition(ASIDE)[0] if phase.tokens else name].add(work)
-    layers = [_layer(machine, *x) for x in shown.items()]
-    whole = _layer(machine, "", total := total_of(shown))
+        shown, share = name.partition(ASIDE)[0] if phase.tokens else name, shares.get(name, 1)
+        busiest[shown].add(work)
+        means[shown].add({key: x * (1 if key == "cycles" else share) for key, x in work.items()})
+    layers = [_layer(machine, name, work, means[name]) for name, work in busiest.items()]
+    whole = _layer(machine, "", total := total_of(busiest), mean := total_of(means))
+    networked = total[NETWORK] >= max(machine.demands(total).values())
     spent = {
         bound: sum((x.seconds for x in layers if x.limit in limits), 0.0)
         for bound, limits in _BOUNDS.items()
@@ -109,8 +115,8 @@ def estimate(machine: Machine, phase: Phase, energy: Table | None = None) -> Est
         method="formula" if account.reason else "replay",
         reason=account.reason,
         limit=whole.limit,
-        advice=machine.advice(Limit(whole.limit), total),
+        advice=_NETWORK if networked else machine.advice(Limit(whole.limit), total),
         mxu_utilization=whole.mxu_utilization,
         layers=layers,
-        **(_energy(machine, total, phase.chips, energy) if energy else {}),
+        **(_energy(machine, mean, phase.chips, energy) if energy else {}),
     )

@@ -9,7 +9,7 @@ from tpugen.analysis.simulated import Simulated
 from tpugen.arch.errors import InputError
 
 
-def estimate(function: Any, *arguments: Any, energy: TableSpec = False) -> Estimate:
+def estimate(function: Any, *arguments: Any, energy: TableSpec = False, **named: Any) -> Estimate:
     """What a call of a function from ``tpugen.jax.jit`` would take. Nothing is simulated.
 
     An argument may be a ``jax.ShapeDtypeStruct``. ``energy`` is True, or the file of a table.
@@ -19,5 +19,6 @@ def estimate(function: Any, *arguments: Any, energy: TableSpec = False) -> Estim
     from tpugen.analysis.graphs import phase_of  # the compiler is slow to import
 
     table, machine = table_for(energy), function._target.machine
-    phase = phase_of(machine.chip, function._schedule(*arguments), function._target.topology.chips)
+    schedule, chips = function._schedule(arguments, named), function._target.topology.chips
+    phase = phase_of(machine.chip, schedule, chips)
     return estimating.estimate(Simulated(machine.chip, machine._hbm.throttle), phase, table)

@@ -26,7 +26,7 @@ from tpugen.runtime.limits import Limit, Work
 _USABLE_LINK = 0.9  # of a link's raw rate, as "How to Scale Your Model" measures
 _ADVICE = {
     Limit.MXU: "take more chips, or a narrower type",
-    Limit.HBM: "take a larger batch, or narrower weights",
+    Limit.HBM: "take a larger batch, or more chips to share the weights",
     Limit.LINKS: "give each chip more work",
 }
 
@@ -54,7 +54,7 @@ class Roofline:
         return {
             Limit.MXU: work["peak"],
             Limit.HBM: work["hbm_bytes"] / self.bandwidth,
-            Limit.LINKS: work["link 0"] + work[NETWORK],
+            Limit.LINKS: max(work["link 0"], work[NETWORK]),
         }
 
     def advice(self, limit: Limit, work: Work) -> str:

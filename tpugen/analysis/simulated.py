@@ -12,15 +12,16 @@ from math import prod
 from tpugen.analysis.formulas import Formulas, best_tiling
 from tpugen.analysis.replay import account
 from tpugen.analysis.totals import Account, add_up, scaled, total_of
-from tpugen.analysis.work import NETWORK, Collective, Item, Matmul, Phase, Sample, Step
+from tpugen.analysis.work import Collective, Item, Matmul, Phase, Sample, Step
 from tpugen.arch.chip import Chip
 from tpugen.arch.errors import InputError
 from tpugen.arch.formats import Format
 from tpugen.arch.units import ceil_div, round_up
 from tpugen.kernels import ops
-from tpugen.kernels.lang import ProgramBuilder
+from tpugen.kernels.lang import KernelError, ProgramBuilder
 from tpugen.kernels.ops.products import matmul_program
-from tpugen.runtime.limits import Limit, Work, advice_for, demands
+from tpugen.runtime.advice import advice_for
+from tpugen.runtime.limits import Limit, Work, demands
 
 # The limits of a replay.
 _INSTRUCTIONS, _MOST_ITEMS, _MATMUL_STEPS, _MOST_FLITS = 5_000_000, 200, 256, 1 << 16
@@ -56,8 +57,6 @@ class Simulated:
         return demands(self.chip, work, throttle=self.throttle)
 
     def advice(self, limit: Limit, work: Work) -> str:
-        if limit is Limit.LINKS and work[NETWORK] >= self.demands(work)[limit]:
-            return "raise --dcn-gbps, or give each chip more work"
         return advice_for(self.chip, limit, work, throttle=self.throttle)
 
     def account(self, phase: Phase) -> Account:
@@ -68,7 +67,8 @@ class Simulated:
                 raise InputError(f"it has more than {_MOST_ITEMS} different layers")
             return Account(add_up(lru_cache(maxsize=None, typed=True)(self._alone), phase.steps))
         except InputError as error:
-            return Account(add_up(self._formulas.work, phase.steps), str(error))
+            reason = error.reason if isinstance(error, KernelError) else str(error)
+            return Account(add_up(self._formulas.work, phase.steps), reason)
 
     def _replayed(self, sample: Sample) -> dict[str, Work]:
         settings = {"throttle": self.throttle, "budget": _INSTRUCTIONS}

@@ -68,7 +68,9 @@ def rows_of(points: Sequence[Point]) -> list[dict[str, object]]:
         names = "cycles seconds tokens_per_second mxu_utilization energy_joules bound limit method"
         figures = {name: getattr(x.estimate, name) for name in (*names.split(), "fits")}
         row = {**x.settings, **{name: y for name, y in figures.items() if y is not None}}
-        rows.append(row | x.area._asdict() | {"area": x.area.total, "pareto": x in best})
+        areas = x.area._asdict() | {"area": x.area.total}
+        areas |= {"pod_area": x.costs[0]} if any(y.chips > 1 for y in points) else {}
+        rows.append(row | areas | {"pareto": x in best})
     return rows
 
 

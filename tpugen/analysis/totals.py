@@ -17,7 +17,7 @@ class Account(NamedTuple):
 
 def add_up(work_of: Callable[[Item], Work], steps: Iterable[Step]) -> dict[str, Work]:
     layers: dict[str, Work] = defaultdict(Work)
-    for layer, item, times, stretch in steps:
+    for layer, item, times, stretch, _ in steps:
         work = {name: times * x for name, x in work_of(item).items()}
         layers[layer].add(work | {"cycles": stretch * work["cycles"], "worked": work["cycles"]})
     return dict(layers)

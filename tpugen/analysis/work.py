@@ -94,12 +94,14 @@ Item = Matmul | Stream | Attention | Collective | Transfer
 
 
 class Step(NamedTuple):
-    """It takes ``stretch`` times as long as the chip works, as when a pipeline fills and drains."""
+    """Of the busiest chip. It takes ``stretch`` times as long as that works, as when a pipeline
+    fills and drains. The mean chip has a ``share`` of its layer's work."""
 
     layer: str
     item: Item
     times: float = 1
     stretch: float = 1
+    share: float = 1
 
 
 class Sample(NamedTuple):

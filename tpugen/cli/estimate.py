@@ -91,6 +91,8 @@ def estimate_workload(
     for idle, what, remedy in (
         (rate and not throttle, "hbm_gbps", "--throttle"),
         (bandwidth < 1 and all(x.cycles for x in results), "--bandwidth", "--figures published"),
+        (throttle and not any(x.cycles for x in results), "--throttle", "--figures rtl"),
+        (recompute and all(x.phase != "train" for x in results), "--recompute", "--phase train"),
         (dcn_gbps and slices == 1, "--dcn-gbps", "--slices"),
     ):
         if idle:

@@ -81,9 +81,10 @@ def sweep(
     work = replace(work, batch=batch, context=context, slices=slices, dcn_gbps=dcn_gbps)
     work = replace(work, recompute=recompute, phase=phase if work.is_config else None)
     values, names = _values(over), given.chip_names(chip)
-    values = ({"chip": names} if names[1:] else {}) | values
-    if len(values.keys() & _PRESETS) > 1 or not values:
-        raise InputError("give --over KEY=A,B,C, or several chips; name chips in one place")
+    if len(values.keys() & _PRESETS) + bool(names[1:]) > 1:
+        raise InputError("name the chips in one place")
+    if not (values := ({"chip": names} if names[1:] else {}) | values):
+        raise InputError("give --over KEY=A,B,C, or several chips")
     if prod(map(len, values.values())) > _MOST_POINTS:
         raise InputError(f"a sweep has at most {_MOST_POINTS} points")
     prices, plot = energy_table(energy, table), _plot_beside(output)
@@ -118,7 +119,7 @@ def sweep(
 
 def _values(over: list[str] | None) -> dict[str, list[str]]:
     listed = pairs("--over", over, "KEY=A,B,C").items()
-    return {key: [value.strip() for value in text.split(",")] for key, text in listed}
+    return {key.lower(): [value.strip() for value in text.split(",")] for key, text in listed}
 
 
 def _plot_beside(output: Path) -> Path:

@@ -74,7 +74,8 @@ def whole(option: str, text: str, *, least: int = 1, most: int = 10**9 - 1) -> i
 
 
 def chip_names(text: str) -> list[str]:
-    return [text] if Path(text).is_file() else [name.strip() for name in text.split(",")]
+    names = [name.strip() for name in text.split(",") if name.strip()]
+    return [text] if Path(text).is_file() or not names else names
 
 
 def simulated(chip: Chip, work: Workload, throttle: bool) -> Simulated:

@@ -7,9 +7,7 @@ from typing import Self
 
 from tpugen.arch.chip import Chip
 from tpugen.arch.commands import Queue
-from tpugen.arch.timing import FITTED, hbm_bytes_per_cycle
-from tpugen.arch.vector import ALUS
-from tpugen.arch.widths import row_parts, unpacks
+from tpugen.arch.timing import FITTED
 from tpugen.runtime.stats import Layer
 
 MOVERS = (Queue.LOAD, Queue.STORE, Queue.WEIGHTS, Queue.MATMUL, Queue.DRAIN, Queue.VECTOR)
@@ -93,47 +91,3 @@ def layer_of(chip: Chip, name: str, work: Work, *, throttle: bool) -> Layer:
     share = float(work["peak"] / max(cycles, work["peak"], 1))
     moved = round(work["hbm_bytes"] + work["sparse_bytes"])
     return Layer(name, cycles, round(work["macs"]), share, moved, limit=limit)
-
-
-def advice_for(chip: Chip, limit: Limit, work: Work, *, throttle: bool) -> str:
-    """The first of the changes that would relieve it, and that the chip leaves open."""
-    narrow = chip.port_bytes < chip.row_bytes
-    throttled = hbm_bytes_per_cycle(chip, throttle=throttle) < hbm_bytes_per_cycle(
-        chip, throttle=False
-    )
-    choices = {
-        Limit.MXU: [
-            (work["drain"] > work["matmul"] and chip.mxu_ports < chip.mxus, "raise mxu_ports"),
-            (work["drain"] > work["matmul"], "give each product a longer K"),
-            (
-                2 * work["peak"] * chip.cores < work["matmul"],
-                "fill the arrays, with a wider K and N",
-            ),
-            (chip.mxus < 8, "raise mxus"),
-            (True, "raise size"),
-        ],
-        Limit.HBM: [
-            (throttled, "raise hbm_gbps"),
-            (chip.axi.ports * chip.axi.data_width < 8 * chip.port_bytes, "raise axi.ports"),
-            (narrow, "raise port_width"),
-            (chip.hbm_channels == 1, "raise hbm_channels"),
-            (unpacks(chip), "pack the weights, or take a larger batch"),
-            (True, "take a larger batch"),
-        ],
-        Limit.VECTOR: [
-            (row_parts(chip) > 1, "raise vector_lanes"),
-            (chip.sublanes < min(8, chip.size * ALUS // chip.vector_alus), "raise sublanes"),
-            (chip.vector_alus == ALUS, "raise vector_alus"),
-            (True, "raise cores"),
-        ],
-        Limit.WEIGHTS: [
-            (chip.mxu_ports < chip.mxus, "raise mxu_ports"),
-            (chip.weight_rows == 1, "raise weight_rows"),
-            (True, "take a larger batch"),
-        ],
-        Limit.LINKS: [(True, "raise link_width, or give each chip more work")],
-        Limit.SPARSE: [(chip.sparsecores < 8, "raise sparsecores"), (True, "raise sparse_tiles")],
-        Limit.SCALAR: [(True, "give each command more work, in larger blocks")],
-        Limit.LATENCY: [(True, "take a larger batch, or fuse the kernels")],
-    }
-    return next(change for applies, change in choices[limit] if applies)

@@ -13,7 +13,8 @@ from tpugen.arch.commands import Queue
 from tpugen.arch.faults import Stall
 from tpugen.arch.ici import link_name
 from tpugen.kernels.program import Label
-from tpugen.runtime.limits import MOVERS, Limit, Work, advice_for, demands, layer_of, limit_of
+from tpugen.runtime.advice import advice_for
+from tpugen.runtime.limits import MOVERS, Limit, Work, demands, layer_of, limit_of
 from tpugen.runtime.stats import Layer, Stats
 
 if TYPE_CHECKING:

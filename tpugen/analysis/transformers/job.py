@@ -1,5 +1,6 @@
 """One chip's share of a transformer's prefill, of a decoded token, and of a training step."""
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -45,19 +46,19 @@ class Job:
         for kind, count in (most | {"expert": m.experts if m.sparse_layers else 1}).items():
             if self.split[kind] > count:
                 raise InputError(f"this model allows {kind} parallelism of at most {count}")
+        if self.batch < (replicas := self.split.replicas):
+            warnings.warn(
+                f"a batch of {self.batch} leaves some of {replicas} replicas idle", stacklevel=1
+            )
 
     def serving(self, name: str) -> Phase:
-        """A pipeline fills and drains for a batch, but in decoding each token follows the last."""
-        stages, held = self.split["pipeline"], self._weight_bytes + self._cache_bytes()
-        if name == "prefill":
-            return self._phase(name, *self._microbatches(Passes()), held)
-        sequences = ceil_div(self._sequences, stages)
-        return self._phase(name, sequences, Passes(microbatches=stages), held)
+        held = self._weight_bytes + self._cache_bytes()
+        return self._phase(name, *self._microbatches(Passes(), name), held)
 
     def training(self, recompute: bool) -> Phase:
         """To ``recompute``, it keeps only the input of each layer."""
         m, split = self.model, self.split
-        sequences, passes = self._microbatches(Passes(True, recompute))
+        sequences, passes = self._microbatches(Passes(True, recompute), "train")
         layers = ceil_div(m.layers + m.encoder_layers, split["pipeline"])
         kept = 2 * layers + _KEPT_BYTES if recompute else _KEPT_BYTES * layers
         kept *= sequences * self.context * m.width / split["tensor"]
@@ -81,12 +82,15 @@ class Job:
     def _setting(self) -> Setting:
         return Setting(self.split, self.format, self.packed)
 
-    def _microbatches(self, passes: Passes) -> tuple[int, Passes]:
-        """With the sequences in each."""
+    def _microbatches(self, passes: Passes, phase: str) -> tuple[int, Passes]:
+        """With the sequences in each. A pipeline fills and drains for a batch, but in decoding each
+        token follows the last, and so waits only for its own way round."""
         stages = self.split["pipeline"]
-        count = min(self._sequences, _MICROBATCHES * stages if stages > 1 else 1)
-        passes = passes._replace(microbatches=count, stretch=(count + stages - 1) / count)
-        return ceil_div(self._sequences, count), passes
+        most = stages * (1 if phase == "decode" or stages == 1 else _MICROBATCHES)
+        count = ceil_div(self._sequences, each := ceil_div(self._sequences, most))
+        turns = stages if phase == "decode" else count + stages - 1
+        full = self.batch / (self.split.replicas * count * each)
+        return each, passes._replace(microbatches=count, stretch=turns / count, full=full)
 
     def _operations(self, phase: str, sequences: int) -> list[Operation]:
         load = Load(phase, sequences, self.context)

@@ -16,14 +16,15 @@ AGAIN, BACKWARD = ", again", ", backward"
 class Passes(NamedTuple):
     """A step has so many ``microbatches``, and lasts ``stretch`` times as long as they do.
 
-    Only a ``share`` of each matrix is gathered, reduced and updated. A sample with fewer tokens has
-    as much less of that, so that its work hides as much of it.
+    Those of the mean chip are so ``full``. Only a ``share`` of each matrix is gathered, reduced and
+    updated: a sample with fewer tokens has as much less of that, so that it hides as much of it.
     """
 
     trains: bool = False
     recomputes: bool = False
     microbatches: int = 1
     stretch: float = 1
+    full: float = 1
     share: float = 1
 
 
@@ -66,8 +67,10 @@ def steps_of(operations: Sequence[Operation], setting: Setting, passes: Passes) 
             gather = Collective("all_gather", size, setting.split.group("fsdp"))
             count = 1 + (passes.trains and not isinstance(x, Embed))
             parts += [(forward, layer_of(x, GATHERS), [(gather, count)])]
+        # What lies outside the layers is on just one stage of a pipeline.
+        stretch, stages = (passes.stretch, 1) if is_repeated(x) else (1, setting.split["pipeline"])
         for steps, layer, items in parts:
-            steps += [Step(layer, y, times * share, passes.stretch) for y, share in items]
+            steps += [Step(layer, y, times * n, stretch, passes.full / stages) for y, n in items]
     return [*forward, *backward, *updates]
 
 

@@ -60,7 +60,7 @@ class Courier:
             table = np.column_stack([groups.ranks, stops.reshape(len(stops), -1)])
             own = self._fetch(table, me * table.shape[1], table.shape[1])
             rank, visits = k.read_word(own), self._by_table(own + 4, *stops.shape[1:])
-        mine = k.hold(rank * self._parcel.size + target.address)
+        mine = k.hold(rank * self._parcel.size) + target.address
         with visits as (chip, other, start, length):
             self._carry(chip, other * stride + start + source.address, mine + start, length)
         self._keep(rank * stride + source.address, mine)

@@ -111,10 +111,10 @@ class Jitted:
         jaxpr, tree, _ = self._trace(args, {})
         return self._version(jaxpr, self._dynamic(args, {}), tree).program.compiled.program
 
-    def _schedule(self, *args: Any) -> Schedule:
+    def _schedule(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Schedule:
         """That of the program that a call would run."""
-        jaxpr, tree, _ = self._trace(args, {})
-        *shardings, _ = self._placed(jaxpr, self._dynamic(args, {}), tree)
+        jaxpr, tree, _ = self._trace(args, kwargs)
+        *shardings, _ = self._placed(jaxpr, self._dynamic(args, kwargs), tree)
         return schedule_jaxpr(self._target, jaxpr, self._name, *shardings, **self._options)[0]
 
     def _static_places(self, count: int) -> set[int]:
