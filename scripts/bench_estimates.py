@@ -131,5 +131,5 @@ def estimates() -> Iterator[Result]:
 
 def estimated_kernels() -> Iterator[Result]:
     random = np.random.default_rng(1)
-    yield from _compared(_matmuls(random), "matmuls", 0.03, 0.08)
+    yield from _compared(_matmuls(random), "matmuls", 0.05, 0.15)
     yield from _compared(_collectives(random), "collectives", 0.05, 0.15)

@@ -12,6 +12,7 @@ from tpugen.analysis.replay import replay
 from tpugen.analysis.simulated import Simulated
 from tpugen.analysis.work import Collective, Phase, Step
 from tpugen.arch.chip_file import PRESETS
+from tpugen.arch.topology import Topology
 from tpugen.kernels.lang import ProgramBuilder, gelu
 from tpugen.runtime.advice import advice_for
 from tpugen.runtime.limits import Limit, Work
@@ -244,3 +245,10 @@ def test_advice_names_only_keys_that_the_chip_can_raise(name):
             keys = advice.removeprefix("raise ").split(" and ")
             chip = load_chip(chip, overrides={key: 2 * now[key] for key in keys})
         assert chip != load_chip(name) or limit is not Limit.MXU
+
+
+def test_a_chips_cores_share_its_links():
+    chip, words = load_chip("v4", 16, {"link_width": 8}), 1 << 15
+    phase = Phase("", [Step("", Collective("all_gather", 4 * words, Topology(4)))], 0)
+    found = estimate(Simulated(chip, False), phase)
+    assert found.limit == "links" and 1 < found.cycles / (3 * 4 * words / 2 / 8) < 1.25

@@ -79,7 +79,7 @@ def test_links_and_sparsecores_take_area(ask):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ("v1", "give --over"),
+        ("v1", "--over"),
         ("v1,v2 --over preset=v3", "one place"),
         ("v1,v2 --over chip=v3,v4", "one place"),
         ("v1 --over batch=0", "whole numbers"),

@@ -1,12 +1,10 @@
 """When each engine gets through its commands, by the timing model."""
 
-from bisect import bisect
 from collections import defaultdict
 from collections.abc import Mapping
 from math import prod
 
-import numpy as np
-
+from tpugen.analysis.channels import Channel, Links
 from tpugen.analysis.work import product_work
 from tpugen.arch import timing
 from tpugen.arch.address_map import ADDRESS_BITS, Space, locate
@@ -16,7 +14,6 @@ from tpugen.arch.formats import Dtype
 from tpugen.arch.ici import PAYLOAD_FLITS, QUEUE_FLITS, REMOTE_FIELDS
 from tpugen.arch.packed import Packed, PackedType
 from tpugen.arch.timing import BUFFERED_TILES, FITTED, HALVED_ROWS, HBM_LATENCY
-from tpugen.arch.topology import Topology
 from tpugen.arch.units import ceil_div
 from tpugen.arch.vector import BUNDLE_BYTES, GATHERING, decode_bundle
 from tpugen.arch.widths import row_parts, vmem_banks
@@ -32,12 +29,12 @@ class Engines:
     It adds what the command comes to to ``work``.
     """
 
-    def __init__(self, chip: Chip, topology: Topology, *, throttle: bool) -> None:
-        self._chip, self._topology, self._k = chip, topology, FITTED
+    def __init__(self, chip: Chip, links: Links, *, throttle: bool) -> None:
+        self._chip, self._links, self._k = chip, links, FITTED
         self._byte_cycles = throttle and chip.cores * chip.clock_ghz / chip.hbm_gbps
         self._free: dict[object, float] = defaultdict(float)
         self._routines: dict[bytes, tuple[int, int]] = {}
-        self._far, self._channel, self.work = _Far(topology), _Channel(), Work()
+        self._channel, self.work = Channel(), Work()
 
     def free(self, queue: Queue) -> float:
         """When its engine can start another command."""
@@ -141,20 +138,17 @@ class Engines:
 
         Every chip is taken to do as this one does, so the same send lands here at that time too.
         """
-        chip, k, topology = self._chip, self._k, self._topology
+        chip, k = self._chip, self._k
         size = x[Operand.LENGTH] * prod(x[count] for count in COUNTS)
         inbox, to = (_field(x, name) for name in ("inbox", "chip"))
         flits = ceil_div(size, chip.link_width)
         flits += k.packet * max(ceil_div(flits, PAYLOAD_FLITS), 1)
-        if (axis := inbox // 2) >= len(topology.extents):  # to anyone, across others' traffic
-            loads, hops = self._far.route(to)
-        elif topology.kind != "mesh":
-            loads, hops = {f"link {inbox}": 1.0}, 1
-        else:  # the hop that closes the ring goes all the way back
-            loads, hops = {f"link {inbox}": 2.0}, 2 - 2 / topology.extents[axis]
+        loads, hops = self._links.route(inbox, to)
         rooms = (self._free[way] + (flits - QUEUE_FLITS) * load for way, load in loads.items())
         read = self._occupy(Queue.SEND, max([start, *rooms]), max(size / chip.row_bytes, 1))
-        sent = max([read, *(self._occupy(way, start, flits * load) for way, load in loads.items())])
+        for way, load in loads.items():
+            self._free[way] = self._links.busy[way].take(max(start, self._free[way]), flits * load)
+        sent = max([read, *(self._free[way] for way in loads)])
         self.work.add({way: flits * load for way, load in loads.items()} | {"sent_bytes": size})
         latency = k.send + max(hops, 1) * (k.hop + min(flits, PAYLOAD_FLITS + k.packet))
         to_hbm = size > 0 and locate(address_of(x, Operand.DST))[0] is Space.HBM
@@ -171,62 +165,10 @@ def _field(x: Operands, name: str) -> int:
     return (x[Operand.DST_HI] >> at) % (1 << bits)
 
 
-class _Channel:
-    """A throttled HBM. Commands come in the program's order, so one may fill an earlier gap."""
-
-    def __init__(self) -> None:
-        self._edges: list[float] = []  # when each busy stretch begins, and when it ends
-
-    def take(self, start: float, cycles: float) -> float:
-        """Gives when it has had so many free cycles, from ``start`` on."""
-        edges, first = self._edges, bisect(self._edges, start)
-        first, begin = (first - 1, edges[first - 1]) if first % 2 else (first, start)
-        last, end = first, begin + cycles
-        while last < len(edges) and edges[last] <= end:
-            end, last = end + edges[last + 1] - edges[last], last + 2
-        edges[first:last] = begin, end
-        return end
-
-
-class _Far:
-    """Sends from chip 0 to any other, among those of all the other chips.
-
-    Each has its part of an all-to-all's load on an axis, by how far it goes along that.
-    """
-
-    def __init__(self, topology: Topology) -> None:
-        places, extents = topology.coordinates, np.array(topology.extents, int)
-        self._steps = places if topology.kind == "mesh" else np.minimum(places, extents - places)
-        loads = [_routes(topology, axis) for axis in range(len(extents))]
-        self._loads = self._steps * loads * (topology.chips - 1) / self._steps.sum(axis=0)
-
-    def route(self, to: int) -> tuple[dict[str, float], float]:
-        """The cycles that a flit takes of each axis's busiest link, and its hops."""
-        loads = enumerate(self._loads[to % len(self._loads)].tolist())
-        steps = self._steps[to % len(self._steps)].sum()
-        return {f"link {2 * axis}": load for axis, load in loads if load}, float(steps)
-
-
 def _touched(x: Operands, side: Operand, width: int) -> float:
     strides = SRC_STRIDES if side is Operand.SRC else DST_STRIDES
     steps = (x[stride] for count, stride in zip(COUNTS, strides, strict=True) if x[count] > 1)
     return timing.units_touched(width, x[Operand.LENGTH], *steps, start=x[side])
-
-
-def _routes(topology: Topology, axis: int) -> float:
-    """The cycles that the busiest link along ``axis`` takes for each flit of an all-to-all.
-
-    Flows that share a link hold each other up, the more so the more of them there are.
-    """
-    extent, ring = topology.extents[axis], topology.kind != "mesh" and topology.extents[axis] > 2
-    across = extent // 2 * ceil_div(extent, 2) / (1 + ring) / extent
-    others = min((extent - 1) // 2 - 1 if ring else 2 * (extent - 2), 2)
-    return (
-        across
-        * topology.chips
-        / (topology.chips - 1)
-        * (FITTED.crossing + FITTED.blocking * others)
-    )
 
 
 def _bundles(code: bytes, *, gathers: bool) -> tuple[int, int]:

@@ -8,6 +8,7 @@ from functools import lru_cache
 from operator import itemgetter
 from typing import Any
 
+from tpugen.analysis.channels import Links
 from tpugen.analysis.engines import Engines, address_of
 from tpugen.analysis.sharing import Span, share_cycles
 from tpugen.arch.address_map import Space, locate
@@ -54,7 +55,7 @@ class _Core:
     def __init__(self, index: int, run: "_Run") -> None:
         chip, program = run.chip, run.program
         self._index, self._run, self._k = index, run, FITTED
-        self._engines = Engines(chip, run.topology, throttle=run.throttle)
+        self._engines = Engines(chip, run.links, throttle=run.throttle)
         self._memories = {
             space: bytearray(chip.capacity(space)) for space in (Space.IMEM, Space.RMEM, Space.SMEM)
         }
@@ -187,7 +188,7 @@ class _Core:
 class _Run:
     chip: Chip
     program: Program
-    topology: Topology
+    links: Links
     throttle: bool
     budget: int
     guesses: bool
@@ -228,7 +229,7 @@ def account(
 
     Unless it ``guesses`` zeros, it gives up on a program whose scalar unit reads any data.
     """
-    run = _Run(chip, program, topology, throttle, budget, guesses)
+    run = _Run(chip, program, Links(topology), throttle, budget, guesses)
     cores = [_Core(index, run) for index in range(chip.cores)]
     while running := [core for core in cores if not core.scalar.finished]:
         if run.budget <= 0:

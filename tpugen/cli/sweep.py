@@ -46,14 +46,14 @@ def _changes(varied: Mapping[str, str]) -> dict[str, Any]:
 
 def sweep(
     chip: Annotated[str, Argument(metavar="CHIP", help="A preset or a file, or several.")],
-    file: given.File = None,
     over: Annotated[
-        list[str] | None,
+        list[str],
         Option(
             metavar="KEY=A,B,C",
             help=f"A chip's key, or chip, {', '.join(_OF_THE_WORK)}. It may repeat.",
         ),
-    ] = None,
+    ],
+    file: given.File = None,
     output: Annotated[
         Path, Option("--output", "-o", metavar="FILE.csv", help="The plot goes beside it, as SVG.")
     ] = Path("sweep.csv"),
@@ -83,8 +83,7 @@ def sweep(
     values, names = _values(over), given.chip_names(chip)
     if len(values.keys() & _PRESETS) + bool(names[1:]) > 1:
         raise InputError("name the chips in one place")
-    if not (values := ({"chip": names} if names[1:] else {}) | values):
-        raise InputError("give --over KEY=A,B,C, or several chips")
+    values = ({"chip": names} if names[1:] else {}) | values
     if prod(map(len, values.values())) > _MOST_POINTS:
         raise InputError(f"a sweep has at most {_MOST_POINTS} points")
     prices, plot = energy_table(energy, table), _plot_beside(output)
@@ -117,7 +116,7 @@ def sweep(
     print(f"Written to {output} and {plot}.")
 
 
-def _values(over: list[str] | None) -> dict[str, list[str]]:
+def _values(over: list[str]) -> dict[str, list[str]]:
     listed = pairs("--over", over, "KEY=A,B,C").items()
     return {key.lower(): [value.strip() for value in text.split(",")] for key, text in listed}
 
