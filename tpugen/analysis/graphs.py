@@ -22,20 +22,15 @@ from tpugen.arch.chip import Chip
 from tpugen.arch.errors import InputError
 from tpugen.arch.formats import BF16, DTYPES
 from tpugen.arch.topology import Topology, in_mesh_order
+from tpugen.compiler.backend.cycles import read_bytes
 from tpugen.compiler.backend.fusion import Kernel
 from tpugen.compiler.backend.memory import stored_bytes
 from tpugen.compiler.frontends.sources import StableHlo, open_model
 from tpugen.compiler.ir import operations
 from tpugen.compiler.ir.operations import Constant, Contract, Indexing, Loop, Repeat, Unpack
-from tpugen.compiler.ir.types import STORED_AS, numpy_type
-from tpugen.compiler.ir.value import Value
 from tpugen.compiler.pipeline import Schedule, emit_model, schedule_model
 from tpugen.kernels.lang.program import MAX_TENSOR_BYTES
 from tpugen.kernels.program import Program
-
-
-def _bytes(x: Value) -> int:
-    return x.compact().size * numpy_type(STORED_AS[x.dtype]).itemsize
 
 
 def _items(kernel: Kernel, size: int, pod: Topology) -> Iterator[Item]:
@@ -65,7 +60,7 @@ def _items(kernel: Kernel, size: int, pod: Topology) -> Iterator[Item]:
         moved = written * count // root.shape[table.rank - 2]
         yield Stream(0, 0, 0, moved, moved, count)
     else:
-        read = sum(map(_bytes, kernel.leaves or root.operands))
+        read = sum(map(read_bytes, kernel.leaves or root.operands))
         moved = kernel.bundles(size), read, written
         if kernel.reductions or kernel.folds:
             yield Stream(prod(kernel.shape[:-1]), kernel.shape[-1], *moved)

@@ -110,6 +110,7 @@ class Simulated:
 
     def _collective(self, x: Collective) -> Sample:
         p, chips = ProgramBuilder(self.chip, x.topology), x.topology.chips
+        p._flights.room = self.chip.vmem  # as nothing runs beside it
         words = round_up(ceil_div(x.size, 4), chips if x.name == "all_to_all" else 1)
         result = {"all_gather": words * chips, "reduce_scatter": ceil_div(words, chips)}
         source = p.input("x", "float32" if self.chip.has_floats else "int32", [words])

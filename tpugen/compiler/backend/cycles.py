@@ -14,7 +14,7 @@ _KERNEL_CYCLES, _COLLECTIVE_CYCLES = 300, 1500  # for one that has next to nothi
 _TURNING = 2.5  # cycles for each vector of a transposition
 
 
-def _bytes(x: Value) -> int:
+def read_bytes(x: Value) -> int:
     return x.compact().size * stored_itemsize(x.dtype)
 
 
@@ -22,7 +22,7 @@ def link_cycles(chip: Chip, node: Node) -> float:
     """Those in which the links carry a collective."""
     op = node.op
     assert isinstance(op, Collective)
-    size = max(map(_bytes, (Value.of(node), *node.operands)))
+    size = max(map(read_bytes, (Value.of(node), *node.operands)))
     chips = len(op.groups[0])
     if op.pattern is Pattern.PERMUTE:
         return size / chip.link_width
@@ -52,7 +52,9 @@ def outlasts_mxus(chip: Chip, kernel: Kernel) -> bool:
 def rough_cycles(chip: Chip, kernel: Kernel) -> float:
     if isinstance((root := kernel.root).op, Collective):
         return link_cycles(chip, root) + _COLLECTIVE_CYCLES
-    moving = max(sum(map(_bytes, kernel.all_leaves)), _bytes(Value.of(root))) / chip.port_bytes
+    moving = (
+        max(sum(map(read_bytes, kernel.all_leaves)), read_bytes(Value.of(root))) / chip.port_bytes
+    )
     if root.op is Op.COPY and root.operands[0].strides[-1:] > (1,):
         moving = _TURNING * root.size / chip.size
     return (
