@@ -65,7 +65,7 @@ class _Decoded(NamedTuple):
     rs1: int
     rs2: int
     immediate: int
-    operation: Callable[[int, int], int]
+    operation: str
 
 
 @lru_cache(maxsize=1 << 16)
@@ -77,10 +77,10 @@ def _decoded(word: int) -> _Decoded:
         group = "upper" if "upper" in fields else "immediate"
     elif group not in ("alu", "muldiv", "jump", "branch", "read", "write"):
         group = name if name in ("ebreak", "fence") else "request"
-    operation = _OPERATIONS.get(name.replace("i", "") if group == "immediate" else name)
+    operation = name.replace("i", "") if group == "immediate" else name
     immediate = fields.get("imm", fields.get("offset", fields.get("shamt", 0)))
     rd, rs1, rs2 = (fields.get(register, 0) for register in ("rd", "rs1", "rs2"))
-    return _Decoded(name, group, fields, rd, rs1, rs2, immediate, operation or operator.add)
+    return _Decoded(name, group, fields, rd, rs1, rs2, immediate, operation)
 
 
 class Surroundings(Protocol):
@@ -120,15 +120,15 @@ class Scalar:
 
         match group:
             case "immediate":
-                result = operation(registers[rs1], immediate % _WORD)
+                result = _OPERATIONS[operation](registers[rs1], immediate % _WORD)
             case "alu" | "muldiv":
-                result = operation(registers[rs1], registers[rs2])
+                result = _OPERATIONS[operation](registers[rs1], registers[rs2])
             case "request":
                 result = self._around.request(name, fields, address)
                 self.finished = name == "ecall"
             case "upper":
                 result = (fields["upper"] << 12) + (pc if name == "auipc" else 0)
-            case "branch" if operation(registers[rs1], registers[rs2]):
+            case "branch" if _OPERATIONS[operation](registers[rs1], registers[rs2]):
                 following = pc + fields["near"]
             case "jump":
                 result = following

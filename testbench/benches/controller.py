@@ -62,6 +62,7 @@ async def registers_follow_their_declaration(dut: Any) -> None:
     identity = [await host.read(name) for name in ("magic", "isa_version", "config_hash")]
     options = (1 << chip.mxu_ports.bit_length() - 1) - 1 | chip.random << 3 | chip.multiplier << 4
     options |= bool(chip.sparsecores and chip.sparse_partitions) << 5
+    options |= bool(chip.packed_weights and chip.formats["bf16"]) << 6
     assert identity == [MAGIC, 1 + (options != 0b11000), chip.config_hash]
     if identity[1] > 1:
         assert await host.read("options") == options

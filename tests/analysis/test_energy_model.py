@@ -125,7 +125,7 @@ def test_the_default_is_a_table_that_users_can_copy():
         ("- 1", "one set of 'key: value' lines"),
         ("byte: {hbm: 1", "line 1: not valid YAML"),
         ("byte: {hmb: 1}", "did you mean 'byte.hbm'"),
-        ("byte: {hbm: [1, 2]}", "byte.hbm takes a single number"),
+        ("byte: {hbm: [1, 2]}", "byte.hbm takes a single value"),
         ("version: 2\nleakage: 1", "version must be 1"),
         ("byte.hbm: 1\nbyte: {hbm: 2}", "given twice"),
         ("logic_scale: 2 pJ", "logic_scale must be a number"),

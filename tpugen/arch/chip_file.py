@@ -2,8 +2,7 @@
 
 import contextlib
 import os
-import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -13,10 +12,9 @@ from pydantic import TypeAdapter, ValidationError
 
 from tpugen.arch.chip import CHIP_FORMAT_VERSION, Axi, Chip, Size
 from tpugen.arch.errors import InputError, unknown
-from tpugen.arch.files import read_bytes
 from tpugen.arch.formats import FORMATS
 from tpugen.arch.ici import PAYLOAD_FLITS
-from tpugen.arch.text_file import decode_text
+from tpugen.arch.settings_file import normal_key, settings_in
 from tpugen.arch.units import parse_bytes, parse_integer
 from tpugen.arch.vector import ALUS
 
@@ -91,35 +89,9 @@ def _open(chip: ChipSpec) -> tuple[_Settings, _Settings]:
 
 
 def _read(path: Path) -> _Settings:
-    text = textwrap.dedent(decode_text(read_bytes(path, MAX_FILE_BYTES), path))
-    try:
-        # Scalars stay text, so YAML's guesses (016 is octal, no is false) never apply.
-        documents = [d for d in yaml.compose_all(text, yaml.BaseLoader) if d and d.value]
-        if len(documents) != 1 or not isinstance(documents[0], yaml.MappingNode):
-            raise InputError("a chip file is one set of 'key: value' lines, such as 'base: v5e'")
-        pairs = list(_entries(documents[0]))
+    with settings_in(path, MAX_FILE_BYTES, "a chip file", "base: v5e") as pairs:
         _check_version(dict(pairs).get("version"))
         return _collect(pairs, [*_KEYS, "base"])
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{path}{line}: not valid YAML: {error.problem}") from None
-    except (yaml.YAMLError, RecursionError):
-        raise InputError(f"{path}: not valid YAML") from None
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-
-
-def _entries(node: yaml.MappingNode, prefix: str = "") -> Iterator[tuple[str, object]]:
-    for key_node, value in node.value:
-        if not isinstance(key_node, yaml.ScalarNode):
-            raise InputError(f"line {key_node.start_mark.line + 1}: a key must be a name")
-        key = prefix + _normal_key(key_node.value)
-        if isinstance(value, yaml.MappingNode) and not prefix:
-            yield from _entries(value, f"{key}.")
-        elif isinstance(value, yaml.ScalarNode):
-            yield key, value.value.strip()
-        else:
-            raise InputError(f"line {value.start_mark.line + 1}: {key} takes a single value")
 
 
 def _check_version(version: object) -> None:
@@ -131,21 +103,17 @@ def _check_version(version: object) -> None:
         )
 
 
-def _normal_key(key: object) -> str:
-    return str(key).strip().lower().replace("-", "_")
-
-
 def _flatten(nested: Mapping[str, object]) -> _Settings:
     pairs: list[tuple[str, object]] = []
     for key, value in nested.items():
         if isinstance(value, Mapping):
-            pairs += [(_normal_key(f"{key}.{inner}"), v) for inner, v in value.items()]
+            pairs += [(normal_key(f"{key}.{inner}"), v) for inner, v in value.items()]
         else:
-            pairs.append((_normal_key(key), value))
+            pairs.append((normal_key(key), value))
     return _collect(pairs, _KEYS)
 
 
-def _collect(pairs: list[tuple[str, object]], known: list[str]) -> _Settings:
+def _collect(pairs: Sequence[tuple[str, object]], known: list[str]) -> _Settings:
     settings: _Settings = {}
     for key, value in pairs:
         if key in _SECTIONS:

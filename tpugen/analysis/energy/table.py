@@ -2,17 +2,13 @@
 
 import math
 import os
-import textwrap
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-import yaml
-
 from tpugen.arch.errors import InputError, unknown
-from tpugen.arch.files import read_bytes
 from tpugen.arch.formats import FORMATS
-from tpugen.arch.text_file import decode_text
+from tpugen.arch.settings_file import settings_in
 
 TABLE_FORMAT_VERSION = 1
 DEFAULT_TABLE = Path(__file__).with_name("default.yaml")
@@ -57,33 +53,8 @@ def table_for(given: TableSpec) -> Table | None:
 
 
 def _read(path: Path, known: Collection[str] | None) -> dict[str, float]:
-    text = textwrap.dedent(decode_text(read_bytes(path, _MOST_BYTES), path))
-    try:
-        # Scalars stay text, as YAML would take 1e-3 for a word, and 010 for 8.
-        documents = [x for x in yaml.compose_all(text, yaml.BaseLoader) if x and x.value]
-        if len(documents) != 1 or not isinstance(documents[0], yaml.MappingNode):
-            raise InputError("an energy table is one set of 'key: value' lines, as 'byte.hbm: 30'")
-        return _figures(list(_entries(documents[0])), known)
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{path}{line}: not valid YAML: {error.problem}") from None
-    except (yaml.YAMLError, RecursionError):
-        raise InputError(f"{path}: not valid YAML") from None
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-
-
-def _entries(node: yaml.MappingNode, section: str = "") -> Iterator[tuple[str, str]]:
-    for name, value in node.value:
-        if not isinstance(name, yaml.ScalarNode):
-            raise InputError(f"line {name.start_mark.line + 1}: a key must be a name")
-        key = section + name.value.strip().lower().replace("-", "_")
-        if isinstance(value, yaml.MappingNode) and not section:
-            yield from _entries(value, f"{key}.")
-        elif isinstance(value, yaml.ScalarNode):
-            yield key, value.value.strip()
-        else:
-            raise InputError(f"line {value.start_mark.line + 1}: {key} takes a single number")
+    with settings_in(path, _MOST_BYTES, "an energy table", "byte.hbm: 30") as entries:
+        return _figures(entries, known)
 
 
 def _figures(entries: list[tuple[str, str]], known: Collection[str] | None) -> dict[str, float]:
