@@ -3,6 +3,7 @@
 from itertools import product
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from tpugen.arch.formats import Dtype
@@ -127,8 +128,8 @@ async def every_fp8_code_is_read_on_either_side(bench: Bench) -> None:
     block, chip = _Mxu(bench), bench.chip
     for dtype in (x for x in chip.dtypes if x.format.is_float and x.format.element_bytes == 1):
         one, width = (np.ones((1, 1), dtype.numpy), dtype), min(chip.size, chip.bank_rows - 1)
-        for start in range(0, 256, width):
-            codes = np.arange(start, start + width).astype(np.uint8).view(dtype.numpy)
+        for start in range(0, count := 1 << ml_dtypes.finfo(dtype.numpy).bits, width):
+            codes = (np.arange(start, start + width) % count).astype(np.uint8).view(dtype.numpy)
             block.feed(one, (codes[None], dtype), 0, transposed=False)
             block.feed((codes[:, None], dtype), one, 1, transposed=False)
             await block.check(await block.start_drain())
