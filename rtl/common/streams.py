@@ -28,6 +28,11 @@ def handshake(source: Stream, sink: Stream) -> Statements:
     return [sink.valid.eq(source.valid), source.ready.eq(sink.ready)]
 
 
+def handshake_if(allowed: Value, source: Stream, sink: Stream) -> Statements:
+    """As :func:`handshake`, but an item waits until it is ``allowed``."""
+    return [sink.valid.eq(source.valid & allowed), source.ready.eq(sink.ready & allowed)]
+
+
 def registered(m: Module, name: str, source: Stream) -> Stream:
     """``source`` a cycle later, at full rate. ``ready`` passes straight through."""
     out = new_stream(name, source.payload.shape())

@@ -27,6 +27,7 @@ from tpugen.rtl.common.streams import (
     fires,
     fork,
     handshake,
+    handshake_if,
     new_stream,
     registered,
     staged,
@@ -101,8 +102,7 @@ class Dma(wiring.Component):
         unretired = add_fifo(m, "unretired", self._bits.pc, MOST_COMMANDS)
         m.d.comb += [
             walker.commands.payload.eq(commands.payload),
-            walker.commands.valid.eq(commands.valid & unretired.tail.ready),
-            commands.ready.eq(walker.commands.ready & unretired.tail.ready),
+            *handshake_if(unretired.tail.ready, commands, walker.commands),
             *assign(unretired.tail, valid=fires(commands), payload=commands.payload.pc),
             unretired.head.ready.eq(self.engine.done),
         ]

@@ -6,14 +6,7 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from tpugen.rtl.common.logic import all_of, assign, select, struct, wire
-from tpugen.rtl.common.streams import (
-    fires,
-    handshake,
-    new_stream,
-    pipe,
-    registered,
-    staged,
-)
+from tpugen.rtl.common.streams import fires, handshake, new_stream, pipe, registered, staged
 from tpugen.rtl.common.types import Statements, Stream, View
 from tpugen.rtl.control import CopyBits
 from tpugen.rtl.dma.command import LOOPS, dma_command, run_layout, step_layout

@@ -9,7 +9,7 @@ from amaranth.lib import data
 from tpugen.arch.ici import NEIGHBOUR, IciShape
 from tpugen.rtl.common.logic import assign, delayed, struct, wire
 from tpugen.rtl.common.ram import Ram
-from tpugen.rtl.common.streams import fires, new_stream, registered
+from tpugen.rtl.common.streams import fires, handshake, new_stream, registered
 from tpugen.rtl.common.types import Stream, View
 from tpugen.rtl.ici.layouts import Route
 
@@ -68,6 +68,6 @@ def add_routes(
         asked = registered(m, label, asking)
         layout = data.StructLayout({"item": items.payload.shape(), "route": Route})
         answers.append(answer := new_stream(f"{label}_routed", layout))
-        m.d.comb += [answer.valid.eq(asked.valid), asked.ready.eq(answer.ready)]
+        m.d.comb += handshake(asked, answer)
         m.d.comb += assign(answer.payload, item=asked.payload, route=route)
     return answers

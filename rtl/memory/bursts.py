@@ -13,7 +13,7 @@ from amaranth.utils import exact_log2
 
 from tpugen.arch.address_map import PAGE_BYTES
 from tpugen.rtl.common.logic import assign, struct, wire
-from tpugen.rtl.common.streams import fires, new_stream, registered
+from tpugen.rtl.common.streams import fires, handshake_if, new_stream, registered
 from tpugen.rtl.common.types import Stream, View
 from tpugen.rtl.memory.axi import INCREMENTING_BURST, NORMAL_MEMORY, Axi
 
@@ -115,11 +115,7 @@ def send_addresses(
     Returns a bit that is high when a burst is committed: from then on it must be finished.
     """
     gated = new_stream("gated", shape.group)
-    m.d.comb += [
-        gated.payload.eq(bursts.payload),
-        gated.valid.eq(bursts.valid & allowed),
-        bursts.ready.eq(gated.ready & allowed),
-    ]
+    m.d.comb += [gated.payload.eq(bursts.payload), *handshake_if(allowed, bursts, gated)]
     out = registered(m, channel, gated)
     burst, size = out.payload, exact_log2(shape.beat_bytes)
     signals = {

@@ -10,7 +10,7 @@ from amaranth.utils import exact_log2
 from tpugen.arch.faults import Cause, Stall, Unit
 from tpugen.rtl.common.fifo import add_fifo
 from tpugen.rtl.common.logic import assign, select, struct, wire
-from tpugen.rtl.common.streams import buffered, fires, fork, new_stream
+from tpugen.rtl.common.streams import buffered, fires, fork, handshake_if, new_stream
 from tpugen.rtl.common.types import Stream
 from tpugen.rtl.engine import EnginePort, engine_port, report_fault
 from tpugen.rtl.memory.port import WritePort, write_port
@@ -67,7 +67,7 @@ class Drainer(wiring.Component):
             )
 
         pending, checked = add_fifo(m, "pending", self._copy, 8), new_stream("checked", 0)
-        m.d.comb += [checked.valid.eq(steps.valid & inside), steps.ready.eq(checked.ready & inside)]
+        m.d.comb += handshake_if(inside, steps, checked)
         wanted = [step.copy.mxu == index for index in range(len(self.drains))]
         fork(m, "ask", checked, [*self.drains, pending.tail], Cat(*wanted, 1))
         m.d.comb += pending.tail.payload.eq(step.copy)

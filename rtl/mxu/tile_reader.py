@@ -12,7 +12,7 @@ from tpugen.arch.formats import Format
 from tpugen.arch.packed import PACKED_TYPES
 from tpugen.rtl.common.fifo import add_fifo
 from tpugen.rtl.common.logic import all_of, assign, chunks, one_of, select, struct, wire
-from tpugen.rtl.common.streams import buffered, fires, fork, new_stream, staged
+from tpugen.rtl.common.streams import buffered, fires, fork, handshake_if, new_stream, staged
 from tpugen.rtl.common.types import Statements, Stream, View
 from tpugen.rtl.engine import Fault, report_fault
 from tpugen.rtl.memory.lockstep import with_slack
@@ -255,7 +255,7 @@ class TileReader(wiring.Component):
 
         pending = add_fifo(m, "pending", self._line, 16 if self._ways == 1 else 32)
         checked, requests = new_stream("checked", 0), with_slack(m, "asks", list(self.vmem))
-        m.d.comb += [checked.valid.eq(lines.valid & inside), lines.ready.eq(checked.ready & inside)]
+        m.d.comb += handshake_if(inside, lines, checked)
         fork(m, "fetch", checked, [*requests, pending.tail], Cat(wanted, 1))
         m.d.comb += [assign(x.payload, row=places[way], last=-1) for way, x in enumerate(requests)]
         m.d.comb += pending.tail.payload.eq(item.line)

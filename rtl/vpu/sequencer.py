@@ -19,14 +19,7 @@ from tpugen.rtl.common.logic import (
     view,
     wire,
 )
-from tpugen.rtl.common.streams import (
-    fires,
-    handshake,
-    new_stream,
-    pipe,
-    registered,
-    staged,
-)
+from tpugen.rtl.common.streams import fires, handshake, new_stream, pipe, registered, staged
 from tpugen.rtl.common.types import Stream, View
 from tpugen.rtl.control import narrow_count
 from tpugen.rtl.engine import CAUSE, Fault, report_fault
