@@ -86,15 +86,21 @@ def to_fp8(m: Module, kind: Fp8, word: Value, *, saturate: Value) -> Value:
     return Mux(nan, kind.nan, Mux(code > kind.largest, overflowed, Cat(code[:7], sign)))
 
 
+def normalise_fp8(m: Module, name: str, kind: Fp8, code: Value, bias: int) -> tuple[Value, Value]:
+    """The fraction and the exponent, with ``bias``, of a magnitude. Subnormals become normal."""
+    bits = kind.fraction_bits
+    normal, moved = normalise(m, name, Cat(code[:bits], code[bits:].any()))
+    return normal[:bits], Mux(code[bits:].any(), code[bits:], 1) + (bias - kind.bias) - moved
+
+
 def from_fp8(m: Module, kind: Fp8, word: Value) -> Value:
     """Exact."""
-    name, bits = f"from_{kind.name}", kind.fraction_bits
-    code, exponent = word[:7], word[bits:7]
-    normal, moved = normalise(m, name, Cat(word[:bits], exponent.any()))
+    name, code = f"from_{kind.name}", word[:7]
+    fraction, exponent = normalise_fp8(m, name, kind, code, BIAS)
     result = pack(
         sign=word[7],
-        exponent=Mux(exponent.any(), exponent, 1) + (BIAS - kind.bias) - moved,
-        fraction=Cat(Const(0, 23 - bits), normal[:bits]),
+        exponent=exponent,
+        fraction=Cat(Const(0, 23 - len(fraction)), fraction),
         nan=code > kind.largest + kind.has_infinity,
         infinite=code > kind.largest,
         zero=code == 0,

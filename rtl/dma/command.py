@@ -8,6 +8,7 @@ from tpugen.rtl.control import CopyBits
 from tpugen.rtl.memory.port import span_layout
 
 LOOPS = 3
+SIDES = ("source", "destination")
 SPACE = range(len(Space))
 
 

@@ -9,9 +9,7 @@ from tpugen.rtl.common.logic import all_of, assign, select, struct, wire
 from tpugen.rtl.common.streams import fires, handshake, new_stream, pipe, registered, staged
 from tpugen.rtl.common.types import Statements, Stream, View
 from tpugen.rtl.control import CopyBits
-from tpugen.rtl.dma.command import LOOPS, dma_command, run_layout, step_layout
-
-_SIDES = ("source", "destination")
+from tpugen.rtl.dma.command import LOOPS, SIDES, dma_command, run_layout, step_layout
 
 
 class Walker(wiring.Component):
@@ -58,7 +56,7 @@ class Walker(wiring.Component):
                 Signal(len(new[side].offset), name=f"{side}{loop}", reset_less=True)
                 for loop in range(LOOPS)
             ]
-            for side in _SIDES
+            for side in SIDES
         }
         m.d.comb += assign(
             runs.payload.route,
@@ -124,13 +122,13 @@ class Walker(wiring.Component):
         following, last_rows = (
             {
                 side: Signal(len(plan.source_end) - bits, name=f"{side}_{name}", reset_less=True)
-                for side in _SIDES
+                for side in SIDES
             }
             for name in ("following", "last_row")
         )
-        active = {side: Signal(name=f"{side}_active") for side in _SIDES}
+        active = {side: Signal(name=f"{side}_active") for side in SIDES}
         state = struct(step.shape(), reset_less=True)
-        last_bytes = {side: Signal(bits, name=f"{side}_last", reset_less=True) for side in _SIDES}
+        last_bytes = {side: Signal(bits, name=f"{side}_last", reset_less=True) for side in SIDES}
         priming = Signal(reset_less=True)
 
         m.d.comb += [
@@ -139,7 +137,7 @@ class Walker(wiring.Component):
             step.reads.eq(active["source"]),
             step.writes.eq(~priming),
         ]
-        for side in _SIDES:
+        for side in SIDES:
             with m.If(~state[side].more):
                 m.d.comb += step[side].last.eq(last_bytes[side])
             with m.Else():
@@ -176,7 +174,7 @@ class Walker(wiring.Component):
                 last=run.last,
             )
             m.d.sync += Cat(active.values()).eq(Cat(~run.route.zero, 1))
-            for side in _SIDES:
+            for side in SIDES:
                 end, offset = plan[f"{side}_end"], run[side]
                 m.d.sync += [Cat(last_bytes[side], last_rows[side]).eq(end), following[side].eq(1)]
                 m.d.sync += assign(

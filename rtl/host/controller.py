@@ -18,26 +18,17 @@ from tpugen.arch.registers import (
     register_map,
 )
 from tpugen.arch.sparse import SparseShape
-from tpugen.rtl.common.logic import all_of, any_of, assign, delayed, struct, wire
+from tpugen.rtl.common.logic import all_of, any_of, assign, delayed, struct, view, wire
 from tpugen.rtl.common.types import View
 from tpugen.rtl.core import CoreStatus, core_events
 from tpugen.rtl.engine import Fault
 from tpugen.rtl.host.counters import count_events, count_sparse_events
 from tpugen.rtl.host.links import control_links
-from tpugen.rtl.host.register_file import serve_reads, serve_writes
+from tpugen.rtl.host.register_file import register_layout, serve_reads, serve_writes
 from tpugen.rtl.ici.unit import IciControl, control_port
 from tpugen.rtl.memory.axi import Axi, axi4_lite
 from tpugen.rtl.scalar.boot import Launch
 from tpugen.rtl.sparsecore.layouts import events_layout
-
-
-def _view(name: str, value: Value | None = None) -> View:
-    """The fields of a register, over ``value`` or over a new signal."""
-    fields: dict[int | str, data.Field] = {
-        f: data.Field(width, at) for f, (at, width) in REGISTERS[name].fields.items()
-    }
-    layout = data.FlexibleLayout(32, fields)
-    return Signal(layout, name=name) if value is None else layout(value)
 
 
 class Controller(wiring.Component):
@@ -124,7 +115,7 @@ class Controller(wiring.Component):
             self.launch, **{name: written[name] for name in Launch.as_shape().members}
         )
         m.d.comb += assign(self, hbm_base=written["hbm_base"], hbm_limit=written["hbm_limit"])
-        control = _view("control", written.pop("control"))
+        control = view(register_layout(REGISTERS["control"]), written.pop("control"))
         start = wire(m, "start", control.start & ~self.busy)
         values = {name: value for name, value in written.items() if name != "route"}
         if self._ici:
@@ -181,7 +172,7 @@ class Controller(wiring.Component):
             with m.If(core.fault.cause.any()):
                 m.d.comb += [found.eq(core.fault), found_core.eq(index)]
 
-        fault, status = _view("fault"), _view("status")
+        fault, status = (struct(register_layout(REGISTERS[x]), name=x) for x in ("fault", "status"))
         fault_pc = Signal(32)
         cycles = Signal(COUNTER_BITS)
         reported = Signal()

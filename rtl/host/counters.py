@@ -6,10 +6,11 @@ from amaranth import Const, Module, Mux, Signal, Value
 
 from tpugen.arch.commands import Queue
 from tpugen.arch.faults import Stall
-from tpugen.arch.formats import DTYPES, Format
+from tpugen.arch.formats import Format
 from tpugen.arch.registers import COUNTER_BITS, COUNTERS, TILE_COUNTERS
-from tpugen.rtl.common.logic import any_of, delayed, select
+from tpugen.rtl.common.logic import delayed, select
 from tpugen.rtl.common.types import View
+from tpugen.rtl.mxu.geometry import belongs_to
 
 
 def count_events(
@@ -30,7 +31,7 @@ def count_events(
     if Queue.SEND in queues:
         steps["sent_bytes"] = events.sent_bytes
     for format in formats:
-        mine = any_of(events.work.dtype == t.code for t in DTYPES.values() if t.format is format)
+        mine = belongs_to(events.work.dtype, format)
         steps[f"macs_{format.name}"] = Mux(mine, events.work.macs, 0)
     for queue in queues:
         event, name = events.queues[queue.slot], queue.name.lower()

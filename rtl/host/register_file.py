@@ -3,12 +3,18 @@
 from collections.abc import Mapping
 
 from amaranth import Module, Mux, Signal, Value
+from amaranth.lib import data
 
 from tpugen.arch.registers import REGISTER_ADDRESS_BITS, Register
 from tpugen.rtl.common.logic import chunks, delayed, wire
 from tpugen.rtl.memory.axi import OKAY, SLVERR, Axi
 
 _WORD_BITS = REGISTER_ADDRESS_BITS - 2
+
+
+def register_layout(register: Register) -> data.FlexibleLayout:
+    fields = register.fields.items()
+    return data.FlexibleLayout(32, {name: data.Field(width, at) for name, (at, width) in fields})
 
 
 def serve_writes(
@@ -27,7 +33,7 @@ def serve_writes(
         word = delayed(m, "write_word", axi.awaddr[2:])
     with m.If(axi.wvalid & axi.wready):
         m.d.sync += has_data.eq(1)
-        data, lanes = delayed(m, "write_data", axi.wdata), delayed(m, "write_lanes", axi.wstrb)
+        given, lanes = delayed(m, "write_data", axi.wdata), delayed(m, "write_lanes", axi.wstrb)
     writing = wire(m, "writing", has_address & has_data & ~axi.bvalid)
     with m.If(axi.bready):
         m.d.sync += axi.bvalid.eq(0)
@@ -48,7 +54,7 @@ def serve_writes(
                 m.d.sync += axi.bresp.eq(OKAY)
                 for lane in range(4):
                     with m.If(lanes[lane]):
-                        m.d.sync += target.word_select(lane, 8).eq(data.word_select(lane, 8))
+                        m.d.sync += target.word_select(lane, 8).eq(given.word_select(lane, 8))
     return values
 
 

@@ -20,6 +20,7 @@ from tpugen.rtl.common.ports import Bus
 from tpugen.rtl.common.types import ShapeLike
 from tpugen.rtl.control import CopyBits
 from tpugen.rtl.dma.command import dma_command
+from tpugen.rtl.host.register_file import register_layout
 from tpugen.rtl.memory.port import write_layout
 
 # Where a send goes, and which inbox counts it.
@@ -28,9 +29,7 @@ PEER = data.StructLayout({name: width for name, (_, width) in REMOTE_FIELDS.item
 # A notify is an ``empty`` send. Its ``copy`` fills one byte, which keeps its place in the order.
 SEND_COMMAND = data.StructLayout({"copy": dma_command(CopyBits()), "peer": PEER, "empty": 1})
 
-ROUTE_WRITE = data.FlexibleLayout(
-    32, {name: data.Field(width, at) for name, (at, width) in ICI_REGISTERS["route"].fields.items()}
-)
+ROUTE_WRITE = register_layout(ICI_REGISTERS["route"])
 LINK_EVENTS = data.StructLayout(dict.fromkeys((*LINK_COUNTERS, "down"), 1))
 
 

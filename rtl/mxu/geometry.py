@@ -30,6 +30,10 @@ def _rates(formats: Mapping[str, int]) -> dict[Format, int]:
     return {f: formats[f.name] for f in FORMATS.values() if formats.get(f.name)}
 
 
+def belongs_to(dtype: Value, format: Format) -> Value:
+    return any_of(dtype == t.code for t in DTYPES.values() if t.format is format)
+
+
 class Geometry:
     """One MXU: ``size`` cells a side, each of which does so many MACs of ``formats``.
 
@@ -137,8 +141,7 @@ class Geometry:
         first, *others = self.rates
         value = choice(first)
         for format in others:
-            matches = any_of(dtype == t.code for t in DTYPES.values() if t.format is format)
-            value = Mux(matches, choice(format), value)
+            value = Mux(belongs_to(dtype, format), choice(format), value)
         return Const(value) if isinstance(value, int) else value
 
     def by_column_bytes(self, weights: View, choice: Callable[[int], Value | int]) -> Value:

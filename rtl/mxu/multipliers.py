@@ -14,10 +14,9 @@ from amaranth import Cat, Const, Module, Mux, Value, signed, unsigned
 from amaranth.lib import data
 
 from tpugen.arch.formats import BF16, DTYPES, FP8, INT8, Format
-from tpugen.rtl.arith.converters import E4M3, E5M2, Fp8
+from tpugen.rtl.arith.converters import E4M3, E5M2, Fp8, normalise_fp8
 from tpugen.rtl.arith.float32 import BIAS, SPECIAL_EXPONENT, is_nan, pack
 from tpugen.rtl.arith.float_adder import FloatAdder
-from tpugen.rtl.arith.shifts import normalise
 from tpugen.rtl.common.logic import assign, chunks, delayed, view, wire
 
 SLOT = signed(9)
@@ -165,10 +164,8 @@ class Fp8Multiplier(Multiplier):
 
 
 def _fp8_magnitude(m: Module, kind: Fp8, code: Value) -> Value:
-    bits = kind.fraction_bits
-    normal, moved = normalise(m, kind.name, Cat(code[:bits], code[bits:].any()))
-    exponent = Mux(code[bits:].any(), code[bits:], 1) + (_FP8_BIAS - kind.bias) - moved
-    finite = Cat(Const(0, 3 - bits), normal[:bits], exponent[:6])
+    fraction, exponent = normalise_fp8(m, kind.name, kind, code, _FP8_BIAS)
+    finite = Cat(Const(0, 3 - len(fraction)), fraction, exponent[:6])
     special = Cat(code > kind.largest + kind.has_infinity, Const(0, 2), Const(-1, 6))
     return Mux(code > kind.largest, special, Mux(code.any(), finite, 0))
 

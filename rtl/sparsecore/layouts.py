@@ -1,10 +1,13 @@
 """What passes between the parts of a SparseCore."""
 
-from amaranth import Cat, Value, unsigned
+from amaranth import Cat, Module, Value, unsigned
 from amaranth.lib import data, enum
+from amaranth.utils import exact_log2
 
 from tpugen.arch.address_map import ADDRESS_BITS
 from tpugen.arch.sparse import COUNT_BITS, ROLES, ROW_VECTORS, STRIDE_BITS, SparseShape
+from tpugen.rtl.common.logic import assign
+from tpugen.rtl.common.types import ValueLike
 from tpugen.rtl.engine import CAUSE, PC_BITS
 
 # An offset in HBM. Its top bit puts it past any limit, and stays set through `offset_sum`.
@@ -113,6 +116,12 @@ class Trouble(data.Struct):
     value: unsigned(32)
 
 
+def report_trouble(m: Module, trouble: Trouble, cause: ValueLike, value: ValueLike = 0) -> None:
+    """Under the caller's condition, latches a fault into ``trouble``, unless it has one."""
+    with m.If(~trouble.cause.any()):
+        m.d.sync += assign(trouble, cause=cause, value=value)
+
+
 class TileEvents(data.Struct):
     lookups: unsigned(1)  # it took an id
     fetches: unsigned(1)  # it asked HBM for a row of the table
@@ -135,5 +144,5 @@ def vector_layout(shape: SparseShape) -> data.StructLayout:
 
 def last_vector(shape: SparseShape, job: data.View) -> Value:
     """The index of the last vector in a row of the table."""
-    low = shape.vector_bytes.bit_length() - 1
-    return Value.cast(job["last_byte"])[low : low + ROW_VECTORS.bit_length() - 1]
+    low = exact_log2(shape.vector_bytes)
+    return Value.cast(job["last_byte"])[low : low + exact_log2(ROW_VECTORS)]

@@ -14,7 +14,7 @@ from tpugen.rtl.arith import converters, transcendental
 from tpugen.rtl.common.arbiter import lowest_set
 from tpugen.rtl.common.logic import assign, chunks, delayed, lanes_from, select, wire
 from tpugen.rtl.common.streams import buffered, fires, new_stream, pipe
-from tpugen.rtl.common.types import Hardware, Stream, ValueLike
+from tpugen.rtl.common.types import Hardware, Stream
 from tpugen.rtl.memory.port import ReadPort, read_port
 from tpugen.rtl.sparsecore.fetch import Fetch
 from tpugen.rtl.sparsecore.layouts import (
@@ -26,6 +26,7 @@ from tpugen.rtl.sparsecore.layouts import (
     Trouble,
     Verb,
     offset_sum,
+    report_trouble,
 )
 
 _LANE_BITS = exact_log2(GROUP)
@@ -121,17 +122,13 @@ class Scanner(wiring.Component):
             m.d.comb += [fetch.limit.eq(job.limit), fetch.runs.valid.eq(self.start & words.any())]
             m.d.comb += assign(fetch.runs.payload, address=job[name], last_byte=4 * words - 1)
             with m.If(fetch.cause.any()):
-                self._report(m, fetch.cause, 0)
+                report_trouble(m, self.trouble, fetch.cause)
             pieces.append(fetch.pieces)
 
         m.submodules.reciprocal = reciprocal = _Reciprocal()
         m.d.comb += pipe(self._bags(m, pieces[0]), reciprocal.bags)
         self._scan(m, buffered(m, "bag", reciprocal.out), *pieces[1:])
         return m
-
-    def _report(self, m: Module, cause: ValueLike, value: ValueLike) -> None:
-        with m.If(~self.trouble.cause.any()):
-            m.d.sync += assign(self.trouble, cause=cause, value=value)
 
     def _bags(self, m: Module, offsets: Stream) -> Stream:
         """A bag ends where the next starts, and the last with the ids."""
@@ -149,7 +146,7 @@ class Scanner(wiring.Component):
             offsets.ready.eq(offsets.valid & ~bad & (bags.ready | ~opened)),
         ]
         with m.If(offsets.valid & bad):
-            self._report(m, Cause.BAD_OFFSET, offset)
+            report_trouble(m, self.trouble, Cause.BAD_OFFSET, offset)
         with m.If(self.start):
             m.d.sync += [left.eq(job.bags), begin.eq(0), active.eq(1), opened.eq(0)]
         with m.Elif(fires(offsets)):
@@ -193,7 +190,7 @@ class Scanner(wiring.Component):
                 m.d.sync += address.eq(offset_sum(address, job.value_stride))
         with m.Elif(bags.valid & ids.valid & (weights.valid | ~job.weighted)):
             with m.If(bad.any()):
-                self._report(m, Cause.BAD_ID, select(lowest_set(bad), words))
+                report_trouble(m, self.trouble, Cause.BAD_ID, select(lowest_set(bad), words))
             with m.Else():
                 m.d.comb += self.tokens.valid.eq(mine.any())
                 with m.If(moves):

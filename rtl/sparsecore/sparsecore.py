@@ -15,10 +15,10 @@ from tpugen.rtl.common.fifo import add_fifo
 from tpugen.rtl.common.logic import assign, delayed, up_down_counter, wire
 from tpugen.rtl.common.sharing import Shared
 from tpugen.rtl.common.streams import buffered, fires, fork, new_stream, pipe
-from tpugen.rtl.common.types import Stream, ValueLike, View
+from tpugen.rtl.common.types import Stream, View
 from tpugen.rtl.memory.bursts import IN_FLIGHT
 from tpugen.rtl.memory.port import ReadPort, WritePort, bytes_moved, read_port, write_port
-from tpugen.rtl.sparsecore.layouts import Job, Kind, Trouble, events_layout
+from tpugen.rtl.sparsecore.layouts import Job, Kind, Trouble, events_layout, report_trouble
 from tpugen.rtl.sparsecore.sequencer import Sequencer
 from tpugen.rtl.sparsecore.tile import Tile
 
@@ -80,9 +80,9 @@ class SparseCore(wiring.Component):
             m.submodules[f"tile{number}"] = Shared("sparsecore_tile", tile)
             m.d.comb += [tile.job.eq(self.job), self.events.tiles[number].eq(tile.events)]
             with m.If(tile.cause.any()):
-                self._report(m, tile.cause)
+                report_trouble(m, self.trouble, tile.cause)
         with m.If(sequencer.trouble.cause.any()):
-            self._report(m, sequencer.trouble.cause, sequencer.trouble.value)
+            report_trouble(m, self.trouble, sequencer.trouble.cause, sequencer.trouble.value)
         m.d.comb += assign(sequencer, job=self.job, index=self.index, start=self.start)
         m.d.comb += assign(
             sequencer, swept=Cat(t.swept for t in tiles), again=Cat(t.again for t in tiles)
@@ -111,10 +111,6 @@ class SparseCore(wiring.Component):
         m.d.sync += finished.eq(Mux(over, 0, finished | Cat(tile.finished for tile in tiles)))
         m.d.sync += self.done.eq(over)
         return m
-
-    def _report(self, m: Module, cause: ValueLike, value: ValueLike = 0) -> None:
-        with m.If(~self.trouble.cause.any()):
-            m.d.sync += assign(self.trouble, cause=cause, value=value)
 
     def _share_reads(self, m: Module, ports: Sequence[ReadPort]) -> None:
         """Every user has room for its answers, so none holds another's up."""
@@ -153,7 +149,7 @@ class SparseCore(wiring.Component):
         ]
         m.d.sync += self.events.write_bytes.eq(bytes_moved(request, request.payload.span))
         with m.If(vectors.valid & outside):
-            self._report(m, Cause.ADDRESS_OUT_OF_RANGE)
+            report_trouble(m, self.trouble, Cause.ADDRESS_OUT_OF_RANGE)
         with m.If(port.error):
-            self._report(m, Cause.AXI_ERROR)
+            report_trouble(m, self.trouble, Cause.AXI_ERROR)
         return (landing == 0) & ~vectors.valid
