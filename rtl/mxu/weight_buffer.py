@@ -9,6 +9,7 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from tpugen.arch.formats import DTYPE_BITS
+from tpugen.arch.timing import BUFFERED_TILES
 from tpugen.rtl.common.fifo import Fifo, add_fifo
 from tpugen.rtl.common.logic import assign, chunks, delayed, rotate_up, wire
 from tpugen.rtl.common.ram import Ram
@@ -17,7 +18,6 @@ from tpugen.rtl.common.types import Stream, View
 from tpugen.rtl.mxu.geometry import Geometry
 from tpugen.rtl.mxu.operands import to_operands, to_words
 
-TILES = 4
 LATENCY = 2
 _Squares = dict[tuple[int, int], list[Ram]]
 
@@ -65,11 +65,11 @@ class WeightBuffer(wiring.Component):
         m = Module()
         g, side = self._geometry, self._side
         extents = {"dtype": DTYPE_BITS, "last_byte": g.last_byte, "last_column": range(g.size)}
-        tiles = add_fifo(m, "tiles", data.StructLayout(extents), TILES)
+        tiles = add_fifo(m, "tiles", data.StructLayout(extents), BUFFERED_TILES)
         squares: _Squares = {}
         for row, column in product(range(g.weight_rows), repeat=2):
             squares[row, column] = [
-                Ram(width=8 * g.word_bytes, lanes=g.word_bytes, depth=TILES * side)
+                Ram(width=8 * g.word_bytes, lanes=g.word_bytes, depth=BUFFERED_TILES * side)
                 for _ in range(side)
             ]
             for lane, ram in enumerate(squares[row, column]):
@@ -80,7 +80,7 @@ class WeightBuffer(wiring.Component):
 
     def _gather(self, m: Module, tiles: Fifo, squares: _Squares) -> None:
         g, item = self._geometry, self.weights.payload
-        ways, bits, tile = g.weight_rows, 8 * g.word_bytes, Signal(exact_log2(TILES))
+        ways, bits, tile = g.weight_rows, 8 * g.word_bytes, Signal(exact_log2(BUFFERED_TILES))
         m.d.comb += [
             self.weights.ready.eq(tiles.tail.ready),
             tiles.tail.valid.eq(self.weights.valid & item.last),
@@ -134,7 +134,8 @@ class WeightBuffer(wiring.Component):
 
     def _send(self, m: Module, tiles: Fifo, squares: _Squares) -> None:
         g, tile_info = self._geometry, tiles.head.payload
-        ways, bits, position = g.weight_rows, 8 * g.word_bytes, Signal(range(TILES * self._side))
+        ways, bits = g.weight_rows, 8 * g.word_bytes
+        position = Signal(range(BUFFERED_TILES * self._side))
         place = position[: exact_log2(self._side)]
         reading = wire(m, "reading", self.start | self.sending)
         m.d.comb += [

@@ -6,14 +6,13 @@ from amaranth.lib.wiring import In, Out
 
 from tpugen.arch.commands import TAG_BITS
 from tpugen.arch.faults import Stall
+from tpugen.arch.timing import QUEUE_ENTRIES
 from tpugen.rtl.common.fifo import add_fifo
 from tpugen.rtl.common.logic import assign, up_down_counter
 from tpugen.rtl.common.streams import fires, pipe
 from tpugen.rtl.common.types import Stream, View
 from tpugen.rtl.engine import MOST_IN_FLIGHT, EnginePort, Event, engine_port
 from tpugen.rtl.scalar.semaphores import has_reached, semaphores_layout
-
-DEPTH = 16
 
 
 class CommandQueue(wiring.Component):
@@ -38,7 +37,12 @@ class CommandQueue(wiring.Component):
     event: Event
 
     def __init__(
-        self, command: data.Layout, *, semaphores: int, in_turn: bool = False, depth: int = DEPTH
+        self,
+        command: data.Layout,
+        *,
+        semaphores: int,
+        in_turn: bool = False,
+        depth: int = QUEUE_ENTRIES,
     ) -> None:
         self._depth = depth
         entry = data.StructLayout(

@@ -16,6 +16,7 @@ from tpugen.arch.commands import (
     Queue,
 )
 from tpugen.arch.faults import Cause, Unit
+from tpugen.arch.timing import QUEUE_ENTRIES
 from tpugen.arch.widths import is_extended
 from tpugen.rtl.common.logic import all_of, any_of, assign, delayed, elements, one_of, select, wire
 from tpugen.rtl.common.streams import buffered, fires
@@ -32,12 +33,12 @@ from tpugen.rtl.engine import (
 from tpugen.rtl.ici.layouts import Membership
 from tpugen.rtl.ici.receiver import INBOX_COUNTS
 from tpugen.rtl.scalar.command_decoder import CommandDecoder, Operands
-from tpugen.rtl.scalar.command_queue import DEPTH, CommandQueue
+from tpugen.rtl.scalar.command_queue import CommandQueue
 from tpugen.rtl.scalar.requests import Action, DispatchPort, dispatch_port
 from tpugen.rtl.scalar.semaphores import has_reached, reached, show_semaphores
 
 EVENTS = data.ArrayLayout(Event, len(Queue))
-_UNRETIRED_BITS = (DEPTH + MOST_IN_FLIGHT).bit_length()
+_UNRETIRED_BITS = (QUEUE_ENTRIES + MOST_IN_FLIGHT).bit_length()
 
 
 def signal_ports(chip: Chip) -> dict[str, wiring.Member]:
