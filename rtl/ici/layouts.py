@@ -8,6 +8,7 @@ from tpugen.arch.address_map import ADDRESS_BITS
 from tpugen.arch.ici import (
     CHANNELS,
     CHIP_BITS,
+    INBOXES,
     LINK_NAMES,
     REMOTE_FIELDS,
     TRAILER_FIELDS,
@@ -30,6 +31,7 @@ PEER = data.StructLayout({name: width for name, (_, width) in REMOTE_FIELDS.item
 SEND_COMMAND = data.StructLayout({"copy": dma_command(CopyBits()), "peer": PEER, "empty": 1})
 
 ROUTE_WRITE = register_layout(ICI_REGISTERS["route"])
+INBOX_COUNTS = data.ArrayLayout(32, INBOXES)
 LINK_EVENTS = data.StructLayout(dict.fromkeys((*LINK_COUNTERS, "down"), 1))
 
 
@@ -52,6 +54,10 @@ class Route(data.Struct):
 def flit_layout(shape: LinkShape, **more: ShapeLike) -> data.StructLayout:
     """``last`` ends a packet, and the next flit is a header."""
     return data.StructLayout({"data": 8 * shape.flit_bytes, "last": 1, **more})
+
+
+def routed_flit(shape: IciShape) -> data.StructLayout:
+    return data.StructLayout({"item": flit_layout(shape), "route": Route})
 
 
 def trailer_layout(shape: LinkShape) -> data.StructLayout:

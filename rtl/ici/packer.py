@@ -14,8 +14,7 @@ from tpugen.rtl.common.logic import assign, byte_mask, chunks, select, struct, w
 from tpugen.rtl.common.sharing import Shared
 from tpugen.rtl.common.streams import buffered, fires, new_stream, pipe, registered
 from tpugen.rtl.common.types import Stream, View
-from tpugen.rtl.ici.layouts import ROUTE_WRITE, Route, header_layout, parcel_layout
-from tpugen.rtl.ici.router import routed_flit
+from tpugen.rtl.ici.layouts import ROUTE_WRITE, Route, header_layout, parcel_layout, routed_flit
 from tpugen.rtl.ici.routes import Question, add_routes
 from tpugen.rtl.memory.port import span_lanes
 
@@ -26,7 +25,7 @@ def _packet_layout(shape: IciShape) -> data.StructLayout:
     return data.StructLayout(fields | {"empty": 1})
 
 
-class _Lane(wiring.Component):
+class _LinkQueue(wiring.Component):
     """One link's queue. A packet is given with its last row, and then leaves a flit per cycle.
 
     Ports:
@@ -123,21 +122,19 @@ class Packer(wiring.Component):
         parcel, route = routed.payload.item, routed.payload.route
         packet, ends = self._describe(m, routed), wire(m, "ends", self._ends(parcel))
         # Bytes that are not sent leave as zeros, not as whatever lay beside them.
-        row = wire(m, "row", parcel.write.data & byte_mask(self._lanes(m, parcel)))
+        lanes = wire(m, "lanes", span_lanes(parcel.write.span, shape.row_bytes))
+        row = wire(m, "row", parcel.write.data & byte_mask(lanes))
 
-        lanes = [_Lane(shape) for _ in range(shape.links)]
-        ready = select(route.link, [lane.rows.ready & lane.packets.ready for lane in lanes])
+        queues = [_LinkQueue(shape) for _ in range(shape.links)]
+        ready = select(route.link, [x.rows.ready & x.packets.ready for x in queues])
         m.d.comb += routed.ready.eq(ready)
-        for link, lane in enumerate(lanes):
-            m.submodules[f"lane{link}"] = Shared("ici_lane", lane)
+        for link, queue in enumerate(queues):
+            m.submodules[f"lane{link}"] = Shared("ici_lane", queue)
             mine = fires(routed) & (route.link == link)
-            m.d.comb += assign(lane.rows, valid=mine & ~parcel.empty, payload=row)
-            m.d.comb += assign(lane.packets, valid=mine & ends, payload=packet)
-            m.d.comb += pipe(lane.flits, self.injected[link])
+            m.d.comb += assign(queue.rows, valid=mine & ~parcel.empty, payload=row)
+            m.d.comb += assign(queue.packets, valid=mine & ends, payload=packet)
+            m.d.comb += pipe(queue.flits, self.injected[link])
         return m
-
-    def _lanes(self, m: Module, parcel: View) -> Value:
-        return wire(m, "lanes", span_lanes(parcel.write.span, self._shape.row_bytes))
 
     def _ends(self, parcel: View) -> Value:
         span = parcel.write.span

@@ -1,7 +1,7 @@
 """Writes what other chips send to a core, and counts it in the inboxes."""
 
 from amaranth import Module, Mux, Signal
-from amaranth.lib import data, stream, wiring
+from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
@@ -13,10 +13,9 @@ from tpugen.rtl.common.logic import assign, elements, select, up_down_counter, w
 from tpugen.rtl.common.streams import buffered, fires
 from tpugen.rtl.common.types import Stream, View
 from tpugen.rtl.engine import Fault, report_fault
-from tpugen.rtl.ici.layouts import parcel_layout
+from tpugen.rtl.ici.layouts import INBOX_COUNTS, parcel_layout
 from tpugen.rtl.memory.port import WritePort, write_port
 
-INBOX_COUNTS = data.ArrayLayout(32, INBOXES)
 _MOST_LANDING = 32
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from amaranth import Cat, Module, Mux, Signal, Value
-from amaranth.lib import data, stream, wiring
+from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from tpugen.arch.ici import CHANNELS, CHIP_BITS, IciShape
@@ -12,13 +12,9 @@ from tpugen.rtl.common.arbiter import next_turn
 from tpugen.rtl.common.logic import any_of, assign, select, view, wire
 from tpugen.rtl.common.streams import buffered, fires, new_stream, pipe
 from tpugen.rtl.common.types import Stream, View
-from tpugen.rtl.ici.layouts import ROUTE_WRITE, Route, flit_layout, header_layout
+from tpugen.rtl.ici.layouts import ROUTE_WRITE, flit_layout, header_layout, routed_flit
 from tpugen.rtl.ici.link import Departures, departure_port
 from tpugen.rtl.ici.routes import Question, add_routes
-
-
-def routed_flit(shape: IciShape) -> data.StructLayout:
-    return data.StructLayout({"item": flit_layout(shape), "route": Route})
 
 
 class _Bid(NamedTuple):

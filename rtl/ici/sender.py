@@ -58,9 +58,9 @@ class Sender(wiring.Component):
 
         # This has room for all that the DMA engine takes, and is quicker than it.
         peers = add_fifo(m, "peers", data.StructLayout({"peer": PEER, "empty": 1}), MOST_COMMANDS)
+        send = commands.payload
         m.d.comb += peers.tail.valid.eq(fires(commands))
-        m.d.comb += assign(peers.tail.payload, peer=commands.payload.peer)
-        m.d.comb += assign(peers.tail.payload, empty=commands.payload.empty)
+        m.d.comb += assign(peers.tail.payload, peer=send.peer, empty=send.empty)
 
         to_vmem, to_hbm = (dma.writer(space) for space in spaces)
         m.d.comb += [

@@ -30,8 +30,7 @@ from tpugen.rtl.engine import (
     engine_port,
     report_fault,
 )
-from tpugen.rtl.ici.layouts import Membership
-from tpugen.rtl.ici.receiver import INBOX_COUNTS
+from tpugen.rtl.ici.layouts import INBOX_COUNTS, Membership
 from tpugen.rtl.scalar.command_decoder import CommandDecoder, Operands
 from tpugen.rtl.scalar.command_queue import CommandQueue
 from tpugen.rtl.scalar.requests import Action, DispatchPort, dispatch_port
