@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from amaranth.lib import wiring
 
+from tpugen.arch.address_map import Space
 from tpugen.arch.chip import Chip
 from tpugen.arch.chip_file import ChipSpec, load_chip
 from tpugen.arch.commands import Queue
@@ -20,11 +21,11 @@ from tpugen.rtl.core import (
     scalar_unit,
     vector_memory,
     vector_unit,
+    word_memory,
 )
 from tpugen.rtl.ici.link import IciLink
 from tpugen.rtl.ici.router import Router
 from tpugen.rtl.memory.axi_adapter import AxiAdapter
-from tpugen.rtl.memory.word_memory import WordMemory
 from tpugen.rtl.mxu.array import cell_of
 from tpugen.rtl.mxu.geometry import Geometry
 from tpugen.rtl.mxu.mxu import mxu_of
@@ -46,7 +47,7 @@ BLOCKS: dict[str, Callable[[Chip], wiring.Component]] = {
     "dma": lambda c: dma_engine(c, Queue.LOAD),
     "vmem": lambda c: vector_memory(c, readers=6, writers=3),
     "cmem": shared_memory,
-    "smem": lambda c: WordMemory(row_bytes=c.port_bytes, capacity=c.smem, readable=True),
+    "smem": lambda c: word_memory(c, Space.SMEM),
     "sparsecore_tile": lambda c: Tile(c.sparse),
     "sparsecore": lambda c: SparseCore(c.sparse),
     "sparse_unit": sparse_unit,

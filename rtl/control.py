@@ -67,8 +67,8 @@ class CopyBits:
         return min(self.destination, 32)
 
 
-def window(chip: Chip, limit: Value) -> Value:
-    """The bytes of HBM in reach. Narrow offsets end at ``hbm``, rounded up to a power of two."""
+def hbm_in_reach(chip: Chip, limit: Value) -> Value:
+    """In bytes. Narrow offsets end at ``hbm``, rounded up to a power of two."""
     bits = ceil_log2(chip.hbm)
     return Mux(limit[bits:].any(), 1 << bits, limit[:bits]) if chip.narrow_control else limit
 

@@ -15,7 +15,7 @@ from tpugen.rtl.common.logic import assign
 from tpugen.rtl.common.ports import port_names, ports_of, several
 from tpugen.rtl.common.sharing import Shared
 from tpugen.rtl.common.types import Stream, View
-from tpugen.rtl.control import CopyBits, window
+from tpugen.rtl.control import CopyBits, hbm_in_reach
 from tpugen.rtl.dma.channels import share_copy
 from tpugen.rtl.dma.decoder import DmaDecoder
 from tpugen.rtl.dma.dma import Dma
@@ -96,6 +96,12 @@ def vector_memory(chip: Chip, *, readers: int, writers: int) -> Vmem:
     return Vmem(row_bytes=chip.port_bytes, rows=rows, banks=banks, readers=readers, writers=writers)
 
 
+def word_memory(chip: Chip, space: Space) -> WordMemory:
+    """IMEM, SMEM or RMEM. DMA can read only SMEM."""
+    capacity, readable = chip.capacity(space), space is Space.SMEM
+    return WordMemory(row_bytes=chip.port_bytes, capacity=capacity, readable=readable)
+
+
 class Core(wiring.Component):
     """Loads and runs the program that ``launch`` describes, as soon as it leaves reset.
 
@@ -163,7 +169,7 @@ class Core(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        chip, row_bytes = self._chip, self._chip.port_bytes
+        chip = self._chip
         m.submodules.scalar = scalar = scalar_unit(chip)
         m.submodules.dispatcher = dispatcher = command_dispatcher(chip)
         m.submodules.matrix_unit = matrix = matrix_unit(chip)
@@ -171,16 +177,10 @@ class Core(wiring.Component):
         storing, stores = self._add_dma(m, Queue.STORE)
         load, store = loads[0], stores[0]
         hbm_reads, hbm_writes = [x for x, _ in self.hbm_ports], [x for _, x in self.hbm_ports]
-        m.submodules.imem = imem = WordMemory(
-            row_bytes=row_bytes, capacity=chip.imem, readable=False
-        )
-        m.submodules.smem = smem = WordMemory(
-            row_bytes=row_bytes, capacity=chip.smem, readable=True
-        )
+        m.submodules.imem = imem = word_memory(chip, Space.IMEM)
+        m.submodules.smem = smem = word_memory(chip, Space.SMEM)
 
-        m.submodules.rmem = rmem = WordMemory(
-            row_bytes=row_bytes, capacity=chip.rmem, readable=False
-        )
+        m.submodules.rmem = rmem = word_memory(chip, Space.RMEM)
         vpu = vector_unit(chip)
         m.submodules.vpu = Shared("vpu", vpu)
 
@@ -190,7 +190,7 @@ class Core(wiring.Component):
         copying = [dma.reader(Space.VMEM) for dma in (*stores, load)]
         writers = [dma.writer(Space.VMEM) for dma in loads]
         writers += [*ports_of(matrix, "write_sums"), *ports_of(vpu, "write")]
-        to_hbm = [dma.writer(Space.HBM) for dma in stores]
+        to_hbm = [(dma.writer(Space.HBM), x) for dma, x in zip(stores, hbm_writes, strict=True)]
         engines = {
             Queue.LOAD: loading,
             Queue.STORE: storing,
@@ -208,7 +208,8 @@ class Core(wiring.Component):
             readers.append(sender.read)
             writers.insert(0, receiver.write_vmem)
             faults.append(receiver.fault)
-            share_writes(m, "hbm", [to_hbm.pop(0), receiver.write_hbm], hbm_writes[0])
+            stored, first_channel = to_hbm.pop(0)
+            share_writes(m, "hbm", [stored, receiver.write_hbm], first_channel)
         readers += copying
         m.submodules.vmem = vmem = vector_memory(chip, readers=len(readers), writers=len(writers))
         for user, provider in (
@@ -223,7 +224,7 @@ class Core(wiring.Component):
             (load.writer(Space.SMEM), smem.write),
             (store.reader(Space.SMEM), smem.read),
             *zip((x.reader(Space.HBM) for x in loads), map(flipped, hbm_reads), strict=True),
-            *zip(to_hbm[::-1], map(flipped, hbm_writes[::-1]), strict=False),
+            *((stored, flipped(channel)) for stored, channel in to_hbm),
         ):
             connect(m, user, provider)
         if chip.cmem:
@@ -254,10 +255,10 @@ class Core(wiring.Component):
         """An engine for each channel to HBM, and the port at which they serve ``queue``."""
         chip, name = self._chip, queue.name.lower()
         engines = [dma_engine(chip, queue, channel) for channel in range(chip.hbm_channels)]
-        for channel, dma in enumerate(engines):
-            m.submodules[name + f"{channel}" * channel] = dma
+        for label, dma in zip(port_names(name, len(engines)), engines, strict=True):
+            m.submodules[label] = dma
             m.d.comb += [dma.capacities[space].eq(chip.capacity(space)) for space in Space]
-            m.d.comb += dma.capacities[Space.HBM].eq(window(chip, self.hbm_limit))
+            m.d.comb += dma.capacities[Space.HBM].eq(hbm_in_reach(chip, self.hbm_limit))
         if len(engines) == 1:
             return engines[0].engine, engines
         port = cast(EnginePort, engines[0].engine.signature.create(path=(name,)))

@@ -12,6 +12,7 @@ from tpugen.arch.formats import DTYPE_BITS
 from tpugen.arch.timing import BUFFERED_TILES
 from tpugen.rtl.common.fifo import Fifo, add_fifo
 from tpugen.rtl.common.logic import assign, chunks, delayed, rotate_up, wire
+from tpugen.rtl.common.ports import port_names
 from tpugen.rtl.common.ram import Ram
 from tpugen.rtl.common.streams import fires
 from tpugen.rtl.common.types import Stream, View
@@ -159,5 +160,5 @@ class WeightBuffer(wiring.Component):
             inside = place * ways + column <= tile_info.last_column
             live = delayed(m, f"live{column}", reading & inside)
             words = delayed(m, f"column{column}_words", Mux(live, words, 0))
-            name = "weight" + f"{column}" * column
+            name = port_names("weight", ways)[column]
             m.d.comb += out.eq(to_operands(m, name, g, words, late.dtype, late.last_byte))

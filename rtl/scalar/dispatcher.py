@@ -79,9 +79,8 @@ class Dispatcher(wiring.Component):
     inboxes: View
 
     def __init__(self, chip: Chip, decoders: Sequence[type[CommandDecoder]]) -> None:
-        self._chip, self._cores, self._links = chip, chip.cores, chip.links
-        self._sets = [Action.SET, Action.SET_EXTENDED][: 1 + is_extended(chip)]
-        self._queues = chip.queues
+        self._chip = chip
+        self._sets = [Action.SET, Action.SET_EXTENDED] if is_extended(chip) else [Action.SET]
         self._decoders = [x for x in decoders if x.layouts(chip).keys() <= set(chip.queues)]
         layouts = {q: layout for x in self._decoders for q, layout in x.layouts(chip).items()}
         self._layouts = {queue: layouts[queue] for queue in chip.queues if queue in layouts}
@@ -107,7 +106,8 @@ class Dispatcher(wiring.Component):
         requests = buffered(m, "request", self.dispatch.requests)
         request = requests.payload
         registers = self._operands(m, requests)
-        operands = Operands(m, self._chip, registers, request, self.pod if self._links else None)
+        pod = self.pod if self._chip.links else None
+        operands = Operands(m, self._chip, registers, request, pod)
         decoders = [kind(m, operands) for kind in self._decoders]
         decoder_of = {queue: x for x in decoders for queue in x.commands}
         # The queues know only the semaphores that the chip has, by their place among those.
@@ -153,18 +153,19 @@ class Dispatcher(wiring.Component):
 
     def _outside(self) -> dict[int, Value]:
         """The semaphores that others count up, by number."""
-        signals = enumerate(elements(self.signals), CORE_SEMAPHORES) if self._cores > 1 else ()
-        inboxes = enumerate(elements(self.inboxes), INBOX_SEMAPHORES) if self._links else ()
+        chip = self._chip
+        signals = enumerate(elements(self.signals), CORE_SEMAPHORES) if chip.cores > 1 else ()
+        inboxes = enumerate(elements(self.inboxes), INBOX_SEMAPHORES) if chip.links else ()
         return dict([*signals, *inboxes])
 
     def _add_queues(self, m: Module) -> tuple[dict[Queue, CommandQueue], dict[int, Value], View]:
         """The queues, the semaphores by number with the queues' own first, and what waits see."""
-        count, in_turn = len(self._queues) + len(self._outside()), self._chip.narrow_control
+        count, in_turn = len(self._chip.queues) + len(self._outside()), self._chip.narrow_control
         queues = {
             queue: CommandQueue(
                 self._layouts.get(queue, data.StructLayout({})), semaphores=count, in_turn=in_turn
             )
-            for queue in self._queues
+            for queue in self._chip.queues
         }
         semaphores = {int(queue): fifo.retired for queue, fifo in queues.items()} | self._outside()
         seen = show_semaphores(m, list(semaphores.values()), in_turn=in_turn)
@@ -180,7 +181,7 @@ class Dispatcher(wiring.Component):
 
     def _operands(self, m: Module, requests: Stream) -> dict[Operand, Value]:
         request = requests.payload
-        present = (o for o in Operand if o.is_extended < len(self._sets))
+        present = (o for o in Operand if is_extended(self._chip) or not o.is_extended)
         operands = {o: Signal(32, name=o.name.lower(), init=o.default) for o in present}
         for operand, register in operands.items():
             action, code = self._sets[operand.is_extended], operand % EXTENDED_OPERANDS
