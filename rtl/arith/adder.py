@@ -1,6 +1,6 @@
 """The adder of partial sums, for whichever kinds of number a chip has."""
 
-from amaranth import Module, unsigned
+from amaranth import Module
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -21,7 +21,7 @@ class Adder(wiring.Component):
 
     a: In(32)
     b: In(32)
-    is_float: In(unsigned(1))
+    is_float: In(1)
     total: Out(32)
 
     def __init__(self, *, integers: bool, floats: bool, latency: int) -> None:

@@ -29,10 +29,8 @@ def int_to_float(m: Module, word: Value) -> Value:
     """Rounds to nearest even."""
     magnitude = delayed(m, "itof_magnitude", Mux(word[31], -word, word)[:32])
     normal, moved = normalise(m, "itof", magnitude)
-    normal, exponent = (
-        delayed(m, "itof_normal", normal),
-        delayed(m, "itof_exponent", BIAS + 31 - moved),
-    )
+    normal = delayed(m, "itof_normal", normal)
+    exponent = delayed(m, "itof_exponent", BIAS + 31 - moved)
     rounded = Cat(normal[8:31], exponent[:8]) + rounds_up(normal, 8)
     return Mux(normal[31], Cat(rounded[:31], delayed(m, "itof_sign", word[31], LATENCY)), 0)
 

@@ -24,10 +24,8 @@ def multiply_floats(m: Module, left: Value, right: Value) -> Value:
     scale = delayed(m, "fmul_scale", a.exponent + b.exponent - BIAS, 2)
     normal = wire(m, "fmul_normal", Mux(product[47], product[:47], Cat(0, product[:46])))
     exponent = delayed(m, "fmul_exponent", scale + product[47])
-    fraction, up = (
-        delayed(m, "fmul_fraction", normal[24:]),
-        delayed(m, "fmul_up", rounds_up(normal, 24)),
-    )
+    fraction = delayed(m, "fmul_fraction", normal[24:])
+    up = delayed(m, "fmul_up", rounds_up(normal, 24))
 
     # Just under the normal range, rounding has one bit less: all ones reach the smallest normal.
     rescued = wire(m, "fmul_rescued", (exponent == 0) & fraction.all())

@@ -38,17 +38,13 @@ def evaluate(m: Module, op: Value, word: Value, *, enable: Value) -> Value:
     step = (slope * delayed(m, "curve_x_late", x))[OFFSET_BITS:].as_signed()
     outline = delayed(m, "outline", outline, 3)
     total = (delayed(m, "c0_late", c0) + (outline.whole << POINT)) + step
-    total, outline = (
-        delayed(m, "total", total[: POINT + 9].as_signed()),
-        delayed(m, "outline_late", outline),
-    )
+    total = delayed(m, "total", total[: POINT + 9].as_signed())
+    outline = delayed(m, "outline_late", outline)
 
     normal, moved = normalise(m, "curve", wire(m, "magnitude", abs(total)[: POINT + 8]))
     normal, moved = delayed(m, "curve_normal", normal[-24:]), delayed(m, "curve_moved", moved)
-    top, negative = (
-        delayed(m, "curve_top", outline.scale + (BIAS + 7)),
-        delayed(m, "negative", total < 0),
-    )
+    top = delayed(m, "curve_top", outline.scale + (BIAS + 7))
+    negative = delayed(m, "negative", total < 0)
     outline = delayed(m, "outline_last", outline)
     exponent = wire(m, "curve_exponent", top - moved)
     result = pack(

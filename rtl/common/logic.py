@@ -73,11 +73,16 @@ def all_of(bits: Iterable[ValueLike]) -> Value:
     return Cat(*bits).all()
 
 
+def _pairs(level: list[Value]) -> list[list[Value]]:
+    """Neighbours in a level of a tree. The last may be alone."""
+    return [level[start : start + 2] for start in range(0, len(level), 2)]
+
+
 def select(index: Value, choices: Sequence[ValueLike]) -> Value:
     """``choices[index]``, as a tree of multiplexers. An index past the end gives any choice."""
     level = [Value.cast(choice) for choice in choices]
     for bit in range((len(level) - 1).bit_length()):
-        pairs = [level[start : start + 2] for start in range(0, len(level), 2)]
+        pairs = _pairs(level)
         level = [Mux(index[bit], pair[1], pair[0]) if pair[1:] else pair[0] for pair in pairs]
     return level[0]
 
@@ -89,9 +94,7 @@ def one_of(cases: Iterable[tuple[Value, ValueLike]]) -> Value:
     """
     level = [Mux(condition, value, 0) for condition, value in cases]
     while len(level) > 1:
-        level = [a | b for a, b in zip(level[::2], level[1::2], strict=False)] + level[
-            len(level) & ~1 :
-        ]
+        level = [pair[0] | pair[1] if pair[1:] else pair[0] for pair in _pairs(level)]
     return level[0]
 
 

@@ -25,10 +25,10 @@ _STRIDES = {
     Operand.WEIGHTS: (Operand.WEIGHT_STRIDE, Operand.WEIGHT_STRIDE1),
 }
 _INTERLOCKED = {Queue.MATMUL: Queue.DRAIN, Queue.DRAIN: Queue.MATMUL}
-_UNPACKED, _PACKED = DTYPES["bf16"].code, COMMANDS["matmul.packed"].code
+_BF16, _MATMUL_PACKED = DTYPES["bf16"].code, COMMANDS["matmul.packed"].code
 
 
-def _is_no_depth(count: Value) -> Value:
+def _is_bad_depth(count: Value) -> Value:
     return (count == 0) | count[K_BITS:].any()
 
 
@@ -38,7 +38,7 @@ class MatrixDecoder(CommandDecoder):
         self._g, layouts = Geometry.of(self._chip), self.layouts(self._chip)
         self._batched = wire(m, "batched", operands[Operand.BATCH][1:].any())
         self._teams = self._count_teams()
-        packed = operands.request.command == _PACKED if self._g.unpacks else Const(0)
+        packed = operands.request.command == _MATMUL_PACKED if self._g.unpacks else Const(0)
         self._packed = wire(m, "packed", packed)
         self.commands = {
             Queue.WEIGHTS: self._tiles(layouts[Queue.WEIGHTS], Operand.WEIGHTS),
@@ -67,21 +67,18 @@ class MatrixDecoder(CommandDecoder):
 
         if command.packed and not g.unpacks:
             return {Cause.ILLEGAL_INSTRUCTION: Const(1)}
-        bad_extent = self._bad_block | _is_no_depth(k)
+        bad_extent = self._bad_block | _is_bad_depth(k)
         if command.packed:
-            group, along_k = self._operands[Operand.LENGTH], 2 * g.size
+            group = self._operands[Operand.LENGTH]
             return {
-                Cause.BAD_EXTENT: bad_extent | _is_no_depth(group) | group[0],
-                Cause.MISALIGNED_ADDRESS: self._misaligned(Operand.SRC, along_k)
-                | self._misaligned(Operand.WEIGHTS, g.size),
+                Cause.BAD_EXTENT: bad_extent | _is_bad_depth(group) | group[0],
+                Cause.MISALIGNED_ADDRESS: self._either_misaligned(2 * g.size, g.size),
             }
 
         def misaligned(format: Format) -> Value:
             along_k = g.cell_bytes(format) * g.size
             across = along_k if command.transposed else format.element_bytes * g.size
-            return self._misaligned(Operand.SRC, along_k) | self._misaligned(
-                Operand.WEIGHTS, across
-            )
+            return self._either_misaligned(along_k, across)
 
         pairs = [
             (request.a_type == a.code) & (request.w_type == w.code)
@@ -129,6 +126,9 @@ class MatrixDecoder(CommandDecoder):
         operands, (stride, batch_stride) = self._operands, _STRIDES[address]
         batch = self._batched & operands.misaligned((batch_stride,), alignment)
         return operands.misaligned((address, stride), alignment) | batch
+
+    def _either_misaligned(self, source: int, weights: int) -> Value:
+        return self._misaligned(Operand.SRC, source) | self._misaligned(Operand.WEIGHTS, weights)
 
     def _count_teams(self) -> Value:
         """Their logarithm. A ``split`` makes as many as have room for the columns."""
@@ -190,7 +190,7 @@ class MatrixDecoder(CommandDecoder):
             self._m.d.comb += assign(
                 command, packed=Mux(self._packed, dtype, 0), last_in_group=last
             )
-        dtype = Mux(self._packed, _UNPACKED, dtype) if self._g.unpacks else dtype
+        dtype = Mux(self._packed, _BF16, dtype) if self._g.unpacks else dtype
         k = operands[Operand.K][:K_BITS]
         depth = self._g.by_format(dtype, lambda f: k << exact_log2(f.element_bytes))
         self._m.d.comb += assign(

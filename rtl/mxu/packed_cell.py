@@ -68,10 +68,8 @@ class PackedCell(Stoppable):
         both = wire(m, "weights", (high.shift_left(_SPACING) + low)[:25].as_signed())
         activation, north, bits = beat.activation.as_signed(), self.north, len(sums.residue)
         with m.If(self.enable):
-            load, product = (
-                delayed(m, "load", beat.load, 2),
-                delayed(m, "product", activation * both),
-            )
+            load = delayed(m, "load", beat.load, 2)
+            product = delayed(m, "product", activation * both)
             a, w = (delayed(m, f"factor{n}", x[:bits]) for n, x in enumerate((activation, high)))
             signs = delayed(m, "signs", Cat(activation[-1], low[-1]))
             m.d.sync += beat.eq(self.west)

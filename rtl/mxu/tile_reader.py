@@ -73,9 +73,7 @@ class TileReader(wiring.Component):
                 "first_tile": 1,
                 "last_tile": 1,
                 "last": 1,  # of its tile
-                "slots": data.ArrayLayout(
-                    geometry.slot_bits, ways
-                ),  # where each starts in its first row
+                "slots": data.ArrayLayout(geometry.slot_bits, ways),  # where each starts in a row
                 "part": command["last_column"].width - exact_log2(geometry.size) + 1,  # of its rows
                 "last_part": 1,
                 **({"packed": command["packed"].shape, "header": 1} if self._unpacks else {}),
@@ -136,10 +134,8 @@ class TileReader(wiring.Component):
                 return tiles == tiles_passed
 
             def last_k(format: Format) -> Value:
-                bits = slice(
-                    *map(exact_log2, (format.element_bytes, g.cell_bytes(format) * g.size))
-                )
-                return Mux(ends, of.last_byte[bits], -1)[: bits.stop - bits.start]
+                low, high = map(exact_log2, (format.element_bytes, g.cell_bytes(format) * g.size))
+                return Mux(ends, of.last_byte[low:high], -1)[: high - low]
 
             ends = wire(m, f"ends_after_{tiles_passed}", g.by_format(of.dtype, ends_here))
             final = Mux(of.line_per_k, g.by_format(of.dtype, last_k), of.last_line)

@@ -115,9 +115,8 @@ class Datapath(wiring.Component):
         self, m: Module, alu: int, step: View, valid: Value, result: Value
     ) -> dict[str, Value]:
         slot = step.bundle[f"alu{alu}"]
-        lanes = Mux(slot.masked, lanes_through(step.place.last_lane, self._lanes), -1)[
-            : self._lanes
-        ]
+        live = lanes_through(step.place.last_lane, self._lanes)
+        lanes = Mux(slot.masked, live, -1)[: self._lanes]
         return {
             "write_enable": wire(m, f"write{alu}", Mux(valid & slot.writes, lanes, 0)),
             "write_address": Cat(self._slot(step), slot.register),

@@ -141,9 +141,8 @@ def float_products(m: Module, x: Inputs) -> Results:
 
 def transcendentals(m: Module, x: Inputs) -> Results:
     result = transcendental.evaluate(m, x.op, x.a, enable=x.enable)
-    return dict.fromkeys(
-        (Op.EXP2, Op.LOG2, Op.RECIPROCAL, Op.RSQRT), result
-    ), transcendental.LATENCY
+    ops = (Op.EXP2, Op.LOG2, Op.RECIPROCAL, Op.RSQRT)
+    return dict.fromkeys(ops, result), transcendental.LATENCY
 
 
 def narrow_floats(m: Module, x: Inputs) -> Results:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from amaranth import Cat, Const, Module, Mux, Signal, Value, unsigned
+from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
@@ -109,7 +109,7 @@ class Vpu(wiring.Component):
                 requests.append(request)
                 wanted.append(step.live & moves & own)
         asked = wire(m, "asked", Cat(wanted))
-        layout = {"step": step.shape(), "asked": len(asked), "reads_cross": unsigned(1)}
+        layout = {"step": step.shape(), "asked": len(asked), "reads_cross": 1}
         depth = 16 if self._pipes == 1 else 32
         pending = add_fifo(m, "pending", data.StructLayout(layout), depth)
         fork(m, "ask", steps, [*requests, pending.tail], Cat(asked, 1))
@@ -158,11 +158,6 @@ class Vpu(wiring.Component):
         m.d.comb += [entering.eq(step), entering.turn.eq(turn)]
         with m.If(~final):
             bundle = entering.bundle
-            idle = (
-                bundle.alu0.writes,
-                bundle.alu1.writes,
-                bundle.store.packing,
-                entering.place.last,
-            )
-            m.d.comb += [field.eq(0) for field in idle]
+            effects = (bundle.alu0.writes, bundle.alu1.writes, bundle.store.packing)
+            m.d.comb += [field.eq(0) for field in (*effects, entering.place.last)]
         return entering, final
