@@ -53,7 +53,8 @@ class _Lane(Stoppable):
         m = Module()
         line, codes = delayed(m, "line", self.line), delayed(m, "codes", self.codes)
         # A header's last byte ends up in `zero`, which is therefore the exponent of MXFP4.
-        scale, zero = Signal(32, reset_less=True), Signal(8, reset_less=True)
+        scale = Signal(32, reset_less=True)
+        zero = Signal(8, reset_less=True)
         with m.If(line.header):
             m.d.sync += Cat(scale, zero).eq(Cat(scale[8:], zero, codes[:8]))
 
@@ -117,7 +118,8 @@ class Unpacker(wiring.Component):
         lanes = Grid("unpacker_lane", lambda: _Lane(rows), _WIRING, rows=1, columns=g.size)
         add_grid(m, "lanes", lanes)
 
-        filled, is_packed = Signal(LATENCY), wire(m, "is_packed", lines.payload.packed.any())
+        filled = Signal(LATENCY)
+        is_packed = wire(m, "is_packed", lines.payload.packed.any())
         empty, free = wire(m, "empty", filled == 0), wire(m, "free", ~filled[-1] | out.ready)
         offered = wire(m, "offered", lines.valid & is_packed)
         header = wire(m, "header", offered & lines.payload.header)

@@ -81,7 +81,8 @@ class WeightBuffer(wiring.Component):
 
     def _gather(self, m: Module, tiles: Fifo, squares: _Squares) -> None:
         g, item = self._geometry, self.weights.payload
-        ways, bits, tile = g.weight_rows, 8 * g.word_bytes, Signal(exact_log2(BUFFERED_TILES))
+        ways, bits = g.weight_rows, 8 * g.word_bytes
+        tile = Signal(exact_log2(BUFFERED_TILES))
         m.d.comb += [
             self.weights.ready.eq(tiles.tail.ready),
             tiles.tail.valid.eq(self.weights.valid & item.last),

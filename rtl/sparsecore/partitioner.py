@@ -166,7 +166,8 @@ class Partitioner(wiring.Component):
             row_bytes=self._shape.row_bytes, piece_bytes=RECORD_BYTES, depth=64
         )
         connect(m, fetch.port, flipped(self.read))
-        left, record = Signal(PARTITIONED_BITS), view(_Record, fetch.pieces.payload)
+        left = Signal(PARTITIONED_BITS)
+        record = view(_Record, fetch.pieces.payload)
         m.d.comb += [
             fetch.runs.valid.eq(self.start & (self.task == Task.REPLAY)),
             *assign(fetch.runs.payload, address=address, last_byte=(records << _RECORD_BITS) - 1),

@@ -18,7 +18,8 @@ def in_parts(m: Module, shape: VpuShape, steps: Stream) -> Stream:
     """
     parts, bits = new_stream("parts", shape.step), exact_log2(shape.lanes)
     old, new = steps.payload, parts.payload
-    part, gathered = Signal(shape.part_bits), Signal()
+    part = Signal(shape.part_bits)
+    gathered = Signal()
     gathers = wire(m, "gathers", old.live & old.bundle.cross.matches(*GATHERING) & ~gathered)
     ends = wire(m, "ends_row", ~old.live | part.all() & ~gathers)
     m.d.comb += [parts.valid.eq(steps.valid), steps.ready.eq(parts.ready & ends)]
