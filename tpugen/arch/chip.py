@@ -16,19 +16,18 @@ from pydantic import (
     model_validator,
 )
 
-from tpugen.arch.address_map import PAGE_BYTES, Space
+from tpugen.arch.address_map import Space
+from tpugen.arch.chip_rules import complaints
 from tpugen.arch.commands import MAX_CORES, Queue
 from tpugen.arch.errors import InputError, unknown
 from tpugen.arch.formats import DTYPES, FORMATS, Dtype, Format
-from tpugen.arch.ici import PAYLOAD_FLITS, IciShape
-from tpugen.arch.sparse import ROW_VECTORS, WINDOW, SparseShape
+from tpugen.arch.ici import NEIGHBOUR, IciShape
+from tpugen.arch.sparse import SparseShape
 from tpugen.arch.topology import Topology, format_shape, parse_shape
 from tpugen.arch.units import format_bytes, parse_bytes, parse_integer
-from tpugen.arch.width_rules import complaints
 
 CHIP_FORMAT_VERSION = 1
 ACCUMULATOR_BANKS = 2
-MIN_VMEM_ROWS = 64
 CMEM_BANKS = 4
 
 # The keys that a compiled kernel depends on.
@@ -73,7 +72,7 @@ def _pod_shape(shape: object) -> str:
     try:
         return format_shape(Topology(parse_shape(shape)).extents or [1])
     except InputError:
-        raise ValueError("must be a shape such as 16x16, of at most 16,376 chips") from None
+        raise ValueError(f"must be a shape such as 16x16, of at most {NEIGHBOUR:,} chips") from None
 
 
 _Int = Annotated[int, BeforeValidator(parse_integer)]
@@ -185,76 +184,6 @@ class Chip(_Settings):
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
-        vmem, row = format_bytes(self.vmem), self.row_bytes
-        stripe = row * self.vmem_banks
-        least_spmem = 4 * WINDOW * ROW_VECTORS * 4 * self.sparse_lanes
-        rules = [
-            (any(self.formats.values()), "formats must give at least one format a rate"),
-            *(
-                (rate * FORMATS[name].element_bytes <= 2, f"formats.{name} must be 0 or 1, not 2")
-                for name, rate in self.formats.items()
-            ),
-            (
-                self.vmem >= MIN_VMEM_ROWS * row,
-                f"vmem must be at least {format_bytes(MIN_VMEM_ROWS * row)} at size {self.size}, "
-                f"not {vmem}",
-            ),
-            (
-                self.vmem % stripe == 0,
-                f"vmem must be a multiple of {format_bytes(stripe)}, a row per bank, not {vmem}",
-            ),
-            (
-                self.cmem % (16 * row) == 0,
-                f"cmem must be a multiple of {format_bytes(16 * row)} at size {self.size}, "
-                f"not {format_bytes(self.cmem)}",
-            ),
-            (
-                self.sparsecores.bit_count() <= 1,
-                f"sparsecores must be 0, 1, 2, 4 or 8, not {self.sparsecores}",
-            ),
-            (
-                self.sparse_lanes <= self.size,
-                f"sparse_lanes must be at most the size, {self.size}, not {self.sparse_lanes}",
-            ),
-            (
-                self.spmem % 1024 == 0 and self.spmem >= least_spmem,
-                f"spmem must be whole KiB, and at least {format_bytes(least_spmem)} for "
-                f"{self.sparse_lanes} lanes, not {format_bytes(self.spmem)}",
-            ),
-            (self.links in (0, 4, 6), f"links must be 0, 4 or 6, not {self.links}"),
-            (
-                not self.links or row // PAYLOAD_FLITS <= self.link_width <= row,
-                f"link_width must be from {max(row // PAYLOAD_FLITS, 8)} to {min(row, 128)} at "
-                f"size {self.size}, not {self.link_width}",
-            ),
-            (self.cube != 1, "cube must be 0, or from 2 up, not 1"),
-            (
-                self.accumulators >= 16 * row,
-                f"accumulators must be at least {format_bytes(16 * row)} at size {self.size}, "
-                f"not {format_bytes(self.accumulators)}",
-            ),
-            (
-                self.hbm % PAGE_BYTES == 0,
-                f"hbm must be a multiple of 4 KiB, not {format_bytes(self.hbm)}",
-            ),
-            (
-                self.hbm <= 1 << self.axi.addr_width,
-                f"hbm of {format_bytes(self.hbm)} needs more than the {self.axi.addr_width} bits "
-                "of axi.addr_width; shrink one or widen the other",
-            ),
-            (
-                self.axi.data_width <= 8 * row,
-                f"axi.data_width must be at most {8 * row}, one VMEM row at size {self.size}, "
-                f"not {self.axi.data_width}",
-            ),
-        ]
-        for holds, message in rules:
-            if not holds:
-                raise ValueError(message)
-        return self
-
-    @model_validator(mode="after")
-    def _check_widths(self) -> Self:
         if complaint := next(complaints(self), None):
             raise ValueError(complaint)
         return self

@@ -13,7 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 from tpugen.arch.chip import CHIP_FORMAT_VERSION, Axi, Chip, Size
 from tpugen.arch.errors import InputError, unknown
 from tpugen.arch.formats import FORMATS
-from tpugen.arch.ici import PAYLOAD_FLITS
+from tpugen.arch.ici import least_link_width
 from tpugen.arch.settings_file import normal_key, settings_in
 from tpugen.arch.units import parse_bytes, parse_integer
 from tpugen.arch.vector import ALUS
@@ -48,7 +48,7 @@ def load_chip(
     explicit |= changes
     final_size = _final_size(base | explicit)
     settings = {f"formats.{name}": 0 for name in FORMATS} | _default_axi(final_size)
-    settings["link_width"] = _least_link_width(final_size)
+    settings["link_width"] = least_link_width(4 * final_size)
     if base:
         settings |= _scaled(base, final_size, explicit)
     settings |= explicit
@@ -143,10 +143,6 @@ def _default_axi(size: int) -> _Settings:
     return {"axi.data_width": width, "axi.ports": row_bits // width}
 
 
-def _least_link_width(size: int) -> int:
-    return max(4 * size // PAYLOAD_FLITS, 8)
-
-
 def _scaled(preset: _Settings, size: int, explicit: _Settings) -> _Settings:
     """The preset with on-chip memories in proportion to the square of ``size``."""
     row_bytes = 4 * size
@@ -162,7 +158,7 @@ def _scaled(preset: _Settings, size: int, explicit: _Settings) -> _Settings:
         key: max(int(parse_bytes(preset.get(key, 0)) * side**2), low) for key, low in floors.items()
     }
     width = int(parse_integer(preset.get("link_width", 0)) * side)
-    scaled["link_width"] = max(width, _least_link_width(size))
+    scaled["link_width"] = max(width, least_link_width(row_bytes))
     if "spmem" in preset:  # fewer tiles, and then less in each
         scaled |= {
             "sparse_tiles": max(int(parse_integer(preset["sparse_tiles"]) * side), 1),

@@ -64,5 +64,10 @@ class IciShape(LinkShape):
         return self.payload_flits // self.row_flits
 
 
+def least_link_width(row_bytes: int) -> int:
+    """In bytes. A row must fit one packet, and a trailer one flit."""
+    return max(row_bytes // PAYLOAD_FLITS, 8)
+
+
 def link_name(link: int) -> str:
     return f"link {link} ({LINK_NAMES[link]})"

@@ -1,15 +1,20 @@
-"""Which widths go together. Each complaint has the rule, and a value that would keep it."""
+"""Which of a chip's settings go together. Each complaint has the rule, and how to keep it."""
 
 from collections.abc import Iterator
 from math import gcd
 from typing import TYPE_CHECKING
 
-from tpugen.arch.formats import INT8
+from tpugen.arch.address_map import PAGE_BYTES
+from tpugen.arch.formats import FORMATS, INT8
+from tpugen.arch.ici import least_link_width
+from tpugen.arch.sparse import ROW_VECTORS, WINDOW
+from tpugen.arch.units import format_bytes
 from tpugen.arch.vector import ALUS
 
 if TYPE_CHECKING:
     from tpugen.arch.chip import Chip
 
+LEAST_VMEM_ROWS = 64
 MOST_VMEM_BANKS = 32
 MOST_PARTS = 16  # of a row, in the vector unit
 
@@ -19,8 +24,75 @@ _ONE_OF_EACH |= {"links": 0, "sparsecores": 0}
 
 
 def complaints(chip: "Chip") -> Iterator[str]:
-    yield from _wide(chip)
-    yield from _narrow(chip)
+    """Only the first counts, as the later rules take the earlier ones for granted."""
+    for rules in (_formats, _memories, _sparsecores, _interconnect, _hbm, _wide, _narrow):
+        yield from rules(chip)
+
+
+def _formats(chip: "Chip") -> Iterator[str]:
+    if not any(chip.formats.values()):
+        yield "formats must give at least one format a rate"
+    for name, rate in chip.formats.items():
+        if rate * FORMATS[name].element_bytes > 2:
+            yield f"formats.{name} must be 0 or 1, not 2"
+
+
+def _memories(chip: "Chip") -> Iterator[str]:
+    def in_rows(key: str, rule: str, rows: int) -> str:
+        bound, given = format_bytes(rows * chip.row_bytes), format_bytes(getattr(chip, key))
+        return f"{key} must be {rule} {bound} at size {chip.size}, not {given}"
+
+    if chip.vmem_rows < LEAST_VMEM_ROWS:
+        yield in_rows("vmem", "at least", LEAST_VMEM_ROWS)
+    if chip.vmem % (stripe := chip.row_bytes * chip.vmem_banks):
+        yield (
+            f"vmem must be a multiple of {format_bytes(stripe)}, a row per bank, "
+            f"not {format_bytes(chip.vmem)}"
+        )
+    if chip.cmem % (16 * chip.row_bytes):
+        yield in_rows("cmem", "a multiple of", 16)
+    if chip.accumulators < 16 * chip.row_bytes:
+        yield in_rows("accumulators", "at least", 16)
+
+
+def _sparsecores(chip: "Chip") -> Iterator[str]:
+    least_spmem = 4 * WINDOW * ROW_VECTORS * 4 * chip.sparse_lanes
+    if chip.sparsecores.bit_count() > 1:
+        yield f"sparsecores must be 0, 1, 2, 4 or 8, not {chip.sparsecores}"
+    if chip.sparse_lanes > chip.size:
+        yield f"sparse_lanes must be at most the size, {chip.size}, not {chip.sparse_lanes}"
+    if chip.spmem % 1024 or chip.spmem < least_spmem:
+        yield (
+            f"spmem must be whole KiB, and at least {format_bytes(least_spmem)} for "
+            f"{chip.sparse_lanes} lanes, not {format_bytes(chip.spmem)}"
+        )
+
+
+def _interconnect(chip: "Chip") -> Iterator[str]:
+    least, most = least_link_width(chip.row_bytes), min(chip.row_bytes, 128)
+    if chip.links not in (0, 4, 6):
+        yield f"links must be 0, 4 or 6, not {chip.links}"
+    if chip.links and not least <= chip.link_width <= most:
+        yield (
+            f"link_width must be from {least} to {most} at size {chip.size}, not {chip.link_width}"
+        )
+    if chip.cube == 1:
+        yield "cube must be 0, or from 2 up, not 1"
+
+
+def _hbm(chip: "Chip") -> Iterator[str]:
+    if chip.hbm % PAGE_BYTES:
+        yield f"hbm must be a multiple of 4 KiB, not {format_bytes(chip.hbm)}"
+    if chip.hbm > 1 << chip.axi.addr_width:
+        yield (
+            f"hbm of {format_bytes(chip.hbm)} needs more than the {chip.axi.addr_width} bits "
+            "of axi.addr_width; shrink one or widen the other"
+        )
+    if chip.axi.data_width > 8 * chip.row_bytes:
+        yield (
+            f"axi.data_width must be at most {8 * chip.row_bytes}, one VMEM row at size "
+            f"{chip.size}, not {chip.axi.data_width}"
+        )
 
 
 def _wide(chip: "Chip") -> Iterator[str]:
