@@ -22,6 +22,12 @@ _PANEL_CYCLES = 30  # and each further panel's command
 _SHARING = 4  # so long must a step be, for the scalar unit to give a task its turn
 
 
+def _cut(extent: int, block: int) -> list[tuple[int, int]]:
+    """The count and the size of the blocks before the last, and of the last."""
+    whole, rest = divmod(extent - 1, block)
+    return [(whole, block), (1, rest + 1)]
+
+
 class _Product(NamedTuple):
     chip: Chip
     format: Format
@@ -35,14 +41,7 @@ class _Product(NamedTuple):
     @lru_cache(maxsize=1 << 12)  # noqa: B019, as a search asks again for each K and each order
     def cycles(self, block_m: int, block_n: int) -> tuple[Sequence[float], Sequence[float]]:
         """Those of the MXUs, the vector unit and a bank: for all blocks, and for a whole one."""
-        (along_m, last_m), (along_n, last_n) = (
-            divmod(self.m - 1, block_m),
-            divmod(self.n - 1, block_n),
-        )
-        heights, widths = (
-            ((along_m, block_m), (1, last_m + 1)),
-            ((along_n, block_n), (1, last_n + 1)),
-        )
+        heights, widths = _cut(self.m, block_m), _cut(self.n, block_n)
         blocks = [(i * j, self._block(m, n)) for i, m in heights for j, n in widths]
         return [sum(count * x[n] for count, x in blocks) for n in range(3)], blocks[0][1]
 
@@ -178,10 +177,10 @@ class Tiling:
         loads += multiplying / along_k * reuse * self.stay[0]
 
         share = min(ceil_div(count, chip.cores) / count for count in (along_m, along_n))
+        stores = self.m * along_n * store_row
         steady = {
             "compute": share * max(side_by_side(compute, vector), scalar, banks),
-            "memory": share
-            * max(loads, self.m * along_n * store_row, refills, leaving / self.slots),
+            "memory": share * max(loads, stores, refills, leaving / self.slots),
         }
         # Beside activations that stay, the first weights come while the kernel before is at work.
         ends = load_a + load_b * (not self.stay[0]) + 2 * DMA_LATENCY + array
