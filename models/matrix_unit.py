@@ -13,6 +13,7 @@ from tpugen.arch.packed import Packed, PackedType
 from tpugen.arch.units import to_signed
 from tpugen.arch.widths import unpacks
 from tpugen.models import mxu
+from tpugen.models.accumulators import Accumulators
 from tpugen.models.memory import Access, Memory, Region
 from tpugen.models.trap import Trap
 from tpugen.models.unpacker import unpack
@@ -29,7 +30,7 @@ class MatrixUnit:
 
     def __init__(self, chip: Chip, vmem: Memory) -> None:
         self._chip, self._vmem = chip, vmem
-        self._accumulators = mxu.Accumulators(
+        self._accumulators = Accumulators(
             rows=ACCUMULATOR_BANKS * chip.bank_rows, columns=chip.columns, size=chip.size
         )
 
