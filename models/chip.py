@@ -140,8 +140,8 @@ class ChipModel:
         except HazardError as error:
             self._busy = False
             where = f"core {core.index}, pc {core.scalar.pc:#x}"
-            if self._registers.get("pod_chips", 1) > 1:
-                where = f"chip {self._registers['chip_id']}, {where}"
+            if self.node.number is not None:
+                where = f"chip {self.node.number}, {where}"
             placed = HazardError(f"the instruction at {where} {error}")
             placed._pcs = core.scalar.pc, *self._rivals(error)
             raise placed from None
@@ -149,10 +149,8 @@ class ChipModel:
 
     def _rivals(self, error: HazardError) -> Sequence[int]:
         """The instruction that it is in a race with, if this chip knows that."""
-        if not isinstance(error, Race) or error.agent.chip not in (
-            None,
-            self._registers.get("chip_id"),
-        ):
+        ours = (None, self._registers.get("chip_id"))
+        if not isinstance(error, Race) or error.agent.chip not in ours:
             return []
         issuers = self.cores[error.agent.core].issuers[error.agent.semaphore]
         return issuers[error.ticket - 1 : error.ticket]

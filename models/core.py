@@ -27,6 +27,8 @@ from tpugen.models.sparsecore import SparseCores
 from tpugen.models.trap import Trap
 from tpugen.models.vpu import Vpu
 
+_DEFAULTS = {operand: operand.default for operand in Operand}
+
 
 class Shared:
     """What the cores have in common during one program. CMEM starts unwritten."""
@@ -60,17 +62,14 @@ class Core:
             space: shared.memories.get(space) or Memory(space, chip.capacity(space))
             for space in chip.spaces
         }
-        self._limits = {space: chip.capacity(space) for space in Space} | {
-            Space.HBM: shared.hbm_limit
-        }
+        self._limits = {space: chip.capacity(space) for space in Space}
+        self._limits[Space.HBM] = shared.hbm_limit
         self._sparse = shared.sparse
         self._matrix_unit = MatrixUnit(chip, self.memories[Space.VMEM])
         self._vpu = Vpu(chip, self.memories)
-        in_a_pod = shared.node.registers.get("pod_chips", 1) > 1
-        name = self._chip_id if in_a_pod else None
-        self._ordering = Ordering(name, index, chip.queues, shared.signals)
+        self._ordering = Ordering(shared.node.number, index, chip.queues, shared.signals)
         self.inboxes = self._ordering.inboxes
-        self._operands = {operand: operand.default for operand in Operand}
+        self._operands = dict(_DEFAULTS)
         self._fetched: dict[int, int] = {}
 
     def boot(self, segments: Mapping[Space, tuple[int, int]]) -> None:
@@ -97,9 +96,8 @@ class Core:
         return self._fetched[offset]
 
     def load(self, offset: int, count: int) -> bytes:
-        return (
-            self.memories[Space.SMEM].read(Region(offset, count), self._ordering.scalar).tobytes()
-        )
+        loaded = self.memories[Space.SMEM].read(Region(offset, count), self._ordering.scalar)
+        return loaded.tobytes()
 
     def store(self, offset: int, value: bytes) -> None:
         region, values = Region(offset, len(value)), np.frombuffer(value, np.uint8)
@@ -128,25 +126,13 @@ class Core:
 
     def _issue(self, command: Command, fields: Mapping[str, int]) -> int:
         operands = self._operands
-        self._operands = {operand: operand.default for operand in Operand}
-        *others, access = self._ordering.issue(command.queues)
+        self._operands = dict(_DEFAULTS)
+        accesses = self._ordering.issue(command.queues)
+        access = accesses[-1]
         for queue in command.queues:
             self.issuers[queue].append(self.scalar.pc)
         if command.queue is Queue.MATMUL:
-            if command.packed:
-                a_type, w_type = DTYPES["bf16"], PACKED_BY_CODE[fields["packed_type"]]
-            else:
-                a_type, w_type = DTYPE_BY_CODE[fields["a_type"]], DTYPE_BY_CODE[fields["w_type"]]
-            self._matrix_unit.matmul(
-                operands,
-                a_type,
-                w_type,
-                transposed=command.transposed,
-                weight_access=others[0],
-                activation_access=access,
-            )
-            macs = prod(operands[x] for x in (Operand.BATCH, Operand.M, Operand.K, Operand.N))
-            self.counters[f"macs_{a_type.format.name}"] += macs
+            self._multiply(command, fields, operands, accesses)
         elif command.queue is Queue.VECTOR:
             self._vpu.run(operands, access)
         elif self._sparse and command.queue is Queue.SPARSE:
@@ -156,14 +142,39 @@ class Core:
         elif command.queue is Queue.SEND:
             self._send(command, operands, access)
         elif command.destinations:
-            source, destination = dma.sides(command, operands, self.memories)
-            dma.copy(source, destination, self.memories, self._limits, access, Unit(command.queue))
-            for side, counter in ((source, "hbm_read_bytes"), (destination, "hbm_write_bytes")):
-                if side and side[0] is Space.HBM:
-                    self.counters[counter] += prod(side[1].shape)
-            if destination[0] is Space.IMEM:
-                self._fetched.clear()
+            self._copy(command, operands, access)
         return access.ticket
+
+    def _multiply(
+        self,
+        command: Command,
+        fields: Mapping[str, int],
+        operands: Mapping[Operand, int],
+        accesses: list[Access],
+    ) -> None:
+        if command.packed:
+            a_type, w_type = DTYPES["bf16"], PACKED_BY_CODE[fields["packed_type"]]
+        else:
+            a_type, w_type = DTYPE_BY_CODE[fields["a_type"]], DTYPE_BY_CODE[fields["w_type"]]
+        self._matrix_unit.matmul(
+            operands,
+            a_type,
+            w_type,
+            transposed=command.transposed,
+            weight_access=accesses[0],
+            activation_access=accesses[1],
+        )
+        macs = prod(operands[x] for x in (Operand.BATCH, Operand.M, Operand.K, Operand.N))
+        self.counters[f"macs_{a_type.format.name}"] += macs
+
+    def _copy(self, command: Command, operands: Mapping[Operand, int], access: Access) -> None:
+        source, destination = dma.sides(command, operands, self.memories)
+        dma.copy(source, destination, self.memories, self._limits, access, Unit(command.queue))
+        for side, counter in ((source, "hbm_read_bytes"), (destination, "hbm_write_bytes")):
+            if side and side[0] is Space.HBM:
+                self.counters[counter] += prod(side[1].shape)
+        if destination[0] is Space.IMEM:
+            self._fetched.clear()
 
     def _send(self, command: Command, operands: Mapping[Operand, int], access: Access) -> None:
         chip, source, destination = self._chip, None, None
@@ -185,10 +196,9 @@ class Core:
         if not node.cores:
             raise HazardError(f"sends to chip {node.registers['chip_id']}, which has ended")
         target: Core = node.cores[peer.core]
-        # By the time that a send lands, it has been read.
-        read = {**access.clock, access.agent: access.ticket} if access.agent else access.clock
         target.issuers[INBOX_SEMAPHORES + peer.inbox].append(self.scalar.pc)
-        landing = target.inboxes[peer.inbox].land((access.agent, peer.chip), read)
+        # By the time that a send lands, it has been read.
+        landing = target.inboxes[peer.inbox].land((access.agent, peer.chip), access.once_retired)
         if destination:
             space, region = destination
             if not region.fits(target._limits[space]):

@@ -30,6 +30,11 @@ class Node:
     routes: dict[int, int] = field(default_factory=dict[int, int])
     cores: list[Any] = field(default_factory=list[Any])
 
+    @property
+    def number(self) -> int | None:
+        """As messages give it. A lone chip has none."""
+        return self.registers["chip_id"] if self.registers.get("pod_chips", 1) > 1 else None
+
     def peer(self, high: int, *, cores: int, links: int) -> tuple[Peer, int]:
         """Whom a send's ``dst_hi`` names, and the part of it that is an address."""
         fields = {}

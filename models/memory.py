@@ -29,9 +29,8 @@ class Agent(NamedTuple):
     semaphore: int
 
     def __str__(self) -> str:
-        whose = (
-            f"core {self.core}'s" if self.chip is None else f"chip {self.chip}, core {self.core}'s"
-        )
+        chip = "" if self.chip is None else f"chip {self.chip}, "
+        whose = f"{chip}core {self.core}'s"
         if self.semaphore >= INBOX_SEMAPHORES:
             return f"{whose} inbox {self.semaphore - INBOX_SEMAPHORES}"
         return f"{whose} {Queue(self.semaphore).name.lower()} queue"
@@ -109,6 +108,11 @@ class Access:
     clock: Clock
     agent: Agent | None = None
     ticket: int = 0
+
+    @property
+    def once_retired(self) -> Clock:
+        """What is over when its own command is."""
+        return {**self.clock, self.agent: self.ticket} if self.agent else self.clock
 
 
 class Race(HazardError):

@@ -112,9 +112,8 @@ class Scalar:
             raise Trap(Cause.ADDRESS_OUT_OF_RANGE)
         if pc % 4:
             raise Trap(Cause.MISALIGNED_ADDRESS)
-        name, group, fields, rd, rs1, rs2, immediate, operation = _decoded(
-            word := self._around.fetch(pc)
-        )
+        word = self._around.fetch(pc)
+        name, group, fields, rd, rs1, rs2, immediate, operation = _decoded(word)
         registers, result, following = self.registers, 0, pc + 4
         address = (registers[rs1] + immediate) % _WORD
 

@@ -2,6 +2,7 @@
 
 from collections import Counter, deque
 from collections.abc import Mapping
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -34,6 +35,18 @@ from tpugen.models.memory import Access, Memory, Region
 from tpugen.models.trap import Trap
 
 
+class _Job(SimpleNamespace):
+    """A command's operands, each under the name of its role. ``length`` is a row's, in bytes."""
+
+    def __init__(self, operands: Mapping[Operand, int]) -> None:
+        for name, role in ROLES.items():
+            words = [operands[Operand[operand.upper()]] for operand in role.operands]
+            setattr(self, name, sum(word << 32 * index for index, word in enumerate(words)))
+        self.combiner = self.options % 4
+        self.dtype = np.dtype(ml_dtypes.bfloat16 if self.options & BF16_TABLE else np.float32)
+        self.length = self.columns * self.dtype.itemsize
+
+
 class SparseCores:
     """All of a chip's SparseCores, for one program. SPMEM starts unwritten.
 
@@ -49,114 +62,112 @@ class SparseCores:
         self.tiles: list[Counter[str]] = [Counter() for _ in range(shape.shards)]
 
     def run(self, command: str, operands: Mapping[Operand, int], access: Access) -> None:
-        c = SimpleNamespace()
-        for name, role in ROLES.items():
-            words = [operands[Operand[operand.upper()]] for operand in role.operands]
-            setattr(c, name, sum(word << 32 * index for index, word in enumerate(words)))
-        c.dtype = np.dtype(ml_dtypes.bfloat16 if c.options & BF16_TABLE else np.float32)
-        c.length, self._access = c.columns * c.dtype.itemsize, access
-        self._check(command, c)
-        {"embed": self._look_up, "embed.update": self._update, "embed.pin": self._pin}[command](c)
+        job, self._access = _Job(operands), access
+        self._check(command, job)
+        verbs = {"embed": self._look_up, "embed.update": self._update, "embed.pin": self._pin}
+        verbs[command](job)
 
-    def _check(self, command: str, c: SimpleNamespace) -> None:
+    def _check(self, command: str, job: _Job) -> None:
         shape, vector = self._shape, self._shape.vector_bytes
-        pins = ceil_div(c.pinned, shape.shards) * ceil_div(c.length, vector)
-        misaligned = (c.table | c.squares | c.values | c.table_stride | c.value_stride) % vector
-        partitioned = c.options & PARTITIONED
-        bad_pins = c.pinned > c.rows or c.pinned_at + pins > shape.pin_vectors
+        pins = ceil_div(job.pinned, shape.shards) * ceil_div(job.length, vector)
+        places = job.table | job.squares | job.values | job.table_stride | job.value_stride
+        partitioned = job.options & PARTITIONED
+        bad_pins = job.pinned > job.rows or job.pinned_at + pins > shape.pin_vectors
         if partitioned:
-            many = c.pinned >> 31 or c.count >> PARTITIONED_BITS
-            bad_pins = many or not 0 < c.pinned_at <= shape.partitions
+            many = job.pinned >> 31 or job.count >> PARTITIONED_BITS
+            bad_pins = many or not 0 < job.pinned_at <= shape.partitions
         refusals = {
-            Cause.ILLEGAL_INSTRUCTION: c.options >= 2 * PARTITIONED
+            Cause.ILLEGAL_INSTRUCTION: job.options >= 2 * PARTITIONED
             or (partitioned and not (shape.partitions and command == "embed.update"))
-            or c.options % 4 == 3
-            or c.options & (BF16_TABLE if command == "embed.update" else ADAGRAD),
-            Cause.BAD_EXTENT: not 0 < c.length <= ROW_VECTORS * vector
-            or not 1 <= c.rows < 1 << 31
-            or (c.bags | c.count) >> COUNT_BITS
-            or (c.bags == 0 and command != "embed.pin")
-            or (c.table_stride | c.value_stride) >> STRIDE_BITS
+            or job.combiner > max(Combiner)
+            or job.options & (BF16_TABLE if command == "embed.update" else ADAGRAD),
+            Cause.BAD_EXTENT: not 0 < job.length <= ROW_VECTORS * vector
+            or not 1 <= job.rows < 1 << 31
+            or (job.bags | job.count) >> COUNT_BITS
+            or (job.bags == 0 and command != "embed.pin")
+            or (job.table_stride | job.value_stride) >> STRIDE_BITS
             or bad_pins,
-            Cause.MISALIGNED_ADDRESS: misaligned
-            or (c.ids | c.offsets) % 4
-            or (c.options % 4 == Combiner.WEIGHTED and (c.ids - c.weights) % (4 * GROUP)),
+            Cause.MISALIGNED_ADDRESS: places % vector
+            or (job.ids | job.offsets) % 4
+            or (job.combiner == Combiner.WEIGHTED and (job.ids - job.weights) % (4 * GROUP)),
         }
         for cause, applies in refusals.items():
             if applies:
                 raise Trap(cause, Unit.SPARSE)
 
-    def _pin(self, c: SimpleNamespace) -> None:
-        for id in range(c.pinned):
-            self._fetched(id, c.length)
-            place = self._place(c, id)
-            self._pinned[place] = self._read(c.table + id * c.table_stride, c.length)
+    def _pin(self, job: _Job) -> None:
+        for id in range(job.pinned):
+            self._fetched(id, job.length)
+            place = self._place(job, id)
+            self._pinned[place] = self._read(job.table + id * job.table_stride, job.length)
             self._is_pinned[place] = True
 
-    def _look_up(self, c: SimpleNamespace) -> None:
-        ids, bags, scales = self._bags(c)
+    def _look_up(self, job: _Job) -> None:
+        ids, bags, scales = self._bags(job)
         windows = [deque[int](maxlen=WINDOW) for _ in self.tiles]
         rows = {}
         for id in ids.tolist():
-            if id >= c.pinned and id not in (window := windows[self._tile(id)]):
+            if id >= job.pinned and id not in (window := windows[self._tile(id)]):
                 window.append(id)
-                self._fetched(id, c.length)
-            if id not in rows and id < c.pinned:
-                if not self._is_pinned[self._place(c, id)].all():
+                self._fetched(id, job.length)
+            if id not in rows and id < job.pinned:
+                if not self._is_pinned[self._place(job, id)].all():
                     raise HazardError(f"reads row {id} from SPMEM, where nothing has pinned it")
-                rows[id] = self._pinned[self._place(c, id)]
+                rows[id] = self._pinned[self._place(job, id)]
             elif id not in rows:
-                rows[id] = self._read(c.table + id * c.table_stride, c.length)
-        gathered = np.array([rows[id] for id in ids.tolist()], np.uint8).reshape(-1, c.length)
-        terms = gathered.view(c.dtype).astype(np.float32)
-        sums = embedding.combine(terms, scales, bags, c.bags, self._tile(ids), len(self.tiles))
-        self._write(c.values, sums, c.value_stride)
-        self.counters["sparse_read_bytes"] += self._shape.cores * self._index_bytes(c)
+                rows[id] = self._read(job.table + id * job.table_stride, job.length)
+        gathered = np.array([rows[id] for id in ids.tolist()], np.uint8).reshape(-1, job.length)
+        terms = gathered.view(job.dtype).astype(np.float32)
+        sums = embedding.combine(terms, scales, bags, job.bags, self._tile(ids), len(self.tiles))
+        self._write(job.values, sums, job.value_stride)
+        self.counters["sparse_read_bytes"] += self._shape.cores * self._index_bytes(job)
 
-    def _update(self, c: SimpleNamespace) -> None:
-        ids, bags, scales = self._bags(c)
-        parts = self._deal(c, ids, bags, scales) if c.options & PARTITIONED else None
-        values = {b: self._floats(c.values + b * c.value_stride, c) for b in set(bags.tolist())}
-        terms = np.array([values[b] for b in bags.tolist()], np.float32).reshape(-1, c.columns)
+    def _update(self, job: _Job) -> None:
+        ids, bags, scales = self._bags(job)
+        parts = self._deal(job, ids, bags, scales) if job.options & PARTITIONED else None
+        values = {
+            b: self._floats(job.values + b * job.value_stride, job) for b in set(bags.tolist())
+        }
+        terms = np.array([values[b] for b in bags.tolist()], np.float32).reshape(-1, job.columns)
         rows, slots = np.unique(ids, return_inverse=True)
         gradients = embedding.sum_in_order(terms, scales, slots, len(rows))
-        rate = np.uint32(c.rate).view(np.float32)
-        if len(rows) > 1 and c.table_stride < c.length:
+        rate = np.uint32(job.rate).view(np.float32)
+        if len(rows) > 1 and job.table_stride < job.length:
             raise HazardError("updates rows of HBM that overlap, in no defined order")
         for id, gradient in zip(rows.tolist(), gradients, strict=True):
-            if c.options & ADAGRAD:
-                address = c.squares + id * c.table_stride
-                squares, gradient = embedding.adagrad(self._floats(address, c), gradient)
+            if job.options & ADAGRAD:
+                address = job.squares + id * job.table_stride
+                squares, gradient = embedding.adagrad(self._floats(address, job), gradient)
                 self._write(address, squares[None])
-                self.counters["sparse_read_bytes"] += c.length
-            address = c.table + id * c.table_stride
-            self._write(address, embedding.apply(self._floats(address, c), gradient, rate)[None])
-            self._fetched(id, c.length)
+                self.counters["sparse_read_bytes"] += job.length
+            address = job.table + id * job.table_stride
+            self._write(address, embedding.apply(self._floats(address, job), gradient, rate)[None])
+            self._fetched(id, job.length)
         cores = self._shape.cores
         scans = 2 * cores
         if parts is None:
-            scans = sum(1 + max(self._passes(c, ids[ids % cores == n]), 1) for n in range(cores))
-        reads = sum(self._passes(c, part) * len(part) * RECORD_BYTES for part in parts or ())
-        self.counters["sparse_read_bytes"] += reads + scans * self._index_bytes(c)
+            scans = sum(1 + max(self._passes(job, ids[ids % cores == n]), 1) for n in range(cores))
+        reads = sum(self._passes(job, part) * len(part) * RECORD_BYTES for part in parts or ())
+        self.counters["sparse_read_bytes"] += reads + scans * self._index_bytes(job)
 
     def _deal(
-        self, c: SimpleNamespace, ids: np.ndarray, bags: np.ndarray, scales: np.ndarray
+        self, job: _Job, ids: np.ndarray, bags: np.ndarray, scales: np.ndarray
     ) -> list[np.ndarray]:
         """Writes each SparseCore's records, and gives the ids of each of its partitions."""
         records = np.zeros(len(ids), [("id", "<u4"), ("scale", "<f4"), ("bag", "<u8")])
         records["id"], records["scale"] = ids, scales
-        records["bag"] = c.values - Space.HBM.base + bags * c.value_stride
-        homes, parts = self._shape.partition(ids, c.pinned_at), []
+        records["bag"] = job.values - Space.HBM.base + bags * job.value_stride
+        homes, parts = self._shape.partition(ids, job.pinned_at), []
         for core in range(self._shape.cores):
             own = np.flatnonzero(ids % self._shape.cores == core)
             own = own[np.argsort(homes[own], kind="stable")]
             if len(own):
-                offset = c.pinned * SCRATCH_UNIT + core * c.count * RECORD_BYTES
+                offset = job.pinned * SCRATCH_UNIT + core * job.count * RECORD_BYTES
                 self._write(Space.HBM.base + offset, records[own][None])
                 parts += np.split(ids[own], np.flatnonzero(np.diff(homes[own])) + 1)
         return parts
 
-    def _passes(self, c: SimpleNamespace, ids: np.ndarray) -> int:
+    def _passes(self, job: _Job, ids: np.ndarray) -> int:
         """Those that one SparseCore makes over ``ids``. It counts the gradients that they read."""
         buckets: dict[tuple[int, int], list[int]] = {}
         for id in ids.tolist():
@@ -166,33 +177,33 @@ class SparseCores:
             waiting, rounds = np.array(bucket), 0
             while len(waiting):
                 summed = int((waiting == np.minimum.accumulate(waiting)).sum())
-                self.counters["sparse_read_bytes"] += summed * c.length
+                self.counters["sparse_read_bytes"] += summed * job.length
                 waiting, rounds = waiting[waiting != waiting.min()], rounds + 1
             passes = max(passes, rounds)
         return passes
 
-    def _bags(self, c: SimpleNamespace) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _bags(self, job: _Job) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The ids, and the bag and the scale of each."""
-        starts = self._read(c.offsets, 4 * c.bags).view(np.uint32).astype(np.int64)
-        bad = (np.diff(starts, prepend=0) < 0) | (starts > c.count * (np.arange(c.bags) > 0))
+        starts = self._read(job.offsets, 4 * job.bags).view(np.uint32).astype(np.int64)
+        bad = (np.diff(starts, prepend=0) < 0) | (starts > job.count * (np.arange(job.bags) > 0))
         if bad.any():
             raise Trap(Cause.BAD_OFFSET, Unit.SPARSE, int(starts[bad][0]))
-        ids = self._read(c.ids, 4 * c.count).view(np.uint32).astype(np.int64)
-        if (ids >= c.rows).any():
-            raise Trap(Cause.BAD_ID, Unit.SPARSE, int(ids[ids >= c.rows][0]))
+        ids = self._read(job.ids, 4 * job.count).view(np.uint32).astype(np.int64)
+        if (ids >= job.rows).any():
+            raise Trap(Cause.BAD_ID, Unit.SPARSE, int(ids[ids >= job.rows][0]))
         for tile, count in Counter(self._tile(ids).tolist()).items():
             self.tiles[tile]["lookups"] += count
 
-        sizes = np.diff(starts, append=c.count)
-        scales = np.ones(c.count, np.float32)
-        if c.options % 4 == Combiner.WEIGHTED:
-            scales = self._read(c.weights, 4 * c.count).view(np.float32)
-        elif c.options % 4 == Combiner.MEAN:
+        sizes = np.diff(starts, append=job.count)
+        scales = np.ones(job.count, np.float32)
+        if job.combiner == Combiner.WEIGHTED:
+            scales = self._read(job.weights, 4 * job.count).view(np.float32)
+        elif job.combiner == Combiner.MEAN:
             scales = embedding.mean_scales(sizes)
-        return ids, np.repeat(np.arange(c.bags), sizes), scales
+        return ids, np.repeat(np.arange(job.bags), sizes), scales
 
-    def _index_bytes(self, c: SimpleNamespace) -> int:
-        return 4 * (c.bags + c.count * (1 + (c.options % 4 == Combiner.WEIGHTED)))
+    def _index_bytes(self, job: _Job) -> int:
+        return 4 * (job.bags + job.count * (1 + (job.combiner == Combiner.WEIGHTED)))
 
     def _tile(self, id: Any) -> Any:
         """Tiles are numbered through the first SparseCore, then the second, and so on."""
@@ -203,10 +214,10 @@ class SparseCores:
         self.tiles[self._tile(id)]["fetches"] += 1
         self.counters["sparse_read_bytes"] += length
 
-    def _place(self, c: SimpleNamespace, id: int) -> tuple[int, slice]:
+    def _place(self, job: _Job, id: int) -> tuple[int, slice]:
         vector = self._shape.vector_bytes
-        start = (c.pinned_at + id // self._shape.shards * ceil_div(c.length, vector)) * vector
-        return self._tile(id), slice(start, start + c.length)
+        start = (job.pinned_at + id // self._shape.shards * ceil_div(job.length, vector)) * vector
+        return self._tile(id), slice(start, start + job.length)
 
     def _region(self, address: int, length: int, *loops: tuple[int, int]) -> Region:
         region = Region(address - Space.HBM.base, length, loops)
@@ -221,15 +232,13 @@ class SparseCores:
             return np.zeros(0, np.uint8)
         return self._hbm.read(self._region(address, length), self._access)
 
-    def _floats(self, address: int, c: SimpleNamespace) -> np.ndarray:
-        return self._read(address, c.length).view(np.float32)
+    def _floats(self, address: int, job: _Job) -> np.ndarray:
+        return self._read(address, job.length).view(np.float32)
 
     def _write(self, address: int, rows: np.ndarray, stride: int = 0) -> None:
         region = self._region(address, rows[0].nbytes, (len(rows), stride))
         self._hbm.check_writable(region)
         # What it has just read was ordered by the same ticket.
-        access = self._access
-        own = {access.agent: access.ticket} if access.agent else {}
-        after = Access({**access.clock, **own}, access.agent, access.ticket)
+        after = replace(self._access, clock=self._access.once_retired)
         self._hbm.write(region, rows.view(np.uint8), after)
         self.counters["sparse_write_bytes"] += rows.nbytes

@@ -32,7 +32,12 @@ from tpugen.models.memory import Access, Memory, Region
 from tpugen.models.trap import Trap
 
 _decode = lru_cache(maxsize=4096)(decode_bundle)
-_TYPES = {1: np.uint8, 2: np.int8, 3: np.uint16, 4: np.uint32}  # by packing
+_TYPES: dict[int, type] = {
+    Packing.UNSIGNED_BYTE: np.uint8,
+    Packing.SIGNED_BYTE: np.int8,
+    Packing.HIGH_HALF: np.uint16,
+    Packing.WORD: np.uint32,
+}
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,10 @@ class _Stream:
     rows: int
     size: int
 
+    @property
+    def element_bytes(self) -> int:
+        return Packing(self.transfer.packing).bytes
+
     def regions(self) -> Iterator[tuple[slice, int, Region]]:
         """Its passes, in at most two groups of equal width."""
         row_step, pass_step = (
@@ -54,13 +63,9 @@ class _Stream:
         for first, count in ((0, whole), (whole, len(self.lanes) - whole)):
             if count:
                 width = self.lanes[first]
-                length = width * Packing(self.transfer.packing).bytes
                 loops = [(count, pass_step), (self.rows, row_step)]
-                yield (
-                    slice(first, first + count),
-                    width,
-                    Region(self.offset + first * pass_step, length, loops),
-                )
+                region = Region(self.offset + first * pass_step, width * self.element_bytes, loops)
+                yield slice(first, first + count), width, region
 
     def same_place(self, other: "_Stream") -> bool:
         def place(stream: _Stream) -> object:
@@ -138,9 +143,7 @@ class Vpu:
         for stream in streams:
             for _, _, region in stream.regions():
                 steps = [region.offset, *(stride for count, stride in region.loops if count > 1)]
-                if any(
-                    step % (stream.size * Packing(stream.transfer.packing).bytes) for step in steps
-                ):
+                if any(step % (stream.size * stream.element_bytes) for step in steps):
                     raise Trap(Cause.MISALIGNED_ADDRESS, Unit.VECTOR)
                 if not region.fits(self._vmem.capacity):
                     raise Trap(Cause.ADDRESS_OUT_OF_RANGE, Unit.VECTOR)
@@ -157,9 +160,8 @@ class Vpu:
 
     def _store(self, stream: _Stream, vectors: np.ndarray, access: Access) -> None:
         packing = stream.transfer.packing
-        elements = (vectors >> 16 if packing == Packing.HIGH_HALF else vectors).astype(
-            _TYPES[packing]
-        )
+        lowered = vectors >> 16 if packing == Packing.HIGH_HALF else vectors
+        elements = lowered.astype(_TYPES[packing])
         for passes, width, region in stream.regions():
             self._vmem.check_writable(region)
             self._vmem.write(region, elements[passes, :, :width].copy().view(np.uint8), access)
