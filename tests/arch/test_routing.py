@@ -156,3 +156,11 @@ def test_a_damaged_plan_is_refused(change, tmp_path):
     np.save(tmp_path / "routes.npy", plan.tables * bool(change))
     with pytest.raises(InputError, match="cannot use the plan"):
         load_plan(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["routes.npy", "plan.json"])
+def test_a_file_of_another_kind_is_no_plan(name, tmp_path):
+    plan_slice(SMALL_CUBES, "2x2x4").save(tmp_path)
+    (tmp_path / name).write_bytes(b"PK\3\4" if name == "routes.npy" else b"[" * 100_000)
+    with pytest.raises(InputError, match="cannot use the plan"):
+        load_plan(tmp_path)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib.format import read_array
 
 from tpugen.arch.chip import Chip
 from tpugen.arch.chip_file import ChipSpec, load_chip
@@ -125,8 +126,8 @@ def load_plan(folder: str | os.PathLike[str]) -> Plan:
             raise ValueError("it is of another format")
         if stored["version"] > PLAN_FORMAT_VERSION:
             raise ValueError(f"its version is {stored['version']}, from a later tpugen")
-        return _restored(stored, np.load(io.BytesIO(routes), allow_pickle=False))
-    except (ValueError, TypeError, LookupError, EOFError, MismatchError) as error:
+        return _restored(stored, read_array(io.BytesIO(routes), allow_pickle=False))
+    except (ValueError, TypeError, LookupError, EOFError, RecursionError, MismatchError) as error:
         reason = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(f"cannot use the plan {path}: {reason}") from None
 
