@@ -3,6 +3,8 @@ import json
 import os
 import pickle
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import ml_dtypes
@@ -184,3 +186,9 @@ def test_output_to_a_device_or_a_pipe(run):
         run(f"matmul v1 a.npy a.npy --size 4 --backend model -o /dev/fd/{write}")
         os.close(write)
         assert (np.load(io.BytesIO(pipe.read())) == A.astype(int) @ A).all()
+
+
+def test_a_command_that_needs_no_rtl_starts_without_the_slow_imports():
+    code = "import sys, tpugen.cli; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"amaranth", "onnx"} & {*modules}

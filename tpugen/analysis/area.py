@@ -17,9 +17,7 @@ from tpugen.arch.chip_file import load_chip
 from tpugen.arch.timing import BUFFERED_TILES
 from tpugen.arch.vector import ALUS, REGISTERS_PER_ALU, STEPS, TABLE_ENTRIES
 from tpugen.arch.widths import unpacks, vector_pipes, vmem_banks
-from tpugen.flow.export import export
 from tpugen.flow.synthesis.targets import TARGETS
-from tpugen.flow.synthesis.yosys import synthesise
 
 TABLE = Path(__file__).with_name("area.yaml")
 GATES_PER_RAM_BIT = 0.25  # assumed: a six-transistor cell is far denser than standard cells
@@ -27,7 +25,7 @@ _GATES_PER_FLIP_FLOP = 4
 # A copy of the registers for each of a bundle's five operands, and the cross-lane unit's table.
 _ROWS_OF_A_PIPE = 5 * ALUS * REGISTERS_PER_ALU * STEPS + TABLE_ENTRIES
 _UNMAPPED = replace(TARGETS["generic"], name="unmapped")  # ABC would take minutes over a lane
-_Terms = dict[str, float]
+_Terms = Mapping[str, float]
 
 
 class Area(NamedTuple):
@@ -41,6 +39,10 @@ class Area(NamedTuple):
 
 def synthesised(chip: Chip, block: str = "top") -> dict[str, Area]:
     """Each of its parts, by Yosys."""
+    # Imported here, so that commands other than `sweep` start without Amaranth.
+    from tpugen.flow.export import export
+    from tpugen.flow.synthesis.yosys import synthesise
+
     parts = synthesise(export(chip, block), _UNMAPPED, keep_rams=True).blocks
     return {
         name: Area(
@@ -66,7 +68,7 @@ def _arrays(chip: Chip) -> tuple[Area, _Terms]:
     tiles = BUFFERED_TILES * cells * max(rate * x.element_bytes for x, rate in chip.rates.items())
     known = Area(cells * _gates(chip, "mxu_cell"), 8 * (chip.mxus * chip.accumulators + tiles))
     terms = {"column": columns, "float_column": columns * chip.has_floats, "cell": cells}
-    return known, {**terms}
+    return known, terms
 
 
 def _feeders(chip: Chip) -> tuple[Area, _Terms]:
@@ -97,7 +99,7 @@ def _dma(chip: Chip) -> tuple[Area, _Terms]:
 
 def _control(chip: Chip) -> tuple[Area, _Terms]:
     terms = {"unit": 1, "queue": len(chip.queues), "byte": chip.port_bytes}
-    return Area(0, 8 * (chip.smem + chip.imem + chip.rmem)), {**terms}
+    return Area(0, 8 * (chip.smem + chip.imem + chip.rmem)), terms
 
 
 def _adapters(chip: Chip) -> tuple[Area, _Terms]:
@@ -114,7 +116,7 @@ def _links(chip: Chip) -> tuple[Area, _Terms]:
 def _sparsecores(chip: Chip) -> tuple[Area, _Terms]:
     tiles = chip.sparsecores * chip.sparse_tiles
     terms = {"core": chip.sparsecores, "lane": tiles * chip.sparse_lanes}
-    return Area(0, 8 * tiles * chip.spmem), {**terms}
+    return Area(0, 8 * tiles * chip.spmem), terms
 
 
 class Region(NamedTuple):

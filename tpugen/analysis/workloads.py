@@ -60,8 +60,8 @@ class Workload:
             raise InputError("--pod and --parallel go with a config.json, and --pod with StableHLO")
         if replace(self, dtype=None, inputs={}, pod=(1,)) != Workload(source):
             raise InputError(
-                "--batch, --context, --parallel, --slices, --recompute and --phase go with a "
-                "config.json"
+                "--batch, --context, --parallel, --slices, --dcn-gbps, --recompute and --phase go "
+                "with a config.json"
             )
         if packed:
             raise InputError(f"{packed.type.name} goes with a config.json; a model has its own")

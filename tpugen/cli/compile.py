@@ -7,7 +7,6 @@ from typer import Argument, Option
 
 from tpugen.arch.errors import InputError
 from tpugen.arch.model_files import MODEL_NAMES, is_model
-from tpugen.cli.generate import OutputFolder
 from tpugen.cli.models import compile_file
 from tpugen.cli.options import (
     ChipName,
@@ -15,6 +14,7 @@ from tpugen.cli.options import (
     DumpFolder,
     Inputs,
     Json,
+    OutputFolder,
     Precision,
     Settings,
     Size,

@@ -1,7 +1,7 @@
 """``tpugen estimate``."""
 
 import warnings
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Annotated
 
 from typer import Argument, Option
@@ -11,25 +11,15 @@ from tpugen.analysis.roofline import OTHER_CHIPS, published
 from tpugen.arch.chip import Chip
 from tpugen.arch.chip_file import PRESETS, load_chip
 from tpugen.arch.errors import InputError, unknown
-from tpugen.cli import workloads as given
-from tpugen.cli.options import (
-    Energy,
-    EnergyTable,
-    Inputs,
-    Json,
-    Settings,
-    Size,
-    Throttle,
-    energy_table,
-    pairs,
-    resolve,
-)
+from tpugen.cli.options import Json, pairs, resolve, with_groups
 from tpugen.cli.output import in_units, print_json, print_table, shares_of, shown
+from tpugen.cli.workloads import Study, chip_names
 
 _STAND_IN = "v7"  # for which a model is compiled, to estimate it on another maker's chip
 _MOST_LAYERS = 20
 
 
+@with_groups
 def estimate_workload(
     chips: Annotated[
         str,
@@ -37,18 +27,7 @@ def estimate_workload(
             metavar="CHIP", help=f"Several, with commas, or all. Also {', '.join(OTHER_CHIPS)}."
         ),
     ],
-    file: given.File = None,
-    matmul: given.Shape = None,
-    dtype: given.Dtype = None,
-    inputs: Inputs = None,
-    shapes: given.Shapes = None,
-    batch: given.Batch = None,
-    context: given.Context = None,
-    pod: given.PodShape = "1",
-    parallel: given.Parallel = None,
-    slices: given.Slices = 1,
-    dcn_gbps: given.Network = None,
-    recompute: given.Recompute = False,
+    study: Study,
     phase: Annotated[
         str | None, Option(help="Of a transformer: prefill, decode or train. Default: all.")
     ] = None,
@@ -56,26 +35,19 @@ def estimate_workload(
     bandwidth: Annotated[
         float, Option(min=0.01, max=1, help="The share of a roofline's bandwidth that is reached.")
     ] = 1.0,
-    throttle: Throttle = False,
-    energy: Energy = False,
-    table: EnergyTable = None,
-    size: Size = None,
-    settings: Settings = None,
     json: Json = False,
 ) -> None:
     """Estimates cycles, time and what limits them, without simulating."""
-    work = given.workload(file, matmul, dtype, inputs, shapes, pod, parallel)
-    work = replace(work, batch=batch, context=context, slices=slices, dcn_gbps=dcn_gbps)
-    work, prices = replace(work, recompute=recompute, phase=phase), energy_table(energy, table)
+    work, prices = study.workload(phase), study.prices()
     if (figures := figures.strip().lower()) not in ("rtl", "published"):
         raise unknown("figures", figures, ("rtl", "published"))
     everything = chips.strip().lower() == "all"
-    names = [*PRESETS, *OTHER_CHIPS] if everything else given.chip_names(chips)
+    names = [*PRESETS, *OTHER_CHIPS] if everything else chip_names(chips)
 
     def open_machine(name: str) -> tuple[Machine, Chip]:
         if other := OTHER_CHIPS.get(name.lower()):
             return other.slowed(bandwidth), load_chip(_STAND_IN)
-        machine = given.simulated(chip := resolve(name, size, settings), work, throttle)
+        machine = study.simulated(chip := resolve(name, study.size, study.settings), work)
         return published(chip).slowed(bandwidth) if figures == "published" else machine, chip
 
     results, left_out, chip = list[Estimate](), dict[str, InputError](), None
@@ -87,13 +59,17 @@ def estimate_workload(
             left_out[name] = error
     if left_out and not (everything and results):
         raise list(left_out.values())[-1]
-    rate = "hbm_gbps" in pairs("--set", settings, "KEY=VALUE")
+    rate = "hbm_gbps" in pairs("--set", study.settings, "KEY=VALUE")
     for idle, what, remedy in (
-        (rate and not throttle, "hbm_gbps", "--throttle"),
+        (rate and not study.throttle, "hbm_gbps", "--throttle"),
         (bandwidth < 1 and all(x.cycles for x in results), "--bandwidth", "--figures published"),
-        (throttle and not any(x.cycles for x in results), "--throttle", "--figures rtl"),
-        (recompute and all(x.phase != "train" for x in results), "--recompute", "--phase train"),
-        (dcn_gbps and slices == 1, "--dcn-gbps", "--slices"),
+        (study.throttle and not any(x.cycles for x in results), "--throttle", "--figures rtl"),
+        (
+            work.recompute and all(x.phase != "train" for x in results),
+            "--recompute",
+            "--phase train",
+        ),
+        (work.dcn_gbps and work.slices == 1, "--dcn-gbps", "--slices"),
     ):
         if idle:
             warnings.warn(f"{what} has no effect without {remedy}", stacklevel=1)
@@ -105,7 +81,7 @@ def estimate_workload(
         return print_json(chip if alone else None, **top, estimates=estimates, left_out=reasons)
     if len(results) == 1:
         _print_layers(results[0])
-    _print_estimates(results, work.topology.chips * slices)
+    _print_estimates(results, work.topology.chips * work.slices)
     for name, error in left_out.items():
         print(f"Left out {name}: {error}.")
 

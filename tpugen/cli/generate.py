@@ -1,17 +1,11 @@
 """``tpugen generate``."""
 
-from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-from tpugen.cli.options import ChipName, Json, Settings, Size, resolve
+from tpugen.cli.options import ChipName, ClockGates, Json, OutputFolder, Settings, Size, resolve
 from tpugen.cli.output import print_json
-
-OutputFolder = Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to fill.")]
-ClockGates = Annotated[
-    bool, Option("--clock-gates", help="Stops the clocks of idle cells and lanes, for an ASIC.")
-]
 
 
 def generate(

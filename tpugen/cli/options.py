@@ -1,13 +1,16 @@
 """The arguments that several commands share."""
 
 import re
+from collections.abc import Callable
+from dataclasses import is_dataclass
+from functools import wraps
+from inspect import Signature, signature
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from typer import Argument, Option
 
-from tpugen.analysis.energy import Table, table_for
 from tpugen.arch.chip import Chip
 from tpugen.arch.chip_file import load_chip
 from tpugen.arch.errors import InputError, unknown
@@ -30,12 +33,6 @@ Backend = Annotated[
     str | None,
     Option(metavar="NAME", help="fast (default), verilator, icarus, model, serial or pynq."),
 ]
-Port = Annotated[
-    str | None,
-    Option(
-        metavar="DEVICE", help="A board's serial port, or pynq's bitstream. Default: TPUGEN_PORT."
-    ),
-]
 Inputs = Annotated[
     list[str] | None,
     Option("--input", "-i", metavar="NAME=X.npy", help="Or an .npz or a .pb, which needs no name."),
@@ -52,16 +49,33 @@ DumpFolder = Annotated[
     Path | None, Option("--dump", metavar="DIR", help="Writes each stage of compiling a model.")
 ]
 Throttle = Annotated[bool, Option("--throttle", help="Holds HBM to the chip's hbm_gbps.")]
-Check = Annotated[bool, Option("--check", help="Compares the result with the golden model.")]
-Trace = Annotated[Path | None, Option(metavar="FILE", help="Writes a timeline, for Perfetto.")]
-Report = Annotated[
-    Path | None, Option(metavar="FILE.html", help="Writes a page on where the cycles went.")
-]
 Energy = Annotated[bool, Option("--energy", help="Adds the joules, and where they go.")]
 EnergyTable = Annotated[
     Path | None, Option("--energy-table", metavar="FILE", help="The same, by your own figures.")
 ]
-Waves = Annotated[Path | None, Option(metavar="FILE", help="Writes an FST waveform.")]
+OutputFolder = Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to fill.")]
+ClockGates = Annotated[
+    bool, Option("--clock-gates", help="Stops the clocks of idle cells and lanes, for an ASIC.")
+]
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Lets a command take a dataclass of options as one parameter. Typer sees the fields."""
+    parameters = signature(command).parameters.values()
+    groups: dict[str, Any] = {
+        x.name: x.annotation for x in parameters if is_dataclass(x.annotation)
+    }
+    members = {name: signature(group).parameters for name, group in groups.items()}
+
+    @wraps(command)
+    def flat(**given: Any) -> None:
+        for name, group in groups.items():
+            given[name] = group(**{member: given.pop(member) for member in members[name]})
+        command(**given)
+
+    listed = (y for x in parameters for y in members.get(x.name, {x.name: x}).values())
+    vars(flat)["__signature__"] = Signature([x.replace(kind=x.KEYWORD_ONLY) for x in listed])
+    return flat
 
 
 def pairs(option: str, texts: list[str] | None, form: str) -> dict[str, str]:
@@ -74,10 +88,6 @@ def pairs(option: str, texts: list[str] | None, form: str) -> dict[str, str]:
         if found.setdefault(name, value) != value:
             raise InputError(f"{option} gives {name} twice, as {found[name]} and as {value}")
     return found
-
-
-def energy_table(energy: bool, table: Path | None) -> Table | None:
-    return table_for(table or energy)
 
 
 def load_inputs(inputs: list[str] | None) -> dict[str, np.ndarray]:

@@ -1,14 +1,14 @@
 """``tpugen matmul``, ``tpugen run`` and ``tpugen exec``."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import numpy as np
 from typer import Argument, Option
 
-from tpugen.analysis.energy import Table, check_counters
+from tpugen.analysis.energy import check_counters, table_for
 from tpugen.analysis.report import save_report
 from tpugen.analysis.runs import energy_of
 from tpugen.analysis.trace import save_trace
@@ -18,7 +18,6 @@ from tpugen.arch.files import claim_outputs, write_files
 from tpugen.cli.models import compile_file
 from tpugen.cli.options import (
     Backend,
-    Check,
     ChipName,
     Dtypes,
     DumpFolder,
@@ -27,18 +26,14 @@ from tpugen.cli.options import (
     Inputs,
     Json,
     MaxCycles,
-    Port,
     Precision,
-    Report,
     Settings,
     Size,
     Throttle,
-    Trace,
-    Waves,
-    energy_table,
     load_inputs,
     matmul_shape,
     resolve,
+    with_groups,
 )
 from tpugen.cli.output import print_json, print_layers, print_table, shares_of
 from tpugen.flow.c_kernels import open_program
@@ -54,13 +49,72 @@ from tpugen.runtime.operands import random_operands
 _Arrays = Mapping[str, np.ndarray]
 
 
-class _Records(NamedTuple):
-    waves: Path | None
-    trace: Path | None
-    report: Path | None
-    energy: Table | None
+@dataclass
+class _Simulation:
+    """The options that all three commands have."""
+
+    size: Size = None
+    settings: Settings = None
+    backend: Backend = None
+    port: Annotated[
+        str | None,
+        Option(
+            metavar="DEVICE",
+            help="A board's serial port, or pynq's bitstream. Default: TPUGEN_PORT.",
+        ),
+    ] = None
+    throttle: Throttle = False
+    check: Annotated[bool, Option("--check", help="Compares the result with the golden model.")] = (
+        False
+    )
+    waves: Annotated[Path | None, Option(metavar="FILE", help="Writes an FST waveform.")] = None
+    trace: Annotated[
+        Path | None, Option(metavar="FILE", help="Writes a timeline, for Perfetto.")
+    ] = None
+    report: Annotated[
+        Path | None, Option(metavar="FILE.html", help="Writes a page on where the cycles went.")
+    ] = None
+    energy: Energy = False
+    table: EnergyTable = None
+    json: Json = False
+
+    def __post_init__(self) -> None:
+        backend_name(self.backend)  # so that a bad one is known before a model is compiled
+        self._prices = table_for(self.table or self.energy)
+
+    def prepare(self, chip: str, output: Path | None) -> Chip:
+        claim_outputs(output, self.waves, self.trace, self.report)
+        return resolve(chip, self.size, self.settings)
+
+    def run(self, chip: Chip, work: Callable[[Device], _Arrays]) -> tuple[Device, _Arrays]:
+        hbm, traced = SimulatedHbm(throttle=self.throttle), bool(self.trace or self.report)
+        with Device(
+            chip, backend=self.backend, hbm=hbm, waves=self.waves, port=self.port, trace=traced
+        ) as device:
+            if self.check and device.backend == "model":
+                raise InputError("--check compares the RTL with the model; choose an RTL back end")
+            if self._prices:
+                check_counters(chip)
+                if device.backend == "model":
+                    raise InputError("--energy needs cycles, which the model does not count")
+            # The model goes first: it is quick, and explains a race that the RTL would only show.
+            expected = work(Device(chip, backend="model")) if self.check else None
+            results = work(device)
+        if self.trace:
+            save_trace(device, self.trace)
+        if self.report:
+            save_report(device, self.report, energy=self._prices or False)
+        if expected is not None:
+            compare(results, expected)
+        return device, results
+
+    def show(self, device: Device, results: _Arrays, checked: str = "") -> None:
+        """``checked`` is what else the results have been compared with."""
+        joules = energy_of(device, self._prices) if self._prices else {}
+        _print_run(device, results, checked or "the golden model" * self.check, joules, self.json)
 
 
+@with_groups
 def matmul(
     chip: ChipName,
     a: Annotated[Path | None, Argument(metavar="[A.npy]")] = None,
@@ -70,23 +124,11 @@ def matmul(
         str | None, Option(metavar="MxKxN", help="Multiplies seeded random matrices instead.")
     ] = None,
     dtype: Dtypes = None,
-    size: Size = None,
-    settings: Settings = None,
-    backend: Backend = None,
-    port: Port = None,
-    throttle: Throttle = False,
-    check: Check = False,
-    waves: Waves = None,
-    trace: Trace = None,
-    report: Report = None,
-    energy: Energy = False,
-    table: EnergyTable = None,
-    json: Json = False,
+    *,
+    simulation: _Simulation,
 ) -> None:
     """Multiplies two matrices on the chip."""
-    resolved = resolve(chip, size, settings)
-    claim_outputs(output, waves, trace, report)
-    records = _Records(waves, trace, report, energy_table(energy, table))
+    resolved = simulation.prepare(chip, output)
     if random is None and a and b:
         left, right = load_array(a), load_array(b)
     elif random is not None and not a:
@@ -97,12 +139,13 @@ def matmul(
     def work(device: Device) -> _Arrays:
         return {"c": device.matmul(left, right, dtype)}
 
-    device, results = _simulate(work, resolved, backend, port, throttle, records, check)
+    device, results = simulation.run(resolved, work)
     if output:
         write_files({output: as_npy(results["c"])})
-    _report(device, results, "the golden model" * check, records, json)
+    simulation.show(device, results)
 
 
+@with_groups
 def run(
     chip: ChipName,
     model: Annotated[Path, Argument(metavar="MODEL", help="An ONNX file, or StableHLO.")],
@@ -114,36 +157,24 @@ def run(
     precision: Precision = None,
     dump: DumpFolder = None,
     max_cycles: MaxCycles = None,
-    size: Size = None,
-    settings: Settings = None,
-    backend: Backend = None,
-    port: Port = None,
-    throttle: Throttle = False,
-    check: Check = False,
-    waves: Waves = None,
-    trace: Trace = None,
-    report: Report = None,
-    energy: Energy = False,
-    table: EnergyTable = None,
-    json: Json = False,
+    *,
+    simulation: _Simulation,
 ) -> None:
     """Compiles a model, and runs it on the chip."""
-    resolved = resolve(chip, size, settings)
-    claim_outputs(output, waves, trace, report)
-    records = _Records(waves, trace, report, energy_table(energy, table))
-    backend_name(backend)
+    resolved = simulation.prepare(chip, output)
     arrays = load_inputs(inputs)
     compiled = compile_file(resolved, model, arrays, dtype, precision, dump)
 
     def work(device: Device) -> _Arrays:
         return device._launch(compiled, arrays, max_cycles=max_cycles)
 
-    device, results = _simulate(work, resolved, backend, port, throttle, records, check)
+    device, results = simulation.run(resolved, work)
     if output:
         write_files({output: as_npz(results)})
-    _report(device, results, "the golden model" * check, records, json)
+    simulation.show(device, results)
 
 
+@with_groups
 def execute(
     chip: ChipName,
     program: Annotated[
@@ -152,23 +183,11 @@ def execute(
     inputs: Inputs = None,
     output: Annotated[Path | None, Option("--output", "-o", metavar="OUT.npz")] = None,
     max_cycles: MaxCycles = None,
-    size: Size = None,
-    settings: Settings = None,
-    backend: Backend = None,
-    port: Port = None,
-    throttle: Throttle = False,
-    check: Check = False,
-    waves: Waves = None,
-    trace: Trace = None,
-    report: Report = None,
-    energy: Energy = False,
-    table: EnergyTable = None,
-    json: Json = False,
+    *,
+    simulation: _Simulation,
 ) -> None:
     """Runs a program on the chip. A bundle with no inputs runs its test vector."""
-    resolved = resolve(chip, size, settings)
-    claim_outputs(output, waves, trace, report)
-    records = _Records(waves, trace, report, energy_table(energy, table))
+    resolved = simulation.prepare(chip, output)
     arrays, expected = load_inputs(inputs), None
     if is_bundle(program):
         bundle = load_bundle(program)
@@ -181,52 +200,18 @@ def execute(
     def work(device: Device) -> _Arrays:
         return device.execute(loaded, arrays, max_cycles=max_cycles)
 
-    device, results = _simulate(work, resolved, backend, port, throttle, records, check)
+    device, results = simulation.run(resolved, work)
     if expected:
         compare(results, expected)
     if output:
         write_files({output: as_npz(results)})
-    _report(
-        device,
-        results,
-        "the test vector" if expected else "the golden model" * check,
-        records,
-        json,
-    )
+    simulation.show(device, results, "the test vector" * bool(expected))
 
 
-def _simulate(
-    work: Callable[[Device], _Arrays],
-    chip: Chip,
-    backend: str | None,
-    port: str | None,
-    throttle: bool,
-    records: _Records,
-    check: bool,
-) -> tuple[Device, _Arrays]:
-    waves, trace, report, energy = records
-    hbm, traced = SimulatedHbm(throttle=throttle), bool(trace or report)
-    with Device(chip, backend=backend, hbm=hbm, waves=waves, port=port, trace=traced) as device:
-        if check and device.backend == "model":
-            raise InputError("--check compares the RTL with the model; choose an RTL back end")
-        if energy:
-            check_counters(chip)
-            if device.backend == "model":
-                raise InputError("--energy needs cycles, which the model does not count")
-        # The model goes first: it is quick, and it explains a race that the RTL would only show.
-        expected = work(Device(chip, backend="model")) if check else None
-        results = work(device)
-    if trace:
-        save_trace(device, trace)
-    if report:
-        save_report(device, report, energy=energy or False)
-    if expected is not None:
-        compare(results, expected)
-    return device, results
-
-
-def _report(device: Device, results: _Arrays, checked: str, records: _Records, json: bool) -> None:
-    stats, joules = device.stats, energy_of(device, records.energy) if records.energy else {}
+def _print_run(
+    device: Device, results: _Arrays, checked: str, joules: Mapping[str, float], json: bool
+) -> None:
+    stats = device.stats
     if json:
         outputs = {n: {"dtype": str(x.dtype), "shape": x.shape} for n, x in results.items()}
         check = "bit-exact" if checked else None

@@ -16,20 +16,9 @@ from tpugen.analysis.sweep import Point, as_csv, as_plot, idle_keys, is_plot, ro
 from tpugen.arch.errors import InputError
 from tpugen.arch.files import check_ours, claim_outputs, write_files
 from tpugen.arch.topology import parse_shape
-from tpugen.cli import workloads as given
-from tpugen.cli.options import (
-    Energy,
-    EnergyTable,
-    Inputs,
-    Json,
-    Settings,
-    Size,
-    Throttle,
-    energy_table,
-    pairs,
-    resolve,
-)
+from tpugen.cli.options import Json, pairs, resolve, with_groups
 from tpugen.cli.output import print_json, print_table
+from tpugen.cli.workloads import MOST, Study, chip_names, whole
 
 _MOST_POINTS = 256
 _COUNTS, _PRESETS = ("batch", "context", "slices"), ("chip", "preset")
@@ -40,10 +29,11 @@ def _changes(varied: Mapping[str, str]) -> dict[str, Any]:
     """Those to the workload."""
     changes: dict[str, Any] = {key: x for key, x in varied.items() if key in _OF_THE_WORK}
     for key in changes.keys() & _COUNTS:
-        changes[key] = given.whole(f"--over {key}", changes[key], most=given.MOST)
+        changes[key] = whole(f"--over {key}", changes[key], most=MOST)
     return changes | ({"pod": parse_shape(changes["pod"])} if "pod" in changes else {})
 
 
+@with_groups
 def sweep(
     chip: Annotated[str, Argument(metavar="CHIP", help="A preset or a file, or several.")],
     over: Annotated[
@@ -53,59 +43,40 @@ def sweep(
             help=f"A chip's key, or chip, {', '.join(_OF_THE_WORK)}. It may repeat.",
         ),
     ],
-    file: given.File = None,
+    study: Study,
     output: Annotated[
         Path, Option("--output", "-o", metavar="FILE.csv", help="The plot goes beside it, as SVG.")
     ] = Path("sweep.csv"),
-    matmul: given.Shape = None,
-    dtype: given.Dtype = None,
-    inputs: Inputs = None,
-    shapes: given.Shapes = None,
-    batch: given.Batch = None,
-    context: given.Context = None,
-    pod: given.PodShape = "1",
-    parallel: given.Parallel = None,
-    slices: given.Slices = 1,
-    dcn_gbps: given.Network = None,
-    recompute: given.Recompute = False,
     phase: Annotated[str, Option(help="Of a transformer: prefill, decode or train.")] = "decode",
-    throttle: Throttle = False,
-    energy: Energy = False,
-    table: EnergyTable = None,
-    size: Size = None,
-    settings: Settings = None,
     json: Json = False,
 ) -> None:
     """Estimates a workload for each of several settings, and plots its time against area."""
-    work = given.workload(file, matmul, dtype, inputs, shapes, pod, parallel)
-    work = replace(work, batch=batch, context=context, slices=slices, dcn_gbps=dcn_gbps)
-    work = replace(work, recompute=recompute, phase=phase if work.is_config else None)
-    values, names = _values(over), given.chip_names(chip)
+    work = study.workload()
+    work = replace(work, phase=phase) if work.is_config else work
+    values, names = _values(over), chip_names(chip)
     if len(values.keys() & _PRESETS) + bool(names[1:]) > 1:
         raise InputError("name the chips in one place")
     values = ({"chip": names} if names[1:] else {}) | values
     if prod(map(len, values.values())) > _MOST_POINTS:
         raise InputError(f"a sweep has at most {_MOST_POINTS} points")
-    prices, plot = energy_table(energy, table), _plot_beside(output)
+    prices, plot = study.prices(), _plot_beside(output)
 
     trials = []  # all are checked before any takes its time
     for chosen in product(*values.values()):
         varied = dict(zip(values, chosen, strict=True))
         name = next((varied[key] for key in _PRESETS if key in varied), names[0])
         keys = varied.keys() - {"size", *_PRESETS, *_OF_THE_WORK}
-        changed = [*(settings or []), *(f"{key}={x}" for key, x in varied.items() if key in keys)]
-        built, own = (
-            resolve(name, varied.get("size", size), changed),
-            replace(work, **_changes(varied)),
-        )
-        trials.append((varied, own, given.simulated(built, own, throttle)))
+        changed = [f"{key}={x}" for key, x in varied.items() if key in keys]
+        built = resolve(name, varied.get("size", study.size), [*(study.settings or []), *changed])
+        own = replace(work, **_changes(varied))
+        trials.append((varied, own, study.simulated(built, own)))
     points = []
     for varied, own, machine in trials:
         (only,) = own.phases(machine, machine.chip)
         found = estimate(machine, only, prices)
         points.append(Point(varied, found, area_of(machine.chip), only.chips))
     for key in idle_keys(points):
-        remedy = "; it needs --throttle" * (key == "hbm_gbps" and not throttle)
+        remedy = "; it needs --throttle" * (key == "hbm_gbps" and not study.throttle)
         warnings.warn(f"{key} has no effect on the time of this work{remedy}", stacklevel=1)
 
     write_files({output: as_csv(rows := rows_of(points)).encode(), plot: as_plot(points).encode()})

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from tpugen.arch.chip import Chip
-from tpugen.cli.generate import ClockGates, OutputFolder
-from tpugen.cli.options import ChipName, Json, Settings, Size, resolve
+from tpugen.cli.options import ChipName, ClockGates, Json, OutputFolder, Settings, Size, resolve
 from tpugen.cli.output import print_json, print_table
+from tpugen.flow.synthesis.targets import PARTS
 
 if TYPE_CHECKING:
     from tpugen.flow.synthesis.implement import Implementation
@@ -24,7 +24,7 @@ def synth(
     block: Annotated[str, Option(metavar="B", help="Takes one block, such as mxu.")] = "top",
     route: Annotated[bool, Option("--route", help="Routes on an ECP5-85F of speed 8.")] = False,
     part: Annotated[
-        str | None, Option(metavar="P", help="Checks the fit: ecp5-85f, xc7z020 or xc7a200t.")
+        str | None, Option(metavar="P", help=f"Checks the fit: {', '.join(PARTS)}.")
     ] = None,
     liberty: Annotated[
         Path | None,
