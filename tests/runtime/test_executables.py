@@ -286,3 +286,16 @@ def test_a_released_bundle_loads():
     ports = exe._compiled.interface.inputs
     a, b = (np.ones(ports[name].shape, np.int8) for name in "ab")
     assert (exe.run({"a": a, "b": b})["c"] == len(b)).all()
+
+
+def test_an_array_in_a_dead_cycle_gives_up_its_room(device):
+    """Or else the moment at which Python collects garbage would decide whether HBM is full."""
+    most_of_hbm = np.zeros(700 << 10, np.uint8)
+    gc.disable()
+    try:
+        cycle = [device.put(most_of_hbm)]
+        cycle.append(cycle)
+        del cycle
+        assert device.put(most_of_hbm).shape == most_of_hbm.shape
+    finally:
+        gc.enable()

@@ -5,6 +5,7 @@ register makes its HBM. An output that is kept stays where it was computed, as t
 until that program next runs.
 """
 
+import gc
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
@@ -96,6 +97,9 @@ class Residents:
     def _make_room(
         self, what: str, size: int, fits: Callable[[], bool], sparing: Window | None = None
     ) -> None:
+        if fits():
+            return
+        gc.collect()  # a dead array in a cycle, as PyTorch's modules leave them, still has its room
         if fits():
             return
         held = sum(block.size for block in self._arrays)
