@@ -107,6 +107,17 @@ def test_the_rtl_has_the_models_bits(name, chip, rough_hbm):
     same_on_the_rtl(chip, rough_hbm, *OF_JAX[name][1:])
 
 
+def test_a_kernel_takes_the_highest_precision_however_it_is_spelt():
+    """At any other, these rows would be scaled after the product, which changes the last bits."""
+    kernel = as_kernel(lambda x, factors, w: [(x * factors) @ w])
+    arrays = np.random.default_rng(0).normal(size=(3, 16, 16)).astype(np.float32)
+    first, *others = (
+        tpugen.jax.jit(kernel, MODEL, precision=x)(arrays[0], arrays[1, :, :1], arrays[2, :, :4])[0]
+        for x in ("highest", "Highest", lax.Precision.HIGHEST)
+    )
+    assert all(np.array_equal(first, x) for x in others)
+
+
 def test_bands_of_rows_take_turns_at_the_mxus():
     """At the default precision, the weights are normalised after their product too."""
     blocks, keys = BlockSizes(32, 128, 128, 1), 32

@@ -52,10 +52,14 @@ FrontEnd = Callable[[bool], Imported]  # takes whether the precision is the high
 _ENDLESS = 1 << 20  # a loop with a bound of so many passes counts as having none
 
 
+def is_highest(precision: Any) -> bool:
+    if (name := str(precision or "default").strip().lower()) not in PRECISIONS:
+        raise unknown("precision", name, PRECISIONS)
+    return name == "highest"
+
+
 def _product_type(chip: Chip, dtype: Any, precision: Any) -> str:
-    precision = str(precision or "default").strip().lower()
-    if precision not in PRECISIONS:
-        raise unknown("precision", precision, PRECISIONS)
+    highest = is_highest(precision)
     name = str(dtype or "bf16").strip().lower()
     if name not in ("bf16", "fp8_e4m3"):
         raise InputError(
@@ -63,9 +67,9 @@ def _product_type(chip: Chip, dtype: Any, precision: Any) -> str:
         )
     if dtype:
         chip.dtype(name)
-    if precision == "highest" and name != "bf16":
+    if highest and name != "bf16":
         raise InputError(f"the highest precision is made of bf16 passes, not of {name}")
-    return "float32" if precision == "highest" else name
+    return "float32" if highest else name
 
 
 class Schedule(NamedTuple):

@@ -24,7 +24,7 @@ from tpugen.compiler.frontends.stablehlo.reading import read_module
 from tpugen.compiler.frontends.stablehlo.registry import KERNEL, OPERATIONS
 from tpugen.compiler.interface import Compiled, Imported
 from tpugen.compiler.ir.types import Unsupported
-from tpugen.compiler.pipeline import Schedule, emit_model, schedule_graph
+from tpugen.compiler.pipeline import Schedule, emit_model, is_highest, schedule_graph
 from tpugen.runtime.jitted.arrays import is_key
 from tpugen.runtime.jitted.meshes import check_count
 from tpugen.runtime.jitted.targets import Target
@@ -127,7 +127,7 @@ def schedule_jaxpr(
     """With the rest of a program. A function that no mesh cuts runs whole on every chip."""
     kernels: list[Kernel] = []
     with unstable():
-        rule = _kernel_rule(target.chip, kernels, exact=options.get("precision") == "highest")
+        rule = _kernel_rule(target.chip, kernels, exact=is_highest(options.get("precision")))
         lowered = _lowered(jaxpr, name, takes, gives, rule)
         whole, stored = lowered.compiler_ir(), lowered.out_info
         whole.operation.write_bytecode(file := io.BytesIO())
