@@ -32,6 +32,7 @@ from tpugen import lang as tl
 from tpugen import ops
 from tpugen.arch.chip_file import PRESETS
 from tpugen.runtime.compare import compare
+from tpugen.testbench.exits import exit_on_error
 
 SIZE = 16
 _ROW = "{:<16} {:<32} {:>10}  {:<24} {}"
@@ -227,6 +228,7 @@ GROUPS |= {name: partial(whole_chip, name) for name in PRESETS}
 GROUPS |= {"energy": logic_energy, "energy-larger": larger_chips, "idle-power": idle_power}
 
 
+@exit_on_error()
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", help=f"of {', '.join(GROUPS)}; by default all")
@@ -234,15 +236,11 @@ def main() -> int:
     if unknown := set(chosen) - set(GROUPS):
         parser.error(f"there is no group {min(unknown)!r}; choose from {', '.join(GROUPS)}")
     print(_ROW.format("chip", "work", "cycles", "figure", "target"))
-    try:
-        for r in (result for group in chosen for result in GROUPS[group]()):
-            verdict = r.target and f"{r.target}: {'met' if r.met else 'MISSED'}"
-            cycles = f"{r.cycles:,}" if r.cycles else ""
-            print(_ROW.format(r.chip, r.work, cycles, r.figure, verdict), flush=True)
-            met &= r.met
-    except tpugen.TpugenError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return error.exit_status
+    for r in (result for group in chosen for result in GROUPS[group]()):
+        verdict = r.target and f"{r.target}: {'met' if r.met else 'MISSED'}"
+        cycles = f"{r.cycles:,}" if r.cycles else ""
+        print(_ROW.format(r.chip, r.work, cycles, r.figure, verdict), flush=True)
+        met &= r.met
     return 0 if met else 1
 
 

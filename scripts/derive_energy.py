@@ -20,6 +20,7 @@ from tpugen.analysis.energy.activity import Activity
 from tpugen.analysis.energy.logic import REGIONS, logic_events
 from tpugen.analysis.energy.table import DEFAULT_TABLE, TABLE_FORMAT_VERSION
 from tpugen.arch.files import write_files
+from tpugen.testbench.exits import exit_on_error
 from tpugen.testbench.gate_level import GateLevelChip, Measurement, default_liberty
 
 # Between them, they vary each key that the count of some event depends on.
@@ -84,19 +85,15 @@ def table_text(samples: Sequence[Sample], liberty: Path) -> str:
     return text
 
 
-def main() -> int:
+@exit_on_error()
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--liberty", type=Path, help="by default, the OSU 180 nm library")
     parser.add_argument("--output", "-o", type=Path, default=DEFAULT_TABLE, help="by default, ours")
     arguments = parser.parse_args()
-    try:
-        liberty = arguments.liberty or default_liberty()
-        write_files({arguments.output: table_text(list(_samples(liberty)), liberty).encode()})
-    except tpugen.TpugenError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return error.exit_status
-    return 0
+    liberty = arguments.liberty or default_liberty()
+    write_files({arguments.output: table_text(list(_samples(liberty)), liberty).encode()})
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -13,6 +13,7 @@ import numpy as np
 import tpugen
 from tpugen.flow.export import export
 from tpugen.runtime.compare import compare
+from tpugen.testbench.exits import exit_on_error
 from tpugen.testbench.stimulus import kinds, operands
 
 
@@ -46,22 +47,18 @@ def fill_the_arrays(device: tpugen.Device) -> None:
         )
 
 
-def main() -> int:
+@exit_on_error()
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("chip")
-    try:
-        with tpugen.Device(parser.parse_args().chip, backend="fast") as device:
-            design = export(device.chip)
-            text = f"{sum(path.stat().st_size for path in design.sources) / 1e6:.1f} MB of Verilog"
-            cost = f"{design.seconds:.0f} s and {_peak_memory(resource.RUSAGE_SELF)}"
-            print(f"export  {text}, {f'in {cost}' if design.seconds else 'cached'}", flush=True)
-            fill_the_arrays(device)
-            print(f"memory  {_peak_memory(resource.RUSAGE_SELF)}, for the simulator and the model")
-    except tpugen.TpugenError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return error.exit_status
-    return 0
+    with tpugen.Device(parser.parse_args().chip, backend="fast") as device:
+        design = export(device.chip)
+        text = f"{sum(path.stat().st_size for path in design.sources) / 1e6:.1f} MB of Verilog"
+        cost = f"{design.seconds:.0f} s and {_peak_memory(resource.RUSAGE_SELF)}"
+        print(f"export  {text}, {f'in {cost}' if design.seconds else 'cached'}", flush=True)
+        fill_the_arrays(device)
+        print(f"memory  {_peak_memory(resource.RUSAGE_SELF)}, for the simulator and the model")
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()
