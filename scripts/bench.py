@@ -31,7 +31,7 @@ import tpugen
 from tpugen import lang as tl
 from tpugen import ops
 from tpugen.arch.chip_file import PRESETS
-from tpugen.runtime.compare import compare
+from tpugen.runtime.compare import checked, compare
 from tpugen.testbench.exits import exit_on_error
 
 SIZE = 16
@@ -52,10 +52,7 @@ def run(name: str, mxus: int, build: _Build) -> tuple[str, int, float]:
         if x.role == "input"
     }
     with tpugen.Device(chip, backend="fast") as device:
-        compare(
-            device.execute(program, inputs),
-            tpugen.Device(chip, backend="model").execute(program, inputs),
-        )
+        checked(device, tpugen.Device.execute, program, inputs)
     return f"{name}, {mxus} MXU", device.stats.cycles or 0, device.stats.mxu_utilization or 0.0
 
 

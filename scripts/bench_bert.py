@@ -12,7 +12,7 @@ from bench_result import Result
 from safetensors.numpy import load_file
 
 import tpugen
-from tpugen.runtime.compare import compare
+from tpugen.runtime.compare import checked
 
 
 def in_pytorch(inputs: Mapping[str, np.ndarray], model: str = networks.BERT) -> np.ndarray:
@@ -49,11 +49,10 @@ def whole_bert() -> Iterator[Result]:
     inputs = networks.bert_inputs(f"{PARAGRAPH} " * 4 + "Paris is the capital of [MASK].")
     model, want = networks.bert(), in_pytorch(inputs)
     with tpugen.Device("v5e") as device:
-        outputs = device.run(model, inputs)
+        outputs = checked(device, tpugen.Device.run, model, inputs)
     got, stats = outputs["last_hidden_state"], device.stats
     cosine = np.vdot(got, want) / np.linalg.norm(got) / np.linalg.norm(want)
     figure, took = f"{stats.mxu_utilization:.1%} of peak", stats.sim_seconds
-    compare(outputs, tpugen.Device("v5e", backend="model").run(model, inputs))
     yield Result("v5e, size 128", "bert-base-uncased, 512 tokens", stats.cycles, figure, "", True)
     yield Result("", "its cosine to PyTorch", None, f"{cosine:.5f}", "0.999", cosine >= 0.999)
     yield Result("", "simulating it", None, f"{took:.0f} s", "900 s", took <= 900)

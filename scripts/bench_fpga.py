@@ -10,7 +10,7 @@ from bench_result import Result
 import tpugen
 from tpugen.flow.synthesis.implement import implement
 from tpugen.flow.synthesis.targets import RESOURCES
-from tpugen.runtime.compare import compare
+from tpugen.runtime.compare import checked
 
 _CHIPS = Path(__file__).parents[1] / "examples" / "chips"
 _BUDGETS = {
@@ -49,10 +49,7 @@ def networks_on_fpgas() -> Iterator[Result]:
     for name in ("zynq-7020", "artix-35t"):
         with tpugen.Device(chip := _chip(name)) as device:
             for work, (model, inputs, macs) in cases.items():
-                compare(
-                    device.run(model, inputs),
-                    tpugen.Device(chip, backend="model").run(model, inputs),
-                )
+                checked(device, tpugen.Device.run, model, inputs)
                 cycles = device.stats.cycles or 1
                 least = 0.7 * (model is resnet and name == "zynq-7020")
                 share = macs / cycles / (chip.columns * chip.size)

@@ -12,7 +12,7 @@ from tpugen.analysis.replay import replay
 from tpugen.arch.chip_file import PRESETS
 from tpugen.arch.formats import BF16, INT8
 from tpugen.compiler.pipeline import compile_model
-from tpugen.runtime.compare import compare
+from tpugen.runtime.compare import checked
 
 _WIDE_LLAMA = "Llama layer, twice as large"
 
@@ -32,8 +32,7 @@ def _measured(
     device: tpugen.Device, work: str, layer: Yardstick, least: float = 0, seconds: int = 0
 ) -> Iterator[Result]:
     """On the RTL, bit for bit with the model. ``seconds`` is the target for simulating it."""
-    golden = tpugen.Device(device.chip, backend="model")
-    compare(device.run(layer.model, layer.inputs), golden.run(layer.model, layer.inputs))
+    checked(device, tpugen.Device.run, layer.model, layer.inputs)
     cycles, took = device.stats.cycles or 1, device.stats.sim_seconds
     yield _share(device.chip, work, layer, cycles, least)
     yield Result("", "its HBM traffic", None, f"{device.stats.hbm_bytes / 1e6:.1f} MB", "", True)

@@ -12,14 +12,13 @@ from record_transformers import GPT2, GRANITE, NEW_TOKENS, PAGE, RECORD, SMOLLM,
 
 import tpugen
 from tpugen.llm import LanguageModel
-from tpugen.runtime.compare import compare
+from tpugen.runtime.compare import checked
 
 _MARGIN, _GRANITE_ACTIVE_BYTES = 0.5, 2 * 428_658_688
 
 
 def _cycles(device: tpugen.Device, layer: yardsticks.Yardstick) -> int:
-    golden = tpugen.Device(device.chip, backend="model")
-    compare(device.run(layer.model, layer.inputs), golden.run(layer.model, layer.inputs))
+    checked(device, tpugen.Device.run, layer.model, layer.inputs)
     return device.stats.cycles or 1
 
 

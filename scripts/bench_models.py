@@ -12,7 +12,7 @@ from bench_result import Result
 
 import tpugen
 from tpugen.compiler.pipeline import compile_model
-from tpugen.runtime.compare import compare
+from tpugen.runtime.compare import checked
 
 _CHIP, _NAME = tpugen.load_chip("v5e", 16, {"mxus": 1}), "v5e, 1 MXU"
 PARAGRAPH = (
@@ -41,8 +41,7 @@ def _timed(work: str, model: Any, inputs: _Arrays, *, most_cycles: int = 0) -> I
     compiled = compile_model(_CHIP, model, inputs)
     seconds = time.monotonic() - began
     with tpugen.Device(_CHIP) as device:
-        golden = tpugen.Device(_CHIP, backend="model")
-        compare(device._launch(compiled, inputs), golden._launch(compiled, inputs))
+        checked(device, tpugen.Device._launch, compiled, inputs)
     stats = device.stats
     cycles, busy = stats.cycles or 0, stats.mxu_utilization or 0
     target, met = (

@@ -1,13 +1,16 @@
 """The bit-exact check."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from tpugen.arch.errors import MismatchError
+from tpugen.runtime.device import Device
+
+_Arrays = Mapping[str, np.ndarray]
 
 
-def compare(actual: Mapping[str, np.ndarray], expected: Mapping[str, np.ndarray]) -> None:
+def compare(actual: _Arrays, expected: _Arrays) -> None:
     """Raises :class:`MismatchError`, with the first difference, unless all bits are equal."""
     for name, want in expected.items():
         got = actual[name]
@@ -20,3 +23,11 @@ def compare(actual: Mapping[str, np.ndarray], expected: Mapping[str, np.ndarray]
                 f"{len(wrong)} of {got.size} values differ from the model; {name}{list(at)} is "
                 f"{got[at]} ({got_bits[at]:#x}), not {want[at]} ({want_bits[at]:#x})"
             )
+
+
+def checked(device: Device, call: Callable[..., _Arrays], *arguments: object) -> _Arrays:
+    """The outputs of ``call``, such as :meth:`Device.run`, which must be the golden model's."""
+    results = call(device, *arguments)
+    with Device(device.chip, backend="model") as model:
+        compare(results, call(model, *arguments))
+    return results
