@@ -53,6 +53,6 @@ def whole_bert() -> Iterator[Result]:
     got, stats = outputs["last_hidden_state"], device.stats
     cosine = np.vdot(got, want) / np.linalg.norm(got) / np.linalg.norm(want)
     figure, took = f"{stats.mxu_utilization:.1%} of peak", stats.sim_seconds
-    yield Result("v5e, size 128", "bert-base-uncased, 512 tokens", stats.cycles, figure, "", True)
+    yield Result("v5e, size 128", "bert-base-uncased, 512 tokens", stats.cycles, figure)
     yield Result("", "its cosine to PyTorch", None, f"{cosine:.5f}", "0.999", cosine >= 0.999)
     yield Result("", "simulating it", None, f"{took:.0f} s", "900 s", took <= 900)

@@ -96,7 +96,7 @@ def large_pods() -> Iterator[Result]:
                 useful * (found.tokens_per_second or 0) / (256 * slices) / machine.operations[BF16]
             )
             work, figure = f"32B on {slices}x256 chips", f"{share:.1%}, Google {google:.1%}"
-            yield Result(f"v5e, {machine.figures}", work, found.cycles, figure, "", True)
+            yield Result(f"v5e, {machine.figures}", work, found.cycles, figure)
 
     began, machine = time.monotonic(), Simulated(chip := tpugen.load_chip("v7"), False)
     ways = {"tensor": 8, "expert": 8, "pipeline": 4}

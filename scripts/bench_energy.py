@@ -50,8 +50,8 @@ def against_toggles(chip: tpugen.Chip) -> Iterator[Result]:
         row = partial(Result, f"{chip.name}-{chip.size}")
         met = abs(error) <= _MOST_ERROR
         yield row(f"{name}: logic", run.cycles, f"{error:+.1%}", f"{_MOST_ERROR:.0%}", met)
-        yield row(f"{name}: logic above idle", None, f"{above:+.1%}", "", True)
-        yield row(f"{name}: RAM", None, f"{ram:+.1%}", "", True)
+        yield row(f"{name}: logic above idle", None, f"{above:+.1%}")
+        yield row(f"{name}: RAM", None, f"{ram:+.1%}")
 
 
 def idle_power() -> Iterator[Result]:

@@ -1,4 +1,4 @@
-"""The estimator against the RTL, on random work that its constants were not fitted to."""
+"""The estimator against the RTL and Yosys, on work that its constants were not fitted to."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -13,6 +13,7 @@ from bench_result import Result
 from yardsticks import Yardstick
 
 import tpugen
+from tpugen.analysis.area import Area, area_of, synthesised
 from tpugen.analysis.estimate import estimate
 from tpugen.analysis.simulated import Simulated
 from tpugen.analysis.work import Collective, Phase, Step
@@ -117,7 +118,7 @@ def _compared(runs: Iterator[_Run], kind: str, median: float, worst: float) -> I
         alike += found.limit == stats.limit
         limits = " or ".join(dict.fromkeys((str(stats.limit), found.limit)))
         name, figure = f"{chip.name}, size {chip.size}", f"{errors[-1]:+.1%}, {limits}"
-        yield Result(name, work, stats.cycles, figure, "", True)
+        yield Result(name, work, stats.cycles, figure)
     for name, summary, most in (("median", np.median, median), ("worst", np.max, worst)):
         error, work = float(summary(np.abs(errors))), f"{name} error of {len(errors)} {kind}"
         yield Result("", work, None, f"{error:.1%}", f"{most:.0%}", error <= most)
@@ -133,3 +134,13 @@ def estimated_kernels() -> Iterator[Result]:
     random = np.random.default_rng(1)
     yield from _compared(_matmuls(random), "matmuls", 0.05, 0.15)
     yield from _compared(_collectives(random), "collectives", 0.05, 0.15)
+
+
+def quick_areas() -> Iterator[Result]:
+    """A sweep's areas against Yosys's, on chips that the table was not fitted to."""
+    for spec in (("v5e", 16, {"mxus": 2}), ("v4", 8, {})):
+        chip = tpugen.load_chip(*spec)
+        whole = Area(*map(sum, zip(*synthesised(chip).values(), strict=True)))
+        errors = (ours / theirs - 1 for ours, theirs in zip(area_of(chip), whole, strict=True))
+        figure = "gates {:+.1%}, RAM {:+.1%}".format(*errors)
+        yield Result(f"{chip.name}, size {chip.size}", "a sweep's area", None, figure)

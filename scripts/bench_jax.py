@@ -77,9 +77,9 @@ def check(got: Any, want: Any, before: Any = 0) -> None:
 
 
 def inference() -> Iterator[Result]:
-    w, x, twin = bert_weights(), normal(1, 128, _WIDTH), yardsticks.bert_layer(128)
+    w, x, exported = bert_weights(), normal(1, 128, _WIDTH), yardsticks.bert_layer(128)
     with tpugen.Device("v5e", SIZE) as device:
-        device.run(twin.model, twin.inputs)
+        device.run(exported.model, exported.inputs)
         from_onnx = device.stats.cycles or 1
         check(tpugen.jax.jit(lambda x: bert_layer(w, x), device)(x), bert_layer(w, jnp.asarray(x)))
     more = (cycles := device.stats.cycles or 1) / from_onnx - 1
@@ -115,5 +115,5 @@ def _mlp_cycles(shape: tuple[int, int]) -> int:
 
 def data_parallel() -> Iterator[Result]:
     one, four = _mlp_cycles((1, 1)), _mlp_cycles((2, 2))
-    yield Result("v5e", "training step of the MLP, in JAX", one, "", "", True)
-    yield Result("2x2 of v5e", "the same on each", four, f"{one / four:.1%} efficiency", "", True)
+    yield Result("v5e", "training step of the MLP, in JAX", one)
+    yield Result("2x2 of v5e", "the same on each", four, f"{one / four:.1%} efficiency")

@@ -35,7 +35,7 @@ def _measured(
     checked(device, tpugen.Device.run, layer.model, layer.inputs)
     cycles, took = device.stats.cycles or 1, device.stats.sim_seconds
     yield _share(device.chip, work, layer, cycles, least)
-    yield Result("", "its HBM traffic", None, f"{device.stats.hbm_bytes / 1e6:.1f} MB", "", True)
+    yield Result("", "its HBM traffic", None, f"{device.stats.hbm_bytes / 1e6:.1f} MB")
     error = (replayed := _replayed(device.chip, layer)) / cycles - 1
     yield Result("", "its replay", replayed, f"{error:+.1%}", "5%", abs(error) <= 0.05)
     target = f"{seconds} s" * bool(seconds)

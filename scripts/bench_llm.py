@@ -60,7 +60,7 @@ def _story(name: str, seconds: int) -> Iterator[Result]:
     yield Result(
         "v5e model", name.split("/")[1], None, f"{each:.1f} s a token", target, each < seconds
     )
-    yield Result("", "its prompt", None, f"{first:.1f} s", "", True)
+    yield Result("", "its prompt", None, f"{first:.1f} s")
     yield _agreement("its tokens and transformers'", ours.token_ids, theirs)
     if name == GRANITE:
         ratio = max(model.usage.decode_hbm_bytes) / _GRANITE_ACTIVE_BYTES
@@ -76,9 +76,7 @@ def stories() -> Iterator[Result]:
 
 def perplexities() -> Iterator[Result]:
     theirs, found = json.loads(RECORD.read_text())[SMOLLM], dict[str, float]()
-    yield Result(
-        "transformers", "perplexity in fp32", None, f"{theirs['perplexity']:.2f}", "", True
-    )
+    yield Result("transformers", "perplexity in fp32", None, f"{theirs['perplexity']:.2f}")
     ids = theirs["ids"]
     for weights in ("bf16", "int8", "int4", "mxfp4"):
         logits = _golden(SMOLLM, weights).logits(PAGE).astype(np.float64)
@@ -102,9 +100,7 @@ def answer() -> Iterator[Result]:
             x.generate([question], chat=True, tokens=7) for x in (model, golden)
         )
     usage, alike = model.usage, ours.token_ids == expected.token_ids
-    yield Result(
-        "v5e", "SmolLM2's prompt", usage.prefill_cycles, f"{len(ours.prompt_ids)} tokens", "", True
-    )
+    yield Result("v5e", "SmolLM2's prompt", usage.prefill_cycles, f"{len(ours.prompt_ids)} tokens")
     cycles = max(filter(None, usage.decode_cycles))
     share = f"{usage.hbm_utilization:.1%} of the port"
     yield Result("", "its slowest token", cycles, share, "900,000", cycles <= 900_000)

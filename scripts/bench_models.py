@@ -82,7 +82,7 @@ def models() -> Iterator[Result]:
 def _agreement(work: str, got: np.ndarray, want: np.ndarray, margin: float) -> Iterator[Result]:
     second, best = np.sort(want)[:, -2:].T
     same, clear = got.argmax(1) == want.argmax(1), best - second > margin
-    yield Result("", work, None, f"{same.sum()} of {same.size} agree", "", True)
+    yield Result("", work, None, f"{same.sum()} of {same.size} agree")
     figure, met = f"{same[clear].sum()} of {clear.sum()} agree", clear.any() and same[clear].all()
     yield Result("", f"where the margin exceeds {margin}", None, figure, "all", bool(met))
 

@@ -41,7 +41,7 @@ def kernels() -> Iterator[Result]:
             given = dict(zip("qkvo", [*inputs, np.zeros(want.shape)], strict=True))
             check(device.execute(p.build(), given)["o"], want)
             ours, name = device.stats.cycles or 1, "causal " * causal + "attention"
-            yield Result("v5e", f"{name} of the library", ours, "", "", True)
+            yield Result("v5e", f"{name} of the library", ours)
             blocks = BlockSizes(TOKENS, TOKENS, TOKENS, 1)
             flash = partial(
                 flash_attention, causal=causal, sm_scale=DEPTH**-0.5, block_sizes=blocks

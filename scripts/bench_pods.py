@@ -103,7 +103,7 @@ def pods() -> Iterator[Result]:
         with tpugen.Pod("v5e", (4, 8), SIZE, topology=kind) as pod:
             pod.all_reduce([np.ones(ELEMENTS, np.float32)] * len(pod))
         figure = f"{pod.stats.link_utilization:.1%} of the links"
-        yield Result(f"4x8 {kind}", "all_reduce of 256 KiB", pod.stats.cycles, figure, "", True)
+        yield Result(f"4x8 {kind}", "all_reduce of 256 KiB", pod.stats.cycles, figure)
 
     (bits, stats), spread = alone["all_reduce"], over_ranks(2)
     same = (spread["bits"], spread["cycles"]) == (bits, stats.cycles)
@@ -111,9 +111,7 @@ def pods() -> Iterator[Result]:
     yield Result(label, "all_reduce on 2 MPI ranks", spread["cycles"], figure, "same bits", same)
 
     one, four = train((1, 1)), train((2, 2))
-    yield Result(
-        "v5e", "training step", one.cycles or 0, f"{one.mxu_utilization:.1%} utilisation", "", True
-    )
+    yield Result("v5e", "training step", one.cycles or 0, f"{one.mxu_utilization:.1%} utilisation")
     share = (one.cycles or 0) / (four.cycles or 1)
     figure = f"{share:.1%} efficiency"
     yield Result("2x2 of v5e", "the same on each", four.cycles or 0, figure, "98%", share >= 0.98)

@@ -46,7 +46,7 @@ def speed() -> Iterator[Result]:
         label, cycles = f"{name}, size {chip.size}", fast.cycles or 1
         work = f"{'x'.join(map(str, shape))}, {fast.mxu_utilization:.0%} busy"
         each = [f"{1e6 * x.sim_seconds / cycles:,.0f}" for x in (fast, slow)]
-        yield Result(label, work, cycles, f"{each[0]} and {each[1]} us a cycle", "", True)
+        yield Result(label, work, cycles, f"{each[0]} and {each[1]} us a cycle")
         ratio = slow.sim_seconds / fast.sim_seconds
         figure = f"{ratio:.1f}x"
         yield Result(label, "fast against verilator", None, figure, f"{least}x", ratio >= least)

@@ -1,29 +1,26 @@
 """Writes the table behind a sweep's areas. It is fitted to small chips that Yosys takes whole."""
 
 import re
-from collections.abc import Iterator
 
 import numpy as np
-from bench_result import Result
 from scipy.optimize import nnls
 
 import tpugen
-from tpugen.analysis.area import REGIONS, TABLE, Area, area_of, synthesised
+from tpugen.analysis.area import REGIONS, TABLE, synthesised
 from tpugen.arch.files import write_files
 
-# Between them, they vary all that a region grows with.
-_LEAN = {"cores": 1, "mxus": 1, "sparsecores": 1, "links": 0}
+ONE_OF_EACH = {"cores": 1, "mxus": 1, "sparsecores": 1, "links": 0}
 _WIDE = {"mxus": 4, "mxu_ports": 2, "sublanes": 2, "hbm_channels": 2}
+# Between them, they vary all that a region grows with.
 _FITTED = (
     ("v1", 4, {}),
     ("v5e", 4, {}),
     ("v1", 16, {}),
-    ("v7", 4, _LEAN),
+    ("v7", 4, ONE_OF_EACH),
     ("v1", 8, _WIDE | {"links": 4, "link_width": 16}),
-    ("v2", 8, _LEAN | {"sparse_tiles": 4, "sparse_lanes": 4, "links": 6}),
+    ("v2", 8, ONE_OF_EACH | {"sparse_tiles": 4, "sparse_lanes": 4, "links": 6}),
     ("v1", 32, {"mxus": 1, "links": 4, "link_width": 64, "weight_rows": 2}),
 )
-_OTHERS = (("v5e", 16, {"mxus": 2}), ("v4", 8, {}))
 _HEAD = (
     "# Gates and bits of RAM for each thing that area.py counts. scripts/derive_area.py wrote it.\n"
 )
@@ -48,16 +45,6 @@ def main() -> None:
         lines = zip(terms[0], *fits, strict=True)
         text += f"{name}:\n" + "".join(f"  {x}: [{a:.2f}, {b:.2f}]\n" for x, a, b in lines)
     write_files({TABLE: text.encode()})
-
-
-def quick_areas() -> Iterator[Result]:
-    """Against Yosys, on chips that the table was not fitted to."""
-    for spec in _OTHERS:
-        chip = tpugen.load_chip(*spec)
-        whole = Area(*map(sum, zip(*synthesised(chip).values(), strict=True)))
-        errors = (ours / theirs - 1 for ours, theirs in zip(area_of(chip), whole, strict=True))
-        figure = "gates {:+.1%}, RAM {:+.1%}".format(*errors)
-        yield Result(f"{chip.name}, size {chip.size}", "a sweep's area", None, figure, "", True)
 
 
 if __name__ == "__main__":

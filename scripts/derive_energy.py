@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
+from derive_area import ONE_OF_EACH
 from energy_footing import scale_to_7nm
 from energy_kernels import for_fitting
 from scipy.optimize import nnls
@@ -24,14 +25,13 @@ from tpugen.testbench.exits import exit_on_error
 from tpugen.testbench.gate_level import GateLevelChip, Measurement, default_liberty
 
 # Between them, they vary each key that the count of some event depends on.
-_LEAN = {"cores": 1, "mxus": 1, "sparsecores": 1, "links": 0}
 CHIPS = (
     ("v1", 4, {}),
     ("v5e", 4, {}),
     ("v1", 8, {}),
-    ("v7", 4, _LEAN),
+    ("v7", 4, ONE_OF_EACH),
     ("v1", 4, {"mxus": 2, "mxu_ports": 2, "sublanes": 2, "links": 4, "link_width": 16}),
-    ("v2", 4, _LEAN | {"adder_depth": 2, "sparse_tiles": 2}),
+    ("v2", 4, ONE_OF_EACH | {"adder_depth": 2, "sparse_tiles": 2}),
 )
 
 _HEAD = """\
