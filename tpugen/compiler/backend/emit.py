@@ -64,12 +64,16 @@ class Crowded(Exception):
     """A kernel was refused that might do with all of VMEM, and with its tensors outside it."""
 
 
-def merged(tensors: Sequence[Tensor], starts: Sequence[int], count: int) -> list[Tensor]:
-    """Each tensor's ``count`` axes from its start on, as the fewest that all allow, from 1 up."""
+def merged(tensors: Sequence[Tensor], count: int, start: int | Sequence[int] = 0) -> list[Tensor]:
+    """So many axes from ``start`` on, as the fewest that all the tensors allow, from 1 up.
+
+    Each tensor may have a start of its own.
+    """
+    starts = start if isinstance(start, Sequence) else [start] * len(tensors)
     groups: list[tuple[int, list[int]]] = []
     for axis in range(count):
-        extent = max(x.shape[start + axis] for x, start in zip(tensors, starts, strict=True))
-        strides = [x.strides[start + axis] for x, start in zip(tensors, starts, strict=True)]
+        extent = max(x.shape[at + axis] for x, at in zip(tensors, starts, strict=True))
+        strides = [x.strides[at + axis] for x, at in zip(tensors, starts, strict=True)]
         if groups and groups[-1][1] == [stride * extent for stride in strides]:
             groups[-1] = groups[-1][0] * extent, strides
         elif extent > 1:
@@ -187,7 +191,7 @@ class _Emitter:
         places = self._plan.places
         for now, later in pairs_of(end):
             if places[later.node][0] is not places[now.node][0]:
-                self._copy(*merged([self._read(later), self._read(now)], [0, 0], now.rank))
+                self._copy(*merged([self._read(later), self._read(now)], now.rank))
 
     def _add(self, kernel: Kernel) -> None:
         root, p = kernel.root, self.p
@@ -250,7 +254,7 @@ class _Emitter:
         ends = [self._read(table)[:, self._counts[head.node]], out[:, 0]]
         if slices:
             ends = [self._read(slices[0])[:, 0], ends[0]]
-        self._copy(*merged(ends, [0, 0], 2))
+        self._copy(*merged(ends, 2))
 
     def _index(self, node: Node, out: Tensor) -> None:
         p, (table, ids, *others) = self.p, map(self._read, node.operands)
@@ -315,11 +319,11 @@ class _Emitter:
         elif kernel.folds:
             self._fold(kernel.root, formula, inputs, out)
         elif kernel.reductions:
-            *inputs, out = merged([*inputs, out], [0] * (len(inputs) + 1), rank - 1)
+            *inputs, out = merged([*inputs, out], rank - 1)
             kinds = [STORED_AS[node.dtype] for node in kernel.reductions]
             along(self.p, whole_rows, inputs, out, kinds)
         else:
-            *inputs, out = merged([*inputs, out], [0] * (len(inputs) + 1), rank)
+            *inputs, out = merged([*inputs, out], rank)
             if len(kernel.nodes) == 1 and kernel.root.op is Op.COPY and inputs:
                 self._copy(inputs[0], out)
             else:
@@ -332,7 +336,7 @@ class _Emitter:
             ops.transpose(self.p, x.permute(*others, last, run), out.permute(*others, run, last))
         elif _swaps_halves(x, self.p.chip.size) and out[(0,) * (len(x.shape) - 2)].is_dense:
             pairs = x[..., ::-1, :], out
-            source, out = merged(pairs, [len(x.shape) - 2] * 2, 2)
+            source, out = merged(pairs, 2, len(x.shape) - 2)
             swap_halves(self.p, source, x.shape[-1], out)
         elif out._in_vmem and strides[-1]:
             self.p._copy_to_vmem(x, out)
@@ -346,9 +350,9 @@ class _Emitter:
         how, taps = root.op.how, root.op.axes
         *rows, last = (axis for axis in range(len(root.shape)) if axis not in taps)
         inputs = [x.permute(*rows, *taps, last) for x in inputs]
-        inputs = merged(inputs, [len(rows)] * len(inputs), len(taps))
+        inputs = merged(inputs, len(taps), len(rows))
         out = out.permute(*taps, *rows, last)[(0,) * len(taps)]
-        *inputs, out = merged([*inputs, out], [0] * (len(inputs) + 1), len(rows))
+        *inputs, out = merged([*inputs, out], len(rows))
         fold(self.p, how, formula, inputs, out)
 
     def _product(
@@ -363,11 +367,11 @@ class _Emitter:
             a, b = self._read(left), self._read(lines).permute(1, 0)
         else:
             a, b = self._read(left), self._read(right)
-            a, b = merged([a, b], [batch + rows, batch + 1], len(a.shape) - batch - rows)
+            a, b = merged([a, b], len(a.shape) - batch - rows, [batch + rows, batch + 1])
         copies = [self._tensor(*self._plan.places[node]) for node in kernel.stored[1:]]
-        a, *others = merged([a, out, *copies, *extras], [batch] * (len(copies + extras) + 2), rows)
+        a, *others = merged([a, out, *copies, *extras], rows, batch)
         rows = len(others[0].shape) - batch - 1
-        a, b, *others = merged([a, b, *others], [0] * (len(others) + 2), batch)
+        a, b, *others = merged([a, b, *others], batch)
         if kernel.reductions:
             others, count = [x[0] for x in others], len(kernel.stored)
             return contract_rows(

@@ -225,10 +225,8 @@ def values_of(statement: Statement) -> Iterator[Value]:
     match statement:
         case Assign(first, second) | Remember(first, second):
             yield from (first, second)
-        case Require(Comparison(_, left, right)) | When(Comparison(_, left, right)):
-            yield from (left, right)
-        case While(Comparison(_, left, right)):
-            yield from (left, right)
+        case Require(Comparison() as test) | When(Comparison() as test) | While(test):
+            yield from (test.left, test.right)
         case Issue(_, operands, _, ticket):
             yield from (*operands.values(), 0 if ticket is None else ticket)
         case Wait(_, _, value):

@@ -112,7 +112,10 @@ class ProgramBuilder:
         """Only that chip of the pod runs the kernels inside it. The others go straight on."""
         if not isinstance(chip, Integral) or chip not in range(self.topology.chips):
             raise KernelError(f"a {self.topology} has no chip {chip!r}")
-        with self._apart(), self._region(self._emitter.when(self.chip_id == chip), certain=False):
+        with (
+            self._without_collectives(),
+            self._region(self._emitter.when(self.chip_id == chip), certain=False),
+        ):
             yield
 
     @contextmanager
@@ -168,7 +171,7 @@ class ProgramBuilder:
         self._refresh_pins(writes)
 
     @contextmanager
-    def _apart(self) -> Iterator[None]:
+    def _without_collectives(self) -> Iterator[None]:
         before, self._all_chips = self._all_chips, False
         try:
             yield
@@ -244,7 +247,7 @@ class ProgramBuilder:
         try:
             for index, stage in enumerate(stages):
                 self._core, self.cores, self._before_next = 0, 1, None
-                with self._apart(), self._emitter.when(core == index):
+                with self._without_collectives(), self._emitter.when(core == index):
                     stage()
                     self._join()
                 made += self.background.pins[len(pins) :]
