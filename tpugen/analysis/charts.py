@@ -84,11 +84,11 @@ def grid(across: Axis, top: float, bottom: float, up: Axis | None = None) -> Ite
         yield path([(across(tick), top), (across(tick), bottom)], stroke=FAINT)
         yield words(across(tick), bottom + 16, brief(tick), "middle")
     yield words(across.end, bottom + 34, across.title, "end")
-    for tick in up.ticks if up else ():
-        assert up
-        yield path([(across.start, up(tick)), (across.end, up(tick))], stroke=FAINT)
-        yield words(across.start - 8, up(tick) + 4, brief(tick), "end")
-    yield words(0, top + 4, up.title if up else "")
+    if up:
+        for tick in up.ticks:
+            yield path([(across.start, up(tick)), (across.end, up(tick))], stroke=FAINT)
+            yield words(across.start - 8, up(tick) + 4, brief(tick), "end")
+        yield words(0, top + 4, up.title)
 
 
 def bars(title: str, axis: Axis, lengths: Mapping[Any, float]) -> str:

@@ -30,7 +30,7 @@ class Engines:
     """
 
     def __init__(self, chip: Chip, links: Links, *, throttle: bool) -> None:
-        self._chip, self._links, self._k = chip, links, FITTED
+        self._chip, self._links = chip, links
         self._byte_cycles = throttle and chip.cores * chip.clock_ghz / chip.hbm_gbps
         self._free: dict[object, float] = defaultdict(float)
         self._routines: dict[bytes, tuple[int, int]] = {}
@@ -45,16 +45,14 @@ class Engines:
         return self._free[resource]
 
     def copy(self, queue: Queue, x: Operands, start: float) -> float:
-        chip, k, runs = self._chip, self._k, prod(x[count] for count in COUNTS)
+        chip, runs = self._chip, prod(x[count] for count in COUNTS)
         far = Operand.SRC if queue is Queue.LOAD else Operand.DST
         each = max(_touched(x, side, chip.port_bytes) for side in (Operand.SRC, Operand.DST))
-        latency, name = (k.load, "load") if queue is Queue.LOAD else (k.store, "store")
+        latency, name = (FITTED.load, "load") if queue is Queue.LOAD else (FITTED.store, "store")
         if (space := locate(address_of(x, far))[0]) is not Space.HBM:
             self.work[name] += runs * each
-            crowded = space is Space.VMEM and self._free[Queue.MATMUL] > max(
-                start, self._free[queue]
-            )
-            each *= k.copy_conflicts if crowded else 1
+            multiplying = self._free[Queue.MATMUL] > max(start, self._free[queue])
+            each *= FITTED.copy_conflicts if space is Space.VMEM and multiplying else 1
             return self._occupy(queue, start, runs * each) + latency / 2
         beats = _touched(x, far, beat := chip.axi.data_width // 8)
         shared = runs > 1 or x[Operand.LENGTH] >= HALVED_ROWS * chip.row_bytes
@@ -65,10 +63,8 @@ class Engines:
         if self._byte_cycles:
             served = self._channel.take(start, runs * beats * beat * self._byte_cycles)
             end = self._free[queue] = max(end, served)
-        burst = (
-            min(beats, _GROUPED_ROWS * chip.port_bytes / beat) * k.burst * (queue is Queue.STORE)
-        )
-        return end + HBM_LATENCY + latency + burst
+        burst = min(beats, _GROUPED_ROWS * chip.port_bytes / beat) if queue is Queue.STORE else 0
+        return end + HBM_LATENCY + latency + FITTED.burst * burst
 
     def matmul(
         self,
@@ -79,7 +75,7 @@ class Engines:
         start: float,
     ) -> tuple[float, float]:
         """When its weights' command retires, and when its own does."""
-        chip, k = self._chip, self._k
+        chip = self._chip
         m, depth, n, entry = self._rows(x), x[Operand.K], x[Operand.N], timing.entry_cycles(chip)
         packed = Packed(w_type, x[Operand.LENGTH]) if isinstance(w_type, PackedType) else None
         format = w_type.format
@@ -87,7 +83,7 @@ class Engines:
         reads = timing.tile_reads(chip, format, depth, n, transposed=transposed, packed=packed)
         alone, each = max(entry, reads), timing.tile_cycles(chip, m, reads)
         first_read = max(weights_start, self._free["reader"]) + reads
-        first = max(start, first_read + k.weights, self._free[Queue.MATMUL])
+        first = max(start, first_read + FITTED.weights, self._free[Queue.MATMUL])
         idle_from = max(start, self._free["array"])
         end = self._occupy(Queue.MATMUL, first, (tiles - 1) * each + max(m, entry))
         self._free["reader"] = max(first_read + (tiles - 1) * alone, end - BUFFERED_TILES * each)
@@ -101,7 +97,7 @@ class Engines:
                 format, x[Operand.BATCH] * x[Operand.M] * depth * n, chip.peak_macs(format)
             )
         )
-        return self._free["reader"] + k.weights, retired
+        return self._free["reader"] + FITTED.weights, retired
 
     def _rows(self, x: Operands) -> int:
         """Those of each MXU."""
@@ -111,7 +107,7 @@ class Engines:
     def drain(self, x: Operands, start: float) -> float:
         cycles = timing.drain_cycles(self._chip, self._rows(x), x[Operand.N])
         self.work["drain"] += cycles
-        return self._occupy(Queue.DRAIN, start, cycles) + self._k.drain
+        return self._occupy(Queue.DRAIN, start, cycles) + FITTED.drain
 
     def vector(self, x: Operands, routines: bytes, start: float) -> float:
         """``routines`` is what RMEM holds."""
@@ -119,11 +115,11 @@ class Engines:
         if code not in self._routines:
             self._routines[code] = _bundles(code, gathers=row_parts(self._chip) > 1)
         once, looped = self._routines[code]
-        k, m, n = self._k, x[Operand.M], x[Operand.N]
-        steps = timing.vector_cycles(self._chip, m, n, looped, once) / k.vector_conflicts
+        m, n = x[Operand.M], x[Operand.N]
+        steps = timing.vector_cycles(self._chip, m, n, looped, once) / FITTED.vector_conflicts
         self.work["vector"] += steps
-        stalls = max(k.vector_stalls, 1 + k.few_banks / vmem_banks(self._chip))
-        return self._occupy(Queue.VECTOR, start, steps * stalls) + k.vector
+        stalls = max(FITTED.vector_stalls, 1 + FITTED.few_banks / vmem_banks(self._chip))
+        return self._occupy(Queue.VECTOR, start, steps * stalls) + FITTED.vector
 
     def sparse(self, x: Operands, start: float) -> float:
         rows = (
@@ -138,11 +134,11 @@ class Engines:
 
         Every chip is taken to do as this one does, so the same send lands here at that time too.
         """
-        chip, k = self._chip, self._k
+        chip = self._chip
         size = x[Operand.LENGTH] * prod(x[count] for count in COUNTS)
         inbox, to = (_field(x, name) for name in ("inbox", "chip"))
         flits = ceil_div(size, chip.link_width)
-        flits += k.packet * max(ceil_div(flits, PAYLOAD_FLITS), 1)
+        flits += FITTED.packet * max(ceil_div(flits, PAYLOAD_FLITS), 1)
         loads, hops = self._links.route(inbox, to)
         rooms = (self._free[way] + (flits - QUEUE_FLITS) * load for way, load in loads.items())
         read = self._occupy(Queue.SEND, max([start, *rooms]), max(size / chip.row_bytes, 1))
@@ -150,9 +146,11 @@ class Engines:
             self._free[way] = self._links.busy[way].take(max(start, self._free[way]), flits * load)
         sent = max([read, *(self._free[way] for way in loads)])
         self.work.add({way: flits * load for way, load in loads.items()} | {"sent_bytes": size})
-        latency = k.send + max(hops, 1) * (k.hop + min(flits, PAYLOAD_FLITS + k.packet))
+        latency = FITTED.send + max(hops, 1) * (
+            FITTED.hop + min(flits, PAYLOAD_FLITS + FITTED.packet)
+        )
         to_hbm = size > 0 and locate(address_of(x, Operand.DST))[0] is Space.HBM
-        return read + k.send, inbox, sent + latency + (HBM_LATENCY + k.store) * to_hbm
+        return read + FITTED.send, inbox, sent + latency + (HBM_LATENCY + FITTED.store) * to_hbm
 
 
 def address_of(x: Operands, side: Operand) -> int:
@@ -176,9 +174,8 @@ def _bundles(code: bytes, *, gathers: bool) -> tuple[int, int]:
     counts, looping = [0, 0], False
     for at in range(0, len(code), BUNDLE_BYTES):
         bundle = decode_bundle(code[at : at + BUNDLE_BYTES])
-        counts[looping := looping or bool(bundle.starts_loop)] += 1 + (
-            gathers and bundle.cross in GATHERING
-        )
+        looping |= bool(bundle.starts_loop)
+        counts[looping] += 2 if gathers and bundle.cross in GATHERING else 1
         looping &= not bundle.ends_loop
         if bundle.ends_routine:
             break

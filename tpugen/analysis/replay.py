@@ -54,7 +54,7 @@ class _Core:
 
     def __init__(self, index: int, run: "_Run") -> None:
         chip, program = run.chip, run.program
-        self._index, self._run, self._k = index, run, FITTED
+        self._index, self._run = index, run
         self._engines = Engines(chip, run.links, throttle=run.throttle)
         self._memories = {
             space: bytearray(chip.capacity(space)) for space in (Space.IMEM, Space.RMEM, Space.SMEM)
@@ -71,7 +71,7 @@ class _Core:
         self.scalar = Scalar(self, entry=program.entry, imem_bytes=chip.imem, smem_bytes=chip.smem)
         fetched = len(program.text + program.data)
         run.work[0].add({"hbm_bytes": fetched, "load": fetched / chip.port_bytes})
-        self.now = self._k.boot + fetched / chip.port_bytes
+        self.now = FITTED.boot + fetched / chip.port_bytes
 
     def go_on(self) -> None:
         """Until it has finished or is :class:`Blocked`, or the budget is spent."""
@@ -115,12 +115,12 @@ class _Core:
     def _reached(self, semaphore: int, value: int) -> float:
         if (count := max(to_signed(value), 0)) >= len(times := self._retired[semaphore]):
             raise Blocked
-        return times[count] + self._k.semaphore
+        return times[count] + FITTED.semaphore
 
     def _enter(self, queue: Queue) -> float:
         """Holds the scalar unit while the queue is full. Gives when the entry is at its head."""
         self.now = max(self.now, self._left[queue][-QUEUE_ENTRIES])
-        return max(self.now + self._k.to_queue, self._left[queue][-1])
+        return max(self.now + FITTED.to_queue, self._left[queue][-1])
 
     def _start(self, queue: Queue, earliest: float = 0) -> float:
         self._left[queue].append(max(self._enter(queue) + _COMMAND, earliest))
@@ -131,39 +131,31 @@ class _Core:
         return len(times) - 1
 
     def _issue(self, command: Command, fields: Mapping[str, int]) -> int:
-        x, self._operands, queue, units = (
-            self._operands,
-            dict(_DEFAULTS),
-            command.queue,
-            self._engines,
-        )
+        x, self._operands = self._operands, dict(_DEFAULTS)
+        queue, engines = command.queue, self._engines
         tag = self._operands[Operand.TAG] = x[Operand.TAG]
-        work = units.work = self._run.work[tag]
+        work = engines.work = self._run.work[tag]
         work.add({"commands": 1, "instructions": self._uncounted})
         self._uncounted, before = 0, work["peak"]
         bank = x[Operand.ACC] // self._run.chip.bank_rows
         other = {Queue.MATMUL: Queue.DRAIN, Queue.DRAIN: Queue.MATMUL}.get(queue)
-        start = self._start(
-            queue,
-            max(
-                self._banks[other, bank] + _WAIT if other else 0, units.free(queue) - QUEUE_ENTRIES
-            ),
-        )
+        bank_free = self._banks[other, bank] + _WAIT if other else 0
+        start = self._start(queue, max(bank_free, engines.free(queue) - QUEUE_ENTRIES))
         if queue is Queue.MATMUL:
             known = PACKED_BY_CODE if command.packed else DTYPE_BY_CODE
             w_type, ready = known[fields[command.type_fields[-1]]], self._start(Queue.WEIGHTS)
-            read, end = units.matmul(x, w_type, command.transposed, ready, start)
+            read, end = engines.matmul(x, w_type, command.transposed, ready, start)
             self._retire(Queue.WEIGHTS, read)
         elif queue is Queue.SEND:
-            end, inbox, landed = units.send(x, start)
+            end, inbox, landed = engines.send(x, start)
             self._retire(INBOX_SEMAPHORES + inbox, landed)
         elif queue in (Queue.LOAD, Queue.STORE):
-            end = units.copy(queue, x, start)
+            end = engines.copy(queue, x, start)
             self._load_code(x)
         elif queue is Queue.VECTOR:
-            end = units.vector(x, self._routines, start)
+            end = engines.vector(x, self._routines, start)
         else:
-            timed = {Queue.DRAIN: units.drain, Queue.SPARSE: units.sparse}.get(queue)
+            timed = {Queue.DRAIN: engines.drain, Queue.SPARSE: engines.sparse}.get(queue)
             end = timed(x, start) if timed else start
         self._banks[queue, bank] = end
         if queue is not Queue.SIGNAL:
