@@ -40,9 +40,8 @@ class Tensor:
     @property
     def array(self) -> np.ndarray:
         """Values that it may have."""
-        return np.asarray(self.bounds.middle if self.dtype.kind == "f" else self.bounds.low).astype(
-            self.dtype
-        )
+        values = self.bounds.middle if self.dtype.kind == "f" else self.bounds.low
+        return np.asarray(values).astype(self.dtype)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from onnx import TensorProto
 
 from tpugen.testbench.graphs.bounds import Function, monotone
 from tpugen.testbench.graphs.builder import ALL, FLOAT, INT, NUMBERS, Builder, need
@@ -128,7 +129,9 @@ def scatter(b: Builder) -> None:
         return y
 
     def in_onnx(net: Any, y: str, at: str, new: str) -> str:
-        return net.ScatterND(y, net.Unsqueeze(net.Cast(at, to=7), [1]), new, reduction=how)
+        return net.ScatterND(
+            y, net.Unsqueeze(net.Cast(at, to=TensorProto.INT64), [1]), new, reduction=how
+        )
 
     def in_jax(y: Any, at: Any, new: Any) -> Any:
         return getattr(y.at[at], "set" if how == "none" else how)(new)

@@ -1,10 +1,9 @@
 """Builds a kernel that is written in C, with a stock clang."""
 
 import os
-import shutil
-import tempfile
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from tpugen.arch.address_map import Space
 from tpugen.arch.chip import Chip
@@ -53,25 +52,25 @@ def open_program(chip: Chip, program: Program | str | os.PathLike[str]) -> Progr
     """Compiles a ``.c`` file for ``chip``. Reads any other as :func:`load_program` does."""
     if isinstance(program, Program):
         return program
-    if (path := Path(program)).suffix.lower() != ".c":
-        return load_program(path)
+    path = Path(program)
+    return _compile(chip, path) if path.suffix.lower() == ".c" else load_program(path)
+
+
+def _compile(chip: Chip, path: Path) -> Program:
     source, clang = decode_text(read_bytes(path, MAX_FILE_BYTES), path), require("clang")
-    folder = Path(tempfile.mkdtemp(prefix="tpugen-c-"))
     files = {"kernel.c": source, "runtime.c": _RUNTIME, "link.ld": _SCRIPT}
-    try:
+    command = [clang.path, *_FLAGS, "-iquote", path.absolute().parent, "-T", "link.ld"]
+    command += ["kernel.c", "runtime.c", "-o", "kernel.elf"]
+    with TemporaryDirectory(prefix="tpugen-c-") as folder:
         for name, text in (files | {"tpu.h": c_header(chip, "tpu")}).items():
-            (folder / name).write_text(text, encoding="utf-8")
-        command = [clang.path, *_FLAGS, "-iquote", path.absolute().parent, "-T", "link.ld"]
-        command += ["kernel.c", "runtime.c", "-o", "kernel.elf"]
+            Path(folder, name).write_text(text, encoding="utf-8")
         try:
-            run_process(command, log=folder / "clang.log", env=child_environment(clang))
+            run_process(command, log=Path(folder, "clang.log"), env=child_environment(clang))
         except ToolError as error:
             complaint = str(error).partition("failed: ")[2].rpartition(" (see ")[0]
             if not complaint:
                 raise
             complaint = complaint.replace("kernel.c:", f"{path}:", 1)
             raise InputError(f"cannot compile {path}: {complaint}") from None
-        with (folder / "kernel.elf").open("rb") as file:
+        with Path(folder, "kernel.elf").open("rb") as file:
             return replace(from_elf(file, path), target=chip.kernel_target)
-    finally:
-        shutil.rmtree(folder)
