@@ -10,7 +10,9 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from tpugen import Device, InputError
+from tpugen import Device, InputError, to_elf
+from tpugen.compiler.ir.value import Node
+from tpugen.runtime import traced
 
 SPARSE = Device("v4", 4, "model", {"cores": 1})
 PLAIN = Device("v5e", 4, "model")
@@ -164,6 +166,25 @@ def test_bags_and_their_gradients_reach_the_sparsecores(device, settings):
     if device is SPARSE and settings["mode"] != "max":
         assert sum(tile["lookups"] for tile in device.stats.tile_counters) >= 9
         assert device.stats.counters["sparse_write_bytes"]
+
+
+def test_a_program_does_not_depend_on_the_order_of_any_set_of_nodes(monkeypatch):
+    """Nodes hash by their addresses, which differ from one process to the next."""
+    compile_graph, (net, x) = traced.compile_graph, NETS["experts"]()
+
+    def programs(salt):
+        def recorded(*arguments, **options):
+            found.append(to_elf((result := compile_graph(*arguments, **options)).program))
+            return result
+
+        found = []
+        monkeypatch.setattr(traced, "compile_graph", recorded)
+        monkeypatch.setattr(Node, "__hash__", lambda node: hash((salt, node.serial)))
+        torch.compiler.reset()
+        compiled(net)(x).sum().backward()
+        return found
+
+    assert len(first := programs(1)) == 2 and programs(2) == first
 
 
 def test_bf16_modules_and_changing_shapes():
