@@ -179,14 +179,14 @@ def _unrepeated(x: Value) -> tuple[Value, int] | None:
     count, at = repeats[0][0], x.strides.index(repeats[0][1])
     if x.shape[at] % count:
         return None
-    axes = _apart(x, at, count).axes
+    axes = _split_axis(x, at, count).axes
     originals = dict(zip(zip(source.shape, steps, strict=True), source.axes, strict=True))
     if any(axis not in originals for axis in axes if axis[1]):
         return None
     return source.with_axes([originals[axis] if axis[1] else axis for axis in axes]), at
 
 
-def _apart(x: Value, axis: int, count: int) -> Value:
+def _split_axis(x: Value, axis: int, count: int) -> Value:
     (extent, stride), axes = x.axes[axis], x.axes
     axes[axis : axis + 1] = (extent // count, stride * count), (count, stride)
     return x.with_axes(axes)
@@ -203,7 +203,7 @@ def _grouped(q: Value, k: Value, v: Value, bias: Value, attend: Callable[..., Va
     (k, at), v, shape = keys, values[0], (*q.shape[:-1], v.shape[-1])
     q = at_the_source(q, lambda x: x * factor, waste=2)
     q, bias = (
-        _apart(x, at, k.shape[at + 1]) for x in (q, bias.broadcast((*shape[:-1], k.shape[-2])))
+        _split_axis(x, at, k.shape[at + 1]) for x in (q, bias.broadcast((*shape[:-1], k.shape[-2])))
     )
     if q.shape[-2] > 1:
         return attend(q, k, v, bias).reshape(*shape)
