@@ -97,24 +97,29 @@ class Residents:
     def _make_room(
         self, what: str, size: int, fits: Callable[[], bool], sparing: Window | None = None
     ) -> None:
-        if fits():
+        if self._free_up(size, fits, sparing):
             return
         gc.collect()  # a dead array in a cycle, as PyTorch's modules leave them, still has its room
-        if fits():
-            return
-        held = sum(block.size for block in self._arrays)
-        if held + size <= self._heap.capacity:
+        if not self._free_up(size, fits, sparing):
+            raise InputError(
+                f"HBM is full: {what} takes {format_bytes(size)} in one piece, and DeviceArrays "
+                f"hold {format_bytes(self._held)} of the {format_bytes(self._heap.capacity)}; "
+                "delete those that you no longer need"
+            )
+
+    @property
+    def _held(self) -> int:
+        return sum(block.size for block in self._arrays)
+
+    def _free_up(self, size: int, fits: Callable[[], bool], sparing: Window | None) -> bool:
+        """Whether it then ``fits``."""
+        if not fits() and self._held + size <= self._heap.capacity:
             for compiled in [x for x, window in self._windows.items() if window is not sparing]:
                 del self._windows[compiled]
                 if fits():
-                    return
+                    return True
             self._close_up(list(sparing.tenants.values()) if sparing else [])
-        if not fits():
-            raise InputError(
-                f"HBM is full: {what} takes {format_bytes(size)} in one piece, and DeviceArrays "
-                f"hold {format_bytes(held)} of the {format_bytes(self._heap.capacity)}; "
-                "delete those that you no longer need"
-            )
+        return fits()
 
     def _close_up(self, staying: list[Block]) -> None:
         for block in sorted(self._arrays, key=lambda block: -block.offset):
