@@ -51,7 +51,7 @@ def whole_bert() -> Iterator[Result]:
     with tpugen.Device("v5e") as device:
         outputs = checked(device, tpugen.Device.run, model, inputs)
     got, stats = outputs["last_hidden_state"], device.stats
-    cosine = np.vdot(got, want) / np.linalg.norm(got) / np.linalg.norm(want)
+    cosine = float(np.vdot(got, want) / np.linalg.norm(got) / np.linalg.norm(want))
     figure, took = f"{stats.mxu_utilization:.1%} of peak", stats.sim_seconds
     yield Result("v5e, size 128", "bert-base-uncased, 512 tokens", stats.cycles, figure)
     yield Result("", "its cosine to PyTorch", None, f"{cosine:.5f}", "0.999", cosine >= 0.999)
