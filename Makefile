@@ -102,9 +102,10 @@ lint: .venv/dev ## Check style, types, import layers and the generated docs
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/python scripts/reference.py --check
 
-docs: .venv/run ## Write the reference tables and timing diagrams in docs/ again
+docs: .venv/dev ## Write the reference tables and the pictures in docs/ again
 	@$(BIN)/python scripts/reference.py
 	@$(BIN)/python scripts/timing_diagrams.py
+	@PYTHONPATH=examples $(BIN)/python scripts/run_picture.py
 
 operators: .venv/run ## Run all of ONNX's node tests, and write docs/operators.md from them
 	@$(BIN)/python scripts/operators.py
