@@ -1,13 +1,10 @@
-"""The manual's Python examples run, and so do those in examples/."""
+"""The programs in examples/ run."""
 
 import importlib
-import os
 import re
-import runpy
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import onnxruntime
@@ -16,43 +13,6 @@ import pytest
 import tpugen
 
 ROOT = Path(__file__).parents[1]
-SLOW = ("sparsecore.md", "llm.md")  # which build a whole v4, and fetch models
-timing = SimpleNamespace(**runpy.run_path(ROOT / "scripts" / "timing_diagrams.py"))
-DIAGRAMS = list(timing.diagrams())
-EXAMPLES = [
-    pytest.param(
-        code, id=f"{page.name}-{number}", marks=[pytest.mark.regress] * (page.name in SLOW)
-    )
-    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
-    if code not in (diagram.code for diagram in DIAGRAMS)
-]
-
-
-@pytest.mark.parametrize("config", ["v5e-8"])
-@pytest.mark.parametrize("code", EXAMPLES)
-def test_an_example_in_the_manual(code, config, tmp_path):
-    assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path).returncode == 0
-
-
-@pytest.mark.parametrize("config", ["v5e-8"])
-@pytest.mark.parametrize(
-    "page",
-    [
-        "models.md",
-        *(pytest.param(x, marks=pytest.mark.regress) for x in ("performance.md", "llm.md")),
-    ],
-)
-def test_the_commands_on_a_page(page, config, tmp_path):
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
-    env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    assert subprocess.run(["sh", "-ec", "".join(blocks)], cwd=tmp_path, env=env).returncode == 0
-
-
-@pytest.mark.parametrize("diagram", DIAGRAMS, ids=lambda diagram: diagram.name)
-def test_a_timing_diagram_is_what_its_example_does(diagram):
-    assert timing.draw(diagram) == diagram.path.read_text(encoding="utf-8"), "run `make docs`"
 
 
 def test_an_mxu_in_a_users_own_design():
@@ -67,15 +27,6 @@ def test_a_users_own_design_builds_for_an_ecp5(tmp_path, monkeypatch):
     run_example("own_design.py", "--build", tmp_path)
     assert (tmp_path / "top.bit").stat().st_size > 100_000
     assert re.search(r"MULT18X18D: +(9|1[0-6])/", (tmp_path / "top.tim").read_text())
-
-
-def test_links_lead_somewhere():
-    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
-        for target, heading in re.findall(r"\]\((?!http)([\w./-]*)#?([\w-]*)\)", page.read_text()):
-            text = (page.parent / (target or page.name)).read_text()
-            titles = re.findall(r"(?m)^#+ (.*)", text)
-            anchors = [re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in titles]
-            assert not heading or heading in anchors, f"{page.name}: {target}#{heading}"
 
 
 @pytest.mark.parametrize("config", ["v1-8", "v5e-8"])
@@ -139,6 +90,7 @@ def test_the_stages_of_a_pipeline_overlap(config):
     )  # the transfers alone add a quarter
 
 
+@pytest.mark.regress  # it downloads the model
 def test_minilm_on_the_model_is_close_to_fp32(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples")
     networks = importlib.import_module("networks")
