@@ -26,7 +26,7 @@ ROUTING := $(if $(filter ecp5,$(TARGET)),$(if $(filter 0,$(ROUTE)),,--route))
 .PHONY: help sim test regress cells shards replay graph truesize verilog synth soc bench lint docs operators clean
 
 help: ## Show this list
-	@sed -n 's/^\([a-z]*\):.* ## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-9s %s\n", $$1, $$2}'
+	@sed -n 's/^\([a-z]*\):.* ## \(.*\)/\1#\2/p' Makefile | awk -F'#' '{printf "make %-9s %s\n", $$1, $$2}'
 	@echo "Defaults: GEN=v5e SIZE=8 BACKEND=fast SIM=verilator SEED=1. GEN may be a chip file."
 
 sim: .venv/run ## Run a digits MLP on the RTL [GEN SIZE BACKEND WAVES=1]
