@@ -33,6 +33,7 @@ from tpugen.compiler.ir.types import type_name
 from tpugen.compiler.passes.accuracy import choose_accuracies
 from tpugen.compiler.passes.attention import fuse_attention
 from tpugen.compiler.passes.collectives import merge_small, pipeline_with_products
+from tpugen.compiler.passes.folds import stage_folds
 from tpugen.compiler.passes.held_types import in_held_types
 from tpugen.compiler.passes.idioms import shorten_gelus, shorten_rotations
 from tpugen.compiler.passes.integers import without_floats
@@ -133,6 +134,7 @@ def schedule_graph(
     graph = stage("precision", narrow_products(graph, chip, products))
     graph = stage("idioms", shorten_gelus(graph))
     graph = stage("patches", separate_pools(gather_patches(graph, chip)))
+    graph = stage("folds", stage_folds(graph, chip))
     graph = stage("layouts", isolate_transposes(store_attention_as_read(graph), chip))
     if on_a_pod := any(isinstance(x.op, Collective) for x in graph.nodes):
         graph = stage("collectives", _overlapping(merge_small(graph, chip), chip))
