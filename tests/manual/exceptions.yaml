@@ -27,9 +27,9 @@ slow:
 # These commands are not run again, as the named test does the same.
 commands:
   make test: test_a_block_runs  # which is part of it
-  pip install .: test_an_installed_copy_exports_and_multiplies
-  pip install tpugen-*.whl: test_an_installed_copy_exports_and_multiplies
-  pip install "git+file://$PWD": test_an_installed_copy_exports_and_multiplies
+  pip install .: test_an_installed_copy_exports_and_runs_a_model
+  pip install tpugen-*.whl: test_an_installed_copy_exports_and_runs_a_model
+  pip install "git+file://$PWD": test_an_installed_copy_exports_and_runs_a_model
   python examples/similarity.py: test_a_pretrained_model
   python examples/classify_photo.py: test_a_pretrained_model
   python examples/generate_text.py: test_a_pretrained_model

@@ -21,7 +21,7 @@ from tpugen.testbench.programs.scalar import SMEM_USED, ScalarCode
 from tpugen.testbench.programs.trials import draw_trial, run_trial
 
 CONFIGS = ["v1-4", "v5e-4", "v1-8", "v5e-8", "v1-16", "narrow", "two-ports", "wide", "lean"]
-PROGRAMS = 10_000
+PROGRAMS = 20_000
 
 
 @pytest.mark.parametrize("config", CONFIGS)
