@@ -8,7 +8,7 @@ import numpy as np
 
 from tpugen.arch.functions import Accuracy, Function
 from tpugen.compiler.ir.control import Outcome, Pass, repeat
-from tpugen.compiler.ir.operations import Bitcast, Call, Cast, Combine, Op
+from tpugen.compiler.ir.operations import Call, Cast, Combine, Op
 from tpugen.compiler.ir.structure import reduce
 from tpugen.compiler.ir.types import INFINITY_BITS, SIGN_BIT, Unsupported, kind_of
 from tpugen.compiler.ir.value import Node, Value, apply, constant, filled
@@ -94,7 +94,7 @@ def _divide_words(a: Value, b: Value) -> Value:
 
 def _divide_unsigned(a: Value, b: Value) -> Value:
     """Half of ``a`` fits an int32. So does ``b``, unless the quotient is at most 1."""
-    halved = _divide_words(apply(Op.SHR, a, 1).astype("int32"), b.astype("int32")).astype(a.dtype)
+    halved = _divide_words((a >> 1).astype("int32"), b.astype("int32")).astype(a.dtype)
     near = where(b < 1 << 31, halved + halved, 0)
     return near + (a - near * b >= b).astype(a.dtype)
 
@@ -117,15 +117,14 @@ def remainder(a: Value, b: Value, *, sign_of_divisor: bool) -> Value:
 
 def _float_remainder(a: Value, b: Value) -> Value:
     """Long division of the significands, seven bits in each pass, for as long as any needs it."""
-    x, y = (apply(Bitcast("int32"), abs(z)) for z in (a, b))
-    (top, rest), (bottom, divisor) = (
-        (apply(Op.SHR, z, 23), z & 0x7F_FFFF | 1 << 23) for z in (x, y)
-    )
+    x, y = (abs(z).bitcast("int32") for z in (a, b))
+    (top, rest), (bottom, divisor) = ((z >> 23, z & 0x7F_FFFF | 1 << 23) for z in (x, y))
     invalid = (top > 254) | (bottom < 1) | (y > INFINITY_BITS)
     inverse = apply(Op.RECIPROCAL, divisor.astype("float32"))
 
     def shifted(step: Pass, rest: Value, left: Value) -> Outcome:
-        rest = apply(Op.SHL, rest, bits := minimum(left, 7))
+        bits = minimum(left, 7)
+        rest <<= bits
         rest -= apply(Op.ROUND, rest.astype("float32") * inverse) * divisor
         left -= bits
         more = reduce(Combine.MAX, left, range(left.rank)) > 0
@@ -133,9 +132,9 @@ def _float_remainder(a: Value, b: Value) -> Value:
 
     left = where(invalid, 0, maximum(top - bottom, 0))
     rest, _ = repeat(shifted, [rest.broadcast(left.shape), left], most=37)
-    unit = apply(Bitcast("float32"), y & INFINITY_BITS)
-    size = apply(Bitcast("int32"), rest.astype("float32") * 2.0**-23 * unit)
-    signed = apply(Bitcast("float32"), size | apply(Bitcast("int32"), a) & SIGN_BIT)
+    unit = (y & INFINITY_BITS).bitcast("float32")
+    size = (rest.astype("float32") * 2.0**-23 * unit).bitcast("int32")
+    signed = (size | a.bitcast("int32") & SIGN_BIT).bitcast("float32")
     return where(invalid, np.nan, where(x < y, a, signed))
 
 
@@ -156,10 +155,10 @@ def wide_sum(x: Value, axes: Sequence[int]) -> tuple[list[Value], int]:
         raise Unsupported("of so many integers")
     x, digits, carry = x.astype("int32"), [], filled(0, "int32", ())
     for shift in range(0, 32, bits):
-        part, last = apply(Op.SHR, x, shift), shift + bits >= 32
+        part, last = x >> shift, shift + bits >= 32
         total = reduce(Combine.SUM, part if last else part & (1 << bits) - 1, axes) + carry
         digits.append(total if last else total & (1 << bits) - 1)
-        carry = apply(Op.SHR, total, bits)
+        carry = total >> bits
     return digits, bits
 
 
@@ -178,8 +177,8 @@ def mean(x: Value, axes: Iterable[int]) -> Value:
     floor = divide(rest := rest + raised * count, count)
     floor, rest = floor - raised, rest - floor * count
     for digit in reversed(digits):
-        part = divide(rest := apply(Op.SHL, rest, bits) + digit, count)
-        floor, rest = apply(Op.SHL, floor, bits) + part, rest - part * count
+        part = divide(rest := (rest << bits) + digit, count)
+        floor, rest = (floor << bits) + part, rest - part * count
     return (floor + (negative & (rest > 0)).astype("int32")).astype(x.dtype)
 
 

@@ -21,6 +21,7 @@ from tpugen.compiler.ir.limits import check_constant, check_size
 from tpugen.compiler.ir.operations import (
     Attention,
     Bags,
+    Bitcast,
     Captured,
     Cast,
     Collective,
@@ -165,6 +166,9 @@ class Value(Strided):
             return self.onto(node.operands[0])
         return self if dtype == self.dtype else apply(Cast(dtype), self)
 
+    def bitcast(self, dtype: str) -> "Value":
+        return apply(Bitcast(dtype), self)
+
     def __add__(self, other: Any) -> "Value":
         return apply(Op.ADD, self, other)
 
@@ -191,6 +195,12 @@ class Value(Strided):
 
     def __xor__(self, other: Any) -> "Value":
         return apply(Op.XOR, self, other)
+
+    def __lshift__(self, other: Any) -> "Value":
+        return apply(Op.SHL, self, other)
+
+    def __rshift__(self, other: Any) -> "Value":
+        return apply(Op.SHR, self, other)
 
     def __invert__(self) -> "Value":
         return self ^ constant(~np.zeros((), numpy_type(self.dtype)))

@@ -6,7 +6,7 @@ import numpy as np
 
 from tpugen.arch.functions import Function
 from tpugen.compiler.ir import functions as f
-from tpugen.compiler.ir.operations import Bitcast, Op
+from tpugen.compiler.ir.operations import Op
 from tpugen.compiler.ir.types import Unsupported, kind_of, numpy_type
 from tpugen.compiler.ir.value import Value, apply, filled
 
@@ -40,7 +40,7 @@ def clip(x: Value, low: Value | float | None, high: Value | float | None) -> Val
 
 def atan2(y: Value, x: Value) -> Value:
     """The signs of zeros count, as in C."""
-    (left, below), rise, run = (apply(Bitcast("int32"), z) < 0 for z in (x, y)), abs(y), abs(x)
+    (left, below), rise, run = (z.bitcast("int32") < 0 for z in (x, y)), abs(y), abs(x)
     slope = f.where(rise.equals(run), f.sign(rise), f.divide(rise, run))
     angle = f.call(Function.ATAN, slope)
     angle = f.where(left, math.pi - angle, angle)

@@ -4,10 +4,10 @@ import ml_dtypes
 import numpy as np
 
 from tpugen.compiler.ir import functions as f
-from tpugen.compiler.ir.operations import Bitcast, Combine, Op
+from tpugen.compiler.ir.operations import Combine
 from tpugen.compiler.ir.structure import reduce
 from tpugen.compiler.ir.types import INFINITY_BITS, SIGN_BIT, Unsupported, kind_of, numpy_type
-from tpugen.compiler.ir.value import Value, apply, constant
+from tpugen.compiler.ir.value import Value, constant
 
 _LIKE_IEEE = ("float32", "bf16", "float16", "fp8_e5m2")
 
@@ -21,45 +21,36 @@ def _low(x: Value, count: int) -> Value:
     return x & (1 << count) - 1 if count < 32 else x
 
 
-def _of_float32(x: Value) -> Value:
-    return apply(Bitcast("int32"), x)
-
-
-def _as_float32(x: Value) -> Value:
-    return apply(Bitcast("float32"), x)
-
-
 def _pattern(x: Value) -> Value:
     """The bits of ``x``, at the low end of an int32."""
     width = width_of(x.dtype)
     if kind_of(x.dtype) != "f":
         return _low(x.astype("int32"), width)
-    info, word = ml_dtypes.finfo(numpy_type(x.dtype)), _of_float32(wide := x.astype("float32"))
+    info, wide = ml_dtypes.finfo(numpy_type(x.dtype)), x.astype("float32")
+    word = wide.bitcast("int32")
     if info.nexp == 8:
-        return _low(apply(Op.SHR, word, 32 - width), width)
+        return _low(word >> (32 - width), width)
     size, least = word & ~SIGN_BIT, float(info.smallest_normal)
-    normal = apply(Op.SHR, size - (126 + info.minexp << 23), 23 - info.nmant)
+    normal = (size - (126 + info.minexp << 23)) >> (23 - info.nmant)
     tiny = (abs(wide) * (2**info.nmant / least)).astype("int32")
-    special = _low(apply(Op.SHR, size, 23 - info.nmant), width - 1)
+    special = _low(size >> (23 - info.nmant), width - 1)
     body = f.where(size >= INFINITY_BITS, special, f.where(abs(wide) < least, tiny, normal))
-    return body | apply(Op.SHR, word, 31) & 1 << width - 1
+    return body | ((word >> 31) & (1 << width - 1))
 
 
 def _from_pattern(pattern: Value, dtype: str) -> Value:
     if kind_of(dtype) != "f":
         return pattern.astype(dtype)
     info, width = ml_dtypes.finfo(numpy_type(dtype)), width_of(dtype)
-    word = apply(Op.SHL, pattern, 32 - width)
+    word = pattern << (32 - width)
     if info.nexp < 8:
         body = _low(pattern, width - 1)
-        moved, exponent = apply(Op.SHL, body, 23 - info.nmant), apply(Op.SHR, body, info.nmant)
-        tiny = _of_float32(body.astype("float32") * float(info.smallest_subnormal))
+        moved, exponent = body << (23 - info.nmant), body >> info.nmant
+        tiny = (body.astype("float32") * float(info.smallest_subnormal)).bitcast("int32")
         size = f.where(exponent.equals(0), tiny, moved + (126 + info.minexp << 23))
-        word = (
-            f.where(exponent.equals((1 << info.nexp) - 1), moved | INFINITY_BITS, size)
-            | word & SIGN_BIT
-        )
-    return _as_float32(word).astype(dtype)
+        size = f.where(exponent.equals((1 << info.nexp) - 1), moved | INFINITY_BITS, size)
+        word = size | (word & SIGN_BIT)
+    return word.bitcast("float32").astype(dtype)
 
 
 def reinterpreted(x: Value, dtype: str) -> Value:
@@ -76,42 +67,39 @@ def reinterpreted(x: Value, dtype: str) -> Value:
             raise Unsupported(f"for {name}")
     pattern, shifts = _pattern(x), constant(np.arange(0, max(was, now), min(was, now)), "int32")
     if was > now:
-        pattern = _low(apply(Op.SHR, pattern[..., None], shifts), now)
+        pattern = _low(pattern[..., None] >> shifts, now)
     elif was < now:
-        pattern = reduce(Combine.SUM, apply(Op.SHL, pattern, shifts), [-1])[..., 0]
+        pattern = reduce(Combine.SUM, pattern << shifts, [-1])[..., 0]
     return _from_pattern(pattern, dtype)
 
 
 def _ones_in_word(x: Value) -> Value:
     for shift, mask in ((1, 0x5555_5555), (2, 0x3333_3333), (4, 0x0F0F_0F0F)):
-        x = (x & mask) + (apply(Op.SHR, x, shift) & mask)
-    return apply(Op.SHR, x * 0x0101_0101, 24)
+        x = (x & mask) + ((x >> shift) & mask)
+    return (x * 0x0101_0101) >> 24
 
 
 def ones(x: Value) -> Value:
     """How many bits of an integer are set. One of 64 bits has its sign in the upper half."""
     count = _ones_in_word(pattern := _pattern(x))
-    return (count + (apply(Op.SHR, pattern, 31) & 32) if x.dtype == "int64" else count).astype(
-        x.dtype
-    )
+    return (count + ((pattern >> 31) & 32) if x.dtype == "int64" else count).astype(x.dtype)
 
 
 def leading_zeros(x: Value) -> Value:
     filled = _pattern(x)
     for shift in (1, 2, 4, 8, 16):
-        filled |= apply(Op.SHR, filled, shift)
+        filled |= filled >> shift
     return f.where(x < 0, 0, (width_of(x.dtype) - _ones_in_word(filled)).astype(x.dtype))
 
 
 def with_precision(x: Value, exponent_bits: int, mantissa_bits: int) -> Value:
     """A float32, rounded to nearest even. What the exponent cannot reach is zero or infinite."""
-    word, dropped = _of_float32(x), 23 - mantissa_bits
+    word, dropped = x.bitcast("int32"), 23 - mantissa_bits
     if dropped > 0:
-        word = word + (apply(Op.SHR, word, dropped) & 1) + ((1 << dropped - 1) - 1) & -(
-            1 << dropped
-        )
+        step = 1 << dropped
+        word = (word + ((word >> dropped) & 1) + (step // 2 - 1)) & -step
     if exponent_bits < 8:
         bias, exponent, sign = (1 << exponent_bits - 1) - 1, word & INFINITY_BITS, word & SIGN_BIT
         word = f.where(exponent <= 127 - bias << 23, sign, word)
         word = f.where(exponent > 127 + bias << 23, sign | INFINITY_BITS, word)
-    return f.where(x.equals(x), _as_float32(word), x if mantissa_bits else np.inf)
+    return f.where(x.equals(x), word.bitcast("float32"), x if mantissa_bits else np.inf)

@@ -10,10 +10,10 @@ import numpy as np
 
 from tpugen.compiler.ir import functions as f
 from tpugen.compiler.ir.control import Outcome, Pass, repeat
-from tpugen.compiler.ir.operations import Bitcast, Combine, Op
+from tpugen.compiler.ir.operations import Combine
 from tpugen.compiler.ir.structure import pad, reduce, window
 from tpugen.compiler.ir.types import INFINITY_BITS, LARGEST_INT32, SIGN_BIT, kind_of, require
-from tpugen.compiler.ir.value import Value, apply, constant, filled
+from tpugen.compiler.ir.value import Value, constant, filled
 from tpugen.compiler.library.indexing import iota
 
 _SHORT = 64
@@ -24,26 +24,26 @@ _Order = Callable[[Sequence[Value], Sequence[Value]], Value]
 
 def _mirrored(bits: Value) -> Value:
     """Between a float's bits and its key: negative floats fall as their bits rise."""
-    return bits ^ apply(Op.SHR, bits, 31) & LARGEST_INT32
+    return bits ^ (bits >> 31) & LARGEST_INT32
 
 
 def total_order(x: Value) -> Value:
     """Keys for float32s, in which -0 is below 0, and a NaN lies beyond the infinity of its sign."""
-    return _mirrored(apply(Bitcast("int32"), x))
+    return _mirrored(x.bitcast("int32"))
 
 
 def _keys(x: Value) -> Value:
     if kind_of(x.dtype) != "f":
         return x.astype("int32") ^ SIGN_BIT if x.dtype == "uint32" else x.astype("int32")
     x = x.astype("float32")
-    bits = apply(Bitcast("int32"), x)
+    bits = x.bitcast("int32")
     is_nan = bits & LARGEST_INT32 > INFINITY_BITS
     return f.where(is_nan, LARGEST_INT32, _mirrored(f.where(bits > SIGN_BIT, bits, 0)))
 
 
 def _elements(keys: Value, dtype: str) -> Value:
     if kind_of(dtype) == "f":
-        return apply(Bitcast("float32"), _mirrored(keys)).astype(dtype)
+        return _mirrored(keys).bitcast("float32").astype(dtype)
     return (keys ^ SIGN_BIT if dtype == "uint32" else keys).astype(dtype)
 
 
@@ -135,7 +135,7 @@ def sort_by(is_less: _Order, arrays: Sequence[Value], axis: int) -> list[Value]:
         return list(arrays)
 
     def recast(x: Value, dtype: str) -> Value:
-        return apply(Bitcast(dtype), x) if "float32" in (x.dtype, dtype) else x.astype(dtype)
+        return x.bitcast(dtype) if "float32" in (x.dtype, dtype) else x.astype(dtype)
 
     def before(one: Sequence[Value], other: Sequence[Value]) -> Value:
         a, b = ([*map(recast, side, types)] for side in (one, other))

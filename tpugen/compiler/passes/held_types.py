@@ -48,16 +48,16 @@ def _held(dtype: str) -> str:
 
 def _rounded(x: Value, dtype: str, *, saturate: bool) -> Value:
     """Adding a power of two whose last bit is the step of ``dtype`` rounds to nearest even."""
-    info, size, bits = ml_dtypes.finfo(numpy_type(dtype)), abs(x), apply(Bitcast("int32"), x)
+    info, size, bits = ml_dtypes.finfo(numpy_type(dtype)), abs(x), x.bitcast("int32")
     least, most = ((127 + exponent) << 23 for exponent in (info.minexp, info.maxexp))
     exponent = minimum(maximum(bits & INFINITY_BITS, least), most)
-    large = apply(Bitcast("float32"), exponent + (23 - info.nmant << 23))
+    large = (exponent + (23 - info.nmant << 23)).bitcast("float32")
     size, largest = size + large - large, float(info.max)
     with np.errstate(all="ignore"):
         specials = np.array([np.inf, np.nan, -0.0], np.float32)
         beyond, nan, zero = specials.astype(info.dtype).astype(np.float32)
     size = where(size > largest, largest if saturate else abs(beyond), size)
-    signed = apply(Bitcast("float32"), apply(Bitcast("int32"), size) | bits & SIGN_BIT)
+    signed = (size.bitcast("int32") | bits & SIGN_BIT).bitcast("float32")
     signed = signed if np.signbit(zero) else where(size.equals(0), 0, signed)
     return signed if np.isnan(nan) else where(x.equals(x), signed, 0)
 
@@ -76,7 +76,7 @@ def _narrowed(x: Value, dtype: str, *, saturate: bool = False) -> Value:
 
 def _cast(x: Value, source: str, op: Cast) -> Value:
     if source == "uint32" and kind_of(op.dtype) == "f":  # only the sum of the halves rounds
-        high, low = (apply(Op.SHR, x, 16) & 0xFFFF).astype("float32"), (x & 0xFFFF)
+        high, low = ((x >> 16) & 0xFFFF).astype("float32"), (x & 0xFFFF)
         x = high * 65536 + low.astype("float32")
     elif op.dtype == "uint32" and kind_of(source) == "f":
         x = x.astype("float32")
@@ -95,7 +95,7 @@ def _unsigned(node: Node, operands: tuple[Value, ...]) -> Value | None:
     if op is Op.MIN or op is Op.MAX:
         return apply(op, x ^ SIGN_BIT, y ^ SIGN_BIT) ^ SIGN_BIT
     if op is Op.SHR:
-        return apply(op, x, y) & ~apply(Op.SHL, apply(op, SIGN_BIT, y), 1)
+        return apply(op, x, y) & ~(apply(op, SIGN_BIT, y) << 1)
     if isinstance(op, Reduce) and op.how in _PICKING:
         return make(op, [(x ^ SIGN_BIT).broadcast(x.shape)]) ^ SIGN_BIT
     if isinstance(op, Scatter) and op.how in _PICKING:

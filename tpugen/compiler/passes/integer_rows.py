@@ -46,14 +46,14 @@ def _leading_zeros(x: Value) -> Value:
     """How far a positive integer below 2^30 may be shifted up and stay so."""
     count = filled(0, "int32", ())
     for bits in (16, 8, 4, 2, 1):
-        count += where(apply(Op.SHL, x, count) < 1 << 30 - bits, filled(bits, "int32", ()), 0)
+        count += where((x << count) < 1 << 30 - bits, filled(bits, "int32", ()), 0)
     return count
 
 
 def _split(x: Value) -> tuple[Value, Value]:
     """A fraction and a count: ``x`` is 1 plus that fraction, over two to that count."""
     count = _leading_zeros(x)
-    return apply(Op.SHL, x, count) - _ONE, count
+    return (x << count) - _ONE, count
 
 
 def _total(op: Reduce, terms: Value) -> tuple[Value, int]:
@@ -61,9 +61,9 @@ def _total(op: Reduce, terms: Value) -> tuple[Value, int]:
     bits = (prod(terms.shape[axis] for axis in op.axes) - 1).bit_length()
     if bits > _MOST_BITS:
         raise Unsupported(f"a chip without floats normalises at most {1 << _MOST_BITS:,} at a time")
-    parts = apply(Op.SHR, terms, bits), terms & (1 << bits) - 1
+    parts = terms >> bits, terms & (1 << bits) - 1
     high, low = (make(op, [x.broadcast(terms.shape)]) for x in parts)
-    return high + apply(Op.SHR, low, bits), bits
+    return high + (low >> bits), bits
 
 
 def _is_own(x: Value, total: Value, terms: Value, reduction: Node) -> bool:
@@ -95,8 +95,8 @@ def _powers(node: Node, seen: Seen) -> tuple[Value, float] | None:
     if (point := min(-int(log2(unit_for(x.bound))), 25)) < 12:
         return None
     depth = minimum(maximum(x.in_units(2.0**-point), 0), 31 << point)
-    fraction = apply(Op.SHL, depth & (1 << point) - 1, _POINT - point)
-    powers = apply(Op.SHR, _polynomial(lambda y: 2**-y, fraction), apply(Op.SHR, depth, point))
+    fraction = (depth & (1 << point) - 1) << (_POINT - point)
+    powers = _polynomial(lambda y: 2**-y, fraction) >> (depth >> point)
     return powers.broadcast(node.shape), x.error + 2.0 ** (1 - point)
 
 
@@ -117,12 +117,10 @@ def _softmax(node: Node, seen: Seen) -> Fixed | None:
     whole, bits = _total(op, terms.onto(powers))
     fraction, count = _split(whole)
     if is_call(node, Function.LOG):
-        twos = apply(Op.SHL, bits - count, 24) + _times(
-            _polynomial(lambda y: np.log2(1 + y), fraction), 1, 5
-        )
-        return _result(
-            total.onto(twos), node, (bits + 1) * log(2), log(2) / (1 << 24), error + _ERROR
-        )
+        twos = (bits - count) << 24
+        twos += _times(_polynomial(lambda y: np.log2(1 + y), fraction), 1, _POINT - 24)
+        most, unit = (bits + 1) * log(2), log(2) / (1 << 24)
+        return _result(total.onto(twos), node, most, unit, error + _ERROR)
     if not _reduces(total, node.operands[0], Combine.SUM):
         return None
     inverse, shift = _polynomial(lambda y: 1 / (1 + y), fraction), _POINT + bits - count
@@ -160,13 +158,13 @@ def _normalised(node: Node, x: Value, root: Value, seen: Seen) -> Fixed | None:
     whole, least = fixed.in_units(unit), filled(max(round(floor / unit), 1), "int32", ())
     peak = make(replace(op, how=Combine.MAX), [abs(terms.onto(whole)).broadcast(terms.shape)])
     up = _leading_zeros(maximum(peak, least))
-    rows, least = apply(Op.SHL, terms.onto(whole), up), apply(Op.SHL, least, up)
+    rows, least = terms.onto(whole) << up, least << up
     sums, bits = _total(op, _times(rows, rows, 31).broadcast(terms.shape))
     fraction, count = _split(maximum(sums + _times(least, least, 31 + bits), 1))
     twos = 31 + _POINT + bits - count  # the sum of the squares is about two to this
     inverse = _polynomial(lambda y: (1 + y) ** -0.5, fraction)
     inverse = where((twos & 1).equals(0), inverse, _times(inverse, round(_ONE / sqrt(2))))
-    shift = apply(Op.SHR, twos, 1) - up
+    shift = (twos >> 1) - up
     result = _times(x.onto(whole), root.onto(inverse), root.onto(shift))
     # A row that is not constant spreads at least as far as one step of its quantisation.
     most, error = share**-0.5, (fixed.error + unit) / max(floor, fixed.step)

@@ -98,7 +98,7 @@ def _overflowed(node: Node) -> Value | None:
             return ~whole.equals(result) | (quarter > 1 << 29) | (quarter < -(1 << 29))
         case Reduce(Combine.SUM, axes):
             (*digits, top), bits = wide_sum(a, axes)
-            return ~top.equals(apply(Op.SHR, result, bits * len(digits)))
+            return ~top.equals(result >> (bits * len(digits)))
     return None
 
 

@@ -22,7 +22,7 @@ def _kth_highest(keys: Value, k: Value) -> Value:
     def body(_: Pass, found: Value, bit: Value) -> Outcome:
         above = _over_lines(Combine.SUM, (keys >= found + bit).astype("int32"))
         found = f.where(above >= k, found + bit, found)
-        return Outcome([found, apply(Op.SHR, bit, 1) & LARGEST_INT32])
+        return Outcome([found, (bit >> 1) & LARGEST_INT32])
 
     return repeat(body, [filled(SIGN_BIT, "int32", k.shape)] * 2, most=32)[0]
 

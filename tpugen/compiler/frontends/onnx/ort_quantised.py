@@ -16,10 +16,9 @@ from tpugen.compiler.frontends.onnx.quantised import (
 from tpugen.compiler.frontends.onnx.reductions import softmax
 from tpugen.compiler.frontends.onnx.registry import Context, Quantised, operator
 from tpugen.compiler.ir import functions as f
-from tpugen.compiler.ir.operations import Op
 from tpugen.compiler.ir.structure import concatenate, take
 from tpugen.compiler.ir.types import Unsupported, require
-from tpugen.compiler.ir.value import Value, apply, constant, filled, positions
+from tpugen.compiler.ir.value import Value, constant, filled, positions
 from tpugen.compiler.library.activations import leaky_relu
 
 
@@ -147,7 +146,7 @@ def dynamic_lstm(c: Context, x: Value, *inputs: Any, **settings: Any) -> list[Va
 def _unpacked(x: Value, bits: int, count: int) -> Value:
     """The first ``count`` along the last axis, from the low bits of each byte up."""
     shifts = constant(np.arange(0, 8, bits), "uint8")
-    parts = apply(Op.SHR, x[..., None], shifts) & (1 << bits) - 1
+    parts = (x[..., None] >> shifts) & (1 << bits) - 1
     return parts.reshape(*x.shape[:-1], x.shape[-1] * shifts.size)[..., :count]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from tpugen.arch.functions import Function
 from tpugen.compiler.frontends.onnx.registry import Context, dtype_of, operator
 from tpugen.compiler.ir import functions as f
-from tpugen.compiler.ir.operations import Bitcast, Cast, Op
+from tpugen.compiler.ir.operations import Cast, Op
 from tpugen.compiler.ir.types import Unsupported, kind_of, numpy_type
 from tpugen.compiler.ir.value import Value, apply, filled
 from tpugen.compiler.library import activations
@@ -93,7 +93,7 @@ def bit_cast(c: Context, x: Value, to: int) -> Value:
     types = {x.dtype, dtype_of(to)}
     if not x.is_constant and not any(types <= alike for alike in _SAME_BITS):
         raise Unsupported(f"of {x.dtype} to {dtype_of(to)}")
-    return apply(Bitcast(dtype_of(to)), x)
+    return x.bitcast(dtype_of(to))
 
 
 @operator("Clip")

@@ -18,9 +18,9 @@ from tpugen.compiler.frontends.pallas.reading import read_kernel
 from tpugen.compiler.frontends.pallas.scaling import postpone_scalings
 from tpugen.compiler.frontends.pallas.syntax import Kernel, Memory, Name
 from tpugen.compiler.frontends.pallas.tracing import RULES
-from tpugen.compiler.ir.operations import Bitcast, Custom, Result
+from tpugen.compiler.ir.operations import Custom, Result
 from tpugen.compiler.ir.types import STORED_AS, Unsupported, kind_of, listed
-from tpugen.compiler.ir.value import Value, apply, make
+from tpugen.compiler.ir.value import Value, make
 
 _TYPES = STORED_AS.keys() - {"int64"}
 
@@ -66,12 +66,12 @@ def _in_words(x: Value, ref: Name | None) -> Value:
     if ref and ref.memory is not Memory.SMEM:
         return x
     floats = kind_of(x.dtype) == "f"
-    return apply(Bitcast("int32"), x.astype("float32")) if floats else x.astype("int32")
+    return x.astype("float32").bitcast("int32") if floats else x.astype("int32")
 
 
 def _from_words(x: Value, ref: Name) -> Value:
     floats = ref.memory is Memory.SMEM and kind_of(ref.dtype) == "f"
-    return (apply(Bitcast("float32"), x) if floats else x).astype(ref.dtype)
+    return (x.bitcast("float32") if floats else x).astype(ref.dtype)
 
 
 def import_kernel(
