@@ -86,6 +86,16 @@ class Strided:
         order.insert(to % self.rank, order.pop(axis))
         return self.transpose(*order)
 
+    def move_axes(self, axes: range, to: int) -> Self:
+        """Neighbouring axes move together, and the first of them lands at ``to``."""
+        others = [axis for axis in range(self.rank) if axis not in axes]
+        return self.transpose(*others[:to], *axes, *others[to:])
+
+    def insert_axes(self, at: int, count: int) -> Self:
+        """So many of extent 1, before the axis ``at``. They come last if that is -1."""
+        axes, at = self.axes, at % (self.rank + 1)
+        return self.with_axes([*axes[:at], *[(1, 0)] * count, *axes[at:]])
+
     def broadcast(self, shape: Sequence[int]) -> Self:
         own = [(1, 0)] * (len(shape) - self.rank) + self.axes
         pairs = list(zip(shape, own, strict=False))

@@ -30,14 +30,14 @@ class Arrangement:
             a = self.left(a, filled(0, a.dtype, ()))
             if any(a.strides[depth:]):
                 return None
-            a = a[(*[slice(None)] * depth, *[0] * (a.rank - depth), None)]
+            a = a.with_axes([*a.axes[:depth], (1, 0)])
         if any(b.strides[self.batch + 1 :]):
             return None
         return a.compact().reshape() if not any(a.strides) else a, self.by_column(b)
 
     def by_column(self, b: Value) -> Value:
-        before, after = [slice(None)] * self.batch, [0] * (b.rank - self.batch - 1)
-        return b[(*before, *[None] * self.rows, slice(None), *after)]
+        """The first item of each column of a right operand, shaped for the sums."""
+        return b.with_axes(b.axes[: self.batch + 1]).insert_axes(self.batch, self.rows)
 
 
 def multiply(plan: Arrangement, x: Value, w: Value) -> Value:
@@ -45,9 +45,7 @@ def multiply(plan: Arrangement, x: Value, w: Value) -> Value:
     a, b, depth = plan.left(x, filled(0, x.dtype, ())), plan.right(w), plan.batch + plan.rows
     if kind_of(x.dtype) == "f":
         return plan.finish(contract(a, b, plan.batch, plan.rows, exact=plan.exact))
-    terms = (
-        a[(*[slice(None)] * depth, None)] * b[(*[slice(None)] * plan.batch, *[None] * plan.rows)]
-    )
+    terms = a.insert_axes(depth, 1) * b.insert_axes(plan.batch, plan.rows)
     sums = reduce(Combine.SUM, terms, range(depth + 1, terms.rank))
     return plan.finish(sums.reshape(*sums.shape[: depth + 1]))
 

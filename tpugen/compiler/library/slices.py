@@ -31,7 +31,7 @@ def _ids(
     for axis in axes:
         total = total * x.shape[axis] + iota(own, axis - axes.start)
         if start := starts[axis]:
-            total = start[(..., *[None] * len(axes))] + total
+            total = start.insert_axes(-1, len(axes)) + total
     return total.broadcast([*batch, *own])
 
 
@@ -44,9 +44,8 @@ def take_boxes(x: Value, starts: Starts, sizes: Sequence[int], batch: Sequence[i
     if not (axes := _partial_axes(x, sizes)):
         return x.broadcast([*batch, *sizes])
     before, after, run = x.shape[: axes.start], x.shape[axes.stop :], sizes[axes[-1]]
-    ids = _ids(
-        x, starts, [1 if n == axes[-1] else size for n, size in enumerate(sizes)], batch, axes
-    )
+    firsts = [1 if axis == axes[-1] else size for axis, size in enumerate(sizes)]
+    ids = _ids(x, starts, firsts, batch, axes)
     rows, inner = prod(x.shape[axes.start : axes.stop]), prod(after)
     if run == 1:
         taken = take(x.reshape(*before, rows, *after), ids, len(before))
@@ -54,9 +53,7 @@ def take_boxes(x: Value, starts: Starts, sizes: Sequence[int], batch: Sequence[i
         table = (prod(before), rows * inner), (rows - run + 1, inner), (run * inner, 1)
         taken = make(Gather(), [x.dense().with_axes(table), ids.dense().reshape(ids.size)])
     taken, lead = taken.reshape(*before, *batch, *sizes[axes.start :]), len(before)
-    return taken.transpose(
-        *range(lead, lead + len(batch)), *range(lead), *range(lead + len(batch), taken.rank)
-    )
+    return taken.move_axes(range(lead, lead + len(batch)), 0)
 
 
 def put_boxes(
@@ -75,16 +72,13 @@ def put_boxes(
     axes = _partial_axes(x, sizes)
     if not how and prod(batch) == 1:
         starts, boxes = [y and y.reshape() for y in starts], boxes.reshape(*sizes)
-        if (
-            not axes
-            or prod(sizes[axes.start : axes.stop]) * _ELEMENTS_FOR_AN_ID > x.size > boxes.size > 1
-        ):
+        runs = prod(sizes[axes.start : axes.stop])
+        if not axes or runs * _ELEMENTS_FOR_AN_ID > x.size > boxes.size > 1:
             return _laid_over(x, starts, boxes)
         batch, count = (), 0
     before, after = x.shape[: axes.start], x.shape[axes.stop :]
     table = x.reshape(*before, prod(x.shape[axes.start : axes.stop]), *after)
-    lead = count + len(before)
-    slices = boxes.transpose(*range(count, lead), *range(count), *range(lead, boxes.rank))
+    slices = boxes.move_axes(range(count), len(before))
     ids = _ids(x, starts, sizes, batch, axes)
     return replaced(table, ids, slices, len(before), how).reshape(*x.shape)
 
@@ -108,7 +102,7 @@ def _without_dropped(
     x: Value, starts: Starts, boxes: Value, how: Combine | None, kept: Value
 ) -> tuple[Starts, Value]:
     """A dropped box changes nothing, or else repeats the last that is kept, or what is there."""
-    sizes, spread = boxes.shape[kept.rank :], kept[(..., *[None] * x.rank)]
+    sizes, spread = boxes.shape[kept.rank :], kept.insert_axes(-1, x.rank)
     if how:
         return starts, f.where(spread, boxes, idle_for(how, x))
     if kept.size == 1:

@@ -210,7 +210,7 @@ def _pixels(window: Window) -> Value:
 def places_of_maxima(x: Value, window: Window) -> Value:
     """For each window, the first pixel that has its maximum, counted within the channel."""
     patches, rank = _filled_patches(Combine.MAX, x, window), window.rank
-    peaks = pooled(Combine.MAX, x, window).move(1, -1)[(..., *[None] * rank, slice(None))]
+    peaks = pooled(Combine.MAX, x, window).move(1, -1).insert_axes(-2, rank)
     wins = patches.equals(peaks)
     wins = wins | ~patches.equals(patches) if kind_of(x.dtype) == "f" else wins
     return _over_taps(Combine.MIN, f.where(wins, _pixels(window), prod(window.sides)), rank)
@@ -218,9 +218,9 @@ def places_of_maxima(x: Value, window: Window) -> Value:
 
 def unpooled(x: Value, window: Window, places: Value | None = None) -> Value:
     """Adds each window's value to all of its pixels, or to the one of those ``places``."""
-    key = (..., *[None] * window.rank, slice(None))
-    terms = x.move(1, -1)[key]
+    terms = x.move(1, -1).insert_axes(-2, window.rank)
     if places:
-        terms = f.where(places.astype("int32").move(1, -1)[key].equals(_pixels(window)), terms, 0)
+        places = places.astype("int32").move(1, -1).insert_axes(-2, window.rank)
+        terms = f.where(places.equals(_pixels(window)), terms, 0)
     shape = (x.shape[0], *window.counts, *window.taps, x.shape[1])
     return window.overlap_add(terms.broadcast(shape)).move(-1, 1)

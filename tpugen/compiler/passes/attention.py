@@ -138,8 +138,8 @@ def _by_query(node: Node, product: Node, bias: Value) -> tuple[list[Value], int]
         axes = x.broadcast((*product.shape[:outer], *x.shape[outer:])).axes
         return x.with_axes([*((1, 0) if n is None else axes[n] for n in sources), *axes[outer:]])
 
-    k = like_weights(k[(*[slice(None)] * first.batch, *[None] * first.rows)])
-    v = v[(*[slice(None)] * second.batch, *[None] * second.rows)]
+    k = like_weights(k.insert_axes(first.batch, first.rows))
+    v = v.insert_axes(second.batch, second.rows)
     v = v.broadcast((*weights.shape[:-1], *v.shape[-2:])).move(-1, -2)
     q, bias = (like_weights(x).move(query, -2) for x in (q, bias.broadcast(product.shape)))
     return [q, k.along(query, 0), v.along(query, 0), bias], query

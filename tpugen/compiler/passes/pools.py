@@ -32,7 +32,7 @@ def _picked(op: Op, x: Value, taps: list[int]) -> Value:
             break
     else:
         x = _picked(op, x, inner)
-    slices = (x[(*[slice(None)] * tap, slice(n, n + 1))] for n in range(x.shape[tap]))
+    slices = (x.along(tap, slice(n, n + 1)) for n in range(x.shape[tap]))
     return reduce(partial(_both, op), slices)
 
 

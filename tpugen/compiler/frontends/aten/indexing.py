@@ -6,6 +6,7 @@ from typing import Any
 from tpugen.compiler.frontends.aten.registry import Context, axis_of, operator
 from tpugen.compiler.ir import functions as f
 from tpugen.compiler.ir.operations import Combine
+from tpugen.compiler.ir.strides import inverse
 from tpugen.compiler.ir.structure import identity_of, replaced, take
 from tpugen.compiler.ir.types import Unsupported, broadcast_shape
 from tpugen.compiler.ir.value import Value, filled
@@ -52,7 +53,7 @@ def index(c: Context, x: Value, indices: _Indices) -> Value:
     if len(ids) == 1:
         return take(x, from_zero(ids[0], x.shape[order[0]]), order[0])
     y, rank = take_at(x.transpose(*order), ids), max(z.rank for z in ids)
-    return y.transpose(*range(rank, rank + at), *range(rank), *range(rank + at, y.rank))
+    return y.move_axes(range(rank), at)
 
 
 @operator("index_put _unsafe_index_put")
@@ -69,8 +70,8 @@ def index_put(
     new, rank = new.broadcast([*others[:at], *shape, *others[at:]]), len(shape)
     if len(ids) == 1:
         return replaced(x, from_zero(ids[0], x.shape[at]), new, at, how)
-    new = new.transpose(*range(at, at + rank), *range(at), *range(at + rank, new.rank))
-    return put_at(x.transpose(*order), ids, new, how).transpose(*map(order.index, range(x.rank)))
+    new = new.move_axes(range(at, at + rank), 0)
+    return put_at(x.transpose(*order), ids, new, how).transpose(*inverse(order))
 
 
 @operator("scatter scatter_add scatter_reduce")

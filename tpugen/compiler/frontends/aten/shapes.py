@@ -159,7 +159,7 @@ def cat(c: Context, pieces: Sequence[Value], dim: int = 0) -> Value:
 
 @operator("repeat", moves=True)
 def repeat(c: Context, x: Value, times: _Ints) -> Value:
-    return tiled(x[(None,) * (len(times) - x.rank)], times)
+    return tiled(x.insert_axes(0, len(times) - x.rank), times)
 
 
 def _widths(x: Value, amounts: _Ints) -> list[tuple[int, int]]:

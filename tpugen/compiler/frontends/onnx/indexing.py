@@ -74,7 +74,7 @@ def reverse_sequence(
 ) -> Value:
     times, lengths = iota(x.shape[:2], time_axis), lengths.astype("int32")[None].move(1, batch_axis)
     ids = f.where(times < lengths, lengths - 1 - times, times)
-    return take_along(x, ids[(..., *[None] * (x.rank - 2))].broadcast(x.shape), time_axis)
+    return take_along(x, ids.insert_axes(-1, x.rank - 2).broadcast(x.shape), time_axis)
 
 
 @operator("TensorScatter")

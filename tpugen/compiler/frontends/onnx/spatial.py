@@ -108,8 +108,8 @@ def conv_transpose(
 def columns_to_image(c: Context, x: Value, image: Value, block: Value, **settings: Any) -> Value:
     window = _window(c.integers(image), taps := c.integers(block), **settings)
     x = x.reshape(x.shape[0], x.shape[1] // prod(taps), *taps, *window.counts)
-    counts = range(window.rank + 2, x.rank)
-    return window.overlap_add(x.transpose(0, *counts, *range(2, counts.start), 1)).move(-1, 1)
+    patches = x.move(1, -1).move_axes(range(1, window.rank + 1), window.rank + 1)
+    return window.overlap_add(patches).move(-1, 1)
 
 
 @operator("MaxPool")

@@ -72,14 +72,12 @@ def _dot(c: Context, a: Value, b: Value, batch: Sequence[_Axes], depth: Sequence
 
     (a, b), outer, inner = map(arranged, _operands(c, a, b), (0, 1)), len(batch[0]), len(depth[0])
     if not inner:
-        ones, columns = [1] * (a.rank - outer), b.shape[outer:]
         a, b = (x.astype("int32") if x.dtype.endswith("8") else x for x in (a, b))
-        return a[(..., *[None] * len(columns))] * b.reshape(*b.shape[:outer], *ones, *columns)
+        return a.insert_axes(-1, b.rank - outer) * b.insert_axes(outer, a.rank - outer)
     if not _is_better_swapped(c, a, b, rows := range(outer, a.rank - inner)):
         return _product(c, a, b, outer, inner)
     y = _product(c, b, a, outer, inner)
-    last = y.rank - len(rows)
-    return y.transpose(*range(outer), *range(last, y.rank), *range(outer, last))
+    return y.move_axes(range(y.rank - len(rows), y.rank), outer)
 
 
 def _product(c: Context, a: Value, b: Value, outer: int, inner: int) -> Value:

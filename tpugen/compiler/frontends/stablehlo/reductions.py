@@ -152,10 +152,10 @@ def select_and_scatter(
         keeps = (other < 0) | (tap >= 0) & c.bodies[0](a, b)[0]
         return [f.where(keeps, a, b), f.where(keeps, tap, other)]
 
-    patches, key = _patches(x, window, filled(0, x.dtype, ())), (..., *[None] * rank)
+    patches = _patches(x, window, filled(0, x.dtype, ()))
     _, chosen = _in_pairs(selected, [patches, taps.broadcast(patches.shape)], range(rank, 2 * rank))
     source = source.astype("int32") if x.dtype == "bool" else source
-    terms = f.where(chosen[key].equals(taps), source[key], 0)
+    terms = f.where(chosen.insert_axes(-1, rank).equals(taps), source.insert_axes(-1, rank), 0)
     sums = window.overlap_add(terms[None, ..., None])[0, ..., 0]
     return c.bodies[1](sums.astype(x.dtype), start)[0]
 
