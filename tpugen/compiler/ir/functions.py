@@ -49,6 +49,10 @@ def sign(x: Value) -> Value:
     return where(x > 0, 1, where(x < 0, 0 if x.dtype.startswith("u") else -1, x))
 
 
+def is_nan(x: Value) -> Value:
+    return ~x.equals(x)
+
+
 def rsqrt(x: Value) -> Value:
     return apply(Op.RSQRT, x)
 
@@ -97,6 +101,10 @@ def _divide_unsigned(a: Value, b: Value) -> Value:
     halved = _divide_words((a >> 1).astype("int32"), b.astype("int32")).astype(a.dtype)
     near = where(b < 1 << 31, halved + halved, 0)
     return near + (a - near * b >= b).astype(a.dtype)
+
+
+def reciprocal(x: Value) -> Value:
+    return divide(filled(1, x.dtype, ()), x)
 
 
 def remainder(a: Value, b: Value, *, sign_of_divisor: bool) -> Value:

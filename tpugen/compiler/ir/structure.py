@@ -10,7 +10,16 @@ import numpy as np
 
 from tpugen.compiler.ir.folding import check_indices
 from tpugen.compiler.ir.limits import check_constant
-from tpugen.compiler.ir.operations import Combine, Concatenate, Contract, Gather, Reduce, Scatter
+from tpugen.compiler.ir.operations import (
+    Combine,
+    Concatenate,
+    Contract,
+    Custom,
+    Gather,
+    Reduce,
+    Result,
+    Scatter,
+)
 from tpugen.compiler.ir.strides import inverse
 from tpugen.compiler.ir.types import kind_of, limits_of, numpy_type, require, word_type
 from tpugen.compiler.ir.value import Value, constant, filled, make
@@ -171,3 +180,9 @@ def contract(a: Value, b: Value, batch: int, rows: int, *, exact: bool = False) 
         dtype = word_type(a.dtype)
         return filled(0, dtype, (*a.shape[: batch + rows], b.shape[batch]))
     return make(Contract(batch, rows, exact), [a, b])
+
+
+def custom(op: Custom, operands: Sequence[Value]) -> list[Value]:
+    """The results of a kernel that is not the compiler's own."""
+    kernel = make(op, [x.dense() for x in operands])
+    return [make(Result(number, *like), [kernel]) for number, like in enumerate(op.results)]

@@ -1,6 +1,6 @@
 """The types of a graph's tensors, and the errors of building one."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol
 
 import ml_dtypes
@@ -86,6 +86,11 @@ def limits_of(dtype: str) -> tuple[int, int]:
     return max(int(info.min), SIGN_BIT), LARGEST_INT32 if wide else int(info.max)
 
 
+def stand_in(dtype: str, shape: Sequence[int]) -> np.ndarray:
+    """Zeros that take no memory."""
+    return np.broadcast_to(np.zeros((), numpy_type(dtype)), shape)
+
+
 def as_held(array: np.ndarray) -> np.ndarray:
     """In the type that stands for its own. Integers of 64 bits are yet to be checked."""
     if (dtype := type_name(array.dtype)) not in HELD_AS or dtype == "uint64":
@@ -99,5 +104,5 @@ def broadcast_shape(*shapes: Shape) -> Shape:
     try:
         return np.broadcast_shapes(*shapes)
     except ValueError:
-        listed = " and ".join(str(list(shape)) for shape in shapes)
-        raise InputError(f"the shapes {listed} do not broadcast") from None
+        each = " and ".join(str(list(shape)) for shape in shapes)
+        raise InputError(f"the shapes {each} do not broadcast") from None

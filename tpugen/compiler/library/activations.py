@@ -1,16 +1,20 @@
-"""Element-wise functions that the maths library lacks."""
+"""Activations, and the other element-wise functions that front ends share."""
 
 import math
+import operator
 
 import numpy as np
 
 from tpugen.arch.functions import Function
 from tpugen.compiler.ir import functions as f
-from tpugen.compiler.ir.operations import Op
-from tpugen.compiler.ir.types import Unsupported, kind_of, numpy_type
-from tpugen.compiler.ir.value import Value, apply, filled
+from tpugen.compiler.ir.types import kind_of
+from tpugen.compiler.ir.value import Value, filled
 
 _MOST_MULTIPLIED = 64  # the highest constant power of integers that is done by multiplying
+
+
+def relu(x: Value) -> Value:
+    return f.maximum(x, 0)
 
 
 def leaky_relu(x: Value, slope: Value | float) -> Value:
@@ -27,6 +31,22 @@ def tanh(x: Value) -> Value:
     return f.call(Function.TANH, x)
 
 
+def softplus(x: Value) -> Value:
+    return f.call(Function.SOFTPLUS, x)
+
+
+def softsign(x: Value) -> Value:
+    return f.divide(x, abs(x) + 1)
+
+
+def elu(x: Value, alpha: float) -> Value:
+    return f.call(Function.ELU, x, alpha)
+
+
+def hard_sigmoid(x: Value, slope: float, offset: float) -> Value:
+    return clip(x * slope + offset, 0, 1)
+
+
 def gelu(x: Value, *, approximate: bool = False) -> Value:
     if approximate:
         return f.call(Function.GELU_TANH, x)
@@ -36,6 +56,13 @@ def gelu(x: Value, *, approximate: bool = False) -> Value:
 def clip(x: Value, low: Value | float | None, high: Value | float | None) -> Value:
     x = x if low is None else f.maximum(x, low)
     return x if high is None else f.minimum(x, high)
+
+
+def compare(relation: str, a: Value, b: Value) -> Value:
+    """``relation`` is eq, ne, lt, le, gt or ge."""
+    if relation in ("eq", "ne"):
+        return a.equals(b) if relation == "eq" else ~a.equals(b)
+    return getattr(operator, relation)(a, b)
 
 
 def atan2(y: Value, x: Value) -> Value:
@@ -66,13 +93,5 @@ def power(x: Value, y: Value) -> Value:
     return f.where(vanishes, 0, result)
 
 
-def shifted(op: Op, x: Value, y: Value) -> Value:
-    """A shift by the width or more leaves only the sign."""
-    if x.dtype.endswith("int64") and not (x.is_constant and y.is_constant) and op is Op.SHL:
-        raise Unsupported(f"of {x.dtype}")
-    width = 8 * numpy_type(x.dtype).itemsize
-    width = width if x.is_constant and y.is_constant else min(width, 32)
-    if y.number in range(width):
-        return apply(op, x, y)
-    emptied = apply(op, apply(op, x, width - 1), 1)
-    return f.where((y >= 0) & (y < width), apply(op, x, y), emptied)
+def exp2(x: Value) -> Value:
+    return power(filled(2, x.dtype, ()), x)

@@ -1,6 +1,6 @@
 """Rearrangements, running totals and normalisations along axes."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from math import prod
 
@@ -52,7 +52,7 @@ def cumulative(how: Combine, x: Value, axis: int, *, exclusive: bool = False) ->
     return x
 
 
-def log_sum_exp(x: Value, axes: Iterable[int]) -> Value:
+def log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
     peak = reduce(Combine.MAX, x, axes)
     peak = f.where(abs(peak) < np.inf, peak, 0)
     return f.log(reduce(Combine.SUM, f.quick_exp(x - peak), axes)) + peak
@@ -73,3 +73,9 @@ def standardised(x: Value, axes: Sequence[int], epsilon: float) -> tuple[Value, 
     """With the mean, and one over the deviation."""
     centred, mean, variance = moments(x, axes)
     return centred * (inverse := f.rsqrt(variance + epsilon)), mean, inverse
+
+
+def rms_normalised(x: Value, axes: Sequence[int], epsilon: float) -> tuple[Value, Value]:
+    """With one over the root of the mean square."""
+    inverse = f.rsqrt(f.mean(x * x, axes) + epsilon)
+    return x * inverse, inverse

@@ -4,10 +4,10 @@ import ml_dtypes
 import numpy as np
 
 from tpugen.compiler.ir import functions as f
-from tpugen.compiler.ir.operations import Combine
+from tpugen.compiler.ir.operations import Combine, Op
 from tpugen.compiler.ir.structure import reduce
 from tpugen.compiler.ir.types import INFINITY_BITS, SIGN_BIT, Unsupported, kind_of, numpy_type
-from tpugen.compiler.ir.value import Value, constant
+from tpugen.compiler.ir.value import Value, apply, constant
 
 _LIKE_IEEE = ("float32", "bf16", "float16", "fp8_e5m2")
 
@@ -103,3 +103,15 @@ def with_precision(x: Value, exponent_bits: int, mantissa_bits: int) -> Value:
         word = f.where(exponent <= 127 - bias << 23, sign, word)
         word = f.where(exponent > 127 + bias << 23, sign | INFINITY_BITS, word)
     return f.where(x.equals(x), word.bitcast("float32"), x if mantissa_bits else np.inf)
+
+
+def shifted(op: Op, x: Value, y: Value) -> Value:
+    """A shift by the width or more leaves only the sign."""
+    if x.dtype.endswith("int64") and not (x.is_constant and y.is_constant) and op is Op.SHL:
+        raise Unsupported(f"of {x.dtype}")
+    width = 8 * numpy_type(x.dtype).itemsize
+    width = width if x.is_constant and y.is_constant else min(width, 32)
+    if y.number in range(width):
+        return apply(op, x, y)
+    emptied = apply(op, apply(op, x, width - 1), 1)
+    return f.where((y >= 0) & (y < width), apply(op, x, y), emptied)

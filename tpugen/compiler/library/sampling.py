@@ -12,6 +12,7 @@ from tpugen.compiler.ir import functions as f
 from tpugen.compiler.ir.limits import check_constant
 from tpugen.compiler.ir.structure import take
 from tpugen.compiler.ir.value import Value, constant, filled
+from tpugen.compiler.library.activations import clip
 from tpugen.compiler.library.indexing import iota
 
 CUBIC = -0.75  # the coefficient that PyTorch takes, and ONNX by default
@@ -64,7 +65,7 @@ def _padded(place: Value, side: int, padding: str, *, align_corners: bool) -> Va
         turned = abs(place - low)
         turned -= _floor(turned * (0.5 / span)) * (2 * span)
         place = span - abs(turned - span) + low
-    return place if padding == "zeros" else f.minimum(f.maximum(place, 0), side - 1)
+    return place if padding == "zeros" else clip(place, 0, side - 1)
 
 
 def _taps(

@@ -152,6 +152,6 @@ def sort_by(is_less: _Order, arrays: Sequence[Value], axis: int) -> list[Value]:
 def place_of(how: Combine, x: Value, axis: int, *, last: bool = False) -> Value:
     """Of the first or ``last`` maximum or minimum, or of a NaN. The axis stays."""
     wins = x.equals(reduce(how, x, [axis]))
-    wins = wins | ~x.equals(x) if kind_of(x.dtype) == "f" else wins
+    wins = wins | f.is_nan(x) if kind_of(x.dtype) == "f" else wins
     places = f.where(wins, iota(x.shape, axis), -1 if last else x.shape[axis])
     return reduce(Combine.MAX if last else Combine.MIN, places, [axis])

@@ -212,7 +212,7 @@ def places_of_maxima(x: Value, window: Window) -> Value:
     patches, rank = _filled_patches(Combine.MAX, x, window), window.rank
     peaks = pooled(Combine.MAX, x, window).move(1, -1).insert_axes(-2, rank)
     wins = patches.equals(peaks)
-    wins = wins | ~patches.equals(patches) if kind_of(x.dtype) == "f" else wins
+    wins = wins | f.is_nan(patches) if kind_of(x.dtype) == "f" else wins
     return _over_taps(Combine.MIN, f.where(wins, _pixels(window), prod(window.sides)), rank)
 
 

@@ -18,9 +18,7 @@ def _spelt_out(op: Bags | Spread, table: Value, ids: Value, starts: Value, *othe
     bags, scale = bag_of_each(starts, ids.size), filled(1, "float32", [1])
     if len(others) > isinstance(op, Spread):
         scale = others[-1]
-    share = f.divide(
-        filled(1, "float32", ()), f.maximum(bag_sizes(starts, ids.size), 1).astype("float32")
-    )
+    share = f.reciprocal(f.maximum(bag_sizes(starts, ids.size), 1).astype("float32"))
     share = share[:, None] if op.mean else 1
     if isinstance(op, Spread):
         rows = take(others[0] * share, bags, 0) * scale[:, None]
@@ -28,10 +26,8 @@ def _spelt_out(op: Bags | Spread, table: Value, ids: Value, starts: Value, *othe
     rows = take(table, ids, 0) * scale[:, None]
     if starts.is_constant and starts.array.tolist() == list(range(ids.size)):
         return rows
-    return (
-        replaced(filled(0, "float32", (starts.size, rows.shape[1])), bags, rows, 0, Combine.SUM)
-        * share
-    )
+    zeros = filled(0, "float32", (starts.size, rows.shape[1]))
+    return replaced(zeros, bags, rows, 0, Combine.SUM) * share
 
 
 def _aligned(x: Value, lanes: int) -> Value:

@@ -56,7 +56,7 @@ def attention(
     """A query that sees no key gives zeros."""
     scores = _scores(q, k, attn_mask, scale or q.shape[-1] ** -0.5, causal=is_causal)
     weights = f.softmax(scores, -1)
-    weights = f.where(~weights.equals(weights), 0, weights) if attn_mask else weights
+    weights = f.where(f.is_nan(weights), 0, weights) if attn_mask else weights
     return [matmul(weights, _grouped(v, q.shape[1])), log_sum_exp(scores, [-1])[..., 0]]
 
 

@@ -14,7 +14,7 @@ from tpugen.compiler.ir import functions as f
 from tpugen.compiler.ir.operations import Op
 from tpugen.compiler.ir.types import kind_of, limits_of
 from tpugen.compiler.ir.value import Value, apply, constant, filled
-from tpugen.compiler.library import activations
+from tpugen.compiler.library import activations, bits
 from tpugen.compiler.library.indexing import iota
 
 _LIBRARY = "sqrt exp expm1 log log1p sigmoid erf sin cos tan asin acos atan sinh cosh tanh asinh"
@@ -44,17 +44,17 @@ _PROMOTING: dict[str, Callable[..., Value]] = {
     "sign": f.sign,
     "sgn": f.sign,
     "rsqrt": f.rsqrt,
-    "reciprocal": lambda x: f.divide(filled(1, x.dtype, ()), x),
+    "reciprocal": f.reciprocal,
     "log2": lambda x: f.log(x) * math.log2(math.e),
     "log10": lambda x: f.log(x) * math.log10(math.e),
-    "exp2": lambda x: activations.power(filled(2, x.dtype, ()), x),
+    "exp2": activations.exp2,
     "erfc": lambda x: 1 - f.call(Function.ERF, x),
     "atan2": activations.atan2,
     "floor": partial(_rounded, Function.FLOOR),
     "ceil": partial(_rounded, Function.CEIL),
     "round": partial(_rounded, Function.NEAREST),
     "trunc": _truncated,
-    "relu": lambda x: f.maximum(x, 0),
+    "relu": activations.relu,
     "leaky_relu": lambda x, slope=0.01: activations.leaky_relu(x, slope),
     "hardtanh": lambda x, low=-1, high=1: activations.clip(x, low, high),
     "mul": lambda a, b: a & b if a.dtype == "bool" else a * b,
@@ -68,8 +68,8 @@ _PROMOTING: dict[str, Callable[..., Value]] = {
     **dict.fromkeys(("bitwise_or", "logical_or"), python.or_),
     **dict.fromkeys(("bitwise_xor", "logical_xor"), python.xor),
     **dict.fromkeys(("bitwise_not", "logical_not"), python.invert),
-    **dict.fromkeys(("bitwise_left_shift", "__lshift__"), partial(activations.shifted, Op.SHL)),
-    **dict.fromkeys(("bitwise_right_shift", "__rshift__"), partial(activations.shifted, Op.SHR)),
+    **dict.fromkeys(("bitwise_left_shift", "__lshift__"), partial(bits.shifted, Op.SHL)),
+    **dict.fromkeys(("bitwise_right_shift", "__rshift__"), partial(bits.shifted, Op.SHR)),
 }
 
 
@@ -105,14 +105,12 @@ def compare(c: Context, a: Value, b: Any) -> Value:
     alike = len(types) == 1 and "bool" not in types
     common = "float32" if "float32" in types else a.dtype if alike else "int64"
     a, b = a.astype(common), b.astype(common)
-    if c.op in ("eq", "ne"):
-        return a.equals(b) if c.op == "eq" else ~a.equals(b)
-    return getattr(python, c.op)(a, b)
+    return activations.compare(c.op, a, b)
 
 
 @operator("isnan")
 def is_nan(c: Context, x: Value) -> Value:
-    return ~x.equals(x)
+    return f.is_nan(x)
 
 
 @operator("isinf")
@@ -139,19 +137,19 @@ def gelu(c: Context, x: Value, approximate: str = "none") -> Value:
 @operator("elu")
 def elu(c: Context, x: Value, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Value:
     x = f.where(x < 0, x * input_scale, x) if input_scale != 1 else x
-    return f.call(Function.ELU, x, alpha) * scale
+    return activations.elu(x, alpha) * scale
 
 
 @operator("softplus")
 def softplus(c: Context, x: Value, beta: float = 1, threshold: float = 20) -> Value:
-    return f.where(x * beta > threshold, x, f.call(Function.SOFTPLUS, x * beta) * (1 / beta))
+    return f.where(x * beta > threshold, x, activations.softplus(x * beta) * (1 / beta))
 
 
 def _uniform(c: Context, shape: Sequence[int]) -> Value:
     """From 0 up to below 1, by the vector unit's generator. The seed is PyTorch's."""
     rows = math.prod(shape[:-1]), math.prod(shape[-1:])
-    bits = apply(Op.RANDOM, iota(rows, 0) * rows[1] + iota(rows, 1), c.seed())
-    return ((bits & 0xFF_FFFF).astype("float32") * 2.0**-24).reshape(*shape)
+    words = apply(Op.RANDOM, iota(rows, 0) * rows[1] + iota(rows, 1), c.seed())
+    return ((words & 0xFF_FFFF).astype("float32") * 2.0**-24).reshape(*shape)
 
 
 @operator("rand rand_like randn randn_like")

@@ -13,11 +13,11 @@ from tpugen.compiler.interface import Imported
 from tpugen.compiler.ir import functions as f
 from tpugen.compiler.ir.control import Outcome, Pass, repeat
 from tpugen.compiler.ir.graph import Graph
-from tpugen.compiler.ir.operations import Collective, Combine, Custom, Pattern, Result, Unpack
-from tpugen.compiler.ir.structure import concatenate, contract, reduce, take
+from tpugen.compiler.ir.operations import Collective, Combine, Custom, Pattern, Unpack
+from tpugen.compiler.ir.structure import concatenate, contract, custom, reduce, take
 from tpugen.compiler.ir.value import Value, constant, in_layer, input_for, make
 from tpugen.compiler.library.activations import gelu, sigmoid
-from tpugen.compiler.library.axes import standardised
+from tpugen.compiler.library.axes import rms_normalised, standardised
 from tpugen.compiler.library.indexing import iota
 from tpugen.kernels.lang import ProgramBuilder, Tensor
 from tpugen.kernels.lang.maths.elementary import LOG2_E
@@ -54,10 +54,6 @@ def import_step(share: Share, sequences: int, queries: int, exact: bool) -> Impo
     return Imported(Graph(_Step(share, inputs).outputs()), arrays)
 
 
-def _custom(op: Custom, *operands: Value) -> Value:
-    return make(Result(0, *op.results[0]), [make(op, [x.dense() for x in operands])])
-
-
 class _Step:
     def __init__(self, share: Share, inputs: _Values) -> None:
         self._share, self._inputs = share, inputs
@@ -75,10 +71,8 @@ class _Step:
         with in_layer("embedding"):
             tokens = inputs["tokens"].reshape(self._rows)
             x = concatenate([take(inputs[name], tokens, 0) for name in share.embeddings], 1)
-            x = x.astype("float32")
-            x = x * self._recipe.embedding_multiplier + (
-                self._positions if self._shape.positions else 0
-            )
+            x = x.astype("float32") * self._recipe.embedding_multiplier
+            x += self._positions if self._shape.positions else 0
         for stack in share.stacks:
             with in_layer("layers"):
                 (x,) = repeat(partial(self._layer, stack), [x], most=len(stack))
@@ -100,14 +94,13 @@ class _Step:
             x = self._added(x, self._attention(self._norm(x, w, "norm1"), w), w.get("out.bias"))
         with in_layer("feed-forward"):
             block = self._experts if self._shape.sparse_layers else self._feed_forward
-            return Outcome(
-                [self._added(x, block(self._norm(x, w, "norm2"), w), w.get("down.bias"))]
-            )
+            x = self._added(x, block(self._norm(x, w, "norm2"), w), w.get("down.bias"))
+        return Outcome([x])
 
     def _norm(self, x: Value, w: _Values, name: str) -> Value:
         if self._recipe.centred:
             return standardised(x, [-1], self._recipe.epsilon)[0] * w[name] + w[f"{name}.bias"]
-        return x * f.rsqrt(f.mean(x * x, [-1]) + self._recipe.epsilon) * w[name]
+        return rms_normalised(x, [-1], self._recipe.epsilon)[0] * w[name]
 
     def _linear(self, x: Value, w: _Values, name: str, *, biased: bool = True) -> Value:
         stored, matrix = self._stored[name], w[name]
@@ -145,7 +138,7 @@ class _Step:
         outer, heads = (self._sequences, self._queries), share.kv_heads * share.group
         op = Custom(add, (("bf16", (*outer, heads, depth)),), remote=False, vmem=cut.vmem)
         qkv = qkv.astype("bf16").reshape(*outer, share.heads, depth)
-        y = _custom(op, qkv, w[CACHE], self._inputs["table"])
+        (y,) = custom(op, [qkv, w[CACHE], self._inputs["table"]])
         return self._linear(y.reshape(self._rows, heads * depth), w, "out", biased=False)
 
     def _feed_forward(self, x: Value, w: _Values) -> Value:
@@ -170,4 +163,4 @@ class _Step:
             mix(p, rows, picks, gates, weights, *results, packed=self._share.packed)
 
         op = Custom(add, (("float32", x.shape),), remote=False)
-        return _custom(op, x.astype("bf16"), *shares, *(w[name] for name in names))
+        return custom(op, [x.astype("bf16"), *shares, *(w[name] for name in names)])[0]

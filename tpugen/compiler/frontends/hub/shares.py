@@ -19,7 +19,7 @@ from tpugen.arch.units import ceil_div, round_up
 from tpugen.compiler.frontends.hub.checkpoints import Tensors
 from tpugen.compiler.frontends.hub.quantising import is_in_range, quantised
 from tpugen.compiler.frontends.hub.recipes import Model
-from tpugen.compiler.ir.types import numpy_type
+from tpugen.compiler.ir.types import numpy_type, stand_in
 from tpugen.kernels.lang.program import MAX_TENSOR_BYTES
 from tpugen.kernels.ops.paged_attention import Cut
 
@@ -40,7 +40,7 @@ class Stored(NamedTuple):
         shape = self.shape
         if self.packed:
             shape = (*shape[:-2], self.packed.lines(shape[-2]), shape[-1])
-        blank = np.broadcast_to(np.zeros((), numpy_type(self.dtype)), shape)
+        blank = stand_in(self.dtype, shape)
         return blank.swapaxes(-1, -2) if self.transposed else blank
 
     def encode(self, name: str, x: np.ndarray) -> bytes:

@@ -11,7 +11,7 @@ from tpugen.arch.errors import InputError
 from tpugen.compiler.frontends.onnx.registry import dtype_of
 from tpugen.compiler.interface import as_declared, check_input_names
 from tpugen.compiler.ir.limits import check_size
-from tpugen.compiler.ir.types import Unsupported, numpy_type
+from tpugen.compiler.ir.types import Unsupported, numpy_type, stand_in
 
 
 def checked_inputs(model: ModelProto, given: Mapping[str, Any]) -> dict[str, np.ndarray]:
@@ -36,7 +36,7 @@ def with_zeros(model: ModelProto, given: Mapping[str, Any]) -> dict[str, Any]:
         shape = [d.dim_value for d in x.type.tensor_type.shape.dim]
         if x.type.tensor_type.HasField("shape") and min(shape, default=1) > 0:
             check_size(shape)
-            zeros[x.name] = np.broadcast_to(np.zeros((), numpy_type(_type(x))), shape)
+            zeros[x.name] = stand_in(_type(x), shape)
     return {**zeros, **given}
 
 

@@ -13,7 +13,7 @@ from tpugen.compiler.ir.structure import concatenate, reduce
 from tpugen.compiler.ir.types import Unsupported
 from tpugen.compiler.ir.value import Value, constant
 from tpugen.compiler.library.activations import gelu, sigmoid
-from tpugen.compiler.library.axes import standardised
+from tpugen.compiler.library.axes import rms_normalised, standardised
 from tpugen.compiler.library.indexing import iota
 
 _Optional = Value | None
@@ -78,8 +78,8 @@ def quick_gelu(c: Context, x: Value, alpha: float = 1.702) -> Value:
 def rms_norm(
     c: Context, x: Value, scale: Value, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> list[Value]:
-    inverse = f.rsqrt(f.mean(x * x, range(axis_of(x, axis), x.rank)) + epsilon)
-    return [x * inverse * scale, inverse]
+    y, inverse = rms_normalised(x, range(axis_of(x, axis), x.rank), epsilon)
+    return [y * scale, inverse]
 
 
 @operator("com.microsoft.SkipLayerNormalization")

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from tpugen.arch.functions import Function
 from tpugen.compiler.frontends.onnx import indexing, ort_fused, recurrent, spatial
 from tpugen.compiler.frontends.onnx.products import gemm, matmul, packed
 from tpugen.compiler.frontends.onnx.quantised import (
@@ -19,7 +18,7 @@ from tpugen.compiler.ir import functions as f
 from tpugen.compiler.ir.structure import concatenate, take
 from tpugen.compiler.ir.types import Unsupported, require
 from tpugen.compiler.ir.value import Value, constant, filled, positions
-from tpugen.compiler.library.activations import leaky_relu
+from tpugen.compiler.library.activations import leaky_relu, sigmoid
 
 
 @operator("com.microsoft.QGemm")
@@ -27,9 +26,7 @@ def qgemm(
     c: Context, *inputs: Value, alpha: float = 1.0, transA: int = 0, transB: int = 0
 ) -> Value:
     a, b = dequantise(c, *inputs[:3]), dequantise(c, *inputs[3:6], axis=1 - transB)
-    y = gemm(
-        c, a, b, qlinear_bias(inputs, next(iter(inputs[6:]), None)), alpha, alpha, transA, transB
-    )
+    y = gemm(c, a, b, qlinear_bias(inputs, 6), alpha, alpha, transA, transB)
     return quantise(c, y, *inputs[7:]) if any(inputs[7:]) else y
 
 
@@ -41,7 +38,7 @@ def qlinear_binary(c: Context, *inputs: Value) -> Value:
 
 @operator("com.microsoft.QLinearSigmoid")
 def qlinear_sigmoid(c: Context, *inputs: Value) -> Value:
-    return quantise(c, f.call(Function.SIGMOID, dequantise(c, *inputs[:3])), *inputs[3:])
+    return quantise(c, sigmoid(dequantise(c, *inputs[:3])), *inputs[3:])
 
 
 @operator("com.microsoft.QLinearGlobalAveragePool")
@@ -137,7 +134,7 @@ def dynamic_lstm(c: Context, x: Value, *inputs: Any, **settings: Any) -> list[Va
 
     def weights(w: Value, scale: Value, zero: Value) -> Value:
         scale, zero = (y.reshape(w.shape[0], 1, y.size // w.shape[0]) for y in (scale, zero))
-        return ((w.astype("float32") - zero.astype("float32")) * scale).move(1, 2)
+        return Quantised(w, scale, zero).floats().move(1, 2)
 
     w, r = weights(inputs[0], *inputs[7:9]), weights(inputs[1], *inputs[9:11])
     return recurrent.lstm(c, x, w, r, *inputs[2:7], **settings)
@@ -153,10 +150,6 @@ def _unpacked(x: Value, bits: int, count: int) -> Value:
 def _in_blocks(x: Value, scales: Value, zeros: Value, block: int, axis: int) -> Quantised:
     blocks = positions(x.shape[axis]) // block
     return Quantised(x, take(scales.astype("float32"), blocks, axis), take(zeros, blocks, axis))
-
-
-def _floats(x: Quantised) -> Value:
-    return (x.integers.astype("float32") - x.zero.astype("float32")) * x.scale
 
 
 @operator("com.microsoft.MatMulNBits")
@@ -178,17 +171,12 @@ def matmul_n_bits(
     if groups or bits not in (2, 4, 8):
         raise Unsupported("with g_idx" if groups else f"of {bits} bits")
     scales = scales.reshape(N, scales.size // N)
-    zeros = (
-        zeros.reshape(N, zeros.size // N)
-        if zeros
-        else filled(1 << bits - 1, "float32", scales.shape)
-    )
+    zeros = zeros or filled(1 << bits - 1, "float32", scales.shape)
+    zeros = zeros.reshape(N, zeros.size // N)
     zeros = _unpacked(zeros, bits, scales.shape[1]) if zeros.dtype == "uint8" else zeros
-    w = _in_blocks(
-        _unpacked(codes.reshape(N, codes.size // N), bits, K), scales, zeros, block_size, 1
-    )
-    w = Quantised(*(part.move(0, 1) for part in w))
-    return matmul(c, a, packed(c, w) or _floats(w)) + (bias or 0)
+    codes = _unpacked(codes.reshape(N, codes.size // N), bits, K)
+    w = Quantised(*(part.move(0, 1) for part in _in_blocks(codes, scales, zeros, block_size, 1)))
+    return matmul(c, a, packed(c, w) or w.floats()) + (bias or 0)
 
 
 @operator("com.microsoft.GatherBlockQuantized")
@@ -212,4 +200,4 @@ def gather_blocks(
     table = _in_blocks(
         x, scales, zeros or filled(middle, "float32", scales.shape), block_size, quantize_axis
     )
-    return indexing.gather(c, _floats(table), ids, gather_axis)
+    return indexing.gather(c, table.floats(), ids, gather_axis)

@@ -12,7 +12,7 @@ from tpugen.compiler.ir import functions as f
 from tpugen.compiler.ir.operations import Cast, Op
 from tpugen.compiler.ir.types import Unsupported, kind_of, numpy_type
 from tpugen.compiler.ir.value import Value, apply, filled
-from tpugen.compiler.library import activations
+from tpugen.compiler.library import activations, bits
 
 _Bound = Value | float | None  # an attribute, before opset 11
 _SAME_BITS = ({"float32", "int32", "uint32"}, {"int16", "uint16"}, {"int8", "uint8"})
@@ -26,7 +26,7 @@ _PLAIN: dict[str, Callable[..., Value]] = {
     "Sign": f.sign,
     "Where": f.where,
     "Div": f.divide,
-    "Reciprocal": lambda x: f.divide(filled(1, x.dtype, ()), x),
+    "Reciprocal": f.reciprocal,
     **dict.fromkeys(("And", "BitwiseAnd"), python.and_),
     **dict.fromkeys(("Or", "BitwiseOr"), python.or_),
     **dict.fromkeys(("Xor", "BitwiseXor"), python.xor),
@@ -38,16 +38,16 @@ _PLAIN: dict[str, Callable[..., Value]] = {
     "Equal": Value.equals,
     "Round": partial(f.call, Function.NEAREST),
     "Identity": lambda x: x,
-    "IsNaN": lambda x: ~x.equals(x),
+    "IsNaN": f.is_nan,
     "Min": lambda *xs: reduce(f.minimum, xs),
     "Max": lambda *xs: reduce(f.maximum, xs),
     "Sum": lambda *xs: reduce(python.add, xs),
     "Mean": lambda *xs: f.divide(reduce(python.add, xs), len(xs)),
-    "Relu": lambda x: f.maximum(x, 0),
+    "Relu": activations.relu,
     "PRelu": activations.leaky_relu,
     "Pow": activations.power,
-    "Mish": lambda x: x * f.call(Function.TANH, f.call(Function.SOFTPLUS, x)),
-    "Softsign": lambda x: f.divide(x, abs(x) + 1),
+    "Mish": lambda x: x * activations.tanh(activations.softplus(x)),
+    "Softsign": activations.softsign,
 }
 
 
@@ -63,7 +63,7 @@ def mod(c: Context, a: Value, b: Value, fmod: int = 0) -> Value:
 
 @operator("BitShift")
 def bit_shift(c: Context, x: Value, y: Value, direction: str) -> Value:
-    return activations.shifted(Op.SHL if direction == "LEFT" else Op.SHR, x, y)
+    return bits.shifted(Op.SHL if direction == "LEFT" else Op.SHR, x, y)
 
 
 @operator("IsInf")
@@ -117,7 +117,7 @@ def leaky_relu(c: Context, x: Value, alpha: float = 0.01) -> Value:
 
 @operator("Elu")
 def elu(c: Context, x: Value, alpha: float = 1.0) -> Value:
-    return f.call(Function.ELU, x, alpha)
+    return activations.elu(x, alpha)
 
 
 @operator("Selu")
@@ -127,7 +127,7 @@ def selu(c: Context, x: Value, alpha: float = 1.67326319, gamma: float = 1.05070
 
 @operator("HardSigmoid")
 def hard_sigmoid(c: Context, x: Value, alpha: float = 0.2, beta: float = 0.5) -> Value:
-    return activations.clip(x * alpha + beta, 0, 1)
+    return activations.hard_sigmoid(x, alpha, beta)
 
 
 @operator("Gelu")

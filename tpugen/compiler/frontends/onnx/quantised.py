@@ -7,10 +7,7 @@ from typing import Any
 
 from tpugen.arch.functions import Accuracy
 from tpugen.compiler.frontends.onnx.pointwise import converted
-from tpugen.compiler.frontends.onnx.products import (
-    matmul,
-    multiply_integers,
-)
+from tpugen.compiler.frontends.onnx.products import matmul, multiply_integers
 from tpugen.compiler.frontends.onnx.registry import Context, Quantised, axis_of, dtype_of, operator
 from tpugen.compiler.frontends.onnx.spatial import conv, conv_arrangement
 from tpugen.compiler.ir import functions as f
@@ -32,15 +29,13 @@ def _spread(parameter: Value, x: Value, axis: int, block: int = 0) -> Value:
     return parameter.broadcast(x.shape)
 
 
-def parts_of(
+def _parts_of(
     x: Value, scale: Value | None, zero: Value | None, axis: int, block: int = 0
 ) -> Quantised:
-    scale = (
-        _spread(scale.astype("float32"), x, axis, block) if scale else filled(1, "float32", x.shape)
-    )
-    return Quantised(
-        x, scale, _spread(zero, x, axis, block) if zero else filled(0, x.dtype, x.shape)
-    )
+    scale = scale and _spread(scale.astype("float32"), x, axis, block)
+    scale = scale or filled(1, "float32", x.shape)
+    zero = _spread(zero, x, axis, block) if zero else filled(0, x.dtype, x.shape)
+    return Quantised(x, scale, zero)
 
 
 @operator("DequantizeLinear", "com.microsoft.DequantizeLinear")
@@ -54,9 +49,8 @@ def dequantise(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Value:
-    parts = parts_of(x, scale, zero, axis, block_size)
-    y = (x.astype("float32") - parts.zero.astype("float32")) * parts.scale
-    y = y.astype(dtype_of(output_dtype) if output_dtype else scale.dtype)
+    parts = _parts_of(x, scale, zero, axis, block_size)
+    y = parts.floats().astype(dtype_of(output_dtype) if output_dtype else scale.dtype)
     c.quantised[y] = parts
     return y
 
@@ -103,7 +97,7 @@ def quantise_dynamically(c: Context, x: Value) -> list[Value]:
 def matmul_integer(
     c: Context, a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None
 ) -> Value:
-    operands = parts_of(a, None, a_zero, -2), parts_of(b, None, b_zero, -1)
+    operands = _parts_of(a, None, a_zero, -2), _parts_of(b, None, b_zero, -1)
     return multiply_integers(c, matmul_arrangement(a, b), *operands)
 
 
@@ -116,7 +110,7 @@ def conv_integer(
     w_zero: Value | None = None,
     **settings: Any,
 ) -> Value:
-    operands = parts_of(x, None, x_zero, 1), parts_of(w, None, w_zero, 0)
+    operands = _parts_of(x, None, x_zero, 1), _parts_of(w, None, w_zero, 0)
     return multiply_integers(c, conv_arrangement(x, w, **settings), *operands)
 
 
@@ -126,8 +120,9 @@ def qlinear_matmul(c: Context, *inputs: Value) -> Value:
     return quantise(c, matmul(c, a, b), *inputs[6:], axis=-2)
 
 
-def qlinear_bias(inputs: tuple[Value, ...], bias: Value | None) -> Value | None:
-    """It is in steps of the product of the operands' scales."""
+def qlinear_bias(inputs: tuple[Value, ...], at: int) -> Value | None:
+    """The input ``at``, if there is one. It is in steps of the product of the operands' scales."""
+    bias = inputs[at] if at < len(inputs) else None
     return bias and bias.astype("float32") * (inputs[1].reshape() * inputs[4])
 
 
@@ -136,5 +131,5 @@ def qlinear_conv(c: Context, *inputs: Value, channels_last: int = 0, **settings:
     channels = -1 if channels_last else 1
     x = dequantise(c, inputs[0].move(channels, 1), *inputs[1:3])
     w = dequantise(c, *inputs[3:6], axis=0)
-    y = conv(c, x, w, qlinear_bias(inputs, next(iter(inputs[8:]), None)), **settings)
+    y = conv(c, x, w, qlinear_bias(inputs, 8), **settings)
     return quantise(c, y, *inputs[6:8]).move(1, channels)

@@ -5,36 +5,44 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from tpugen.arch.functions import Function
 from tpugen.compiler.frontends.onnx.registry import Context, operator
 from tpugen.compiler.ir import functions as f
 from tpugen.compiler.ir.structure import concatenate
 from tpugen.compiler.ir.types import Unsupported, require
 from tpugen.compiler.ir.value import Value, filled
-from tpugen.compiler.library.activations import clip, leaky_relu, sigmoid, tanh
+from tpugen.compiler.library.activations import (
+    elu,
+    hard_sigmoid,
+    leaky_relu,
+    relu,
+    sigmoid,
+    softplus,
+    softsign,
+    tanh,
+)
 from tpugen.compiler.library.products import matmul
 from tpugen.compiler.library.recurrent import Cell, gates, recur
 
 _Activation = Callable[[Value], Value]
-ACTIVATIONS: dict[str, Callable[..., Value]] = {
-    "relu": lambda x: f.maximum(x, 0),
+_ACTIVATIONS: dict[str, Callable[..., Value]] = {
+    "relu": relu,
     "tanh": tanh,
     "sigmoid": sigmoid,
-    "softsign": lambda x: f.divide(x, abs(x) + 1),
-    "softplus": lambda x: f.call(Function.SOFTPLUS, x),
+    "softsign": softsign,
+    "softplus": softplus,
     "leakyrelu": lambda x, alpha=0.01: leaky_relu(x, alpha),
     "thresholdedrelu": lambda x, alpha=1.0: f.where(x > alpha, x, 0),
-    "elu": lambda x, alpha=1.0: f.call(Function.ELU, x, alpha),
+    "elu": lambda x, alpha=1.0: elu(x, alpha),
     "affine": lambda x, alpha=1.0, beta=0.0: x * alpha + beta,
     "scaledtanh": lambda x, alpha=1.0, beta=1.0: tanh(x * beta) * alpha,
-    "hardsigmoid": lambda x, alpha=0.2, beta=0.5: clip(x * alpha + beta, 0, 1),
+    "hardsigmoid": lambda x, alpha=0.2, beta=0.5: hard_sigmoid(x, alpha, beta),
 }
 _DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
 
 def activation(name: str, alphas: list[float], betas: list[float]) -> _Activation:
     """It takes the settings that it needs off the lists."""
-    if (function := ACTIVATIONS.get(name.lower())) is None:
+    if (function := _ACTIVATIONS.get(name.lower())) is None:
         raise Unsupported(f"the activation {name}")
     takes = inspect.signature(function).parameters
     given = {key: x.pop(0) for key, x in (("alpha", alphas), ("beta", betas)) if x and key in takes}

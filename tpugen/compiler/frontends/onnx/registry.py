@@ -50,6 +50,9 @@ class Quantised(NamedTuple):
     scale: Value
     zero: Value
 
+    def floats(self) -> Value:
+        return (self.integers.astype("float32") - self.zero.astype("float32")) * self.scale
+
 
 @dataclass
 class Context:

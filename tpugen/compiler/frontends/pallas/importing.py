@@ -18,9 +18,10 @@ from tpugen.compiler.frontends.pallas.reading import read_kernel
 from tpugen.compiler.frontends.pallas.scaling import postpone_scalings
 from tpugen.compiler.frontends.pallas.syntax import Kernel, Memory, Name
 from tpugen.compiler.frontends.pallas.tracing import RULES
-from tpugen.compiler.ir.operations import Custom, Result
+from tpugen.compiler.ir.operations import Custom
+from tpugen.compiler.ir.structure import custom
 from tpugen.compiler.ir.types import STORED_AS, Unsupported, kind_of, listed
-from tpugen.compiler.ir.value import Value, make
+from tpugen.compiler.ir.value import Value
 
 _TYPES = STORED_AS.keys() - {"int64"}
 
@@ -85,8 +86,7 @@ def import_kernel(
     refs = [*[None] * kernel.grid.count(None), *kernel.scalars, *(x.ref for x in kernel.inputs)]
     given = [_in_words(x, ref).dense() for x, ref in zip(operands, refs, strict=True)]
     call = Custom(Call(kernel, chips, exact), _types(kernel), kernel.is_remote)
-    node = make(call, [*given, partition])
-    results = (make(Result(n, *x), [node]) for n, x in enumerate(call.results))
+    results = custom(call, [*given, partition])
     return [_from_words(x, y.ref) for x, y in zip(results, kernel.outputs, strict=True)]
 
 

@@ -18,6 +18,7 @@ from tpugen.compiler.ir.operations import Combine
 from tpugen.compiler.ir.strides import inverse
 from tpugen.compiler.ir.types import LARGEST_INT32, widened
 from tpugen.compiler.ir.value import Value, constant, filled
+from tpugen.compiler.library.activations import clip
 from tpugen.compiler.library.indexing import iota
 from tpugen.compiler.library.slices import Starts, put_boxes, take_boxes
 
@@ -31,7 +32,7 @@ def _whole(index: Value) -> Value:
 
 def _clamped(x: Value, starts: Starts, sizes: Sequence[int]) -> list[Value | None]:
     return [
-        f.minimum(f.maximum(start, 0), extent - size) if start and size < extent else None
+        clip(start, 0, extent - size) if start and size < extent else None
         for start, extent, size in zip(starts, x.shape, sizes, strict=True)
     ]
 

@@ -39,7 +39,7 @@ from tpugen.compiler.ir.types import (
     is_tensor_type,
     kind_of,
     listed,
-    numpy_type,
+    stand_in,
     widened,
 )
 from tpugen.compiler.ir.value import Value, filled, in_layer, input_for
@@ -67,8 +67,7 @@ def zeros_for(module: Module) -> dict[str, np.ndarray]:
     for x in module.main.arguments:
         check_size(x.shape)
     return {
-        f"arg{number}": np.broadcast_to(np.zeros((), numpy_type(x.dtype)), x.shape)
-        for number, x in enumerate(module.main.arguments)
+        f"arg{number}": stand_in(x.dtype, x.shape) for number, x in enumerate(module.main.arguments)
     }
 
 

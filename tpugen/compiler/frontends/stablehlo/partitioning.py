@@ -18,11 +18,9 @@ from tpugen.arch.errors import InputError
 from tpugen.arch.units import ceil_div
 from tpugen.compiler.frontends.stablehlo.bindings import dialect, mlir, moved, new_context, unstable
 from tpugen.compiler.frontends.stablehlo.reading import parsed, read_module
-from tpugen.compiler.frontends.stablehlo.registry import OPERATIONS
+from tpugen.compiler.frontends.stablehlo.registry import OPERATIONS, STOP
 from tpugen.compiler.frontends.stablehlo.syntax import Module
 
-# A call that no client has. It makes XLA give up before it generates code.
-_STOP = "tpugen.stop"
 _PASS = "spmd-partitioning"
 
 
@@ -79,7 +77,7 @@ def _with_stop(module: Any) -> Any:
     *_, last = main.regions[0].blocks[0].operations
     with last.location, ir.InsertionPoint(last):
         scalar = ir.RankedTensorType.get((), ir.F32Type.get())
-        stop = dialect("stablehlo").CustomCallOp([scalar], [], _STOP).result
+        stop = dialect("stablehlo").CustomCallOp([scalar], [], STOP).result
         results = dialect("func").ReturnOp([*last.operands, stop]).operands
         kind = ir.FunctionType.get(main.type.inputs, [x.type for x in results])
         main.attributes["function_type"] = ir.TypeAttr.get(kind)
@@ -113,7 +111,7 @@ def _after_the_pass(
         if dump := next(Path(folder).glob(f"*after_{_PASS}*.pb"), None):
             # The module is the dump's first field, as the value is in this message.
             return extend.mlir.hlo_to_stablehlo(BytesValue.FromString(dump.read_bytes()).value)
-    if not failure or _STOP in failure:
+    if not failure or STOP in failure:
         raise moved(f"XLA has no pass called {_PASS}")
     raise InputError(f"XLA cannot partition {name}: {failure}")
 

@@ -57,7 +57,7 @@ def _with_sign_of(x: Value, size: Value) -> Value:
 
 def _shifted_right(x: Value, y: Value, *, signed: bool) -> Value:
     dtype = "u" * (not signed) + x.dtype.removeprefix("u")
-    return activations.shifted(Op.SHR, x.astype(dtype), y.astype(dtype))
+    return bits.shifted(Op.SHR, x.astype(dtype), y.astype(dtype))
 
 
 _FUNCTIONS: dict[str, Callable[..., Value]] = {
@@ -78,7 +78,7 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "square": lambda x: x * x,
     "fma": lambda a, b, c: a * b + c,
     "rsqrt": f.rsqrt,
-    "exp2": lambda x: activations.power(filled(2, x.dtype, ()), x),
+    "exp2": activations.exp2,
     "cbrt": lambda x: _with_sign_of(x, f.call(Function.POWER, abs(x), 1 / 3)),
     "round_nearest_afz": lambda x: _with_sign_of(x, f.call(Function.FLOOR, abs(x) + 0.49999997)),
     "is_finite": lambda x: abs(x) < np.inf,
@@ -87,8 +87,8 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "and": python.and_,
     "or": python.or_,
     "xor": python.xor,
-    "not": lambda x: ~x,
-    "shift_left": partial(activations.shifted, Op.SHL),
+    "not": python.invert,
+    "shift_left": partial(bits.shifted, Op.SHL),
     "shift_right_arithmetic": partial(_shifted_right, signed=True),
     "shift_right_logical": partial(_shifted_right, signed=False),
     "popcnt": bits.ones,
@@ -117,9 +117,7 @@ def compare(
         a, b = total_order(a), total_order(b)
     elif a.dtype == "bool":
         a, b = a.astype("int32"), b.astype("int32")
-    if comparison_direction in ("EQ", "NE"):
-        return a.equals(b) if comparison_direction == "EQ" else ~a.equals(b)
-    return getattr(python, comparison_direction.lower())(a, b)
+    return activations.compare(comparison_direction.lower(), a, b)
 
 
 @operation("convert", moves=True)

@@ -10,7 +10,7 @@ import numpy as np
 
 from tpugen.arch.formats import INT8
 from tpugen.compiler.frontends.stablehlo.registry import Context, operation
-from tpugen.compiler.frontends.stablehlo.shapes import padded
+from tpugen.compiler.frontends.stablehlo.shapes import padded, widths_of
 from tpugen.compiler.ir.strides import inverse
 from tpugen.compiler.ir.structure import contract
 from tpugen.compiler.ir.types import BYTE_INTEGERS, kind_of
@@ -135,7 +135,7 @@ def convolution(
         count, channels, *sides = x.shape
         x = x.reshape(batch_group_count, count // batch_group_count, channels, *sides).move(0, 1)
         x = x.reshape(count // batch_group_count, batch_group_count * channels, *sides)
-    pads = [(0, 0)] * len(ones) if padding is None else [tuple(x) for x in padding.tolist()]
+    pads = widths_of(padding, len(ones))
     if max(lhs_dilation, default=1) > 1 or np.min(pads, initial=0) < 0:
         steps, zero = [1, *(lhs_dilation or ones), 1], filled(0, x.dtype, ())
         x = padded(x.move(1, -1), zero, [(0, 0), *pads, (0, 0)], steps).move(-1, 1)

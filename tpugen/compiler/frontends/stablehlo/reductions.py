@@ -1,13 +1,13 @@
 """Reductions over axes and over windows, and sorts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from math import prod
 
 import numpy as np
 
 from tpugen.compiler.frontends.stablehlo.reducers import combining, picking
 from tpugen.compiler.frontends.stablehlo.registry import Body, Context, operation
-from tpugen.compiler.frontends.stablehlo.shapes import padded
+from tpugen.compiler.frontends.stablehlo.shapes import padded, widths_of
 from tpugen.compiler.ir import functions as f
 from tpugen.compiler.ir.operations import Combine
 from tpugen.compiler.ir.structure import concatenate, identity_of, reduce
@@ -74,10 +74,6 @@ def reduce_(c: Context, *operands: Value, dimensions: _Ints) -> list[Value]:
     return _reduced(c, operands[:count], operands[count:], dimensions)
 
 
-def _pads(padding: np.ndarray | None, rank: int) -> list[tuple[int, int]]:
-    return [(0, 0)] * rank if padding is None else [(low, high) for low, high in padding.tolist()]
-
-
 def _patches(x: Value, window: Window, fill: Value) -> Value:
     """With an axis for each of the windows' places, and then one for each of their taps."""
     return window.patches(x[None, ..., None], fill)[0, ..., 0]
@@ -111,7 +107,7 @@ def reduce_window(
         padded(x, start, [(0, 0)] * rank, base_dilations)
         for x, start in zip(operands[:count], starts, strict=True)
     ]
-    steps, gaps, pads = window_strides or ones, window_dilations or ones, _pads(padding, rank)
+    steps, gaps, pads = window_strides or ones, window_dilations or ones, widths_of(padding, rank)
     window = Window.over(arrays[0].shape, window_dimensions, steps, gaps, pads)
     how = combining(c.instruction.regions[0]) if c.dtype == arrays[0].dtype != "bool" else None
     plain = how and starts[0].number == identity_of(how, c.dtype)
@@ -138,11 +134,10 @@ def select_and_scatter(
     if combining(c.instruction.regions[1]) is not adding:
         raise Unsupported("unless it adds")
     window = Window.over(
-        x.shape, window_dimensions, window_strides or ones, ones, _pads(padding, rank)
+        x.shape, window_dimensions, window_strides or ones, ones, widths_of(padding, rank)
     )
-    inside = filled(
-        True, "bool", [n if tap > 1 or any(pad) else 1 for n, tap, pad in _sides(window)]
-    )
+    sides = zip(window.sides, window.taps, window.pads, strict=True)
+    inside = filled(True, "bool", [n if tap > 1 or any(pad) else 1 for n, tap, pad in sides])
     taps = iota([prod(window.taps)], 0).reshape(*window.taps)
     if np.any(window.pads):
         reach = Window.over(inside.shape, window.taps, window.strides, ones, window.pads)
@@ -158,10 +153,6 @@ def select_and_scatter(
     terms = f.where(chosen.insert_axes(-1, rank).equals(taps), source.insert_axes(-1, rank), 0)
     sums = window.overlap_add(terms[None, ..., None])[0, ..., 0]
     return c.bodies[1](sums.astype(x.dtype), start)[0]
-
-
-def _sides(window: Window) -> Iterator[tuple[int, int, tuple[int, int]]]:
-    return zip(window.sides, window.taps, window.pads, strict=True)
 
 
 @operation("sort")

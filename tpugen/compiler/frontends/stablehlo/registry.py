@@ -14,6 +14,7 @@ from tpugen.compiler.ir.value import Value
 
 PARTITION = ".partition"  # the input that tells each chip its number in the module
 KERNEL = "tpugen.kernel"  # the call that stands for one of Pallas's
+STOP = "tpugen.stop"  # a call that no client has, so XLA gives up before it generates code
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 Body = Callable[..., list[Value]]
 

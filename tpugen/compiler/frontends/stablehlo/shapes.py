@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tpugen.compiler.frontends.stablehlo.registry import Context, operation
+from tpugen.compiler.frontends.stablehlo.registry import STOP, Context, operation
 from tpugen.compiler.ir import structure
 from tpugen.compiler.ir.types import Unsupported
 from tpugen.compiler.ir.value import Value, constant, filled
@@ -25,7 +25,7 @@ def iota_(c: Context, *, iota_dimension: int) -> Value:
     return iota(c.result.shape, iota_dimension).astype(c.result.dtype).broadcast(c.result.shape)
 
 
-@operation("tpugen.stop AllocateBuffer")
+@operation(f"{STOP} AllocateBuffer")
 def anything(c: Context) -> Value:
     return filled(0, c.result.dtype, c.result.shape)
 
@@ -83,6 +83,11 @@ def slice_(
 def concatenate(c: Context, *pieces: Value, dimension: int) -> Value:
     alike = len({x.dtype for x in pieces}) == 1
     return structure.concatenate(pieces if alike else c.declared(pieces), dimension)
+
+
+def widths_of(padding: np.ndarray | None, rank: int) -> list[tuple[int, int]]:
+    """Before and after each axis, from a window's attribute."""
+    return [(0, 0)] * rank if padding is None else [(low, high) for low, high in padding.tolist()]
 
 
 def padded(x: Value, fill: Value, widths: Sequence[tuple[int, int]], steps: Sequence[int]) -> Value:
