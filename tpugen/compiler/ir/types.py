@@ -1,6 +1,6 @@
 """The types of a graph's tensors, and the errors of building one."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Protocol
 
 import ml_dtypes
@@ -43,9 +43,23 @@ def require(holds: object, message: str) -> None:
         raise InputError(message)
 
 
-def listed(lacking: Mapping[str, Iterable[str]], most: int) -> str:
-    """For an :class:`Unsupported`: a line for each thing, with the first few places that use it."""
-    return "".join(f"\n  {what}: {', '.join([*at][:most])}" for what, at in lacking.items())
+class Lacking:
+    """Collects all that is unsupported in a model, so that one error can name it."""
+
+    def __init__(self) -> None:
+        self._places: dict[str, dict[str, None]] = {}
+
+    def add(self, what: str, place: str) -> None:
+        self._places.setdefault(what, {})[place] = None
+
+    def refuse(self, subject: str, most: int) -> None:
+        """If anything is lacking: a line for each thing, with ``most`` of its places at most."""
+        lines = [f"{subject} that are not supported:"]
+        for what, places in self._places.items():
+            more = f" and {len(places) - most} more" if len(places) > most else ""
+            lines.append(f"  {what}: {', '.join([*places][:most])}{more}")
+        if self._places:
+            raise Unsupported("\n".join(lines))
 
 
 def numpy_type(dtype: str) -> np.dtype:

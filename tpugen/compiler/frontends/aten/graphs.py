@@ -1,6 +1,5 @@
 """Walks a graph for inputs of known shapes. Symbolic sizes are plain integers here."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -22,7 +21,7 @@ from tpugen.compiler.frontends.aten import (  # noqa: F401, as they fill the reg
     spatial,
 )
 from tpugen.compiler.frontends.aten.registry import OPERATORS, Context, dtype_of
-from tpugen.compiler.ir.types import Unsupported, listed, numpy_type, widened
+from tpugen.compiler.ir.types import Lacking, Unsupported, numpy_type, widened
 from tpugen.compiler.ir.value import Value, constant, in_layer
 
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -63,12 +62,11 @@ def _calls(module: fx.GraphModule) -> Iterator[fx.Node]:
 
 def check_operators(module: fx.GraphModule) -> None:
     """Names all that is lacking at once."""
-    lacking: dict[str, list[str]] = defaultdict(list)
+    lacking = Lacking()
     for node in _calls(module):
         if (name := _name(node)) and name not in OPERATORS:
-            lacking[str(node.target)].append(repr(_label(node)))
-    if lacking:
-        raise Unsupported(f"the model has operators that are not supported:{listed(lacking, 8)}")
+            lacking.add(str(node.target), repr(_label(node)))
+    lacking.refuse("the model has operators", 8)
 
 
 def _each_value(change: Callable[[Value], Value], tree: Any) -> Any:

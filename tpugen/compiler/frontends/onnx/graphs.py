@@ -2,8 +2,8 @@
 
 import inspect
 import warnings
-from collections import ChainMap, defaultdict
-from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from typing import Any, NamedTuple, cast
@@ -53,12 +53,11 @@ from tpugen.compiler.ir.graph import Graph
 from tpugen.compiler.ir.limits import check_size
 from tpugen.compiler.ir.operations import Input
 from tpugen.compiler.ir.rewrite import rewrite
-from tpugen.compiler.ir.types import Unsupported, numpy_type, require
+from tpugen.compiler.ir.types import Lacking, Unsupported, numpy_type, require
 from tpugen.compiler.ir.value import Node, Value, constant, in_layer, input_for
 
 FIRST_OPSET = 7
 _DEEPEST = 32
-_LISTED_NODES = 8
 
 _signature = cache(inspect.signature)
 _Names = MutableMapping[str, Tensor | None]  # None for what a refused node would have given
@@ -96,7 +95,7 @@ class _Importer:
     def __init__(self, source: Source, context: Context) -> None:
         self._source, self.context = source, context
         self._functions = {(x.domain, x.name, x.overload): x for x in source.proto.functions}
-        self.refused: dict[str, dict[str, None]] = defaultdict(dict)
+        self._lacking = Lacking()
 
     def _constant(self, tensor: TensorProto) -> Value:
         array = self._source.array(tensor)
@@ -132,7 +131,7 @@ class _Importer:
             if (function := self._function(node)) and scope.depth < _DEEPEST:
                 self.survey(function.node, scope._replace(depth=scope.depth + 1))
             elif not (op in OPERATORS or (schema and _has_body(schema))):
-                self.refused[op][_label(node)] = None
+                self._lacking.add(op, repr(_label(node)))
             for attribute in node.attribute:
                 self.survey(attribute.g.node, scope)
 
@@ -142,9 +141,11 @@ class _Importer:
                 if scope.depth or tensor.name not in names:  # an input overrides its initial value
                     names[tensor.name] = Tensor.of(self._constant(tensor))
             except Unsupported as error:
-                names[tensor.name] = self.refused[f"weights of {error}"][tensor.name] = None
+                names[tensor.name] = None
+                self._lacking.add(f"weights of {error}", repr(tensor.name))
         for sparse in graph.sparse_initializer:
-            names[sparse.values.name] = self.refused["sparse weights"][sparse.values.name] = None
+            names[sparse.values.name] = None
+            self._lacking.add("sparse weights", repr(sparse.values.name))
         self._nodes(graph.node, names, scope)
         return [_find(names, x.name) for x in graph.output]
 
@@ -160,7 +161,7 @@ class _Importer:
             except _Refused:
                 pass
             except Unsupported as error:
-                self.refused[f"{op} ({error})" if str(error) else op][label] = None
+                self._lacking.add(f"{op} ({error})" if str(error) else op, repr(label))
             except (InputError, ValueError, LookupError, TypeError, ArithmeticError) as error:
                 if scope.caller or scope.depth:
                     raise
@@ -245,16 +246,7 @@ class _Importer:
         return [names.get(name) for name in function.output]
 
     def report(self) -> None:
-        if not self.refused:
-            return
-
-        def lines() -> Iterator[str]:
-            for what, labels in self.refused.items():
-                more = len(labels) - _LISTED_NODES
-                shown = ", ".join(map(repr, list(labels)[:_LISTED_NODES]))
-                yield f"\n  {what}: {shown}" + f" and {more} more" * (more > 0)
-
-        raise Unsupported(f"the model has operators that are not supported:{''.join(lines())}")
+        self._lacking.refuse("the model has operators", 8)
 
 
 def _find(names: _Names, name: str) -> Tensor | None:

@@ -1,6 +1,5 @@
 """Makes a node of the graph for a kernel, once it is known that all of it can be traced."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -20,7 +19,7 @@ from tpugen.compiler.frontends.pallas.syntax import Kernel, Memory, Name
 from tpugen.compiler.frontends.pallas.tracing import RULES
 from tpugen.compiler.ir.operations import Custom
 from tpugen.compiler.ir.structure import custom
-from tpugen.compiler.ir.types import STORED_AS, Unsupported, kind_of, listed
+from tpugen.compiler.ir.types import STORED_AS, Lacking, kind_of
 from tpugen.compiler.ir.value import Value
 
 _TYPES = STORED_AS.keys() - {"int64"}
@@ -42,7 +41,7 @@ def kernel_for(
 
 def _check(kernel: Kernel) -> None:
     """Names all that is lacking at once."""
-    lacking: dict[str, dict[str, None]] = defaultdict(dict)
+    lacking = Lacking()
     refs = [*kernel.scalars, *(x.ref for x in (*kernel.inputs, *kernel.outputs)), *kernel.scratch]
     names = [(x, x.label) for x in refs] + [
         (y, x.place) for x in kernel.equations for y in x.results
@@ -50,16 +49,11 @@ def _check(kernel: Kernel) -> None:
     for x, place in names:
         widens = x.memory is Memory.SMEM and x.dtype == "int16"
         if x.dtype not in _TYPES and x.memory is not Memory.SEMAPHORES and not widens:
-            lacking[f"the type {x.dtype}"][place] = None
+            lacking.add(f"the type {x.dtype}", place)
     for x in kernel.equations:
         if x.name not in RULES:
-            lacking[x.name][x.place] = None
-    if lacking:
-        lines = listed(lacking, 4)
-        raise Unsupported(
-            f"the kernel {kernel.name} at {kernel.place} has primitives or types that are not "
-            f"supported:{lines}"
-        )
+            lacking.add(x.name, x.place)
+    lacking.refuse(f"the kernel {kernel.name} at {kernel.place} has primitives or types", 4)
 
 
 def _in_words(x: Value, ref: Name | None) -> Value:

@@ -1,6 +1,6 @@
 """Turns a module into a graph. Its inputs are arg0, arg1 and so on, and its outputs result0..."""
 
-from collections import ChainMap, defaultdict
+from collections import ChainMap
 from collections.abc import Mapping, MutableMapping, Sequence
 from functools import partial
 from typing import Any
@@ -35,10 +35,10 @@ from tpugen.compiler.interface import Imported, as_declared, check_input_names
 from tpugen.compiler.ir.graph import Graph
 from tpugen.compiler.ir.limits import check_size
 from tpugen.compiler.ir.types import (
+    Lacking,
     Unsupported,
     is_tensor_type,
     kind_of,
-    listed,
     stand_in,
     widened,
 )
@@ -47,19 +47,17 @@ from tpugen.compiler.ir.value import Value, filled, in_layer, input_for
 
 def check_module(module: Module) -> None:
     """Names all that is lacking at once."""
-    lacking: dict[str, dict[str, None]] = defaultdict(dict)
+    lacking = Lacking()
     for x, place in module.main.walk():
         types = {y.dtype for y in (*x.operands, *x.results)} - {TOKEN, TUPLE}
         needs = [f"the type {dtype}" for dtype in sorted(types) if not is_tensor_type(dtype)]
         for need in [x.name] * (x.name not in OPERATIONS) + needs:
-            lacking[need][str(place)] = None
+            lacking.add(need, str(place))
     for side, variables in (("arg", module.main.arguments), ("result", module.main.results)):
         for number, x in enumerate(variables):
             if not is_tensor_type(x.dtype):
-                lacking[f"the type {x.dtype}"][f"{side}{number}"] = None
-    if lacking:
-        lines = listed(lacking, 4)
-        raise Unsupported(f"the model has operations or types that are not supported:{lines}")
+                lacking.add(f"the type {x.dtype}", f"{side}{number}")
+    lacking.refuse("the model has operations or types", 4)
 
 
 def zeros_for(module: Module) -> dict[str, np.ndarray]:
