@@ -13,10 +13,8 @@ from onnx import (
     AttributeProto,
     FunctionProto,
     GraphProto,
-    ModelProto,
     NodeProto,
     TensorProto,
-    TypeProto,
     ValueInfoProto,
     defs,
     helper,
@@ -47,13 +45,14 @@ from tpugen.compiler.frontends.onnx.registry import (
     Quantised,
     numpy_name,
 )
+from tpugen.compiler.frontends.onnx.schemas import body_of, has_body, op_of, opsets_of, schema_of
 from tpugen.compiler.frontends.onnx.tensors import VIEWS, Tensor, operands_for, typed
 from tpugen.compiler.interface import Imported
 from tpugen.compiler.ir.graph import Graph
 from tpugen.compiler.ir.limits import check_size
 from tpugen.compiler.ir.operations import Input
 from tpugen.compiler.ir.rewrite import rewrite
-from tpugen.compiler.ir.types import Lacking, Unsupported, numpy_type, require
+from tpugen.compiler.ir.types import Lacking, Unsupported, require
 from tpugen.compiler.ir.value import Node, Value, constant, in_layer, input_for
 
 FIRST_OPSET = 7
@@ -74,17 +73,6 @@ class _Scope(NamedTuple):
     attributes: Mapping[str, AttributeProto] = {}
     caller: tuple[str, str] | None = None
     depth: int = 0
-
-
-def _opsets(proto: ModelProto | FunctionProto) -> dict[str, int]:
-    return {
-        x.domain.replace("ai.onnx", "", x.domain == "ai.onnx"): x.version
-        for x in proto.opset_import
-    }
-
-
-def _op(node: NodeProto) -> str:
-    return node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
 
 
 def _label(node: NodeProto) -> str:
@@ -127,10 +115,10 @@ class _Importer:
     def survey(self, nodes: Sequence[NodeProto], scope: _Scope) -> None:
         """Finds the unknown operators, which takes no inputs."""
         for node in nodes:
-            op, schema = _op(node), _schema(node, scope)
+            op, schema = op_of(node), schema_of(node, scope.opsets)
             if (function := self._function(node)) and scope.depth < _DEEPEST:
                 self.survey(function.node, scope._replace(depth=scope.depth + 1))
-            elif not (op in OPERATORS or (schema and _has_body(schema))):
+            elif not (op in OPERATORS or has_body(schema)):
                 self._lacking.add(op, repr(_label(node)))
             for attribute in node.attribute:
                 self.survey(attribute.g.node, scope)
@@ -151,7 +139,7 @@ class _Importer:
 
     def _nodes(self, nodes: Sequence[NodeProto], names: _Names, scope: _Scope) -> None:
         for node in in_order(nodes):
-            op, label = scope.caller or (_op(node), _label(node))
+            op, label = scope.caller or (op_of(node), _label(node))
             inputs = [_find(names, name) if name else None for name in node.input]
             results: Sequence[Tensor | None] = [None] * len(node.output)
             try:
@@ -171,7 +159,7 @@ class _Importer:
     def _node(
         self, node: NodeProto, inputs: list[Tensor | None], names: _Names, scope: _Scope
     ) -> Sequence[Tensor | None]:
-        op, schema = _op(node), _schema(node, scope)
+        op, schema = op_of(node), schema_of(node, scope.opsets)
         given = {
             x.name: scope.attributes[x.ref_attr_name] if x.ref_attr_name else x
             for x in node.attribute
@@ -188,14 +176,14 @@ class _Importer:
             raise Unsupported(f"as it was before opset {FIRST_OPSET}")
         # In a narrow type, each step of an operator's definition rounds.
         stepwise = self.context.options.exact and any(x and x.is_narrow for x in inputs)
-        if op in OPERATORS and not (stepwise and op == "Softmax" and schema and _has_body(schema)):
+        if op in OPERATORS and not (stepwise and op == "Softmax" and has_body(schema)):
             return self._lower(node, inputs, given, names, scope)
-        if not (schema and _has_body(schema)):
+        if not (schema and has_body(schema)):
             raise Unsupported("" if not scope.caller else f"it is made of {op}")
         defaults = {
             n: x.default_value for n, x in schema.attributes.items() if x.default_value.type
         }
-        body = _body(schema, node, inputs, defaults | given)
+        body = body_of(schema, node, inputs, defaults | given)
         return self._call(body, inputs, defaults | given, inner, node)
 
     def _lower(
@@ -206,7 +194,7 @@ class _Importer:
         names: _Names,
         scope: _Scope,
     ) -> Sequence[Tensor]:
-        c, lowering = self.context, OPERATORS[_op(node)]
+        c, lowering = self.context, OPERATORS[op_of(node)]
         c.op, c.opset = node.op_type, scope.opsets.get("", 0)
         c.outputs = wanted = max((n + 1 for n, name in enumerate(node.output) if name), default=1)
         takes = _signature(lowering).parameters
@@ -214,7 +202,7 @@ class _Importer:
         if unknown := [name for name in given if name not in takes and not open_ended]:
             raise Unsupported(f"the attribute {unknown[0]}")
         settings = {name: self._setting(x, names, scope) for name, x in given.items()}
-        operands = operands_for(c, op := _op(node), inputs)
+        operands = operands_for(c, op := op_of(node), inputs)
         results = lowering(c, *operands, **settings)
         if op in VIEWS and operands[0] and (parts := c.quantised.get(operands[0])):
             moved: list[Any] = [lowering(c, part, *operands[1:], **settings) for part in parts]
@@ -224,7 +212,7 @@ class _Importer:
             raise Unsupported(f"output {len(results) + 1}")
         for x in results:
             check_size(x.shape)
-        return typed(c, op, _schema(node, scope), inputs, results)
+        return typed(c, op, schema_of(node, scope.opsets), inputs, results)
 
     def _call(
         self,
@@ -240,8 +228,8 @@ class _Importer:
             nodes.append(copy := NodeProto())
             copy.CopyFrom(original)
             copy.input[:] = ["" if name in absent else name for name in original.input]
-        caller = scope.caller or (_op(node), _label(node))
-        opsets = {**scope.opsets, **_opsets(function)}
+        caller = scope.caller or (op_of(node), _label(node))
+        opsets = {**scope.opsets, **opsets_of(function)}
         self._nodes(nodes, names, _Scope(opsets, attributes, caller, scope.depth))
         return [names.get(name) for name in function.output]
 
@@ -255,54 +243,12 @@ def _find(names: _Names, name: str) -> Tensor | None:
     return names[name]
 
 
-def _schema(node: NodeProto, scope: _Scope) -> defs.OpSchema | None:
-    domain = "" if node.domain == "ai.onnx" else node.domain
-    try:
-        return defs.get_schema(node.op_type, scope.opsets.get(domain, 0), domain)
-    except defs.SchemaError:
-        return None
-
-
-def _has_body(schema: Any) -> bool:
-    return schema.has_function or schema.has_context_dependent_function
-
-
-def _body(
-    schema: Any, node: NodeProto, inputs: list[Tensor | None], given: Mapping[str, AttributeProto]
-) -> FunctionProto:
-    if schema.has_function:
-        raw = schema.get_function_with_opset_version(max(schema.function_opset_versions))
-        return FunctionProto.FromString(raw)
-    call = helper.make_node(node.op_type, node.input, node.output, domain=node.domain)
-    for name, attribute in given.items():
-        call.attribute.append(attribute)
-        call.attribute[-1].name = name
-    types = [
-        helper.make_tensor_type_proto(
-            helper.np_dtype_to_tensor_dtype(numpy_type(x.dtype)), x.value.shape
-        )
-        if x
-        else TypeProto()
-        for x in inputs
-    ]
-    raw = schema.get_context_dependent_function_with_opset_version(
-        max(schema.context_dependent_function_opset_versions),
-        call.SerializeToString(),
-        [x.SerializeToString() for x in types],
-    )
-    if not raw:
-        raise Unsupported("with these settings")
-    return FunctionProto.FromString(raw)
-
-
 def _check_shape(declared: ValueInfoProto, x: Value) -> None:
     """It is only a warning, as models whose inputs were made dynamic often keep stale shapes."""
-    extents = [
-        d.dim_value if d.dim_value > 0 else None for d in declared.type.tensor_type.shape.dim
-    ]
-    if len(extents) == x.rank and any(
-        n not in (None, m) for n, m in zip(extents, x.shape, strict=True)
-    ):
+    dims = declared.type.tensor_type.shape.dim
+    extents = [d.dim_value if d.dim_value > 0 else None for d in dims]
+    differs = any(n not in (None, m) for n, m in zip(extents, x.shape, strict=False))
+    if len(extents) == x.rank and differs:
         message = (
             f"the model declares the shape {extents} for {declared.name}, and gives {list(x.shape)}"
         )
@@ -331,7 +277,7 @@ def _import(
     source: Source, inputs: Callable[[], dict[str, np.ndarray]], context: Context
 ) -> Imported:
     model = source.proto
-    importer, scope = _Importer(source, context), _Scope({"": 0} | _opsets(model))
+    importer, scope = _Importer(source, context), _Scope({"": 0} | opsets_of(model))
     if scope.opsets[""] > defs.onnx_opset_version():
         raise InputError(f"the model has opset {scope.opsets['']}; upgrade the onnx package")
     importer.survey(model.graph.node, scope)
