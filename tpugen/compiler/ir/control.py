@@ -137,7 +137,7 @@ def sources_of(nodes: Iterable[Node]) -> dict[Node, list[Value]]:
     return sources
 
 
-def ever(operands: Sequence[Value], flags: Sequence[Value]) -> tuple[Value, list[Value]]:
+def in_any_pass(operands: Sequence[Value], flags: Sequence[Value]) -> tuple[Value, list[Value]]:
     """The end of a loop with those ``operands``, and whether each flag was true in any pass."""
     head, none = operands[0], [filled(False, "bool", x.shape) for x in flags]
     seen = [_carried(head, -1 - number, x) for number, x in enumerate(none)]

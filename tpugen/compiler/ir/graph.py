@@ -1,9 +1,11 @@
 """A whole graph, and the check that runs after each pass."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from graphlib import TopologicalSorter
+from heapq import heappop, heappush
 
 from tpugen.compiler.ir.operations import Input
 from tpugen.compiler.ir.value import Node, Value, checked_type
@@ -19,6 +21,17 @@ def needed_by(
         found |= new
         pending += new
     return sorted(found, key=lambda node: node.serial)
+
+
+def earliest_first(needs: Mapping[int, Iterable[int]]) -> Iterator[int]:
+    """Each number after those that it needs, and otherwise in order. It may raise CycleError."""
+    sorter, ready = TopologicalSorter(needs), list[int]()
+    sorter.prepare()
+    while sorter.is_active():
+        for number in sorter.get_ready():
+            heappush(ready, number)
+        sorter.done(number := heappop(ready))
+        yield number
 
 
 @dataclass(frozen=True)

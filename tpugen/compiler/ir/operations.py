@@ -61,6 +61,7 @@ class Combine(StrEnum):
 
 
 COMBINING = {Combine.SUM: Op.ADD, Combine.PRODUCT: Op.MUL, Combine.MAX: Op.MAX, Combine.MIN: Op.MIN}
+PICKING = (Combine.MAX, Combine.MIN)  # whose result is one of their terms
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,14 @@
 """Decides how closely each function of the maths library is computed, by what reads it."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from tpugen.arch.functions import Accuracy, Function
 from tpugen.compiler.ir.control import sources_of
 from tpugen.compiler.ir.functions import call, is_call, unrounded, where, whole_power
-from tpugen.compiler.ir.graph import Graph
+from tpugen.compiler.ir.graph import Graph, needed_by
 from tpugen.compiler.ir.operations import (
     Call,
     Captured,
@@ -47,28 +48,30 @@ def _decides(node: Node) -> bool:
 
 def _sharp(graph: Graph) -> set[Node]:
     """The nodes whose last bits may decide something."""
-    sources, sharp = sources_of(graph.nodes), set[Node]()
-    pending = [x.node for node in graph.nodes if _decides(node) for x in node.operands]
-    while pending:
-        if (node := pending.pop()) not in sharp:
-            sharp.add(node)
-            passes_on = isinstance(node.op, Elementwise | Concatenate | Gather | Scatter | Captured)
-            pending += [x.node for x in (node.operands if passes_on else sources.get(node, ()))]
-    return sharp
+    sources = sources_of(graph.nodes)
+
+    def passed_on(node: Node) -> Sequence[Value]:
+        plain = isinstance(node.op, Elementwise | Concatenate | Gather | Scatter | Captured)
+        return node.operands if plain else sources.get(node, ())
+
+    deciding = [x.node for node in graph.nodes if _decides(node) for x in node.operands]
+    return set(needed_by(deciding, passed_on))
 
 
 def _chosen(graph: Graph, *, highest: bool) -> dict[Node, Operation]:
+    def may_be_quick(node: Node, function: Function) -> bool:
+        if function in _ODD:
+            return not highest and all(_adds_one(x) for x, _ in graph.uses[node])
+        return function is Function.DIVIDE and _is_moderate(node.operands[1])
+
     sharp, chosen = _sharp(graph), dict[Node, Operation]()
     for node in graph.nodes:
-        op = node.op
-        if not (isinstance(op, Call) and op.accuracy is Accuracy.CLOSE):
-            continue
-        if node in sharp or (highest and op.function in EXACT_IF_ASKED):
-            chosen[node] = Call(op.function, Accuracy.EXACT)
-        elif (
-            op.function in _ODD and not highest and all(_adds_one(x) for x, _ in graph.uses[node])
-        ) or (op.function is Function.DIVIDE and _is_moderate(node.operands[1])):
-            chosen[node] = Call(op.function, Accuracy.QUICK)
+        match node.op:
+            case Call(function, Accuracy.CLOSE):
+                if node in sharp or (highest and function in EXACT_IF_ASKED):
+                    chosen[node] = Call(function, Accuracy.EXACT)
+                elif may_be_quick(node, function):
+                    chosen[node] = Call(function, Accuracy.QUICK)
     return chosen
 
 

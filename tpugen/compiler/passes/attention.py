@@ -59,7 +59,7 @@ def _unguarded(x: Value) -> Value | None:
     return None
 
 
-def _split(x: Value, depth: int = 6) -> tuple[Node, float, Value] | None:
+def _as_product(x: Value, depth: int = 6) -> tuple[Node, float, Value] | None:
     """``x`` as a product, times a scale, plus a bias."""
     if x.is_whole and isinstance(x.node.op, Contract):
         return x.node, 1.0, filled(0, "float32", x.shape)
@@ -67,7 +67,7 @@ def _split(x: Value, depth: int = 6) -> tuple[Node, float, Value] | None:
         return None
     *_, first, second = operands = x.node.operands
     for scores, other in ((first, second), (second, first)):
-        if scores.shape == x.shape and (found := _split(scores, depth - 1)):
+        if scores.shape == x.shape and (found := _as_product(scores, depth - 1)):
             product, scale, bias = found
             if x.node.op is Op.ADD:
                 return product, scale, other + bias
@@ -106,7 +106,7 @@ def _shares_softmax(graph: Graph, node: Node) -> bool:
     return len(graph.uses[softmax]) > 1 or len(graph.uses[softmax.operands[0].node]) > 2
 
 
-def _sources(weights: Value) -> list[int | None] | None:
+def _axis_sources(weights: Value) -> list[int | None] | None:
     """If it is its node with the axes before the last in any order: where each of those is from."""
     whole = list(zip(weights.node.shape, row_major(weights.node.shape), strict=True))
     *others, last = weights.axes
@@ -125,7 +125,7 @@ def _by_query(node: Node, product: Node, bias: Value) -> tuple[list[Value], int]
     """
     (weights, v), (q, k), first, second = node.operands, product.operands, product.op, node.op
     assert isinstance(first, Contract) and isinstance(second, Contract)
-    sources, outer = _sources(weights), len(product.shape) - 1
+    sources, outer = _axis_sources(weights), len(product.shape) - 1
     if sources is None or q.rank != outer + 1 or weights.rank != len(node.shape):
         return None
     rows = range(second.batch, len(sources))
@@ -218,7 +218,7 @@ def fuse_attention(graph: Graph, chip: Chip) -> Graph:
         if not isinstance(node.op, Contract) or node.op.exact:
             return None
         guarded = _unguarded(weights := Value.of(node.operands[0].node))
-        found = (logits := _logits(guarded or weights)) and _split(logits)
+        found = (logits := _logits(guarded or weights)) and _as_product(logits)
         if not found or found[0].dtype != "float32" or vars(found[0].op)["exact"]:
             return None
         product, scale, bias = found

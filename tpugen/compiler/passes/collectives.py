@@ -3,12 +3,11 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
-from heapq import heappop, heappush
 from itertools import accumulate, pairwise
 
 from tpugen.arch.chip import Chip
 from tpugen.arch.units import ceil_div, round_up
-from tpugen.compiler.ir.graph import Graph
+from tpugen.compiler.ir.graph import Graph, earliest_first
 from tpugen.compiler.ir.operations import Collective, Contract, Elementwise, Op, Pattern
 from tpugen.compiler.ir.rewrite import rebuild, remade
 from tpugen.compiler.ir.structure import concatenate
@@ -43,19 +42,12 @@ def _buckets(graph: Graph, chip: Chip) -> Iterator[list[Node]]:
 
 def _together(graph: Graph, buckets: Mapping[Node, list[Node]]) -> Iterator[Node]:
     """The nodes in their order, but for those that must wait until all of a bucket can be made."""
-    lacking, readers, ready = dict[Node, int](), defaultdict[Node, list[Node]](list), []
-    for node in graph.nodes:
-        sources = {x.node for member in buckets.get(node, [node]) for x in member.operands}
-        lacking[node] = len(sources)
-        for source in sources:
-            readers[source].append(node)
-        ready += [(node.serial, node)] * (not sources)
-    while ready:
-        yield (node := heappop(ready)[1])
-        for reader in readers[node]:
-            lacking[reader] -= 1
-            if not lacking[reader]:
-                heappush(ready, (reader.serial, reader))
+    nodes = {node.serial: node for node in graph.nodes}
+    needs = {
+        serial: {x.node.serial for member in buckets.get(node, [node]) for x in member.operands}
+        for serial, node in nodes.items()
+    }
+    return (nodes[serial] for serial in earliest_first(needs))
 
 
 def merge_small(graph: Graph, chip: Chip) -> Graph:
@@ -104,11 +96,8 @@ class _Rows:
         """The rows in each part, or 0 if they cannot be made apart."""
         op, shape = self._chain[-1].op if self._chain else None, self._root.shape
         suits = isinstance(op, Contract) and not op.batch and self._axis < op.rows
-        return (
-            shape[self._axis] // self._parts
-            if suits and shape[self._axis] % self._parts == 0
-            else 0
-        )
+        length, rest = divmod(shape[self._axis], self._parts) if suits else (0, 0)
+        return 0 if rest else length
 
     def make(self, rows: slice, new: Mapping[Node, Value]) -> Value:
         def cut(x: Value) -> Value:

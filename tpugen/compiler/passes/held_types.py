@@ -12,6 +12,7 @@ import numpy as np
 from tpugen.compiler.ir.functions import maximum, minimum, where
 from tpugen.compiler.ir.graph import Graph
 from tpugen.compiler.ir.operations import (
+    PICKING,
     Bitcast,
     Call,
     Cast,
@@ -37,8 +38,8 @@ from tpugen.compiler.ir.types import (
 )
 from tpugen.compiler.ir.value import Node, Value, apply, constant, filled, make
 
+# Their results may not fit the type of their operands.
 _LEAVING = (Op.ADD, Op.SUB, Op.MUL, Op.NEG, Op.ABS, Op.SHL, Op.RECIPROCAL, Op.RSQRT)
-_PICKING = (Combine.MAX, Combine.MIN)
 
 
 def _held(dtype: str) -> str:
@@ -96,9 +97,9 @@ def _unsigned(node: Node, operands: tuple[Value, ...]) -> Value | None:
         return apply(op, x ^ SIGN_BIT, y ^ SIGN_BIT) ^ SIGN_BIT
     if op is Op.SHR:
         return apply(op, x, y) & ~(apply(op, SIGN_BIT, y) << 1)
-    if isinstance(op, Reduce) and op.how in _PICKING:
+    if isinstance(op, Reduce) and op.how in PICKING:
         return make(op, [(x ^ SIGN_BIT).broadcast(x.shape)]) ^ SIGN_BIT
-    if isinstance(op, Scatter) and op.how in _PICKING:
+    if isinstance(op, Scatter) and op.how in PICKING:
         return make(op, [(x ^ SIGN_BIT).dense(), operands[1], (y ^ SIGN_BIT).dense()]) ^ SIGN_BIT
     return x if op is Op.ABS else None
 

@@ -50,7 +50,7 @@ def _leading_zeros(x: Value) -> Value:
     return count
 
 
-def _split(x: Value) -> tuple[Value, Value]:
+def _fraction_and_count(x: Value) -> tuple[Value, Value]:
     """A fraction and a count: ``x`` is 1 plus that fraction, over two to that count."""
     count = _leading_zeros(x)
     return (x << count) - _ONE, count
@@ -115,7 +115,7 @@ def _softmax(node: Node, seen: Seen) -> Fixed | None:
     if not terms.covers_node or peak.size != total.node.size:  # so that each sum has a 1 in it
         return None
     whole, bits = _total(op, terms.onto(powers))
-    fraction, count = _split(whole)
+    fraction, count = _fraction_and_count(whole)
     if is_call(node, Function.LOG):
         twos = (bits - count) << 24
         twos += _times(_polynomial(lambda y: np.log2(1 + y), fraction), 1, _POINT - 24)
@@ -160,7 +160,7 @@ def _normalised(node: Node, x: Value, root: Value, seen: Seen) -> Fixed | None:
     up = _leading_zeros(maximum(peak, least))
     rows, least = terms.onto(whole) << up, least << up
     sums, bits = _total(op, _times(rows, rows, 31).broadcast(terms.shape))
-    fraction, count = _split(maximum(sums + _times(least, least, 31 + bits), 1))
+    fraction, count = _fraction_and_count(maximum(sums + _times(least, least, 31 + bits), 1))
     twos = 31 + _POINT + bits - count  # the sum of the squares is about two to this
     inverse = _polynomial(lambda y: (1 + y) ** -0.5, fraction)
     inverse = where((twos & 1).equals(0), inverse, _times(inverse, round(_ONE / sqrt(2))))

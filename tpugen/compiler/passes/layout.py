@@ -53,10 +53,8 @@ def store_attention_as_read(graph: Graph) -> Graph:
     """Lets attention merge its heads and round its result as it stores it."""
 
     def rule(node: Node) -> Value | None:
-        if not (node.op is Op.COPY or isinstance(node.op, Cast)) or node.dtype not in (
-            "float32",
-            "bf16",
-        ):
+        stores = node.op is Op.COPY or isinstance(node.op, Cast)
+        if not stores or node.dtype not in ("float32", "bf16"):
             return None
         (x,), last = node.operands, len(node.shape) - 1
         source, order = x.node, _order_in_node(x)

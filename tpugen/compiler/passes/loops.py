@@ -1,7 +1,7 @@
 """Spares loops what they carry for nobody, and copies of what they only read."""
 
 from tpugen.compiler.ir.control import pairs_of, sources_of
-from tpugen.compiler.ir.graph import Graph
+from tpugen.compiler.ir.graph import Graph, needed_by
 from tpugen.compiler.ir.operations import (
     Attention,
     Constant,
@@ -23,12 +23,12 @@ from tpugen.compiler.ir.value import Node, Value
 def prune_loops(graph: Graph) -> Graph:
     if not (sources := sources_of(graph.nodes)):
         return graph
-    live, pending = set[Node](), [x.node for x in graph.outputs.values()]
-    while pending:
-        if (node := pending.pop()) not in live:
-            live.add(node)
-            operands = node.operands[:2] if isinstance(node.op, Repeat) else node.operands
-            pending += [x.node for x in (*operands, *sources.get(node, ()))]
+
+    def needs(node: Node) -> list[Value]:
+        operands = node.operands[:2] if isinstance(node.op, Repeat) else node.operands
+        return [*operands, *sources.get(node, ())]
+
+    live = set(needed_by([x.node for x in graph.outputs.values()], needs))
 
     def build(old: Node, operands: tuple[Value, ...]) -> Value:
         if isinstance(old.op, Repeat):

@@ -8,7 +8,7 @@ from operator import or_
 import numpy as np
 
 from tpugen.compiler.interface import OVERFLOWS, Flag
-from tpugen.compiler.ir.control import ever
+from tpugen.compiler.ir.control import in_any_pass
 from tpugen.compiler.ir.functions import wide_sum
 from tpugen.compiler.ir.graph import Graph
 from tpugen.compiler.ir.operations import (
@@ -122,7 +122,7 @@ def flag_overflows(graph: Graph) -> tuple[Graph, list[Flag]]:
         if isinstance(old.op, Repeat):  # the flags within it must outlive their passes
             loops = operands[0].node.loops
             inside = [n for n, (_, x) in enumerate(raised) if x.node.loops == loops]
-            end, finals = ever(operands, [raised[n][1] for n in inside])
+            end, finals = in_any_pass(operands, [raised[n][1] for n in inside])
             for n, x in zip(inside, finals, strict=True):
                 raised[n] = raised[n][0], x
             return end

@@ -14,7 +14,7 @@ from tpugen.compiler.ir.graph import Graph
 from tpugen.compiler.ir.operations import Contract
 from tpugen.compiler.ir.rewrite import rewrite
 from tpugen.compiler.ir.value import Node, Value, make
-from tpugen.compiler.passes.precision import packed
+from tpugen.compiler.passes.precision import in_best_layout
 
 
 def _sliding(a: Value, op: Contract) -> tuple[int, int, int] | None:
@@ -52,6 +52,6 @@ def gather_patches(graph: Graph, chip: Chip) -> Graph:
         new[depth - 1] = a.shape[tap], line
         new.insert(row, (a.shape[row], step * line))
         b = b.move(tap - op.rows + 1, op.batch + 1)
-        return make(op, [laid_out.with_axes(new), packed(chip, b, op.batch)])
+        return make(op, [laid_out.with_axes(new), in_best_layout(chip, b, op.batch)])
 
     return rewrite(graph, rule)

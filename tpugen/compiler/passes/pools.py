@@ -4,15 +4,14 @@ Windows that overlap share their lines' results. And a few taps are read as oper
 where a fold would load and store a running result for each.
 """
 
-from functools import partial, reduce
+from functools import reduce
 
 from tpugen.compiler.ir.graph import Graph
-from tpugen.compiler.ir.operations import Combine, Op, Reduce
+from tpugen.compiler.ir.operations import COMBINING, PICKING, Op, Reduce
 from tpugen.compiler.ir.rewrite import rewrite
 from tpugen.compiler.ir.value import Node, Value, make
 
 _MOST_TAPS = 4
-_PICKS = {Combine.MAX: Op.MAX, Combine.MIN: Op.MIN}
 
 
 def _picked(op: Op, x: Value, taps: list[int]) -> Value:
@@ -33,22 +32,18 @@ def _picked(op: Op, x: Value, taps: list[int]) -> Value:
     else:
         x = _picked(op, x, inner)
     slices = (x.along(tap, slice(n, n + 1)) for n in range(x.shape[tap]))
-    return reduce(partial(_both, op), slices)
-
-
-def _both(op: Op, a: Value, b: Value) -> Value:
-    return make(op, [a, b])
+    return reduce(lambda a, b: make(op, [a, b]), slices)
 
 
 def separate_pools(graph: Graph) -> Graph:
     def rule(node: Node) -> Value | None:
-        if not (isinstance(node.op, Reduce) and node.op.how in _PICKS):
+        if not (isinstance(node.op, Reduce) and node.op.how in PICKING):
             return None
         (x,) = node.operands
         taps = [axis for axis in node.op.axes if x.shape[axis] > 1]
         few = all(x.shape[axis] <= _MOST_TAPS and x.strides[axis] > 0 for axis in taps)
         if not (taps and few and x.strides[-1] == 1 and x.rank - 1 not in taps):
             return None
-        return None if x.is_dense or x.dtype == "bool" else _picked(_PICKS[node.op.how], x, taps)
+        return None if x.is_dense or x.dtype == "bool" else _picked(COMBINING[node.op.how], x, taps)
 
     return rewrite(graph, rule)

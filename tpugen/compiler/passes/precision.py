@@ -11,6 +11,7 @@ from tpugen.arch.chip import Chip
 from tpugen.compiler.ir.functions import maximum, unrounded
 from tpugen.compiler.ir.graph import Graph
 from tpugen.compiler.ir.operations import (
+    PICKING,
     Attention,
     Cast,
     Collective,
@@ -40,10 +41,7 @@ def at_the_source(x: Value, change: Callable[[Value], Value], *, waste: int = 4)
     node = x.node
     if x.is_constant or node.size >= waste * x.compact().size:
         return change(x)
-    if (
-        isinstance(node.op, Concatenate)
-        and sum(not piece.is_constant for piece in node.operands) == 1
-    ):
+    if isinstance(node.op, Concatenate) and sum(not y.is_constant for y in node.operands) == 1:
         pieces = [at_the_source(piece, change, waste=waste) for piece in node.operands]
         return x.onto(make(node.op, pieces))
     return x.onto(change(Value.of(node)))
@@ -69,7 +67,7 @@ def _to_fp8(x: Value, peak: Value) -> tuple[Value, Value]:
     return apply(Cast(_FP8, saturate=True), x * apply(Op.RECIPROCAL, scale)), scale
 
 
-def packed(chip: Chip, weights: Value, batch: int) -> Value:
+def in_best_layout(chip: Chip, weights: Value, batch: int) -> Value:
     """A constant as it moves fastest. The MXUs take a row of VMEM a cycle if it holds columns.
 
     Where their columns would not fill one, each column's K lie side by side instead, for DMA.
@@ -89,9 +87,8 @@ def skip_roundings(graph: Graph) -> Graph:
         is_product = isinstance(node.op, Contract) and not node.op.exact
         return make(node.op, [*map(unrounded, node.operands)]) if is_product else None
 
-    return (
-        rewrite(graph, rule) if any(x.dtype in ("bf16", "float16") for x in graph.nodes) else graph
-    )
+    wanted = any(x.dtype in ("bf16", "float16") for x in graph.nodes)
+    return rewrite(graph, rule) if wanted else graph
 
 
 def narrow_products(graph: Graph, chip: Chip, dtype: str) -> Graph:
@@ -110,15 +107,17 @@ def narrow_products(graph: Graph, chip: Chip, dtype: str) -> Graph:
             return None
         (a, b), batch, rows = node.operands, node.op.batch, node.op.rows
         if a.dtype != "float32" or dtype == "float32" or node.op.exact:
-            return make(node.op, [a, packed(chip, b, batch)])
+            return make(node.op, [a, in_best_layout(chip, b, batch)])
         if dtype == "bf16" or not b.is_constant:
-            return make(node.op, [_to_bf16(a), packed(chip, _to_bf16(b), batch)])
+            return make(node.op, [_to_bf16(a), in_best_layout(chip, _to_bf16(b), batch)])
         overlapping = a.size > a.node.size  # as patches are, which then read all of their image
         whole = Value.of(a.node) if overlapping else a
         whole, a_scale = _to_fp8(whole, reduce(Combine.MAX, abs(whole), range(whole.rank)))
         b, b_scale = _to_fp8(b, reduce(Combine.MAX, abs(b), range(batch + 1, b.rank)))
         b_scale = b_scale.reshape(*b.shape[:batch], *[1] * rows, b.shape[batch])
-        sums = make(node.op, [a.onto(whole) if overlapping else whole, packed(chip, b, batch)])
+        sums = make(
+            node.op, [a.onto(whole) if overlapping else whole, in_best_layout(chip, b, batch)]
+        )
         return sums * b_scale * a_scale.reshape()
 
     return _round_before_pooling(rewrite(rewrite(graph, rule)))
@@ -132,7 +131,7 @@ def _round_before_pooling(graph: Graph) -> Graph:
     """Rounding keeps the order of numbers, so a pool that picks one may read half the bytes."""
 
     def pools(node: Node) -> bool:
-        picks = isinstance(op := node.op, Reduce) and op.how in (Combine.MAX, Combine.MIN)
+        picks = isinstance(op := node.op, Reduce) and op.how in PICKING
         return picks and not node.operands[0].is_dense and len(graph.uses[node]) == 1
 
     def rule(node: Node) -> Value | None:

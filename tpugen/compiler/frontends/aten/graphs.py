@@ -1,6 +1,6 @@
 """Walks a graph for inputs of known shapes. Symbolic sizes are plain integers here."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -69,16 +69,18 @@ def check_operators(module: fx.GraphModule) -> None:
     lacking.refuse("the model has operators", 8)
 
 
-def _each_value(change: Callable[[Value], Value], tree: Any) -> Any:
-    return pytree.tree_map_only(Value, change, tree)
-
-
-def as_declared(x: Any, like: Any) -> Any:
-    """In the types that tracing has found."""
+def _typed(x: Any, like: Any, *, rounded: bool) -> Any:
+    """In the types that tracing has found. Unless they are ``rounded``, floats may stay wider."""
     if isinstance(x, list | tuple):
-        return [as_declared(*pair) for pair in zip(x, like, strict=True)]
-    is_tensor = isinstance(x, Value) and isinstance(like, torch.Tensor)
-    return x.astype(dtype_of(like.dtype)) if is_tensor else x
+        return [_typed(*pair, rounded=rounded) for pair in zip(x, like, strict=True)]
+    if not (isinstance(x, Value) and isinstance(like, torch.Tensor)):
+        return x
+    stays = x.dtype == "float32" and like.is_floating_point() and not rounded
+    return x if stays else x.astype(dtype_of(like.dtype))
+
+
+def _widened(x: Value) -> Value:
+    return x.astype(widened(x.dtype))
 
 
 class Importer:
@@ -101,7 +103,7 @@ class Importer:
 
         def result(node: fx.Node) -> Any:
             with in_layer(_label(node)):
-                return as_declared(known[node], node.meta.get("val"))
+                return _typed(known[node], node.meta.get("val"), rounded=True)
 
         return fx.map_arg(output.args[0], result)
 
@@ -118,18 +120,10 @@ class Importer:
         c.op, c.result = name, like
         try:
             if not moves:
-                args, kwargs = _each_value(lambda x: x.astype(widened(x.dtype)), (args, kwargs))
+                args, kwargs = pytree.tree_map_only(Value, _widened, (args, kwargs))
             results = function(c, *args, **kwargs)
         except Unsupported as error:
             raise Unsupported(f"{node.target} is not supported {error}: {_label(node)!r}") from None
         except (InputError, ValueError, LookupError, TypeError, ArithmeticError) as error:
             raise InputError(f"cannot import {node.target} in {_label(node)!r}: {error}") from error
-        return as_declared(results, like) if self._exact else _as_computed(results, like)
-
-
-def _as_computed(x: Any, like: Any) -> Any:
-    """Integers take their declared types. Floats may stay wider."""
-    if isinstance(x, list | tuple):
-        return [_as_computed(*pair) for pair in zip(x, like, strict=True)]
-    stays = isinstance(x, Value) and x.dtype == "float32" and like is not None
-    return x if stays and getattr(like, "is_floating_point", bool)() else as_declared(x, like)
+        return _typed(results, like, rounded=self._exact)

@@ -44,12 +44,14 @@ def copy(c: Context, x: Value, source: Value, non_blocking: bool = False) -> Val
     return source.astype(c.declared).broadcast(x.shape)
 
 
-@operator("full scalar_tensor empty empty_strided empty_permuted")
-def full(c: Context, *arguments: Any, **options: Any) -> Value:
-    shape, fill = {"full": arguments, "scalar_tensor": ((), *arguments)}.get(
-        c.op, (arguments[0], 0)
-    )
-    return c.promoted(fill).broadcast(shape)
+@operator("full empty empty_strided empty_permuted")
+def full(c: Context, shape: _Ints, *others: Any, **options: Any) -> Value:
+    return c.promoted(others[0] if c.op == "full" else 0).broadcast(shape)
+
+
+@operator("scalar_tensor")
+def scalar(c: Context, number: Any, **options: Any) -> Value:
+    return c.promoted(number)
 
 
 @operator("new_empty new_empty_strided", moves=True)
@@ -174,7 +176,7 @@ def constant_pad(c: Context, x: Value, amounts: _Ints, value: Any = 0) -> Value:
 
 @operator(" ".join(f"{x}_pad{n}d" for x in ("reflection", "replication") for n in (1, 2, 3)))
 def own_pad(c: Context, x: Value, amounts: _Ints) -> Value:
-    return padded_with_itself(x, _widths(x, amounts), "reflect" if "refl" in c.op else "edge")
+    return padded_with_itself(x, _widths(x, amounts), "reflect" if "reflection" in c.op else "edge")
 
 
 @operator("slice_scatter")

@@ -7,7 +7,7 @@ get zeros. The layers' weights are stacked, so that one loop runs through them.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from math import isqrt, prod
+from math import isqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -161,25 +161,22 @@ class Share:
             "qkv": ((m.width, self.heads * m.head_size), recipe.qkv_bias or recipe.attention_bias),
             "out": ((self.kv_heads * self.group * m.head_size, m.width), recipe.attention_bias),
             **dict.fromkeys(
-                ("gate", "up")[not m.gated :], ((*experts, m.width, self.hidden), recipe.mlp_bias)
+                ("gate", "up") if m.gated else ("up",),
+                ((*experts, m.width, self.hidden), recipe.mlp_bias),
             ),
             "down": ((*experts, self.hidden, m.width), recipe.mlp_bias),
         }
         found = self._norm("norm1") | self._norm("norm2")
         for name, (shape, biased) in matrices.items():
             found[name] = self._matrix(*shape)
-            found |= (
-                {f"{name}.bias": Stored("float32", shape[-1:])}
-                if biased and len(shape) == 2
-                else {}
-            )
+            if biased and len(shape) == 2:
+                found[f"{name}.bias"] = Stored("float32", shape[-1:])
         if experts:
             found["router"] = self._matrix(m.width, m.experts, packs=False)
         if recipe.head_norms:
             found["head_norms"] = Stored("float32", (self.heads, m.head_size))
-        return found | {
-            CACHE: Stored("bf16", (self.pages, self.page, 2, self.kv_heads, m.head_size))
-        }
+        found[CACHE] = Stored("bf16", (self.pages, self.page, 2, self.kv_heads, m.head_size))
+        return found
 
     @property
     def stacks(self) -> list[range]:
@@ -198,7 +195,7 @@ class Share:
         m = self.model.shape
         in_use = min(tokens * m.experts_per_token / max(m.experts, 1), 1)
         weights = (x.blank for name, x in self.layer.items() if name != CACHE)
-        layer = sum(prod([x.nbytes, in_use][: 1 + (x.ndim == 3)]) for x in weights)
+        layer = sum(x.nbytes * (in_use if x.ndim == 3 else 1) for x in weights)
         return round(layer * m.layers + sum(self.ends[x].blank.nbytes for x in self.output_heads))
 
     def of_ends(self, whole: Tensors, number: int) -> Iterator[tuple[str, bytes]]:
@@ -206,10 +203,10 @@ class Share:
         own, head = dict(whole), _part(whole["head"], 1, number, self.vocabulary)
         for matrix, parts in ((whole["embedding"], self.embeddings), (head, self.output_heads)):
             own |= {name: matrix[:, x.start : x.stop] for name, x in parts.items()}
-        own["positions"] = whole.get("positions", self._turns())[: self.context]
+        own["positions"] = whole.get("positions", self._rotary_table())[: self.context]
         return ((name, x.encode(name, own[name])) for name, x in self.ends.items())
 
-    def _turns(self) -> np.ndarray:
+    def _rotary_table(self) -> np.ndarray:
         """For each position: the factors of a head, and of that head with its halves swapped."""
         frequencies = self.model.recipe.rotary.frequencies(self.model.shape.head_size)
         angles = np.arange(self.context)[:, None] * frequencies

@@ -53,9 +53,8 @@ def arg_extreme(
     c: Context, x: Value, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
 ) -> Value:
     axis = axis_of(x, axis)
-    place = place_of(Combine(c.op[3:].lower()), x, axis, last=bool(select_last_index)).astype(
-        "int64"
-    )
+    how = Combine.MAX if c.op == "ArgMax" else Combine.MIN
+    place = place_of(how, x, axis, last=bool(select_last_index)).astype("int64")
     return place if keepdims else without(place, [axis])
 
 
@@ -65,15 +64,10 @@ def softmax(c: Context, x: Value, axis: int | None = None) -> Value:
     axis = axis_of(x, (1 if older else -1) if axis is None else axis)
     x = x.reshape(*shape[:axis], prod(shape[axis:])) if older else x
     if c.op == "Hardmax":
-        return (
-            iota(x.shape, axis)
-            .equals(place_of(Combine.MAX, x, axis))
-            .astype(x.dtype)
-            .reshape(*shape)
-        )
-    if c.op == "Softmax":
-        return f.softmax(x, axis).reshape(*shape)
-    return log_softmax(x, axis).reshape(*shape)
+        y = iota(x.shape, axis).equals(place_of(Combine.MAX, x, axis)).astype(x.dtype)
+    else:
+        y = f.softmax(x, axis) if c.op == "Softmax" else log_softmax(x, axis)
+    return y.reshape(*shape)
 
 
 @operator("TopK")

@@ -171,12 +171,8 @@ def trilu(c: Context, x: Value, k: Value | None = None, upper: int = 1) -> Value
     check_constant(x.shape[-2:], "bool")
     (rows, columns), diagonal = x.shape[-2:], c.static(k).item() if k else 0
     diagonal = min(max(diagonal, -rows), columns)
-    kept = (
-        ~np.tri(rows, columns, diagonal - 1, bool)
-        if upper
-        else np.tri(rows, columns, diagonal, bool)
-    )
-    return f.where(constant(kept), x, 0)
+    below = np.tri(rows, columns, diagonal - 1 if upper else diagonal, bool)
+    return f.where(constant(~below if upper else below), x, 0)
 
 
 @operator("DepthToSpace")
