@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -21,8 +21,7 @@ from tpugen.kernels.lang.maths import EXACT_IF_ASKED, ROUNDINGS
 
 _FUNCTIONS = {x.value: x for x in Function if x.operands == 1}
 _FUNCTIONS |= {"logistic": Function.SIGMOID, "pow": Function.POWER, "div": Function.DIVIDE}
-_SMALLEST, _ONE = 0x0080_0000, 0x3F80_0000
-_CHEAP = 2  # operations, which are quicker to do again than to store
+_SMALLEST, _ONE = 0x0080_0000, 0x3F80_0000  # the bits of the least normal float32, and of 1
 
 
 def _logical_shift(x: Array, by: Array) -> Array:
@@ -140,10 +139,10 @@ def convert(t: Tracer, e: Equation, x: Any) -> Any:
     if not isinstance(x, Tile) and kind_of(result.dtype) != "f":
         return scalars.differ(x, 0) if result.dtype == "bool" else scalars.narrowed(x, result.dtype)
     if (x := t.tile(x, source)).rounded is not None and result.dtype == "bf16":
-        return Tile(x.rounded, x.shape, x.upright)
+        return x.with_array(x.rounded)
     if kind_of(source.dtype) == "f" and kind_of(result.dtype) == "i":
-        return Tile(x.array.astype(result.dtype, saturate=True), x.shape, x.upright)
-    return Tile(typed(x.array, result.dtype), x.shape, x.upright)
+        return x.with_array(x.array.astype(result.dtype, saturate=True))
+    return x.with_array(typed(x.array, result.dtype))
 
 
 @rule("bitcast_convert_type bitcast")
@@ -151,7 +150,7 @@ def bitcast(t: Tracer, e: Equation, x: Any) -> Tile:
     if not {e.operands[0].dtype, e.results[0].dtype} <= {"float32", "int32"}:
         raise InputError("only float32 and int32 can be read as each other")
     x = t.tile(x, e.operands[0])
-    return Tile(x.array.bitcast(e.results[0].dtype), x.shape, x.upright)
+    return x.with_array(x.array.bitcast(e.results[0].dtype))
 
 
 @rule("multiple_of")
@@ -172,7 +171,7 @@ def _feeds_products(name: Name, readers: list[Equation]) -> bool:
 def keep_for_later(t: Tracer, e: Equation, name: Name, x: Array) -> None:
     """``e`` is about to compute an operand. If others need that too, the same pass stores it."""
     later = name.readers[name.readers.index(e) + 1 :]
-    if not later or t.cost(x) <= _CHEAP:
+    if not later or t.is_cheap(x):
         return
     if not _feeds_products(name, later) or t.exact:
         t.lowering.keep(x)
@@ -199,8 +198,8 @@ def _reduced(x: Tile, axes: list[int], how: str) -> Tile:
     if count == 1:
         return tiles.reshaped(x, shape)
     if not kept:
-        array = reduce(lambda x, axis: getattr(x, how)(axis), (1, 0), tiles.whole(x))
-        return Tile(array, ())
+        by_row = getattr(tiles.whole(x), how)(1)
+        return Tile(getattr(by_row, how)(0), ())
     if kept == [len(x.shape) - 1]:
         return Tile(getattr(tiles.whole(tiles.flat(x)), how)(0), shape)
     rows = tiles.reshaped(tiles.transposed(x, [*kept, *axes]), (prod(shape), count))
@@ -211,7 +210,7 @@ def _reduced(x: Tile, axes: list[int], how: str) -> Tile:
 def reduction(t: Tracer, e: Equation, x: Any) -> Tile:
     x, how = t.tile(x, e.operands[0]), _REDUCTIONS[e.name.removeprefix("reduce_")]
     term, gain = _without_gain(t, x.array) if how != "sum" else (x.array, None)
-    total = _reduced(Tile(term, x.shape, x.upright), sorted(e.settings["axes"]), how)
+    total = _reduced(x.with_array(term), sorted(e.settings["axes"]), how)
     keep_for_later(t, e, e.operands[0], x.array)
     array = total.array if gain is None else total.array * gain
-    return Tile(typed(array, e.results[0].dtype), total.shape, total.upright)
+    return total.with_array(typed(array, e.results[0].dtype))

@@ -1,13 +1,12 @@
 """Adds one kernel to a program: its refs, the loops of its grid, and its body."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from math import prod
 
 from tpugen.arch.errors import InputError
 from tpugen.arch.units import format_bytes, round_up
-from tpugen.compiler.frontends.pallas import remote
 from tpugen.compiler.frontends.pallas.products import Accumulators, Summed
 from tpugen.compiler.frontends.pallas.refs import TooNarrow, allocate
 from tpugen.compiler.frontends.pallas.remote import Links
@@ -55,13 +54,12 @@ class Call:
                 copy_tensor(p, source.reshape(-1), out=out.reshape(-1))
             elif not is_covered(x, kernel.grid):
                 ops.elementwise(p, lambda: 0, out=out.reshape(-1))
-        copied = {y.ref for x in kernel.equations if "dma" in x.name for y in x.accesses}
         wide = (x for x in kernel.scratch if x.memory is Memory.VMEM and prod(x.shape[-1:]) > 1)
-        attempt = _Attempt(frozenset(wide) - copied)
+        attempt = _Attempt(frozenset(wide) - kernel.copied)
         while True:
             try:
                 with p._on_every_core(kernel.name, inputs, outputs):
-                    _Trace(self, p, attempt, copied).add(inputs, outputs)
+                    _Trace(self, p, attempt).add(inputs, outputs)
                 return
             except TooNarrow as error:
                 attempt = replace(attempt, narrow=attempt.narrow - {error.ref})
@@ -82,34 +80,20 @@ class Call:
 
 def _sizes(kernel: Kernel) -> list[str]:
     """Of the refs in VMEM, the largest first."""
-    moving = {x.ref for x in (*kernel.inputs, *kernel.outputs) if axes_of(x.index, kernel.grid)}
-    refs = [*(x.ref for x in (*kernel.inputs, *kernel.outputs)), *kernel.scratch]
+    moving = {x.ref for x in kernel.operands if axes_of(x.index, kernel.grid)}
+    refs = [*(x.ref for x in kernel.operands), *kernel.scratch]
     sizes = {x: prod(x.shape) * stored_itemsize(x.dtype) for x in refs if x.memory is Memory.VMEM}
     order = sorted(sizes, key=lambda x: -sizes[x] * (1 + (x in moving)))
     return [f"{x.label}: {'2 x ' * (x in moving)}{format_bytes(sizes[x])}" for x in order]
 
 
-def _unsure(kernel: Kernel) -> set[Name]:
-    """The outputs that a step may read first, or leave partly unwritten."""
-    refs = {x.ref for x in kernel.outputs}
-    sure, seen = set[Name](), set[Name]()
-    for x in kernel.body.equations:
-        if x.name == "set" and prod(x.operands[0].shape) == prod(x.accesses[0].ref.shape):
-            sure |= {x.accesses[0].ref} - seen
-        seen.update(x.names)
-    return refs - sure
-
-
 class _Trace:
-    def __init__(
-        self, call: Call, p: ProgramBuilder, attempt: _Attempt, copied: Collection[Name]
-    ) -> None:
+    def __init__(self, call: Call, p: ProgramBuilder, attempt: _Attempt) -> None:
         self._call, self._kernel, self._narrow = call, (kernel := call.kernel), attempt.narrow
-        options = {"pairing": attempt.pairing, "thrifty": attempt.thrifty}
-        lowering = Temporaries(p._emitter, kernel.name, **options)
-        self._t = t = Tracer(lowering, copied, exact=call.exact)
-        written = set[Name]().union(*(x.written for x in kernel.body.equations))
-        t.shared |= {Kernel: kernel, "written": written, "unsure": _unsure(kernel)}
+        lowering = Temporaries(
+            p._emitter, kernel.name, pairing=attempt.pairing, thrifty=attempt.thrifty
+        )
+        self._t = Tracer(lowering, kernel, exact=call.exact)
         self._core, self._cores, self._windows = p._core, p.cores, list[Window]()
         # The cores take turns along the parallel axis that leaves them idle least.
         counts = {axis: kernel.grid[axis] or 1 for axis in kernel.parallel if not kernel.is_remote}
@@ -143,9 +127,9 @@ class _Trace:
         ]
         t.bind(kernel.scalars, [self._scalars(next(given)) for _ in kernel.scalars])
         if kernel.mesh:
-            t.shared[remote.PARTITION] = Word(self._scalars(inputs[-1]).address)
+            t.partition = Word(self._scalars(inputs[-1]).address)
         if kernel.is_remote:
-            t.shared[Links] = Links(t, kernel, self._call.chips)
+            t.links = Links(t, self._call.chips)
         arrays = [
             *zip(kernel.inputs, given, strict=False),
             *zip(kernel.outputs, outputs, strict=True),
@@ -176,8 +160,8 @@ class _Trace:
         for window in here:
             window.enter(ids + [0] * (depth - level))
         with ExitStack() as stack:
-            if not level and Links in t.shared:
-                stack.enter_context(t.shared[Links].open())
+            if not level and t.links:
+                stack.enter_context(t.links.open())
             if level == depth:
                 t.ids = ids
                 with t.frame():

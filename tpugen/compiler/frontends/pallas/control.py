@@ -58,10 +58,10 @@ class _Carriers:
 
 def _before(t: Tracer, e: Equation) -> None:
     """Nothing can be saved from within, where the code may not run."""
-    written = e.written | (set(t.copied) if any(x in t.copied for x in e.written) else set())
-    t.protect((t.values.get(ref) for ref in written), all=True)
+    written = e.written | t.kernel.copied if e.written & t.kernel.copied else e.written
+    t.protect((t.values.get(ref) for ref in written), dying=True)
     for x in (t.values.get(name) for name in e.names if e.name != "cond"):
-        if isinstance(x, Tile) and t.cost(x.array) > 2:  # once, and not in every pass
+        if isinstance(x, Tile) and not t.is_cheap(x.array):  # once, and not in every pass
             t.lowering.keep(x.array)
 
 

@@ -9,7 +9,6 @@ from typing import Any
 from tpugen.arch.commands import Queue
 from tpugen.arch.errors import InputError
 from tpugen.compiler.frontends.pallas.refs import allocate
-from tpugen.compiler.frontends.pallas.remote import Links
 from tpugen.compiler.frontends.pallas.syntax import Access, Equation
 from tpugen.compiler.frontends.pallas.tracing import Tracer, rule
 from tpugen.compiler.frontends.pallas.views import View, copy
@@ -17,7 +16,6 @@ from tpugen.kernels.ir.expressions import Value, Word
 
 _TICKETS = {Queue.LOAD: 0, Queue.STORE: 4, Queue.SEND: 8}
 _OWN, _TAKEN = 12, 16  # this chip's signals that no wait has had, and the others' that waits have
-BARRIER = "the barrier semaphore"
 
 
 def _semaphore(t: Tracer, access: Access) -> Value:
@@ -28,12 +26,12 @@ def _semaphore(t: Tracer, access: Access) -> Value:
 
 def _settle(t: Tracer) -> None:
     """A read that comes before a wait or a signal must not be put off until after it."""
-    t.protect(t.values.get(ref) for ref in t.copied)
+    t.protect(t.values.get(ref) for ref in t.kernel.copied)
 
 
 def _started(t: Tracer, semaphore: Value, queue: Queue, ticket: Value) -> None:
     t.k.write_word(semaphore + _TICKETS[queue], ticket)
-    if Links in t.shared:
+    if t.links:
         t.k.write_word(semaphore + _OWN, Word(semaphore + _OWN) + 1)
 
 
@@ -41,12 +39,12 @@ def _take(t: Tracer, access: Access, semaphore: Value, count: Value) -> None:
     """This chip's own signals first, and then those of others."""
     k, own, taken = t.k, semaphore + _OWN, semaphore + _TAKEN
     k.write_word(own, Word(own) - count)
-    if not (links := t.shared.get(Links)) or not links.counts(access.ref):
+    if not (t.links and t.links.counts(access.ref)):
         return k.require(Word(own) >= 0)
     with k.when(Word(own) < 0):
         k.write_word(taken, Word(taken) - Word(own))
         k.write_word(own, 0)
-        links.wait(access.ref, semaphore, Word(taken))
+        t.links.wait(access.ref, semaphore, Word(taken))
 
 
 @rule("dma_start")
@@ -59,14 +57,13 @@ def dma_start(t: Tracer, e: Equation, *device: Any) -> None:
         queue = copy(t.k, source, target, awaited=False)
         return _started(t, landed, queue, t.k.tickets[queue])
     _settle(t)
-    links: Links = t.shared[Links]
-    ticket = links.send(links.chip(e, device), e.accesses[2].ref, landed, (source, target))
+    ticket = t.links.send(t.links.chip(e, device), e.accesses[2].ref, landed, (source, target))
     _started(t, _semaphore(t, e.accesses[3]), Queue.SEND, ticket)
 
 
 @rule("dma_wait")
 def dma_wait(t: Tracer, e: Equation) -> None:
-    k, semaphore, remote = t.k, _semaphore(t, e.accesses[1]), Links in t.shared
+    k, semaphore, remote = t.k, _semaphore(t, e.accesses[1]), t.links is not None
     _settle(t)
     for queue, at in list(_TICKETS.items())[: 2 + remote]:
         with k.when(Word(semaphore + at) != 0):
@@ -83,10 +80,9 @@ def semaphore_signal(t: Tracer, e: Equation, count: Any, *device: Any) -> None:
     if e.settings["device"] is None:
         return t.k.write_word(semaphore + _OWN, Word(semaphore + _OWN) + count)
     _settle(t)
-    links: Links = t.shared[Links]
-    chip = links.chip(e, device)
+    chip = t.links.chip(e, device)
     with t.k.loop(0, count):
-        links.send(chip, e.accesses[0].ref, semaphore)
+        t.links.send(chip, e.accesses[0].ref, semaphore)
 
 
 @rule("semaphore_wait")
@@ -99,9 +95,8 @@ def semaphore_wait(t: Tracer, e: Equation, count: Any, takes: Any = 1) -> None:
 
 @rule("get_barrier_semaphore")
 def get_barrier_semaphore(t: Tracer, e: Equation) -> View:
-    if BARRIER not in t.shared:
-        t.shared[BARRIER] = allocate(t, e.results[0])
-    return t.shared[BARRIER]
+    t.barrier = t.barrier or allocate(t, e.results[0])
+    return t.barrier
 
 
 @rule("delay")

@@ -42,10 +42,9 @@ def kernel_for(
 def _check(kernel: Kernel) -> None:
     """Names all that is lacking at once."""
     lacking = Lacking()
-    refs = [*kernel.scalars, *(x.ref for x in (*kernel.inputs, *kernel.outputs)), *kernel.scratch]
-    names = [(x, x.label) for x in refs] + [
-        (y, x.place) for x in kernel.equations for y in x.results
-    ]
+    refs = [*kernel.scalars, *(x.ref for x in kernel.operands), *kernel.scratch]
+    names = [(x, x.label) for x in refs]
+    names += [(y, x.place) for x in kernel.equations for y in x.results]
     for x, place in names:
         widens = x.memory is Memory.SMEM and x.dtype == "int16"
         if x.dtype not in _TYPES and x.memory is not Memory.SEMAPHORES and not widens:

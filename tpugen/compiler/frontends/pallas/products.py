@@ -40,7 +40,7 @@ def _terms(t: Tracer, e: Equation, a: Tile, b: Tile) -> Iterator[list[Product]]:
     (summed, batches), settings = e.settings["dimension_numbers"], str(e.settings.get("precision"))
     exact = t.exact or "HIGH" in settings or "F32_F32_F32" in settings
     if not exact:
-        a, b = (x if x.rounded is None else Tile(x.rounded, x.shape, x.upright) for x in (a, b))
+        a, b = (x if x.rounded is None else x.with_array(x.rounded) for x in (a, b))
     for name, x in zip(e.operands, (a, b), strict=True):
         keep_for_later(t, e, name, x.array)
     free = [
@@ -52,7 +52,7 @@ def _terms(t: Tracer, e: Equation, a: Tile, b: Tile) -> Iterator[list[Product]]:
     lefts, rights = _matrices(a, batches[0], free[0], summed[0]), _matrices(b, batches[1], *sides)
     for pair in zip(lefts, rights, strict=True):
         arrays = [tiles.whole(x) for x in pair]
-        if {x.dtype for x in arrays} - {"int8", "uint8"} and e.results[0].dtype != "int32":
+        if {x.dtype for x in arrays} - {*BYTE_INTEGERS} and e.results[0].dtype != "int32":
             arrays = [x.astype("bf16") if x.dtype in BYTE_INTEGERS else x for x in arrays]
         left, right = (
             pieces_of(x, _PIECES if exact and x.dtype == "float32" else 1) for x in arrays
@@ -74,7 +74,7 @@ def dot_general(t: Tracer, e: Equation, a: Tile, b: Tile) -> Tile:
         first.into(block, others)
         sums.append(Tile(lowering.read(block), (1, *block.shape)))
     whole = tiles.reshaped(tiles.joined(sums, 0, sums[0].array.dtype), result.shape)
-    return Tile(typed(whole.array, result.dtype), whole.shape, whole.upright)
+    return whole.with_array(typed(whole.array, result.dtype))
 
 
 def _is_whole(access: Access) -> bool:

@@ -45,9 +45,14 @@ def _name_for(like: Any, label: str = "") -> Name:
     return Name(dtype, tuple(like.shape), _MEMORIES[space], label)
 
 
+def _opened(jaxpr: Any) -> Any:
+    """A closed jaxpr holds a plain one, beside the values of its constants."""
+    return getattr(jaxpr, "jaxpr", jaxpr)
+
+
 def _names_for(variables: Sequence[Any], jaxpr: Any) -> list[Name]:
     """For the function's own arguments. A ref is called as it is there, or else by its number."""
-    labels = list(getattr(jaxpr, "jaxpr", jaxpr).debug_info.arg_names or ())
+    labels = list(_opened(jaxpr).debug_info.arg_names or ())
     labels = labels[-len(variables) :] if len(labels) >= len(variables) else [""] * len(variables)
     pairs = enumerate(zip(variables, labels, strict=False))
     return [_name_for(x.aval, label or f"ref {number}") for number, (x, label) in pairs]
@@ -55,7 +60,7 @@ def _names_for(variables: Sequence[Any], jaxpr: Any) -> list[Name]:
 
 def _arguments(jaxpr: Any) -> list[Any]:
     """With any constants that it has no values for."""
-    plain = getattr(jaxpr, "jaxpr", jaxpr)
+    plain = _opened(jaxpr)
     return [*plain.constvars[len(getattr(jaxpr, "consts", ())) :], *plain.invars]
 
 
@@ -78,7 +83,7 @@ class _Reader:
         return Body(own, self._equations, self.inline(jaxpr, [*outer, *own]))
 
     def inline(self, jaxpr: Any, arguments: Sequence[Name]) -> list[Name]:
-        plain, constants = getattr(jaxpr, "jaxpr", jaxpr), getattr(jaxpr, "consts", ())
+        plain, constants = _opened(jaxpr), getattr(jaxpr, "consts", ())
         pairs = zip(plain.constvars, constants, strict=False)
         known = {variable: self._constant(variable, x) for variable, x in pairs}
         known.update(zip(_arguments(jaxpr), arguments, strict=True))
@@ -172,7 +177,7 @@ class _Reader:
 
     def _scan(self, settings: Mapping[str, Any], operands: list[Name], results: list[Name]) -> Any:
         jaxpr, length, start = settings["jaxpr"], settings["length"], len(operands) - len(results)
-        plain = getattr(jaxpr, "jaxpr", jaxpr)
+        plain = _opened(jaxpr)
         pairs = zip((*operands, *results), (*plain.invars, *plain.outvars), strict=True)
         if any(x.shape != y.aval.shape for x, y in pairs):
             return self._add("a scan along an array", operands, results, {})

@@ -60,7 +60,7 @@ def get(t: Tracer, e: Equation) -> Any:
     if view.memory is Memory.VMEM:
         return tiles.read(view, dtype)
     word = Word(view.address)
-    word = t.word(word) if e.accesses[0].ref in t.shared["written"] else word
+    word = t.word(word) if e.accesses[0].ref in t.kernel.written else word
     return Tile(lift(word).bitcast("float32"), ()) if kind_of(dtype) == "f" else word
 
 

@@ -5,7 +5,7 @@ pod meets before the kernel and after it, on two other inboxes, and the counts a
 expect them.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from math import prod
 from typing import Any
@@ -16,7 +16,7 @@ from tpugen.arch.commands import Queue
 from tpugen.arch.errors import InputError
 from tpugen.compiler.frontends.pallas import scalars
 from tpugen.compiler.frontends.pallas.refs import SEMAPHORE_WORDS
-from tpugen.compiler.frontends.pallas.syntax import Equation, Kernel, Memory, Name
+from tpugen.compiler.frontends.pallas.syntax import Equation, Memory, Name
 from tpugen.compiler.frontends.pallas.tracing import Tracer, rule
 from tpugen.compiler.frontends.pallas.views import View, copy
 from tpugen.kernels.ir.expressions import Value, Word, divide, remainder
@@ -24,11 +24,9 @@ from tpugen.kernels.ir.statements import Use
 from tpugen.kernels.lang.exchange import FROM_ANYONE, GATE, GATE_COUNT
 from tpugen.kernels.lang.transfers import copy_operands
 
-PARTITION = "partition"
-
 
 def _axes(t: Tracer, names: Sequence[Any]) -> list[Any]:
-    mesh: Mapping[str, int] = t.shared[Kernel].mesh
+    mesh = t.kernel.mesh
     known = [list(mesh)[x] if isinstance(x, int) and x < len(mesh) else x for x in names]
     if not mesh or not all(x in mesh for x in known):
         raise InputError("it must be within a shard_map that has those axes")
@@ -37,31 +35,33 @@ def _axes(t: Tracer, names: Sequence[Any]) -> list[Any]:
 
 def _place(t: Tracer, name: str) -> tuple[Value, int]:
     """This chip's along an axis of the mesh, and what a step adds to the partition's number."""
-    mesh = t.shared[Kernel].mesh
+    mesh = t.kernel.mesh
     stride = prod(list(mesh.values())[list(mesh).index(name) + 1 :])
-    return remainder(divide(t.shared[PARTITION], stride), mesh[name]), stride
+    return remainder(divide(t.partition, stride), mesh[name]), stride
 
 
 @rule("axis_index")
 def axis_index(t: Tracer, e: Equation) -> Value:
     given, total = e.settings["axis_name"], 0
     for name in _axes(t, given if isinstance(given, tuple) else [given]):
-        total = t.word(scalars.times(total, t.shared[Kernel].mesh[name]) + _place(t, name)[0])
+        total = t.word(scalars.times(total, t.kernel.mesh[name]) + _place(t, name)[0])
     return total
+
+
+def _key(semaphore: Name) -> Name | str:
+    """Every barrier semaphore is the same one. No other comes from an equation."""
+    return semaphore.label if semaphore.maker else semaphore
 
 
 class Links:
     """``chips`` has the pod's number for each partition."""
 
-    def __init__(self, t: Tracer, kernel: Kernel, chips: Sequence[int]) -> None:
+    def __init__(self, t: Tracer, chips: Sequence[int]) -> None:
         self._t, self._k, self._count = t, t.k, len(chips)
-        remote = (x for x in kernel.equations if x.settings.get("device") is not None)
-        refs = {
-            x.label if x.maker else x: x
-            for e in remote
-            for x in [e.accesses[2 * (e.name == "dma_start")].ref]
-        }
-        self._first, total = dict[Any, int](), 0
+        remote = (x for x in t.kernel.equations if x.settings.get("device") is not None)
+        signalled = (e.accesses[2 if e.name == "dma_start" else 0].ref for e in remote)
+        refs = {_key(x): x for x in signalled}
+        self._first, total = dict[Name | str, int](), 0
         for key, ref in refs.items():
             self._first[key], total = total, total + prod(ref.shape)
         if total > FROM_ANYONE:
@@ -75,16 +75,16 @@ class Links:
         copy(t.k, View(Memory.HBM, "int32", (len(chips),), (4,), table), self._chips)
 
     def counts(self, ref: Name) -> bool:
-        """Whether an inbox does. Every barrier semaphore is the same one."""
-        return (ref.label if ref.maker else ref) in self._first
+        """Whether an inbox does."""
+        return _key(ref) in self._first
 
     def chip(self, e: Equation, numbers: Sequence[Any]) -> Value:
         """An axis that is not given stays as it is for this chip."""
-        t, partition = self._t, self._t.shared[PARTITION]
+        t, partition = self._t, self._t.partition
         for names, number in zip(e.settings["device"], map(t.scalar, numbers), strict=True):
             partition = partition if names else number
             for name in reversed(_axes(t, names) if names else []):
-                (own, stride), extent = _place(t, name), t.shared[Kernel].mesh[name]
+                (own, stride), extent = _place(t, name), t.kernel.mesh[name]
                 partition = t.word((remainder(number, extent) - own) * stride + partition)
                 number = t.scalar(divide(number, extent))
         self._k.require_within([(partition, self._count)])
@@ -92,7 +92,7 @@ class Links:
 
     def _inboxes(self, ref: Name, semaphore: Value) -> Iterator[int]:
         """An inbox is part of the instruction, so there is code for each that it may be."""
-        first, base = self._first[ref.label if ref.maker else ref], self._t.values[ref].address
+        first, base = self._first[_key(ref)], self._t.values[ref].address
         for n in range(prod(ref.shape)):
             if (matches := semaphore == base + 4 * SEMAPHORE_WORDS * n) is not False:
                 with self._k.when(matches):
@@ -132,7 +132,7 @@ class Links:
         """No chip sends before every other is ready for it, or goes on before all are done."""
         self._meet(GATE, GATE_COUNT)
         yield
-        k, me = self._k, Word(self._chips.address + self._t.shared[PARTITION] * 4)
+        k, me = self._k, Word(self._chips.address + self._t.partition * 4)
         for axis in range(FROM_ANYONE // 2):  # both of whose inboxes must have the same count
             up, down = (Word(self._taken + 8 * axis + at) for at in (0, 4))
             total = self._t.word(scalars.most(up, down))

@@ -22,9 +22,9 @@ def iota(t: Tracer, e: Equation) -> Tile:
     shape, axis = e.results[0].shape, e.settings["dimension"]
     across = axis == len(shape) - 1
     counts = tl.iota(shape[axis], int(across)) if shape[axis] > 1 else lift(0)
-    counts = (counts + start if (start := e.settings.get("start")) else counts).astype(
-        e.results[0].dtype
-    )
+    if start := e.settings.get("start"):  # of a band of rows
+        counts += start
+    counts = counts.astype(e.results[0].dtype)
     if across or as_matrix(shape)[0] == shape[axis]:
         return Tile(counts, shape)
     return tiles.broadcast(Tile(counts, (shape[axis], 1)), shape, (axis, len(shape) - 1))

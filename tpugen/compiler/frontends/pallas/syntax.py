@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
+from math import prod
 from typing import Any, NamedTuple
 
 from tpugen.compiler.ir.strides import Shape
@@ -164,12 +165,35 @@ class Kernel:
     aliases: Mapping[int, int]
     mesh: Mapping[str, int]
 
+    @property
+    def operands(self) -> list[Operand]:
+        return [*self.inputs, *self.outputs]
+
     @cached_property
     def equations(self) -> list[Equation]:
         """With those of the index maps."""
-        bodies = (self.body, *(x.index for x in (*self.inputs, *self.outputs)))
+        bodies = (self.body, *(x.index for x in self.operands))
         return [x for body in bodies for x in body.walk()]
 
     @property
     def is_remote(self) -> bool:
         return any(x.settings.get("device") is not None for x in self.equations)
+
+    @cached_property
+    def written(self) -> set[Name]:
+        return {ref for x in self.body.equations for ref in x.written}
+
+    @cached_property
+    def copied(self) -> set[Name]:
+        """The refs of explicit DMA."""
+        return {y.ref for x in self.equations if "dma" in x.name for y in x.accesses}
+
+    @cached_property
+    def filled_first(self) -> set[Name]:
+        """The refs that each step writes whole, before any other use of them."""
+        found, seen = set[Name](), set[Name]()
+        for x in self.body.equations:
+            if x.name == "set" and prod(x.operands[0].shape) == prod(x.accesses[0].ref.shape):
+                found |= {x.accesses[0].ref} - seen
+            seen.update(x.names)
+        return found

@@ -36,6 +36,14 @@ class Tile:
     def is_uniform(self) -> bool:
         return self.array.shape == (1, 1)
 
+    def with_array(self, array: Array) -> "Tile":
+        """Other elements, laid out alike."""
+        return Tile(array, self.shape, self.upright)
+
+
+def _storable(x: Array) -> Array:
+    return x.astype("int32") if x.dtype == "bool" else x
+
 
 def bits_of(x: Array) -> int | None:
     """Those of a constant. An operation is an integer too, but not a plain one."""
@@ -49,7 +57,7 @@ def new_block(dtype: str, extents: Sequence[int]) -> Ref:
 
 def in_block(x: Tile) -> Ref:
     """With all of its rows and columns."""
-    array = x.array.astype("int32") if x.array.dtype == "bool" else x.array
+    array = _storable(x.array)
     if array.shape == x.extents:
         return current().keep(array)
     current().write(block := new_block(array.dtype, x.extents), array)
@@ -69,8 +77,7 @@ def read(view: View, dtype: str) -> Tile:
 
 
 def write(view: View, x: Tile) -> None:
-    array = x.array.astype("int32") if x.array.dtype == "bool" else x.array
-    x = flat(replace(x, array=array))
+    x = flat(replace(x, array=_storable(x.array)))
     if block := view.block(lowering := current()):
         return lowering.write(block, x.array)
     lowering.write(block := new_block(view.dtype, x.extents), x.array)
@@ -90,10 +97,6 @@ def flat(x: Tile) -> Tile:
     if as_matrix(x.shape)[0] == 1:
         return Tile(transpose(x.array), x.shape)
     return read(view_of(x), x.array.dtype)
-
-
-def upright(x: Tile) -> Tile:
-    return x if x.upright else Tile(flat(reshaped(x, (*x.shape, 1))).array, x.shape, upright=True)
 
 
 def reshaped(x: Tile, shape: Shape) -> Tile:

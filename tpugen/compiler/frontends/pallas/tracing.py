@@ -11,7 +11,15 @@ from typing import Any, TypeVar
 
 from tpugen.arch.errors import InputError
 from tpugen.compiler.frontends.pallas import scalars, tiles
-from tpugen.compiler.frontends.pallas.syntax import Access, Body, Equation, Name, Reshaped, Slice
+from tpugen.compiler.frontends.pallas.syntax import (
+    Access,
+    Body,
+    Equation,
+    Kernel,
+    Name,
+    Reshaped,
+    Slice,
+)
 from tpugen.compiler.frontends.pallas.temporaries import Temporaries
 from tpugen.compiler.frontends.pallas.tiles import Tile
 from tpugen.compiler.frontends.pallas.views import View, copy
@@ -24,7 +32,7 @@ from tpugen.kernels.lang.refs import Read
 _Rule = TypeVar("_Rule", bound=Callable[..., Any])
 # Each takes the tracer, the equation and its operands.
 RULES: dict[str, Callable[..., Any]] = {}
-_LONGEST_SCALAR, _LONGEST_FORMULA = 8, 48
+_LONGEST_SCALAR, _LONGEST_FORMULA, _CHEAP = 8, 48, 2
 
 
 def rule(names: str) -> Callable[[_Rule], _Rule]:
@@ -40,19 +48,21 @@ class Placed(InputError):
 
 
 class Tracer:
-    """``exact`` is for the highest precision. ``shared`` is for rules that keep state of their own.
+    """``exact`` is for the highest precision.
 
-    The refs that are ``copied`` are those of explicit DMA. A race on one is explained by where it
-    was read, so ``origins`` has those places for each value.
+    A race on a ref of explicit DMA is explained by where it was read, so ``origins`` has those
+    places for each value.
     """
 
-    def __init__(self, lowering: Temporaries, copied: Collection[Name], *, exact: bool) -> None:
+    def __init__(self, lowering: Temporaries, kernel: Kernel, *, exact: bool) -> None:
         self.lowering, self.k, self.chip = lowering, lowering.emitter, lowering.chip
-        self.copied, self.exact = copied, exact
+        self.kernel, self.exact = kernel, exact
         self.values: dict[Name, Any] = {}
         self.ids: Sequence[Value] = ()
         self.extents: Sequence[Value] = ()
-        self.shared: dict[Any, Any] = {}
+        self.partition: Value = 0  # this chip's number in the mesh
+        self.links: Any = None  # the `Links` of a kernel that sends
+        self.barrier: View | None = None  # the barrier semaphore, once it is asked for
         self.instead: dict[Equation, Callable[..., Any]] = {}  # rules for single equations
         self.origins: dict[Name, Sequence[str]] = {}
         self._own: dict[Name, None] = {}  # the names of the innermost block of code
@@ -98,21 +108,19 @@ class Tracer:
         self._tag(x.scope)
         try:
             with self.k.site(", from ".join([own, *origins])), self.lowering.step():
-                results = self.instead.get(x, RULES[x.name])(
-                    self, x, *(self.values[y] for y in x.operands)
-                )
-                self.bind(
-                    x.results, results if isinstance(results, list) else [results][: len(x.results)]
-                )
+                function = self.instead.get(x, RULES[x.name])
+                results = function(self, x, *(self.values[y] for y in x.operands))
+                if x.results:
+                    self.bind(x.results, results if isinstance(results, list) else [results])
                 for value in (self.values[name] for name in x.results):
-                    if isinstance(value, Tile) and self.cost(value.array) > _LONGEST_FORMULA:
+                    if isinstance(value, Tile) and self._cost(value.array) > _LONGEST_FORMULA:
                         self.lowering.keep(value.array)
         except Placed:
             raise
         except InputError as error:
             reason = error.reason if isinstance(error, KernelError) else error
             raise Placed(f"{reason}: {own}") from error
-        watched = [own for y in x.accesses if x.name == "get" and y.ref in self.copied]
+        watched = [own for y in x.accesses if x.name == "get" and y.ref in self.kernel.copied]
         lazy = x.name != "dot_general" and not x.bodies
         self.origins |= dict.fromkeys(x.results, (watched + origins)[:2] * lazy)
 
@@ -121,9 +129,13 @@ class Tracer:
             self.lowering.tag(scope)
         self._scope = scope
 
-    def cost(self, x: Array) -> int:
+    def _cost(self, x: Array) -> int:
         """The operations that it would take to compute it now."""
         return sum(bool(self._inner(y)) for y in self._nodes([x]))
+
+    def is_cheap(self, x: Array) -> bool:
+        """Whether it is quicker to compute again than to store."""
+        return self._cost(x) <= _CHEAP
 
     def _inner(self, x: Array) -> Sequence[Array]:
         return () if self.lowering.stored(x) else x.operands
@@ -138,23 +150,25 @@ class Tracer:
     def _storages(self, roots: Iterable[Array]) -> set[Storage]:
         return {ref.storage for ref in map(self.lowering.stored, self._nodes(roots)) if ref}
 
-    def protect(self, refs: Iterable[Any], *, all: bool = False, new: Array | None = None) -> None:
+    def protect(
+        self, refs: Iterable[Any], *, dying: bool = False, new: Array | None = None
+    ) -> None:
         """Before those are written, perhaps with a ``new`` value that will then be read from there.
 
-        Operands that end with this equation are left alone, unless it is for ``all``.
+        Operands that end with this equation are left alone, unless it is for the ``dying`` too.
         """
         doomed = {x.storage for x in refs if isinstance(x, View)}
 
         def skips(x: Array) -> bool:
             return x is new or x in self._outer
 
-        for x in self._alive([y for y in self._own if all or y not in self._dying]):
+        for x in self._alive([y for y in self._own if dying or y not in self._dying]):
             nodes = post_order([x], lambda y: () if skips(y) else self._inner(y))
             blocks = (self.lowering.stored(y) for y in nodes if not skips(y))
             if any(block and block.storage in doomed for block in blocks):
-                self.detach(x)
+                self._detach(x)
 
-    def detach(self, x: Array) -> None:
+    def _detach(self, x: Array) -> None:
         """Gives it a block of its own. Formulas that have it as an operand then read that."""
         block = tiles.new_block(x.dtype, x.shape)
         self.lowering.write(block, replace(x, dtype="int32") if x.dtype == "bool" else x)

@@ -6,7 +6,7 @@ from math import prod
 
 from tpugen.arch.units import ceil_div
 from tpugen.compiler.frontends.pallas import scalars
-from tpugen.compiler.frontends.pallas.syntax import Body, Memory, Name, Operand
+from tpugen.compiler.frontends.pallas.syntax import Body, Memory, Operand
 from tpugen.compiler.frontends.pallas.tracing import Tracer
 from tpugen.compiler.frontends.pallas.views import View, as_matrix, copy
 from tpugen.kernels.ir.expressions import Expression, Value, Word
@@ -51,7 +51,7 @@ class Window:
     def __init__(self, t: Tracer, x: Operand, array: Tensor, grid: Grid, *, output: bool) -> None:
         self._t, self._x, self._array, self.output = t, x, View.of_tensor(array), output
         self.axes, k = axes_of(x.index, grid), t.k
-        rewritten = any(y in t.shared["written"] for y in x.index.names)
+        rewritten = any(y in t.kernel.written for y in x.index.names)
         self.level = len(grid) if rewritten else max(self.axes, default=-1) + 1
         # For one that may stay where it is: its address, or 0, and its extents.
         self._noted = None if is_plain(x.index) else k.words(1 + len(x.shape))
@@ -67,18 +67,11 @@ class Window:
         block = (t.lowering.turning if self.level else t.lowering.block)(array.dtype, rows, columns)
         self.view = View.of_block(block, x.ref.shape)
         ragged = any(n % (size or 1) for n, size in zip(x.shape, x.sizes, strict=True))
-        if (
-            (output and x.ref in t.shared["unsure"])
-            or ragged
-            or x.units != [y or 1 for y in x.sizes]
-        ):
+        may_show = output and x.ref not in t.kernel.filled_first  # what the buffer had before
+        if may_show or ragged or x.units != [y or 1 for y in x.sizes]:
             for _ in range(block.storage.slots):
                 t.lowering.write(block, 0)
                 k.advance(block.storage)
-
-    @property
-    def ref(self) -> Name:
-        return self._x.ref
 
     def enter(self, ids: Sequence[Value]) -> None:
         """``ids`` must be right up to its level."""
