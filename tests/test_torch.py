@@ -187,6 +187,30 @@ def test_a_program_does_not_depend_on_the_order_of_any_set_of_nodes(monkeypatch)
     assert len(first := programs(1)) == 2 and programs(2) == first
 
 
+def test_a_floor_division_of_floats_is_of_the_exact_quotient():
+    def floors(net, a, b):
+        return a // 0.1, a // -2, torch.div(a, b, rounding_mode="floor")
+
+    a = torch.tensor([1, 2, -1, 0.5, 7, -7, 6, 3, -3])
+    b = torch.tensor([0.1, -0.1, 0.1, 0.1, -2, 2, 3, 0, torch.inf])
+    check(Net(floors).eval(), a, b, tolerance=0)
+
+
+def test_a_comparison_rounds_to_the_narrow_float_that_it_has():
+    def relations(net, x, number, integers):
+        return x == 0.1, x > 0.1, x.half() <= 0.1, x == number, integers == x, x == number[None]
+
+    x = torch.tensor([0.1, 0.2, 256]).bfloat16()
+    check(Net(relations).eval(), x, torch.tensor(0.1), torch.tensor([0, 1, 257]))
+
+
+def test_attention_takes_a_scale_of_zero():
+    def attend(net, q):
+        return functional.scaled_dot_product_attention(q, q, q, scale=0.0)
+
+    check(Net(attend).eval(), R(1, 1, 2, 2))
+
+
 def test_bf16_modules_and_changing_shapes():
     net = nn.Sequential(nn.Linear(4, 8), nn.RMSNorm(8), nn.Linear(8, 2)).bfloat16()
     run = compiled(net)

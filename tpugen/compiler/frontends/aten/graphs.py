@@ -118,6 +118,7 @@ class Importer:
             return node.target(*args, **kwargs)
         (function, moves), c, like = OPERATORS[name], self.context, node.meta.get("val")
         c.op, c.result = name, like
+        c.arguments = fx.map_arg(node.args, lambda x: x.meta.get("val"))
         try:
             if not moves:
                 args, kwargs = pytree.tree_map_only(Value, _widened, (args, kwargs))

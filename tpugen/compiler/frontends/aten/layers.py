@@ -36,6 +36,10 @@ def _grouped(x: Value, heads: int) -> Value:
     return x[:, :, None].broadcast([batch, own, heads // own, *rest]).reshape(batch, heads, *rest)
 
 
+def _scale(q: Value, given: float | None) -> float:
+    return q.shape[-1] ** -0.5 if given is None else given
+
+
 def _scores(q: Value, k: Value, mask: Value | None, scale: float, *, causal: bool) -> Value:
     scores = matmul(q, _grouped(k, q.shape[1]).move(-1, -2)) * scale + (mask or 0)
     ahead = iota(scores.shape[-2:], 1) > iota(scores.shape[-2:], 0)
@@ -54,7 +58,7 @@ def attention(
     scale: float | None = None,
 ) -> list[Value]:
     """A query that sees no key gives zeros."""
-    scores = _scores(q, k, attn_mask, scale or q.shape[-1] ** -0.5, causal=is_causal)
+    scores = _scores(q, k, attn_mask, _scale(q, scale), causal=is_causal)
     weights = f.softmax(scores, -1)
     weights = f.where(f.is_nan(weights), 0, weights) if attn_mask else weights
     return [matmul(weights, _grouped(v, q.shape[1])), log_sum_exp(scores, [-1])[..., 0]]
@@ -74,7 +78,7 @@ def attention_backward(
     attn_mask: Value | None = None,
     scale: float | None = None,
 ) -> list[Value]:
-    scale, heads = float(scale or q.shape[-1] ** -0.5), q.shape[1]
+    scale, heads = _scale(q, scale), q.shape[1]
     log_sums = f.where(log_sums.equals(-np.inf), 0, log_sums)[..., None]
     weights = f.quick_exp(_scores(q, k, attn_mask, scale, causal=is_causal) - log_sums)
     of_weights = matmul(gradient, _grouped(v, heads).move(-1, -2))

@@ -30,10 +30,16 @@ def _truncated(x: Value) -> Value:
 
 
 def _floor_divide(a: Value, b: Value) -> Value:
-    if kind_of(a.dtype) == "f":
-        return f.call(Function.FLOOR, f.divide(a, b))
+    """A quotient of floats may round up to a whole number, as 1 / 0.1 does, so the remainder goes
+    first. One by a power of two is exact."""
     quotient = f.divide(a, b)
-    return quotient - (f.sign(a - quotient * b) * f.sign(b) < 0).astype(a.dtype)
+    if kind_of(a.dtype) != "f":
+        return quotient - (f.sign(a - quotient * b) * f.sign(b) < 0).astype(a.dtype)
+    if abs(math.frexp(b.number or 0)[0]) == 0.5:
+        return f.call(Function.FLOOR, quotient)
+    rest = f.remainder(a, b, sign_of_divisor=False)
+    whole = f.call(Function.NEAREST, f.divide(a - rest, b))
+    return f.where(b.equals(0), quotient, whole - (f.sign(rest) * f.sign(b) < 0).astype(a.dtype))
 
 
 # All operands of these take the type of the result.
@@ -98,9 +104,9 @@ def divide(c: Context, a: Any, b: Any, rounding_mode: str | None = None) -> Valu
 def compare(c: Context, a: Value, b: Any) -> Value:
     if not isinstance(b, Value):
         low, high = limits_of(a.dtype) if kind_of(a.dtype) == "i" else (0, 1)
-        b = constant(
-            b, "float32" if isinstance(b, float) else a.dtype if low <= b <= high else "int64"
-        )
+        whole = a.dtype if low <= b <= high else "int64"
+        b = constant(b, "float32" if isinstance(b, float) else whole)
+    a, b = c.in_one_precision(a, b)
     types = {a.dtype, b.dtype}
     alike = len(types) == 1 and "bool" not in types
     common = "float32" if "float32" in types else a.dtype if alike else "int64"

@@ -45,12 +45,13 @@ def dtype_of(dtype: torch.dtype) -> str:
 
 @dataclass
 class Context:
-    """``op`` is the current operator, and ``result`` what PyTorch's tracing has made of it.
+    """``op`` is the current operator, with its ``arguments`` and ``result`` as tracing has them.
 
     ``checks`` has what the model asserts, each with its message.
     """
 
     op: str = ""
+    arguments: Sequence[Any] = ()
     result: Any = None
     draws: int = 0
     checks: list[tuple[Value, str]] = field(default_factory=list[tuple[Value, str]])
@@ -69,6 +70,20 @@ class Context:
 
     def promoted(self, x: Any) -> Value:
         return x.astype(self.dtype) if isinstance(x, Value) else constant(x, self.dtype)
+
+    def in_one_precision(self, *operands: Value) -> list[Value]:
+        """PyTorch rounds a number, or an integer, to the narrow float that it meets."""
+        tensors = [x for x in self.arguments if isinstance(x, torch.Tensor)]
+        floats = [x for x in tensors if x.is_floating_point()]
+        types = {x.dtype for x in [y for y in floats if y.dim()] or floats}
+        if len(types) != 1 or (narrow := types.pop()).itemsize > 2:
+            return list(operands)
+        return [
+            x
+            if getattr(like, "dtype", None) == narrow
+            else x.astype(dtype_of(narrow)).astype("float32")
+            for x, like in zip(operands, self.arguments, strict=True)
+        ]
 
     def seed(self) -> Value:
         """Another for each operator that draws."""
