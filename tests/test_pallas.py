@@ -225,6 +225,15 @@ def test_values_of_any_rank(name):
     check(as_kernel(VALUES[name]), normal(2, 3, 5), normal(5, 7), want=VALUES[name])
 
 
+def test_bytes_shift_right_within_their_own_width():
+    def shifts(x):
+        return lax.shift_right_logical(x, np.int8(1)), lax.shift_right_arithmetic(
+            x.astype("uint8"), np.uint8(1)
+        )
+
+    check(as_kernel(shifts), np.int8([[-1, -128, 5, 127]]), want=shifts)
+
+
 def overwriting(x_ref, o_ref, spare):
     """Values keep what they read."""
     spare[...] = x_ref[...]

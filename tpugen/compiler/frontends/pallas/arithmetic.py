@@ -107,12 +107,25 @@ def _formula(t: Tracer, e: Equation) -> Callable[..., Array]:
     raise InputError("it is not supported for floats, or with that rounding")
 
 
+# A byte lies in a word, whose upper bits must be those that the shift brings in.
+_BYTES_SHIFTED_AS = {
+    ("shift_right_logical", "int8"): "uint8",
+    ("shift_right_arithmetic", "uint8"): "int8",
+}
 ELEMENTWISE = {*_OPERATIONS, *_FUNCTIONS, *scalars.OPERATIONS, "integer_pow", "round"}
 
 
 @rule(" ".join(ELEMENTWISE))
 def elementwise(t: Tracer, e: Equation, *operands: Any) -> Any:
     (result,) = e.results
+    if as_type := _BYTES_SHIFTED_AS.get((e.name, result.dtype)):
+        x, by = operands
+        x = (
+            x.with_array(x.array.astype(as_type))
+            if isinstance(x, Tile)
+            else scalars.narrowed(x, as_type)
+        )
+        operands = x, by
     divides = e.name in ("div", "rem") and not result.shape and kind_of(result.dtype) == "i"
     if divides or (e.name in scalars.OPERATIONS and not any(isinstance(x, Tile) for x in operands)):
         if result.dtype == "bool" and e.name == "not":
