@@ -154,6 +154,24 @@ def test_an_int64_is_right_or_says_that_it_is_not(body, fits, overflows, new_net
             run(body, a=a, b=b)
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "u = Cast<to = 12>(a) y = Cast<to = 7>(u)",
+        "u = Cast<to = 4>(a) w = Cast<to = 7>(u) y = Mul(w, w)",
+    ],
+)
+def test_a_small_negative_integer_is_a_large_unsigned_one(body):
+    with pytest.raises(InputError, match="too few for 'y'"):
+        run(body, a=np.int8([-1]))
+
+
+def test_a_gemm_of_integers_refuses_a_fraction():
+    assert run("y = Gemm<alpha = 2.0>(a, a)", a=np.int32([[4]])) == 32
+    with pytest.raises(InputError, match="not whole"):
+        run("y = Gemm<alpha = 0.5>(a, a)", a=np.int32([[4]]))
+
+
 @pytest.mark.parametrize("scale", [0.1, 0.3, 1 / 3, 0.6, 0.7, 0.8, 0.9, 1.1, 1.3, 1.7, 2.3])
 @pytest.mark.parametrize("places", ["half_pixel", "asymmetric", "pytorch_half_pixel"])
 def test_resize_has_onnx_runtimes_lengths_and_pixels(scale, places, net):

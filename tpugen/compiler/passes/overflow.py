@@ -40,9 +40,18 @@ def magnitudes(graph: Graph) -> dict[Node, float]:
     for node in graph.nodes:
         inner = [min(bounds.get(x.node, np.inf), _LIMIT) for x in node.operands]
         if kind_of(node.dtype) != "f":
-            most = _MOST.get(node.dtype, np.inf)
-            bounds[node] = min(_magnitude(node, inner), most)
+            size = _LIMIT if _may_wrap_below_zero(node) else _magnitude(node, inner)
+            bounds[node] = min(size, _MOST.get(node.dtype, np.inf))
     return bounds
+
+
+def _may_wrap_below_zero(node: Node) -> bool:
+    """Then the smallest operands give the largest result. A uint64 has a flag for that."""
+    if not node.dtype.startswith("u") or node.dtype == "uint64":
+        return False
+    if isinstance(node.op, Cast):
+        return not node.operands[0].dtype.startswith(("u", "bool"))
+    return node.op in (Op.SUB, Op.NEG)
 
 
 def _magnitude(node: Node, inner: list[float]) -> float:

@@ -7,7 +7,7 @@ from tpugen.arch.widths import unpacks
 from tpugen.compiler.frontends.onnx.registry import Context, Quantised, operator
 from tpugen.compiler.ir.operations import Combine
 from tpugen.compiler.ir.structure import contract, reduce
-from tpugen.compiler.ir.types import Unsupported
+from tpugen.compiler.ir.types import Unsupported, kind_of
 from tpugen.compiler.ir.value import Value, filled
 from tpugen.compiler.library import products
 from tpugen.compiler.library.einsum import einsum
@@ -83,6 +83,8 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Value:
+    if kind_of(a.dtype) != "f" and (alpha % 1 or (addend and beta % 1)):
+        raise Unsupported("of integers, with an alpha or a beta that is not whole")
     a = _swapped(c, a) if transA and a.rank > 1 else a
     y = matmul(c, a, _swapped(c, b) if transB else b) * alpha
     return y + addend * beta if addend and beta else y
