@@ -20,7 +20,7 @@ _MOST_ERROR = 1 / 32  # of a quantisation's step
 _SLIGHT = 2.0**-13  # likewise: as much as the floats' own rounding may move a large sum
 
 
-def apply_in_shape(op: Elementwise, x: Value, *others: Any) -> Value:
+def in_shape(op: Elementwise, x: Value, *others: Any) -> Value:
     """As ``apply``, but in the shape of ``x``, in which the floats would have joined one kernel."""
     rest = (y if isinstance(y, Value) else constant(compact(y), "int32") for y in others)
     return make(op, [y.broadcast(x.shape).compact() for y in (x, *rest)]).broadcast(x.shape)
@@ -48,16 +48,14 @@ class Term(NamedTuple):
 
     @property
     def wide(self) -> Value:
-        return (
-            self.whole if self.whole.dtype == "int32" else apply_in_shape(Cast("int32"), self.whole)
-        )
+        return self.whole if self.whole.dtype == "int32" else in_shape(Cast("int32"), self.whole)
 
     def times(self, ratio: np.ndarray) -> Value:
         """Rounded. One shift serves all channels: it is exact enough for the largest."""
         if np.abs(ratio - 1).max() * self.most <= _SLIGHT:
             return self.wide
         shift = np.clip(30 - np.frexp(np.abs(ratio).max())[1], 0, 62)
-        return apply_in_shape(Op.REQUANTIZE, self.wide, np.rint(np.ldexp(ratio, shift)), shift)
+        return in_shape(Op.REQUANTIZE, self.wide, np.rint(np.ldexp(ratio, shift)), shift)
 
 
 @dataclass(frozen=True)
@@ -152,7 +150,7 @@ class Fixed:
         parts = [x.times(compact(x.scale / unit)) for x in terms]
         if not parts or offset.any():
             parts.insert(1, constant(offset, "int32").broadcast(self.shape))
-        return reduce(partial(apply_in_shape, Op.ADD), parts)
+        return reduce(partial(in_shape, Op.ADD), parts)
 
     def rounded(self) -> Value | None:
         """To the nearest integer, unless fixed point has cost too much for that."""
@@ -161,7 +159,7 @@ class Fixed:
             return None
         if len(self.terms) == 1 and (term := self._with_offset_inside()):
             return term.times(compact(term.scale))
-        return apply_in_shape(Op.REQUANTIZE, self.in_units(unit), 1, min(-int(np.log2(unit)), 62))
+        return in_shape(Op.REQUANTIZE, self.in_units(unit), 1, min(-int(np.log2(unit)), 62))
 
     def _with_offset_inside(self) -> Term | None:
         """Its term with the offset added to the integers, as a quantised model's bias can be."""
@@ -171,6 +169,4 @@ class Fixed:
         most = term.most + np.abs(steps).max()
         if most >= 2 * _RANGE or np.abs(steps * scale - offset).max() > _SLIGHT:
             return None
-        return Term(
-            apply_in_shape(Op.ADD, term.wide, steps) if steps.any() else term.whole, most, scale
-        )
+        return Term(in_shape(Op.ADD, term.wide, steps) if steps.any() else term.whole, most, scale)

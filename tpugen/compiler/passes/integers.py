@@ -28,7 +28,7 @@ from tpugen.compiler.ir.ranges import range_of
 from tpugen.compiler.ir.rewrite import rewrite
 from tpugen.compiler.ir.types import BYTE_INTEGERS, Unsupported, limits_of
 from tpugen.compiler.ir.value import Node, Value, constant, filled, in_layer, make
-from tpugen.compiler.passes.fixed_point import Fixed, apply_in_shape, compact, unit_for
+from tpugen.compiler.passes.fixed_point import Fixed, compact, in_shape, unit_for
 from tpugen.compiler.passes.integer_rows import over_rows
 from tpugen.compiler.passes.overflow import magnitudes
 
@@ -217,9 +217,7 @@ def _of_floats(node: Node, operands: list[Fixed]) -> Value | Fixed | None:
             return a.broadcast(node.shape).plus(b.broadcast(node.shape))
         case Op.MIN | Op.MAX:
             unit = unit_for(bound := max(bounds))
-            whole = apply_in_shape(
-                node.op, *(x.in_units(unit).broadcast(node.shape) for x in operands)
-            )
+            whole = in_shape(node.op, *(x.in_units(unit).broadcast(node.shape) for x in operands))
             return Fixed.after(whole, bound, unit, operands)
         case Concatenate() if joined := _padded_as_integers(node, operands):
             return joined

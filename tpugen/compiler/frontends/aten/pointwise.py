@@ -12,7 +12,7 @@ from tpugen.arch.functions import Function
 from tpugen.compiler.frontends.aten.registry import Context, operator
 from tpugen.compiler.ir import functions as f
 from tpugen.compiler.ir.operations import Op
-from tpugen.compiler.ir.types import kind_of, limits_of
+from tpugen.compiler.ir.types import kind_of, limits_of, widened
 from tpugen.compiler.ir.value import Value, apply, constant, filled
 from tpugen.compiler.library import activations, bits
 from tpugen.compiler.library.indexing import iota
@@ -106,7 +106,7 @@ def compare(c: Context, a: Value, b: Any) -> Value:
         low, high = limits_of(a.dtype) if kind_of(a.dtype) == "i" else (0, 1)
         whole = a.dtype if low <= b <= high else "int64"
         b = constant(b, "float32" if isinstance(b, float) else whole)
-    a, b = c.in_one_precision(a, b)
+    a, b = (x.astype(widened(x.dtype)) for x in c.in_one_precision(a, b))
     types = {a.dtype, b.dtype}
     alike = len(types) == 1 and "bool" not in types
     common = "float32" if "float32" in types else a.dtype if alike else "int64"

@@ -79,9 +79,7 @@ class Context:
         if len(types) != 1 or (narrow := types.pop()).itemsize > 2:
             return list(operands)
         return [
-            x
-            if getattr(like, "dtype", None) == narrow
-            else x.astype(dtype_of(narrow)).astype("float32")
+            x if getattr(like, "dtype", None) == narrow else x.astype(dtype_of(narrow))
             for x, like in zip(operands, self.arguments, strict=True)
         ]
 

@@ -107,6 +107,12 @@ def _formula(t: Tracer, e: Equation) -> Callable[..., Array]:
     raise InputError("it is not supported for floats, or with that rounding")
 
 
+def _wrapped(x: Any, dtype: str) -> Any:
+    if isinstance(x, Tile):
+        return x.with_array(x.array.astype(dtype))
+    return scalars.narrowed(x, dtype)
+
+
 # A byte lies in a word, whose upper bits must be those that the shift brings in.
 _BYTES_SHIFTED_AS = {
     ("shift_right_logical", "int8"): "uint8",
@@ -119,13 +125,7 @@ ELEMENTWISE = {*_OPERATIONS, *_FUNCTIONS, *scalars.OPERATIONS, "integer_pow", "r
 def elementwise(t: Tracer, e: Equation, *operands: Any) -> Any:
     (result,) = e.results
     if as_type := _BYTES_SHIFTED_AS.get((e.name, result.dtype)):
-        x, by = operands
-        x = (
-            x.with_array(x.array.astype(as_type))
-            if isinstance(x, Tile)
-            else scalars.narrowed(x, as_type)
-        )
-        operands = x, by
+        operands = _wrapped(operands[0], as_type), operands[1]
     divides = e.name in ("div", "rem") and not result.shape and kind_of(result.dtype) == "i"
     if divides or (e.name in scalars.OPERATIONS and not any(isinstance(x, Tile) for x in operands)):
         if result.dtype == "bool" and e.name == "not":

@@ -87,7 +87,7 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "and": python.and_,
     "or": python.or_,
     "xor": python.xor,
-    "not": python.invert,
+    "not": Value.__invert__,
     "shift_left": partial(bits.shifted, Op.SHL),
     "shift_right_arithmetic": partial(_shifted_right, signed=True),
     "shift_right_logical": partial(_shifted_right, signed=False),
