@@ -31,6 +31,7 @@ class Kind(StrEnum):
     TOOLS = auto()
     VERILOG = auto()
     NETLIST = auto()
+    GRIDS = auto()
     VERILATOR = auto()
     ICARUS = auto()
     SYNTHESIS = auto()
