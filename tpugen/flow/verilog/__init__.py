@@ -6,6 +6,10 @@ of operations, and the text keeps the source's names and conditions. It takes wh
 clock domain, no memories, and no division. The tests compare it with Amaranth's simulator.
 """
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from amaranth.lib import wiring
 
 from tpugen.flow.verilog.hierarchy import scopes_of
@@ -19,6 +23,19 @@ def convert_component(component: wiring.Component, name: str, prefix: str) -> di
     return convert_library(library)
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A design is millions of objects that stay alive. Searching them takes 40% of the time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def convert_library(library: Library, *, initialise: bool = True) -> dict[str, str]:
     """The text of each module that the library's blocks need, by name."""
     modules: dict[str, str] = {}
