@@ -119,6 +119,7 @@ clean: ## Remove build/ (.venv and the tool cache stay)
 	@echo "Installing tpugen into .venv"
 	@$(PYTHON) -m venv .venv
 	@$(BIN)/python -m pip install --quiet --editable '.[examples]'
+	@$(BIN)/python -m compileall -q tpugen rtl models testbench  # as pip does for other packages
 	@touch $@
 
 .venv/dev: .venv/run

@@ -38,7 +38,7 @@ def pytest_collection_modifyitems(config, items):
         parameters = getattr(item, "callspec", None) and item.callspec.params
         if parameters and "config" in parameters:
             item.add_marker(pytest.mark.xdist_group(parameters["config"]))
-            if parameters["config"] not in ALWAYS_BUILT:
+            if parameters["config"] not in SHARED and not item.get_closest_marker("worth_a_build"):
                 item.add_marker(pytest.mark.regress)
     if shard := config.getoption("--shard"):
         config.hook.pytest_deselected(items=[x for x in items if shard_of(x) != shard])
@@ -88,8 +88,8 @@ CONFIGS = {
         | {"sparsecores": 2, "sparse_tiles": 2, "spmem": "16 KiB"},
     ),
 }
-# The builds that `make test` has time for. A test of any other is left to `make regress`.
-ALWAYS_BUILT = ("v1-4", "v1-8", "v5e-4", "v5e-8", "two-ports", "wide", "lean")
+# The builds that the tests of `make test` share. A test of any other is left to `make regress`.
+SHARED = ("v1-4", "v1-8", "v5e-4", "v5e-8", "two-ports", "wide", "lean")
 
 
 @pytest.fixture

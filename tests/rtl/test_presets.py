@@ -29,6 +29,7 @@ def check(chip, hbm, random):
         run_trial(chip, seed, simulator)
 
 
+@pytest.mark.worth_a_build
 @pytest.mark.parametrize("config", [f"{name}-4" for name in PRESETS])
 def test_every_preset(chip, rough_hbm, random):
     check(chip, rough_hbm, random)
