@@ -234,6 +234,12 @@ def test_bytes_shift_right_within_their_own_width():
     check(as_kernel(shifts), np.int8([[-1, -128, 5, 127]]), want=shifts)
 
 
+@pytest.mark.parametrize("reduce", [lax.reduce_or, lax.reduce_and])
+def test_a_bitwise_reduction_of_integers_is_refused(reduce):
+    with pytest.raises(InputError, match="only for bools"):
+        tpugen.jax.jit(as_kernel(lambda x: [reduce(x, (0,))]), MODEL)(np.int32([[1], [2]]))
+
+
 def overwriting(x_ref, o_ref, spare):
     """Values keep what they read."""
     spare[...] = x_ref[...]

@@ -221,6 +221,8 @@ def _reduced(x: Tile, axes: list[int], how: str) -> Tile:
 
 @rule(" ".join(f"reduce_{how}" for how in _REDUCTIONS))
 def reduction(t: Tracer, e: Equation, x: Any) -> Tile:
+    if e.name in ("reduce_or", "reduce_and") and e.results[0].dtype != "bool":
+        raise InputError("it is supported only for bools")
     x, how = t.tile(x, e.operands[0]), _REDUCTIONS[e.name.removeprefix("reduce_")]
     term, gain = _without_gain(t, x.array) if how != "sum" else (x.array, None)
     total = _reduced(x.with_array(term), sorted(e.settings["axes"]), how)
