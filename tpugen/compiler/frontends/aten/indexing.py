@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tpugen.compiler.frontends.aten.registry import Context, axis_of, operator
+from tpugen.compiler.frontends.aten.registry import Context, axis_of, operator, with_an_axis
 from tpugen.compiler.ir import functions as f
 from tpugen.compiler.ir.operations import Combine
 from tpugen.compiler.ir.strides import inverse
-from tpugen.compiler.ir.structure import identity_of, replaced, take
+from tpugen.compiler.ir.structure import idle_for, replaced, take
 from tpugen.compiler.ir.types import Unsupported, broadcast_shape
 from tpugen.compiler.ir.value import Value, filled
 from tpugen.compiler.library.indexing import (
@@ -29,13 +29,17 @@ _REDUCTIONS = {
 
 
 @operator("index_select", moves=True)
+@with_an_axis
 def index_select(c: Context, x: Value, dim: int, ids: Value) -> Value:
     return take(x, ids.astype("int32").reshape(ids.size), dim)
 
 
 @operator("gather", moves=True)
+@with_an_axis
 def gather(c: Context, x: Value, dim: int, ids: Value, sparse_grad: bool = False) -> Value:
-    return take_along(x, ids, axis_of(x, dim))
+    if not ids.size:
+        return filled(0, x.dtype, ids.shape)
+    return take_along(x, ids if ids.rank else ids[None], axis_of(x, dim))
 
 
 def _indexed_first(x: Value, indices: _Indices) -> tuple[list[int], list[Value], int]:
@@ -75,6 +79,7 @@ def index_put(
 
 
 @operator("scatter scatter_add scatter_reduce")
+@with_an_axis
 def scatter(
     c: Context,
     x: Value,
@@ -84,6 +89,9 @@ def scatter(
     reduce: str | None = None,
     include_self: bool = True,
 ) -> Value:
+    if not ids.size:
+        return x
+    ids = ids if ids.rank else ids[None]
     how, new = _REDUCTIONS.get("sum" if c.op == "scatter_add" else reduce or ""), c.promoted(new)
     new = new[tuple(map(slice, ids.shape))] if new.rank else new.broadcast(ids.shape)
 
@@ -91,7 +99,7 @@ def scatter(
         return put_along(table, ids, values.broadcast(ids.shape), axis_of(x, dim), how)
 
     if how and not include_self:
-        x = put(x, filled(identity_of(how, x.dtype), x.dtype, ()), None)
+        x = put(x, idle_for(how, new if x.is_constant else x), None)
     if x.dtype == "bool" and how:
         how = Combine.MAX if how in (Combine.SUM, Combine.MAX) else Combine.MIN
     return mean_of(put, x, new, with_own=include_self) if reduce == "mean" else put(x, new, how)

@@ -4,7 +4,13 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
-from tpugen.compiler.frontends.aten.registry import Context, axes_of, axis_of, operator
+from tpugen.compiler.frontends.aten.registry import (
+    Context,
+    axes_of,
+    axis_of,
+    operator,
+    with_an_axis,
+)
 from tpugen.compiler.ir import functions as f
 from tpugen.compiler.ir.operations import Combine
 from tpugen.compiler.ir.structure import reduce
@@ -38,7 +44,9 @@ def _kept(x: Value, axes: Sequence[int], keepdim: bool) -> Value:
 def reduction(
     c: Context, x: Value, dim: _Dims = None, keepdim: bool = False, dtype: Any = None
 ) -> Value:
-    x, axes = x.astype("bool" if c.op in ("any", "all") else c.dtype), axes_of(x, dim)
+    logical = c.op in ("any", "all")  # only these take an empty list for no axis
+    x = x.astype("bool" if logical else c.dtype)
+    axes = [] if logical and dim in ([], ()) else axes_of(x, dim)
     total = f.mean(x, axes) if c.op == "mean" else reduce(_COMBINES[c.op], x, axes)
     return _kept(total, axes, keepdim)
 
@@ -64,7 +72,7 @@ def variance(
     _, mean, spread = moments(x, axes := axes_of(x, dim))
     count = prod(x.shape[axis] for axis in axes)
     left = max(count - (1 if correction is None else correction), 0)
-    spread = _kept(spread * (count / left if left else float("nan")), axes, keepdim)
+    spread = _kept(spread * (count / left if left else float("inf")), axes, keepdim)
     return spread if c.op == "var" else [spread, _kept(mean, axes, keepdim)]
 
 
@@ -84,7 +92,7 @@ def norm(
         total = reduce(Combine.SUM, power(x, c.promoted(ord)), axes)
         total = power(total, c.promoted(1 / ord))
     else:
-        total = reduce(Combine.SUM, (x > 0).astype(x.dtype), axes)
+        total = reduce(Combine.SUM, f.where(x.equals(0), x, 1), axes)
     return _kept(total, axes, keepdim)
 
 
@@ -95,11 +103,13 @@ def running(c: Context, x: Value, dim: int, dtype: Any = None) -> Value:
 
 
 @operator("sort")
+@with_an_axis
 def sort_(c: Context, x: Value, dim: int = -1, descending: bool = False, stable: Any = None) -> Any:
     return sort(x, axis_of(x, dim), descending=descending)
 
 
 @operator("topk")
+@with_an_axis
 def top_k(
     c: Context, x: Value, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> Any:
@@ -107,6 +117,7 @@ def top_k(
 
 
 @operator("_softmax _log_softmax")
+@with_an_axis
 def softmax(c: Context, x: Value, dim: int, half_to_float: bool) -> Value:
     return (f.softmax if c.op == "_softmax" else log_softmax)(x, dim)
 
@@ -128,7 +139,8 @@ def group_norm(
     c: Context, x: Value, weight: _Optional, bias: _Optional, *sizes: Any
 ) -> list[Value]:
     *_, groups, eps = sizes
-    y, *statistics = standardised(x.reshape(x.shape[0], groups, x[0].size // groups), [2], eps)
+    each = prod(x.shape[1:]) // groups
+    y, *statistics = standardised(x.reshape(x.shape[0], groups, each), [2], eps)
     weight, bias = (z and by_channel(z, x) for z in (weight, bias))
     return [_affine(y.reshape(*x.shape), weight, bias), *(z[..., 0] for z in statistics)]
 

@@ -1,17 +1,24 @@
 """Operators that make tensors, cast them, or arrange their elements in a way that is known."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 
-from tpugen.compiler.frontends.aten.registry import Context, axes_of, axis_of, operator
+from tpugen.compiler.frontends.aten.registry import (
+    Context,
+    axes_of,
+    axis_of,
+    operator,
+    with_an_axis,
+)
 from tpugen.compiler.ir import functions as f
 from tpugen.compiler.ir.limits import check_constant
+from tpugen.compiler.ir.operations import Cast
 from tpugen.compiler.ir.structure import concatenate, pad
 from tpugen.compiler.ir.types import Unsupported
-from tpugen.compiler.ir.value import Value, constant
+from tpugen.compiler.ir.value import Value, apply, constant
 from tpugen.compiler.library.axes import reshaped, split_along, tiled, without
 from tpugen.compiler.library.indexing import iota, padded_with_itself
 from tpugen.compiler.library.windows import spaced
@@ -34,14 +41,21 @@ def size(c: Context, x: Value, dim: int | None = None) -> int:
     return x.size if dim is None else x.shape[dim]
 
 
+def _converted(c: Context, x: Value) -> Value:
+    """Some releases of PyTorch saturate where E4M3 has no infinity, and others give NaN."""
+    if x.dtype != c.declared == "fp8_e4m3" and torch.tensor(1e3).to(c.result.dtype).item() < 1e3:
+        return apply(Cast(c.declared, saturate=True), x.astype("float32"))
+    return x.astype(c.declared)
+
+
 @operator("_to_copy convert_element_type", moves=True)
 def cast(c: Context, x: Value, dtype: Any = None, **options: Any) -> Value:
-    return x.astype(c.declared)
+    return _converted(c, x)
 
 
 @operator("copy", moves=True)
 def copy(c: Context, x: Value, source: Value, non_blocking: bool = False) -> Value:
-    return source.astype(c.declared).broadcast(x.shape)
+    return _converted(c, source).broadcast(x.shape)
 
 
 @operator("full empty empty_strided empty_permuted")
@@ -64,19 +78,14 @@ def full_like(c: Context, x: Value, fill: Any, **options: Any) -> Value:
     return c.promoted(fill).broadcast(x.shape)
 
 
-@operator("arange")
-def arange(c: Context, *bounds: Any, **options: Any) -> Value:
-    start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
-    check_constant([int((stop - start) / step)], "int64")
-    return constant(np.arange(start, stop, step), c.dtype)
-
-
-@operator("triu_indices tril_indices eye linspace logspace")
+@operator("arange triu_indices tril_indices eye linspace logspace")
 def table(c: Context, *settings: Any, **options: Any) -> Value:
     """A constant, which depends on no tensor."""
     if any(isinstance(x, Value) for x in settings):
         raise Unsupported("between tensors")
-    return constant(getattr(torch, c.op)(*settings).numpy(), c.dtype)
+    make = partial(getattr(torch, c.op), *settings, dtype=c.result.dtype)
+    check_constant(make(device="meta").shape, c.dtype)
+    return constant((make().float() if c.dtype == "float32" else make()).numpy())
 
 
 @operator("_assert_async")
@@ -127,6 +136,7 @@ def slice_(
 
 
 @operator("flip", moves=True)
+@with_an_axis
 def flip(c: Context, x: Value, dims: _Ints) -> Value:
     for dim in dims:
         x = x.along(dim, slice(None, None, -1))
@@ -176,7 +186,13 @@ def constant_pad(c: Context, x: Value, amounts: _Ints, value: Any = 0) -> Value:
 
 @operator(" ".join(f"{x}_pad{n}d" for x in ("reflection", "replication") for n in (1, 2, 3)))
 def own_pad(c: Context, x: Value, amounts: _Ints) -> Value:
-    return padded_with_itself(x, _widths(x, amounts), "reflect" if "reflection" in c.op else "edge")
+    """Padding may repeat what is cropped from the other end. Then the crop comes last."""
+    mode, first, last = "reflect" if "reflection" in c.op else "edge", [], []
+    for extent, (before, after) in zip(x.shape, _widths(x, amounts), strict=True):
+        crop = (min(before, 0), min(after, 0)) if abs(before - after) >= extent else (0, 0)
+        first.append((before - crop[0], after - crop[1]))
+        last.append(crop)
+    return pad(padded_with_itself(x, first, mode), last, c.promoted(0))
 
 
 @operator("slice_scatter")
