@@ -125,8 +125,10 @@ class TracedGraph:
         )
 
 
-def _as_traced(array: np.ndarray, like: torch.Tensor) -> torch.Tensor:
-    """With its axes in the order in memory that later code has been traced for."""
+def _as_traced(array: np.ndarray, like: Any) -> Any:
+    """With its axes in the order in memory that later code has been traced for, or as a number."""
+    if not isinstance(like, torch.Tensor):
+        return array.item()
     if like.is_sparse:
         return to_tensor(array, like.dtype).to_sparse(1)
     order = like.dim_order()

@@ -20,19 +20,38 @@ from tpugen.compiler.frontends.aten import (  # noqa: F401, as they fill the reg
     shapes,
     spatial,
 )
-from tpugen.compiler.frontends.aten.registry import OPERATORS, Context, dtype_of
+from tpugen.compiler.frontends.aten.registry import OPERATORS, Context, as_tensor, dtype_of
 from tpugen.compiler.ir.types import Lacking, Unsupported, numpy_type, widened
 from tpugen.compiler.ir.value import Value, constant, in_layer
 
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+# Python's operators as ATen's, for what ``item`` gives, as only the chip knows that.
+_OF_NUMBERS = {
+    **{x: x for x in ("add", "sub", "mul", "neg", "abs", "eq", "ne", "lt", "le", "gt", "ge")},
+    **{x: f"bitwise_{x.rstrip('_')}" for x in ("and_", "or_", "xor")},
+    **dict.fromkeys(("sym_float", "pos"), "_to_copy"),
+    "rshift": "__rshift__",
+    "truediv": "div",
+    "floordiv": "floor_divide",
+    "mod": "remainder",
+    "sym_not": "logical_not",
+    "sym_max": "maximum",
+    "sym_min": "minimum",
+    "sym_ite": "where",
+}
 
 
 def to_array(x: torch.Tensor) -> np.ndarray:
     """In its own type, even one that PyTorch cannot hand to NumPy."""
     if x.layout is not torch.strided:
         raise Unsupported(f"the chip takes no tensor of the layout {x.layout}")
-    bits = x.detach().cpu().resolve_neg().view(_BITS[x.itemsize])
-    return bits.numpy().view(numpy_type(dtype_of(x.dtype)))
+    if x.is_meta:
+        raise Unsupported("the chip takes no tensor on the meta device, as that has no data")
+    try:
+        dtype = numpy_type(dtype_of(x.dtype))
+    except Unsupported:
+        raise Unsupported(f"the chip takes no tensor of the type {x.dtype}") from None
+    return x.detach().cpu().resolve_neg().view(_BITS[x.itemsize]).numpy().view(dtype)
 
 
 def to_tensor(x: np.ndarray, dtype: torch.dtype) -> torch.Tensor:
@@ -115,8 +134,12 @@ class Importer:
     def _call(self, node: fx.Node, args: Any, kwargs: Any) -> Any:
         if (name := _name(node)) is None:
             assert callable(node.target)
-            return node.target(*args, **kwargs)
-        (function, moves), c, like = OPERATORS[name], self.context, node.meta.get("val")
+            if not any(isinstance(x, Value) for x in args):
+                return node.target(*args, **kwargs)
+            if (name := _OF_NUMBERS.get(own := node.target.__name__)) is None:
+                raise Unsupported(f"{own} is not supported of a tensor's item: {_label(node)!r}")
+            args = [x if isinstance(x, Value) else constant(x) for x in args]
+        (function, moves), c, like = OPERATORS[name], self.context, as_tensor(node.meta.get("val"))
         c.op, c.result = name, like
         c.arguments = fx.map_arg(node.args, lambda x: x.meta.get("val"))
         try:
