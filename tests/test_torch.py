@@ -11,6 +11,7 @@ from torch import nn
 from torch.nn import functional
 
 from tpugen import Device, InputError, to_elf
+from tpugen.compiler.frontends.aten.graphs import to_array
 from tpugen.compiler.ir.value import Node
 from tpugen.runtime import traced
 
@@ -202,6 +203,75 @@ def test_a_comparison_rounds_to_the_narrow_float_that_it_has():
 
     x = torch.tensor([0.1, 0.2, 256]).bfloat16()
     check(Net(relations).eval(), x, torch.tensor(0.1), torch.tensor([0, 1, 257]))
+
+
+def narrow_integers(u, s, number):
+    odd = s.short() | 1
+    return u == -1, u < 300, s > 200, u == number, u & -2, s * 200, 3**u, odd ** odd.abs()
+
+
+def narrow_floats(x, integers):
+    truncated = torch.div(x, x.flip(0) * 0.1, rounding_mode="trunc")
+    return (
+        x % 0.1,
+        x.half().fmod(0.1),
+        integers % x,
+        truncated,
+        (x * 9).to(torch.float8_e4m3fn).float(),
+    )
+
+
+def special_values(x):
+    norm, spread = torch.linalg.vector_norm(x, 0), x[1:].var(correction=3)
+    elu = torch.ops.aten.elu(x, 1, 2, -1)
+    return x.sign(), norm, spread, elu, x.erfc().log(), (x / 7).round(decimals=2)
+
+
+def no_axes(x, z, i):
+    picked = x.gather(1, i.new_zeros(0)), x[0].gather(0, i), z.index_select(0, i)
+    scattered = x[0].long().scatter_reduce(0, i, i - 1, "amax", include_self=False)
+    return x.any(dim=()), x.all(dim=()), z.sort(), z.softmax(0), z.flip(0), picked, scattered
+
+
+def arguments(x):
+    tables = torch.arange(-2.5, 5, 1.5, dtype=torch.int32), torch.linspace(4.3, 1, 9, dtype=int)
+    padded = functional.pad(x, (-3, 3), "reflect"), functional.pad(x, (2, -5), "replicate")
+    return torch.add(x > 0, x < 0, alpha=False), tables, padded
+
+
+def items(x):
+    n = x.max().item()
+    return x.float() * (n == 5), x.int() * (n * 100), x * (n / 2), n // -2
+
+
+T = torch.tensor
+EDGES = {
+    narrow_integers: (T([0, 44, 100, 255]).byte(), T([-56, 100, 127, -1]).char(), T(300)),
+    narrow_floats: (T([1, 2, -1, 0.3, 7, 100.5]).bfloat16(), T([0, 257, -1, 2049, 300, -7])),
+    special_values: (T([torch.nan, -1.5, 0, 7]),),
+    no_axes: (T([[0.0, 2], [3, 4]]), T(2.5), T(0)),
+    arguments: (T([[1.0, -2, 3, -4, 5]]),),
+    items: (T([0, 5, 1]).byte(),),
+}
+
+
+@pytest.mark.filterwarnings("ignore:var")
+@pytest.mark.parametrize("function", EDGES)
+def test_edges_of_types_shapes_and_arguments_are_eagers(function):
+    options = {"device": PLAIN, "precision": "highest"}
+    run = torch.compile(function, backend="tpugen", options=options, fullgraph=True)
+    got, want = (f(*EDGES[function]) for f in (run, function))
+    torch.testing.assert_close(got, want, rtol=0, atol=1e-5, equal_nan=True)
+
+
+def test_a_narrow_random_number_stays_below_one():
+    assert compiled(lambda x: torch.rand_like(x))(torch.zeros(4000).bfloat16()).max() < 1
+
+
+def test_a_tensor_that_the_chip_cannot_hold_is_refused():
+    for x, why in (R(2, dtype=torch.cdouble), "complex128"), (R(2, device="meta"), "meta"):
+        with pytest.raises(InputError, match=why):
+            to_array(x)
 
 
 def test_attention_takes_a_scale_of_zero():
