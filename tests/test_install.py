@@ -27,7 +27,8 @@ def wheel(folder):
 
 
 def git_url(folder):
-    return f"git+{ROOT.as_uri()}"
+    """After a name and its extras, older releases of pip take only a URL that has a host."""
+    return f"git+{ROOT.as_uri().replace('//', '//localhost', 1)}"
 
 
 @pytest.fixture
@@ -106,7 +107,7 @@ USES = {
     ),
     "litex": ([("python", "-c", LITEX)], "TPU_INTERRUPT"),
     "jax": ([("python", "-c", JAX)], "cycles"),
-    "flax": ([("python", EXAMPLES / "train_gpt.py", "--backend", "model", "--steps", "2")], "loss"),
+    "flax": ([("python", EXAMPLES / "train_gpt.py", "--backend", "model")], "loss"),
     "torch": ([("python", EXAMPLES / "train_torch.py", "cnn", "--backend", "model")], "loss"),
     "mpi": ([("mpiexec", "-n", "2", "venv/bin/python", "-c", POD)], "[3][3]"),
     "dev": ([("ruff", "--version"), ("pytest", "--version")], "pytest"),
