@@ -113,16 +113,20 @@ operators: .venv/run ## Run all of ONNX's node tests, and write docs/operators.m
 clean: ## Remove build/ (.venv and the tool cache stay)
 	rm -rf build
 
+# pip would compile the bytecode on one core, and leave out tpugen's own. As in pip, a file that does
+# not compile is no error: some packages have files for other versions of Python.
+install = $(BIN)/python -m pip install --quiet --no-compile --editable '.[$(1)]' && \
+	{ $(BIN)/python -W ignore -m compileall -qq -j 0 .venv/lib tpugen rtl models testbench || true; }
+
 # Each stamp is written last, so an interrupted install is redone.
 .venv/run: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "tpugen needs Python 3.11 or later; try PYTHON=python3.11")'
 	@echo "Installing tpugen into .venv"
 	@$(PYTHON) -m venv .venv
-	@$(BIN)/python -m pip install --quiet --editable '.[examples]'
-	@$(BIN)/python -m compileall -q tpugen rtl models testbench  # as pip does for other packages
+	@$(call install,examples)
 	@touch $@
 
 .venv/dev: .venv/run
 	@echo "Installing the development tools into .venv"
-	@$(BIN)/python -m pip install --quiet --editable '.[examples,dev]'
+	@$(call install,dev)
 	@touch $@
