@@ -52,6 +52,18 @@ def compile_blocks_once(design: Export) -> tuple[dict[str, bytes], list[str]]:
     return _as_libraries([name for name in many if _REPEATED.fullmatch(name)])
 
 
+def coverage_options(design: Export) -> tuple[dict[str, bytes], list[str]]:
+    """A control file and flags that count lines, and keep every signal for its toggles to be seen.
+
+    Modules that are not inlined share much of their code between instances.
+    """
+    control = f'`verilator_config\npublic_flat_rd -module "{design.prefix}_*" -var "*"\n'
+    inner = (path.stem for path in design.sources if path.stem != design.top)
+    control += "".join(f'no_inline -module "{name}"\n' for name in inner)
+    flags = ["--coverage-line", "--output-groups", "16", "-Wno-SYMRSVDWORD"]
+    return {"signals.vlt": control.encode()}, flags
+
+
 def _as_libraries(modules: Sequence[str]) -> tuple[dict[str, bytes], list[str]]:
     control = "`verilator_config\n" + "".join(
         f'hier_block -module "{x}"\n' for x in sorted(modules)

@@ -35,16 +35,13 @@ class Harness {
   // `output` is the file for waves or for coverage, if the build has either.
   Harness(const HbmSettings& settings, const char* output) : hbm(settings) {
     context_.threads(1);
-    context_.randReset(2);
+    context_.randReset(VM_COVERAGE ? 0 : 2);  // garbage that leaves a RAM is no toggle to count
     context_.randSeed(settings.seed + 1);
     context_.traceEverOn(output != nullptr);
     top_ = std::make_unique<Vtop>(&context_);
 #if VM_TRACE
     top_->trace(&waves_, 99);
     waves_.open(output);
-#endif
-#if VM_COVERAGE
-    coverage_ = output;
 #endif
 #define PIN(master, name) top_->master##_##name
 #define ATTACH(m)                                                                                \
@@ -60,6 +57,10 @@ class Harness {
 #define PLUG(link) tx_.push_back(WIRE(link##_tx)), rx_.push_back(WIRE(link##_rx));
     EACH_LINK(PLUG)
     reset();
+#if VM_COVERAGE
+    coverage_ = std::make_unique<Coverage>(context_);
+    coverage_file_ = output;
+#endif
   }
 
   // Resets the chip and its buses, whatever they are doing. HBM keeps its contents.
@@ -77,7 +78,7 @@ class Harness {
     Verilated::threadContextp(&context_);
     top_->final();
 #if VM_COVERAGE
-    context_.coveragep()->write(coverage_.c_str());
+    coverage_->write(coverage_file_);
 #endif
 #if VM_TRACE
     waves_.close();
@@ -125,11 +126,11 @@ class Harness {
     return value;
   }
 
-  void write_register(uint32_t address, uint32_t value) {
+  void write_register(uint32_t address, uint32_t value, uint8_t lanes) {
     end_watch();
     top_->s_axil_awaddr = address;
     top_->s_axil_wdata = value;
-    top_->s_axil_wstrb = 0xf;
+    top_->s_axil_wstrb = lanes;
     top_->s_axil_awvalid = top_->s_axil_wvalid = 1;
     await(top_->s_axil_bvalid, top_->s_axil_bresp);
     cycle();
@@ -161,6 +162,9 @@ class Harness {
       top_->eval();
 #if VM_TRACE
       waves_.dump(10000 * now_ + 5000 * level);  // in picoseconds
+#endif
+#if VM_COVERAGE
+      if (coverage_ && !level) coverage_->sample();  // what the rising edge will see
 #endif
     }
     ++now_;
@@ -199,18 +203,23 @@ class Harness {
       top_->s_axil_awvalid &= !aw;
       top_->s_axil_wvalid &= !w;
     }
-    if (response) throw std::runtime_error("the chip refused a register access");
+    if (!response) return;
+    cycle();  // which takes the response, or else the next access would find it
+    throw std::runtime_error("the chip refused a register access");
   }
 
   VerilatedContext context_;
   std::unique_ptr<Vtop> top_;
   std::deque<AxiSlave<Address, BEAT_BYTES>> slaves_;
   std::vector<WirePins> tx_, rx_;
-  std::string coverage_;
   int64_t seen_ = 0;
   uint64_t now_ = 0;
 #if VM_TRACE
   VerilatedFstC waves_;
+#endif
+#if VM_COVERAGE
+  std::unique_ptr<Coverage> coverage_;
+  std::string coverage_file_;
 #endif
 };
 
@@ -255,8 +264,8 @@ int64_t harness_read_register(void* handle, uint64_t address) {
   return HARNESS->guarded([&] { return HARNESS->read_register(address); });
 }
 
-int64_t harness_write_register(void* handle, uint64_t address, uint64_t value) {
-  return HARNESS->guarded([&] { return HARNESS->write_register(address, value), 0; });
+int64_t harness_write_register(void* handle, uint64_t address, uint64_t value, uint64_t lanes) {
+  return HARNESS->guarded([&] { return HARNESS->write_register(address, value, lanes), 0; });
 }
 
 int64_t harness_read_hbm(void* handle, uint64_t offset, uint64_t count, uint8_t* out) {

@@ -38,7 +38,7 @@ class Simulator:
     """A chip's compiled RTL, loaded once. Any number of back ends can be made from it.
 
     If it is ``fast``, each grid of cells is one loop, which Verilator calls. One with ``coverage``
-    writes Verilator's counts, in place of waves, as each back end closes.
+    writes the lines and toggles that it hit, in place of waves, as each back end closes.
     """
 
     def __init__(
@@ -75,7 +75,8 @@ class Simulator:
         if waves:  # which cannot see into a library
             control, more = {}, ["--trace-fst"]
         elif coverage:
-            control, more = {}, ["--coverage-line", "--coverage-toggle"]
+            control, more = verilator.coverage_options(design)
+            files |= _read([here / "verilated_cov.h"])
         elif fast:
             control, more = verilator.compile_blocks_once(design)
         else:
@@ -133,8 +134,9 @@ class VerilatorBackend:
     def read_register(self, address: int) -> int:
         return self._call("read_register", address)
 
-    def write_register(self, address: int, value: int) -> None:
-        self._call("write_register", address, value)
+    def write_register(self, address: int, value: int, lanes: int = 0xF) -> None:
+        """``lanes`` has a bit for each byte of ``value`` that is to be written."""
+        self._call("write_register", address, value, lanes)
 
     def reset(self) -> None:
         self._call("reset")
