@@ -70,6 +70,10 @@ class Bench:
             bits = "".join(bit if bit in "01" else random.choice("01") for bit in bits)
         return unpack(self._ports[port].shape, int(bits, 2))
 
+    def as_read(self, port: str, value: Any) -> Any:
+        """What :meth:`read` would give if the port had ``value``, cut to its fields' widths."""
+        return unpack(self._ports[port].shape, pack(self._ports[port].shape, value))
+
     def drive(self, **values: Any) -> None:
         for port, value in values.items():
             bits = pack(self._ports[port].shape, value)

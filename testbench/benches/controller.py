@@ -1,6 +1,7 @@
 """The host's view: registers, the interrupt, faults, the watchdog and the counters."""
 
 from collections import Counter
+from itertools import product
 from typing import Any
 
 import cocotb
@@ -58,7 +59,7 @@ async def _start(dut: Any) -> tuple[Bench, _Host]:
 @cocotb.test(**_TIMEOUT)
 async def registers_follow_their_declaration(dut: Any) -> None:
     bench, host = await _start(dut)
-    chip = bench.chip
+    chip, written = bench.chip, dict[str, int]()
     identity = [await host.read(name) for name in ("magic", "isa_version", "config_hash")]
     options = (1 << chip.mxu_ports.bit_length() - 1) - 1 | chip.random << 3 | chip.multiplier << 4
     options |= bool(chip.sparsecores and chip.sparse_partitions) << 5
@@ -68,22 +69,23 @@ async def registers_follow_their_declaration(dut: Any) -> None:
         assert await host.read("options") == options
     answer = await host.master.read(counter_address("instructions", 0), 4)
     assert answer.resp == (AxiResp.OKAY if chip.counters else AxiResp.SLVERR)
-    for name, register in REGISTERS.items():
+    for name, register in registers_of(chip).items():
         value = bench.random.getrandbits(32 * register.words)
         if register.access == "r":
             assert await host.write(name, value) == AxiResp.SLVERR
         elif register.access == "rw":
             assert await host.read(name) == register.reset
             assert await host.write(name, value) == AxiResp.OKAY
-            await host.master.write(register.address + 2, b"\x5a")
-            value = (value & ~0xFF0000 | 0x5A0000) & ~register.zeros
-            assert await host.read(name) == value
-            assert value == (
-                bench.get(name) if "hbm" in name else bench.read("launch").get(name, value)
-            )
+            for lane in range(4 * register.words):
+                assert await host.read(name) == value & ~register.zeros
+                value ^= 0xFF << 8 * lane
+                await host.master.write(register.address + lane, bytes([value >> 8 * lane & 0xFF]))
+            written[name] = value & ~register.zeros
+    outputs = bench.read("launch") | {name: bench.get(name) for name in ("hbm_base", "hbm_limit")}
     if chip.links:
-        await host.write("chip_id", 5)
-        assert bench.read("ici_pod")["chip_id"] == 5
+        outputs |= bench.read("ici_pod") | {"link_timeout": bench.get("ici_timeout")}
+    assert outputs.items() <= written.items()
+    assert {name: await host.read(name) for name in written} == written
     assert (await host.master.read(0x3F0, 4)).resp == AxiResp.SLVERR
 
 
@@ -221,3 +223,68 @@ async def faults_stop_the_chip(dut: Any) -> None:
     assert await host.read("status") == {"busy": 1, "done": 1}
     await bench.reset()
     assert await host.read("status") == {"busy": 0, "done": 0}
+
+
+@cocotb.test(**_TIMEOUT)
+async def each_core_counts_alone(dut: Any) -> None:
+    """Any kind of progress holds the watchdog off, and a fault names the core that has it."""
+    bench, host = await _start(dut)
+    chip = bench.chip
+    bench.drive(bus_idle=1)
+    await host.write("watchdog", 8)
+    signs = [{"advanced": 1}, {"received": 1}]
+    signs += [{"queues": {queue.slot: {"moving": 1}}} for queue in chip.queues]
+    for core, cause in product(range(chip.cores), (Cause.BAD_ID, Cause.WATCHDOG)):
+        ended = {other: {"finished": 1} for other in range(chip.cores) if other != core}
+        bench.drive(status=ended | {core: {"pc": 12}}, events={core: signs[0]})
+        await host.control("start")
+        for sign in signs if cause is Cause.WATCHDOG else ():
+            bench.drive(events={core: sign})
+            await bench.cycles(14)
+        assert bench.get("running") and not bench.get("irq")
+        fault = {"cause": cause, "unit": Unit.CONTROL, "pc": 12}
+        if cause is Cause.WATCHDOG:
+            bench.drive(events=0)
+        else:
+            bench.drive(status=ended | {core: {"fault": fault}})
+        if chip.sparsecores:
+            bench.drive(fault_value=77 + core)
+        await bench.until(lambda: not bench.get("running"), limit=14)
+        if chip.sparsecores:
+            bench.drive(fault_value=0)  # as the SparseCores are now in reset
+            assert await host.read("fault_value") == 77 + core
+        assert await host.read("fault") == {"cause": cause, "unit": Unit.CONTROL, "core": core}
+        assert await host.read("fault_pc") == 12
+
+
+@cocotb.test(**_TIMEOUT)
+async def links_outlive_a_program(dut: Any) -> None:
+    bench, host = await _start(dut)
+    if not bench.chip.links:
+        assert not hasattr(dut, "unlinked")
+        return
+    route, routes = {"link": 3, "channel": 1, "write": 1, "chip": 0x2A55}, list[Any]()
+
+    async def watch_routes() -> None:
+        while True:
+            await bench.clock.rising_edge
+            routes.extend([bench.read("ici_route_write")] * bool(bench.get("ici_route_write")))
+
+    cocotb.start_soon(watch_routes())
+    await host.write("route", registers_of(bench.chip)["route"].pack(**route))
+    bench.drive(bus_idle=1)
+    for link, finished in enumerate((0, 1)):  # it goes down during a program, and then after one
+        assert bench.get("unlinked")
+        host.cores(finished=finished)
+        await host.control("start")
+        await bench.cycles(4)
+        await host.control("acknowledge")
+        assert not bench.get("unlinked") and not bench.get("irq")
+        bench.drive(ici_events={link: {"down": 1}})
+        await bench.cycles()
+        bench.drive(ici_events=0)
+        await bench.until(lambda: bench.get("irq"), limit=8)
+        assert await host.read("fault") == {"cause": Cause.LINK_DOWN, "unit": Unit.ICI, "core": 0}
+        assert await host.read("links_down") == 1 << link and not bench.get("running")
+        await host.control("unlink")
+    assert routes == [route]

@@ -3,12 +3,13 @@
 from itertools import groupby
 from typing import Any
 
+import cocotb
 import numpy as np
 
 from tpugen.arch.address_map import Space
 from tpugen.arch.chip_file import load_chip
 from tpugen.arch.commands import Queue
-from tpugen.arch.faults import Cause, Unit
+from tpugen.arch.faults import Cause, Stall, Unit
 from tpugen.arch.ici import INBOXES
 from tpugen.kernels.formats.assembler import assemble
 from tpugen.rtl.common.ports import port_names
@@ -27,6 +28,12 @@ def _spin(bench: Bench, first: str = "") -> tuple[RowMemory, StreamMonitor]:
     hbm.serve_reads("hbm_read")
     bench.drive(launch={"text_address": Space.HBM.base, "text_bytes": len(text)}, hbm_limit=4096)
     return hbm, hbm.serve_writes("hbm_write")
+
+
+def _serve_hbm(bench: Bench, hbm: RowMemory) -> None:
+    for name, serve in (("hbm_read", hbm.serve_reads), ("hbm_write", hbm.serve_writes)):
+        for port in port_names(name, bench.chip.hbm_channels):
+            serve(port)
 
 
 def _is_working(events: Any) -> bool:
@@ -94,11 +101,7 @@ async def random_programs_match_the_model(bench: Bench) -> None:
     memory, text = case.inputs["memory"], np.frombuffer(case.program.text, np.uint8)
     contents = np.concatenate([memory, text, np.zeros(-(len(memory) + len(text)) % 4096, np.uint8)])
     hbm = RowMemory(bench, contents, latency=20)
-    for reads, writes in zip(
-        *(port_names(x, chip.hbm_channels) for x in ("hbm_read", "hbm_write")), strict=True
-    ):
-        hbm.serve_reads(reads)
-        hbm.serve_writes(writes)
+    _serve_hbm(bench, hbm)
     if chip.cmem:
         cmem = RowMemory(bench, np.zeros(min(chip.cmem, 1 << 20), np.uint8), latency=3)
         cmem.serve_reads("cmem_read")
@@ -131,4 +134,51 @@ async def random_programs_match_the_model(bench: Bench) -> None:
         tags = [0] * (queue is Queue.LOAD) + case.tags[queue]  # the boot comes first
         assert [event["tag"] for event in news if event["start"]] == tags
         assert sum(event["end"] for event in news) == len(tags)
+    for news in (event["queues"][queue.slot] for event in events for queue in chip.queues):
+        assert not (news["moving"] and news["stall"]), "a queue moves, and says that it is stalled"
+    for queue in (Queue.LOAD, Queue.STORE):
+        news = [event["queues"][queue.slot] for event in events]
+        assert any(x["moving"] for x in news) and any(x["stall"] == Stall.MEMORY for x in news)
     assert max(sum(q["busy"] for q in event["queues"]) for event in events) >= 3
+
+
+@cocotb.test()
+async def the_first_fault_of_any_unit_stands(dut: Any) -> None:
+    """Each program takes its bad address from its data, which the boot must therefore load."""
+    bench = Bench(dut)
+    chip, block = bench.chip, "set m, 1; set n, 1; set k, 1; set length, 256; "
+    product = f"matmul zero, {chip.dtypes[0].name}, {chip.dtypes[0].name}"
+    cases = [
+        (Unit.SCALAR, "lw t0, 0(s0)"),
+        (Unit.SCALAR, "load zero"),
+        (Unit.LOAD, "set dst, s0; load.zero zero"),
+        (Unit.STORE, "li t0, HBM + 4096; set dst, t0; store.zero zero"),
+        # With two channels, only the second has its half of this copy out of range.
+        (
+            Unit.LOAD,
+            "li t0, HBM + 4096 - 512; set src, t0; set dst, s1; set length, 1024; load zero",
+        ),
+        (Unit.WEIGHTS, f"set src, s1; set weights, s0; {product}"),
+        (Unit.MATMUL, f"set src, s0; set weights, s1; {product}"),
+        (Unit.DRAIN, "set dst, s0; drain zero"),
+        (Unit.VECTOR, "set routine, s0; vector zero"),
+        *[(Unit.SEND, "set src, s0; set dst, s1; send zero")] * bool(chip.links),
+    ]
+    for unit, source in cases:
+        await bench.reset()
+        lines = f"li t0, SMEM; lw s0, 0(t0); li s1, VMEM; {block}{source}; ecall".split(";")
+        text = assemble("\n".join(lines)).text
+        data = (Space.VMEM.base + chip.vmem).to_bytes(4, "little")
+        image = (text.ljust(512, b"\0") + data).ljust(4096, b"\0")
+        hbm = RowMemory(bench, np.frombuffer(image, np.uint8))
+        _serve_hbm(bench, hbm)
+        launch = {"text_address": Space.HBM.base, "text_bytes": len(text)}
+        launch |= {"data_address": Space.HBM.base + 512, "data_bytes": len(data)}
+        bench.drive(
+            launch=launch, hbm_limit=4096, **{"pod": {"pod_chips": 1}} if chip.links else {}
+        )
+        await bench.cycles()
+        await bench.until(lambda: bench.read("status")["fault"]["cause"], limit=1000)
+        await bench.cycles(4)
+        fault = {"cause": Cause.ADDRESS_OUT_OF_RANGE, "unit": unit, "pc": len(text) - 8}
+        assert bench.read("status")["fault"] == fault

@@ -1,13 +1,17 @@
 """The dispatcher: tickets, waits and the accumulator interlock, against engines that dawdle."""
 
 from collections import deque
+from itertools import product
 from typing import Any
+
+import cocotb
 
 from tpugen.arch.address_map import Space
 from tpugen.arch.commands import (
     ADDRESSES,
     COMMANDS,
     CORE_SEMAPHORES,
+    COUNTS,
     EXTENDED_OPERANDS,
     INBOX_SEMAPHORES,
     K_BITS,
@@ -19,8 +23,9 @@ from tpugen.arch.commands import (
 from tpugen.arch.errors import HazardError
 from tpugen.arch.faults import Cause, Stall, Unit
 from tpugen.arch.formats import DTYPE_BY_CODE
-from tpugen.arch.ici import INBOXES
+from tpugen.arch.ici import INBOXES, NEIGHBOUR, REMOTE_FIELDS
 from tpugen.arch.packed import PACKED_BY_CODE
+from tpugen.arch.vector import EXTENT_BITS
 from tpugen.arch.widths import commands_of
 from tpugen.models.core import Core, Shared
 from tpugen.models.ici import Node
@@ -28,11 +33,13 @@ from tpugen.models.memory import Memory
 from tpugen.models.trap import Trap
 from tpugen.rtl.scalar.requests import Action
 from tpugen.testbench.bench import Bench, scenario
+from tpugen.testbench.decoded import decoded
 from tpugen.testbench.streams import StreamDriver, StreamMonitor
 
 _ENGINES = [queue for queue in Queue if queue not in (Queue.SIGNAL, Queue.SPARSE, Queue.SEND)]
 _SETS = Action.SET, Action.SET_EXTENDED
 _COMMANDS = [command for command in COMMANDS.values() if command.queue in _ENGINES]
+_POD = {"chip_id": 0, "pod_chips": 5, "links_plugged": 0b1011}
 
 
 class _Engine:
@@ -156,8 +163,11 @@ def _refusal(
     bench: Bench, command: Command, operands: dict[Operand, int], types: dict[str, int]
 ) -> Cause:
     """What the model's scalar unit has against a command; the engines' faults come later."""
-    node = Node({"chip_id": 0, "pod_chips": 1, "links_plugged": 0})
+    node = Node(_POD | {"fault": 1})  # to which nothing is delivered
     core = Core(bench.chip, 0, Shared(bench.chip, Memory(Space.HBM, 4096), 0, node), entry=0)
+    # With no byte in reach, a command that is accepted ends at once in its engine's own fault.
+    for memory in core.memories.values():
+        memory.capacity = 0
     for operand, value in operands.items():
         core.request("set", {"operand": operand}, value)
     try:
@@ -169,40 +179,113 @@ def _refusal(
     return Cause.NONE
 
 
-@scenario
-async def bad_commands_are_refused_as_in_the_model(bench: Bench) -> None:
+def _edges(bench: Bench, command: Command, operand: Operand) -> list[int]:
+    """Values of the operand on each side of the limits that the command sets for it."""
+    chip, size, rows = bench.chip, bench.chip.size, bench.chip.bank_rows
+    anything = bench.random.getrandbits(32)
+    if command.queue is Queue.SPARSE:  # which the SparseCores check for themselves
+        return [anything] * (operand is Operand.SRC)
+    if operand is Operand.DST_HI and command.queue is Queue.SEND:
+        core, inbox, named = (1 << REMOTE_FIELDS[x][0] for x in ("core", "inbox", "chip"))
+        chips = [_POD["pod_chips"] - 1, _POD["pod_chips"], *range(NEIGHBOUR - 1, NEIGHBOUR + 8)]
+        others = [255, (chip.cores - 1) * core, chip.cores * core, 7 * inbox, 8 * inbox, 1 << 31]
+        return [number * named for number in chips] + others
+    if command.destinations:
+        if operand in (Operand.SRC, Operand.DST):
+            return [space.base + bench.random.randrange(999) for space in Space]
+        if operand in (Operand.SRC_HI, Operand.DST_HI):
+            return [255, 256]
+        return [0, anything] if operand in (Operand.LENGTH, *COUNTS) else [anything]
+    extents = {Operand.K: [0, (1 << K_BITS) - 1, (1 << K_BITS) + 1], Operand.BATCH: [0, 2, 3, 4]}
+    extents |= {Operand.M: [0, rows, rows + 1, 2 * rows + 1], Operand.SPLIT: [anything]}
+    extents |= {Operand.N: [0, chip.columns, chip.columns + 1], Operand.ACCUMULATE: [anything]}
+    extents |= {Operand.ACC: [2 * rows - 1, 2 * rows], Operand.LENGTH: [0, 3, (1 << K_BITS) + 2]}
+    if command.queue is Queue.VECTOR:
+        most = 1 << EXTENT_BITS
+        extents = {Operand.M: [0, most, most + 1], Operand.N: [0, most * size, most * size + 1]}
+        extents |= {Operand.LANES: [1, size, size + 1], Operand.ROUTINE: [16, anything & -32]}
+        return extents.get(operand, [anything])
+    return extents.get(operand, [size // 2, size, 2 * size, anything & -chip.row_bytes])
+
+
+def _varied_operands(bench: Bench, command: Command) -> dict[Operand, int]:
+    """Legal ones, with strides, teams and the like."""
     chip, random = bench.chip, bench.random
-    odd = [0, 1, chip.size, 2 * chip.size, chip.columns, chip.columns + 1, 256, 1 << 24, 1 << 31]
-    odd += [chip.bank_rows + 1, 2 * chip.bank_rows - 1, 2 * chip.bank_rows, Space.SMEM.base]
-    odd += [Space.CMEM.base]
-    causes = set()
-    for _ in range(150):
+    operands = _legal_operands(bench, command)
+    if command.queue is Queue.SPARSE:
+        return {operand: random.getrandbits(32) for operand in command.operands}
+    for operand in (x for x in command.operands if "STRIDE" in x.name and not x.is_extended):
+        operands[operand] = random.choice([-9, -1, 1, 2, 5]) * chip.row_bytes % (1 << 32)
+    if Operand.BATCH in command.operands and chip.mxu_ports > 1:
+        batch = random.choice([1, 1, chip.mxu_ports])
+        operands |= {Operand.BATCH: batch, Operand.SPLIT: random.randrange(2)}
+        operands[Operand.N] = random.choice([1, chip.columns // 2, chip.columns // batch])
+    return {x: value for x, value in operands.items() if x in command.operands}
+
+
+async def _issue(
+    bench: Bench, command: Command, operands: dict[Operand, int], types: dict[str, int]
+) -> Cause:
+    """Checks that it is refused if the model refuses it, and else reaches its engines decoded."""
+    await bench.reset()
+    cause, pc = _refusal(bench, command, operands, types), 4 * bench.random.randrange(1, 1024)
+    if bench.chip.links:
+        bench.drive(pod=_POD)
+    queues = [queue for queue in command.queues if queue in bench.chip.queues]
+    engines = {queue: StreamMonitor(bench, f"{queue.name.lower()}_commands") for queue in queues}
+    StreamDriver(bench, "dispatch_requests", _requests(command, operands, **types, pc=pc))
+    await bench.cycles()
+    await bench.until(lambda: all(x.items for x in engines.values()) or bench.get("fault"), 500)
+    await bench.cycles(6 * bool(cause))
+    expected = {"cause": cause, "unit": Unit.SCALAR * bool(cause), "pc": pc * bool(cause)}
+    assert bench.read("fault") == expected, f"{command.name} {operands} {types}"
+    if cause:
+        assert not any(engine.items for engine in engines.values())
+        return cause
+    for queue, fields in decoded(bench.chip, command, operands, types, pc).items():
+        (got,), want = (
+            engines[queue].items,
+            bench.as_read(f"{queue.name.lower()}_commands_payload", fields),
+        )
+        for name in fields:
+            assert got[name] == want[name], f"{name} is {got[name]} for {command.name} {operands}"
+    return cause
+
+
+@cocotb.test()
+async def each_operand_is_checked_and_decoded(dut: Any) -> None:
+    bench, causes = Bench(dut), set[Cause]()
+    chip, choose = bench.chip, bench.random.choice
+    for command in commands_of(chip):
+        for operand in (x for x in command.operands if chip.mxu_ports > 1 or not x.is_extended):
+            for value in _edges(bench, command, operand):
+                code = choose(list(PACKED_BY_CODE)) if command.packed else choose(chip.dtypes).code
+                operands = _varied_operands(bench, command) | {operand: value}
+                causes.add(await _issue(bench, command, operands, {"a_type": code, "w_type": code}))
+    assert len(causes) == 4
+
+
+@cocotb.test()
+async def a_matmul_needs_types_that_go_together(dut: Any) -> None:
+    bench = Bench(dut)
+    for a, w in product(DTYPE_BY_CODE, repeat=2):
+        command = COMMANDS[bench.random.choice(["matmul", "matmul.t"])]
+        await _issue(bench, command, _varied_operands(bench, command), {"a_type": a, "w_type": w})
+
+
+@scenario
+async def the_most_urgent_refusal_is_the_models(bench: Bench) -> None:
+    chip, random = bench.chip, bench.random
+    for _ in range(25):
         command = random.choice(_COMMANDS)
-        operands = _legal_operands(bench, command)
+        operands = _varied_operands(bench, command)
         known = [o for o in command.operands if chip.mxu_ports > 1 or not o.is_extended]
-        if Operand.BATCH in known:
-            operands[Operand.BATCH] = random.choice([1, 2, 2, 4])
-        operands |= {random.choice(known): random.choice(odd) for _ in range(2)}
+        operands |= {x: random.choice(_edges(bench, command, x)) for x in random.sample(known, 3)}
         codes = [random.choice(list(DTYPE_BY_CODE))] * 2 + [random.choice(list(DTYPE_BY_CODE))]
         types = {"a_type": codes[0], "w_type": random.choice(codes)}
         if command.packed:
             types = {"w_type": random.choice(list(PACKED_BY_CODE))}
-            operands[Operand.LENGTH] = random.choice([2, 2, 6, 0, 3, 1 << K_BITS])
-        cause = _refusal(bench, command, operands, types)
-        causes.add(cause)
-
-        engine = StreamMonitor(bench, f"{command.queue.name.lower()}_commands")
-        driver = StreamDriver(
-            bench, "dispatch_requests", _requests(command, operands, **types, pc=8)
-        )
-        await bench.until(lambda driver=driver: driver.idle)
-        await bench.until(lambda engine=engine: engine.items or bench.get("fault"))
-        await bench.cycles(6)
-        expected = {"cause": cause, "unit": Unit.SCALAR * bool(cause), "pc": 8 * bool(cause)}
-        assert bench.read("fault") == expected, f"{command.name} {operands} {types}"
-        assert bool(engine.items) == (cause is Cause.NONE)
-        await bench.reset()
-    assert len(causes) >= 4
+        await _issue(bench, command, operands, types)
 
 
 @scenario

@@ -6,10 +6,11 @@ import numpy as np
 
 from tpugen.arch.address_map import Space
 from tpugen.arch.commands import Queue, reach
-from tpugen.arch.faults import Cause, Unit
+from tpugen.arch.faults import Cause, Stall, Unit
 from tpugen.models import dma
 from tpugen.models.memory import Access, Memory, Region
 from tpugen.testbench.bench import Bench, scenario
+from tpugen.testbench.engine_watch import EngineWatch
 from tpugen.testbench.row_memory import RowMemory
 from tpugen.testbench.streams import StreamDriver, assert_back_to_back
 
@@ -35,7 +36,7 @@ class _Engine:
         }
         self._commands = StreamDriver(bench, "engine_commands")
         self._landed: list[tuple[Space, Region, np.ndarray]] = []
-        self.done = 0
+        self.done, self._watch = 0, EngineWatch(bench, "engine")
         # First in line, so that it sees memory as it was when the engine claimed to be done.
         bench.agents.insert(0, self._check_done)
 
@@ -62,6 +63,9 @@ class _Engine:
         for space in Space:
             wrong = np.flatnonzero(self.memories[space].bytes != self._golden[space].bytes)
             assert not len(wrong), f"{space.name} differs at {wrong[:8]}"
+        assert self._watch.moving == sum(len(port.items) for port in self.writes.values())
+        assert self._watch.stalls == {Stall.MEMORY}
+        self._watch.assert_idle()
 
     def _check_done(self) -> None:
         if self._bench.get("engine_done"):
@@ -163,3 +167,25 @@ async def a_failed_read_is_a_fault(bench: Bench) -> None:
     await _expect_fault(
         bench, engine, (Region(20 * row, 3 * row), Region(0, 3 * row)), Cause.AXI_ERROR
     )
+
+
+@scenario
+async def a_failed_write_is_a_fault(bench: Bench) -> None:
+    engine, space = _Engine(bench), bench.random.choice(reach(Queue.LOAD, bench.chip.spaces)[1])
+    engine.memories[space].failing.add(0)
+    engine.send(None, (space, Region(0, 4)), pc=0x88)
+    await bench.cycles()
+    await bench.until(lambda: bench.get("engine_fault"), limit=300)
+    assert bench.read("engine_fault") == {"cause": Cause.AXI_ERROR, "unit": Unit.LOAD, "pc": 0x88}
+
+
+@scenario
+async def commands_wait_while_a_memory_is_held_up(bench: Bench) -> None:
+    """There are more than the engine has room for."""
+    engine = _Engine(bench)
+    engine.writes[Space.VMEM].paused = True
+    for number in range(24):
+        engine.copy((Space.HBM, Region(engine.capacity - 1, 1)), (Space.VMEM, Region(number, 1)))
+    await bench.cycles(130)
+    engine.writes[Space.VMEM].paused = False
+    await engine.finish()

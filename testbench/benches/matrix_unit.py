@@ -15,6 +15,7 @@ from tpugen.models.matrix_unit import MatrixUnit
 from tpugen.models.memory import Access, Memory, Region
 from tpugen.rtl.common.ports import port_names
 from tpugen.testbench.bench import Bench, scenario
+from tpugen.testbench.engine_watch import EngineWatch
 from tpugen.testbench.row_memory import RowMemory
 from tpugen.testbench.stimulus import float_bits
 from tpugen.testbench.streams import StreamDriver, assert_back_to_back
@@ -30,10 +31,9 @@ class _Unit:
         self.half = min(chip.vmem // 2, 64 * chip.size * chip.row_bytes)
         contents = (float_bits(bench.numpy, (self.half,), 120, 134) >> 16).astype(np.uint16)
         self.vmem = RowMemory(bench, contents.view(np.uint8))
-        for port in port_names("read_weights", chip.mxu_ports * chip.weight_rows):
-            self.vmem.serve_reads(port)
-        self.activation_reads, *_ = map(
-            self.vmem.serve_reads, port_names("read_activations", chip.mxu_ports)
+        self.weight_reads, self.activation_reads = (
+            [self.vmem.serve_reads(port) for port in port_names(name, chip.mxu_ports * each)]
+            for name, each in (("read_weights", chip.weight_rows), ("read_activations", 1))
         )
         self.writes = [self.vmem.serve_writes(x) for x in port_names("write_sums", chip.mxu_ports)]
         self.queues = {name: StreamDriver(bench, f"{name}_commands") for name in _QUEUES}
@@ -42,7 +42,7 @@ class _Unit:
         self.golden.write(Region(0, 2 * self.half), self.vmem.bytes, Access({}))
         self._model = MatrixUnit(chip, self.golden)
         self.macs, self.batch = 0, 1  # which is that of the commands from here on
-        self.stalls = {name: list[int]() for name in _QUEUES}
+        self.watches = {name: EngineWatch(bench, name) for name in _QUEUES}
         bench.agents.append(self._count)
 
     @property
@@ -51,8 +51,6 @@ class _Unit:
 
     def _count(self) -> None:
         self.macs += self._bench.read("work")["macs"]
-        for name, stalls in self.stalls.items():
-            stalls.append(self._bench.get(f"{name}_stall"))
 
     def _lines(self, count: int, length: int, align: int) -> dict[str, int]:
         """For each product of the batch."""
@@ -129,6 +127,9 @@ class _Unit:
 async def commands_match_the_model(bench: Bench) -> None:
     unit, chip, random = _Unit(bench), bench.chip, bench.random
     macs = 0
+    await bench.cycles()
+    for watch in unit.watches.values():
+        watch.assert_idle()
     for round in range(8):
         m = random.choice([1, 2, random.randint(1, min(2 * chip.size + 1, chip.bank_rows))])
         unit.batch = 1 << round % chip.mxu_ports.bit_length()
@@ -146,8 +147,11 @@ async def commands_match_the_model(bench: Bench) -> None:
     await unit.finish("drain")
     assert (unit.vmem.bytes == unit.golden.bytes).all()
     assert unit.macs == macs
-    assert {Stall.MEMORY, Stall.MXU} <= set(unit.stalls["matmul"])
-    assert not any(stalls[0] or stalls[-1] for stalls in unit.stalls.values()), "idle, yet stalled"
+    assert unit.watches["matmul"].stalls == {Stall.MEMORY, Stall.MXU}
+    assert Stall.MEMORY in unit.watches["weights"].stalls
+    for name, watch in unit.watches.items():
+        assert watch.moving >= len(unit.done[name])
+        watch.assert_idle()
 
 
 @scenario
@@ -180,7 +184,7 @@ async def commands_run_without_a_gap(bench: Bench) -> None:
         )
     await unit.finish("matmul")
     if not bench.stall and m >= 2 * chip.columns:
-        assert_back_to_back(unit.activation_reads.times[m + 16 :])
+        assert_back_to_back(unit.activation_reads[0].times[m + 16 :])
 
 
 @scenario
@@ -216,3 +220,22 @@ async def a_row_outside_vmem_is_a_fault(bench: Bench) -> None:
         unit.matmul((2, 3, 1), 0, accumulate=False, transposed=False)
     await unit.finish("matmul")
     assert len(unit.done["weights"]) == 2
+
+
+@scenario
+async def a_port_that_is_held_up_loses_nothing(bench: Bench) -> None:
+    """Meanwhile the other ports run as far ahead as they can, and commands pile up."""
+    unit, chip = _Unit(bench), bench.chip
+    m, reads = min(5, chip.bank_rows), [unit.weight_reads[-1], unit.activation_reads[-1]]
+    for port, name in ((bench.random.choice(reads), "matmul"), (unit.writes[-1], "drain")):
+        port.paused = True
+        for step in range(8):
+            if name == "matmul":
+                unit.matmul((m, chip.size, chip.columns), 0, accumulate=step > 0)
+            else:
+                unit.drain(m, chip.columns, 0)
+        await bench.cycles(80)
+        assert unit.watches[name].stalls
+        port.paused = False
+        await unit.finish(name)
+    assert (unit.vmem.bytes == unit.golden.bytes).all()

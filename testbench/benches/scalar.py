@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
+import cocotb
+
 from tpugen.arch.address_map import Space
 from tpugen.arch.commands import COMMANDS, Queue
 from tpugen.arch.faults import Cause, Unit
-from tpugen.arch.isa import FIELDS, INSTRUCTIONS
+from tpugen.arch.isa import FIELDS, INSTRUCTIONS, decode
 from tpugen.arch.widths import is_extended
 from tpugen.kernels.formats.assembler import assemble
 from tpugen.models.scalar import Scalar
@@ -74,7 +76,7 @@ class _Surroundings:
         self._bench, self._text, self.smem = bench, text, bytearray(smem)
         self._owed: str | None = None
         self.trace: list[int] = []
-        self.retired = bench.pulses("retired")
+        self.retired, self.advanced = bench.pulses("retired"), bench.pulses("advanced")
         bench.agents.append(self._cycle)
         self.requests = StreamMonitor(bench, "dispatch_requests", self._take)
         bench.drive(go=1, entry=4, core_id=_CORE_ID, chip_id=_CHIP_ID)
@@ -111,7 +113,7 @@ async def _run(bench: Bench, lines: list[str]) -> tuple[_Surroundings, dict[str,
     await bench.until(lambda: bench.get("finished") or bench.get("fault"), limit=100_000)
     await bench.cycles(8)
     assert bench.read("fault") == golden.fault
-    assert rtl.trace == golden.trace
+    assert rtl.trace == golden.trace and rtl.advanced == rtl.retired
     assert rtl.smem == golden.smem
     for got, want in zip(rtl.requests.items, golden.requests, strict=True):
         assert {key: got[key] for key in want} == want
@@ -158,6 +160,7 @@ async def faults_name_their_instruction(bench: Bench) -> None:
         f"li t0, {smem + bench.chip.smem}\nsb t0, 0(t0)": Cause.ADDRESS_OUT_OF_RANGE,
         f"li t0, {smem}\nsw t0, 2(t0)": Cause.MISALIGNED_ADDRESS,
         f"li t0, {smem}\nlh t0, 1(t0)": Cause.MISALIGNED_ADDRESS,
+        f"li t0, {smem}\nlw t0, 1(t0)": Cause.MISALIGNED_ADDRESS,
         "jalr ra, 6(zero)": Cause.MISALIGNED_ADDRESS,
         f"li t0, {bench.chip.imem}\njr t0": Cause.ADDRESS_OUT_OF_RANGE,
     }
@@ -167,3 +170,22 @@ async def faults_name_their_instruction(bench: Bench) -> None:
         _, fault = await _run(bench, ["nop", source])
         assert fault["cause"] == cause, source
         await bench.reset()
+
+
+@scenario
+async def a_jump_to_itself_is_no_progress(bench: Bench) -> None:
+    rtl = _Surroundings(bench, assemble("ebreak\nnop\nj .").text, b"")
+    await bench.until(lambda: len(rtl.retired) == 5)
+    assert rtl.advanced == rtl.retired[:1]
+
+
+@cocotb.test()
+async def a_word_near_an_instruction_is_illegal(dut: Any) -> None:
+    """For each instruction, it differs in one of the bits that the opcode fixes."""
+    bench = Bench(dut)
+    for instruction in INSTRUCTIONS.values():
+        words = [instruction.match ^ 1 << bit for bit in range(32) if instruction.mask >> bit & 1]
+        await bench.reset()
+        word = bench.random.choice([word for word in words if not decode(word)])
+        _, fault = await _run(bench, [f".word {word}"])
+        assert fault["cause"] == Cause.ILLEGAL_INSTRUCTION

@@ -1,9 +1,33 @@
 """All the SparseCores, with ports that answer at different speeds, and commands from every core."""
 
-from tpugen.arch.faults import Cause, Unit
-from tpugen.arch.sparse import PARTITIONED, PARTITIONED_BITS, Combiner
+from collections.abc import Iterator
+from itertools import product
+from typing import Any
+
+import cocotb
+
+from tpugen.arch.address_map import Space
+from tpugen.arch.commands import Operand
+from tpugen.arch.faults import Cause, Stall, Unit
+from tpugen.arch.sparse import (
+    ADAGRAD,
+    BF16_TABLE,
+    COUNT_BITS,
+    PARTITIONED,
+    PARTITIONED_BITS,
+    ROLES,
+    ROW_VECTORS,
+    STRIDE_BITS,
+    Combiner,
+    SparseShape,
+)
+from tpugen.models.memory import Access, Memory
+from tpugen.models.sparsecore import SparseCores
+from tpugen.models.trap import Trap
 from tpugen.rtl.sparsecore.layouts import Verb
 from tpugen.testbench.bench import Bench, scenario
+from tpugen.testbench.decoded import VERBS
+from tpugen.testbench.engine_watch import EngineWatch
 from tpugen.testbench.sparse_case import SparseCase
 from tpugen.testbench.streams import StreamDriver
 
@@ -38,31 +62,76 @@ async def each_combiner_is_told_apart(bench: Bench) -> None:
     """An update that is not partitioned makes nothing of ``pinned_at``."""
     for combiner in Combiner:
         _attach(bench, case := SparseCase(bench, Verb.UPDATE, combiner=combiner, sizes=[2, 3]))
-        done, moving = bench.pulses("engines_0_done"), bench.pulses("engines_0_moving")
+        done = bench.pulses("engines_0_done")
+        own, *others = (EngineWatch(bench, f"engines_{n}") for n in range(bench.chip.cores))
         StreamDriver(bench, "engines_0_commands", [case.command | {"pinned_at": 2}])
         case.update(range(bench.chip.sparse.shards))
         await bench.until(lambda done=done: done)
         case.check([])
-        assert 0 < len(moving) < done[0] - moving[0], "it never waited for memory"
+        assert own.moving and own.stalls == {Stall.MEMORY}
+        assert not any(other.moving or other.stalls for other in others)
+        await bench.cycles(2)
+        own.assert_idle()
 
 
-@scenario
-async def pins_and_partitions_have_their_limits(bench: Bench) -> None:
-    shape, case = bench.chip.sparse, SparseCase(bench, Verb.UPDATE, sizes=[1])
-    pin = case.command | {"verb": Verb.PIN, "options": 0}
-    bad = [pin | {"rows": 1, "pinned": 2}, pin | {"pinned": 1, "pinned_at": shape.pin_vectors}]
-    update = case.command | {"options": PARTITIONED, "pinned_at": 1}
-    changes = [{"pinned_at": 0}, {"pinned_at": shape.partitions + 1}, {"pinned": 1 << 31}]
-    bad += [update | change for change in (*changes, {"count": 1 << PARTITIONED_BITS})]
-    for command in bad:
-        _attach(bench, case)
-        StreamDriver(bench, "engines_0_commands", [command])
-        await bench.cycles()
-        await bench.until(lambda: bench.get("engines_0_fault"), limit=60)
-        illegal = command["options"] and not shape.partitions
-        cause = Cause.ILLEGAL_INSTRUCTION if illegal else Cause.BAD_EXTENT
-        assert bench.read("engines_0_fault")["cause"] == cause, command
-        await bench.reset()
+def _edges(shape: SparseShape) -> Iterator[dict[str, Any]]:
+    """Changes to a small lookup that put it on either side of each limit."""
+    vector, columns = shape.vector_bytes, ROW_VECTORS * shape.lanes
+    for verb, options in product(Verb, (3, BF16_TABLE, ADAGRAD, PARTITIONED, 2 * PARTITIONED)):
+        yield {"verb": verb, "options": options, "pinned_at": 1}
+    for options, most in ((0, columns), (BF16_TABLE, 2 * columns)):
+        yield from ({"options": options, "columns": count} for count in (0, most, most + 1))
+    yield from ({"rows": rows} for rows in (0, (1 << 31) - 1, 1 << 31))
+    yield from ({name: (1 << COUNT_BITS) + x} for name in ("bags", "count") for x in (-1, 1))
+    yield from ({"bags": 0, "verb": verb} for verb in Verb)
+    for name in ("table_stride", "value_stride"):
+        yield from ({name: x} for x in (vector // 2, (1 << STRIDE_BITS) - vector, 1 << STRIDE_BITS))
+    yield from ({name: Space.HBM.base + vector // 2} for name in ("table", "squares", "values"))
+    yield from ({name: Space.HBM.base + 2} for name in ("ids", "offsets"))
+    yield from ({"options": x, "weights": Space.HBM.base + 4} for x in Combiner)
+    yield from ({"verb": Verb.PIN, "rows": 3, "pinned": pinned} for pinned in (3, 4))
+    for pinned, room in (
+        (shape.shards, 2),
+        (shape.shards, 1),
+        (shape.shards + 1, 4),
+        (shape.shards + 1, 3),
+    ):
+        pin = {"verb": Verb.PIN, "columns": shape.lanes + 1, "pinned": pinned}
+        yield pin | {"pinned_at": shape.pin_vectors - room}
+    update = {"verb": Verb.UPDATE, "options": PARTITIONED, "pinned_at": 1}
+    yield from (update | {"pinned_at": x} for x in (0, shape.partitions, shape.partitions + 1))
+    yield from (update | x for x in ({"pinned": 1 << 31}, {"count": 1 << PARTITIONED_BITS}))
+
+
+@cocotb.test()
+async def commands_are_refused_as_in_the_model(dut: Any) -> None:
+    """No byte of HBM is in reach, so one that is accepted faults at its first read."""
+    bench, causes = Bench(dut), set[Cause]()
+    shape, names = bench.chip.sparse, {verb: name for name, verb in VERBS.items()}
+    lookup = dict.fromkeys(ROLES, 0) | {"verb": Verb.LOOKUP, "rows": 99, "columns": 1, "bags": 1}
+    lookup |= dict.fromkeys(
+        ("table", "squares", "values", "ids", "offsets", "weights"), Space.HBM.base
+    )
+    for command in (lookup | change for change in _edges(shape)):
+        command["pinned"] = command["pinned"] or command["verb"] is Verb.PIN
+        operands = {
+            Operand[name.upper()]: command[role] >> 32 * word & 0xFFFF_FFFF
+            for role in ROLES
+            for word, name in enumerate(ROLES[role].operands)
+        }
+        try:
+            model = SparseCores(shape, Memory(Space.HBM, 4096), limit=0)
+            model.run(names[command["verb"]], operands, Access({}))
+        except Trap as trap:
+            await bench.reset()
+            StreamDriver(bench, "engines_0_commands", [command])
+            await bench.cycles()
+            await bench.until(lambda: bench.get("engines_0_fault"), limit=shape.partitions + 300)
+            assert bench.read("engines_0_fault")["cause"] == trap.cause, command
+            causes.add(trap.cause)
+        else:
+            raise AssertionError(f"the model ran {command}")
+    assert len(causes) == 4
 
 
 @scenario

@@ -1,8 +1,12 @@
 """One SparseCore, at any place in the chain, against the model's arithmetic."""
 
+from typing import Any
+
+import cocotb
 import numpy as np
 
 from tpugen.arch.faults import Cause
+from tpugen.arch.sparse import Combiner
 from tpugen.rtl.sparsecore.layouts import Verb
 from tpugen.testbench.bench import Bench, scenario
 from tpugen.testbench.row_memory import RowMemory
@@ -10,7 +14,8 @@ from tpugen.testbench.sparse_case import SparseCase
 from tpugen.testbench.streams import StreamDriver, StreamMonitor
 
 
-async def _start(bench: Bench, case: SparseCase, index: int) -> RowMemory:
+async def _start(bench: Bench, case: SparseCase, index: int, **changes: int) -> RowMemory:
+    """``changes`` are to the fields of the job."""
     bench.agents.clear()
     port = case.port()
     reads, writes = port.serve_reads("hbm_read"), port.serve_writes("hbm_write")
@@ -24,7 +29,7 @@ async def _start(bench: Bench, case: SparseCase, index: int) -> RowMemory:
             assert counted[name] == sum(span["last"] - span["first"] + 1 for span in spans)
 
     bench.agents.insert(0, count)
-    bench.drive(job=case.job, index=index, start=1)
+    bench.drive(job=case.job | changes, index=index, start=1)
     await bench.cycles()
     bench.drive(start=0)
     return port
@@ -86,3 +91,36 @@ async def a_failed_read_is_a_fault(bench: Bench) -> None:
     port.failing.add(case.at[bench.random.choice(["table", "ids"])] // case.shape.row_bytes)
     await bench.until(lambda: bench.get("trouble"))
     assert bench.read("trouble")["cause"] == Cause.AXI_ERROR
+
+
+@cocotb.test()
+async def bad_offsets_and_addresses_are_faults(dut: Any) -> None:
+    bench = Bench(dut)
+    last = bench.chip.sparsecores - 1
+
+    async def fails(case: SparseCase, cause: Cause, value: int = 0, **changes: int) -> None:
+        await bench.reset()
+        port = await _start(bench, case, last, **changes)
+        StreamDriver(bench, "upstream", [0] * 4)
+        done = bench.pulses("done")
+        if cause is Cause.AXI_ERROR:
+            port.failing.add(case.at["values"] // case.shape.row_bytes)
+        await bench.until(lambda: bench.get("trouble"), limit=500)
+        await bench.cycles(20)
+        assert bench.read("trouble") == {"cause": cause, "value": value} and not done, changes
+
+    def small() -> SparseCase:
+        shape = {"sizes": [1, 1, 1], "ids": [last] * 3, "columns": 1}
+        return SparseCase(bench, Verb.LOOKUP, combiner=Combiner.WEIGHTED, **shape)
+
+    for starts, bad in (([1, 1, 2], 1), ([0, 2, 1], 1), ([0, 1, 4], 4)):
+        case = small()
+        case.memory[case.at["offsets"] :][:12] = np.array(starts, np.uint32).view(np.uint8)
+        await fails(case, Cause.BAD_OFFSET, bad)
+    for name in ("offsets", "ids", "weights", "table", "values"):
+        case = small()
+        limit = len(case.memory) // 4096 * 4096
+        skew = case.at[name] % 16
+        await fails(case, Cause.ADDRESS_OUT_OF_RANGE, limit=limit, **{name: limit + skew})
+    await fails(small(), Cause.BAD_ID, last, rows=last)
+    await fails(small(), Cause.AXI_ERROR)

@@ -6,7 +6,7 @@ import numpy as np
 
 from tpugen.arch.address_map import Space
 from tpugen.arch.commands import ADDRESSES, SCALARS, Operand
-from tpugen.arch.faults import Cause, Unit
+from tpugen.arch.faults import Cause, Stall, Unit
 from tpugen.arch.vector import (
     BUNDLE_BYTES,
     GATHERING,
@@ -24,6 +24,7 @@ from tpugen.models.memory import Access, Memory, Region
 from tpugen.models.vpu import Vpu
 from tpugen.rtl.common.ports import port_names
 from tpugen.testbench.bench import Bench, scenario
+from tpugen.testbench.engine_watch import EngineWatch
 from tpugen.testbench.programs.routines import random_routine
 from tpugen.testbench.row_memory import RowMemory
 from tpugen.testbench.stimulus import float_bits
@@ -31,6 +32,18 @@ from tpugen.testbench.streams import StreamDriver, assert_back_to_back
 
 _LOAD, _STORE = Transfer(Packing.WORD, 0, row_stride=4), Transfer(Packing.WORD, 1, row_stride=4)
 _MOVE = Alu(Op.OR, b=Source.LOAD0)
+# Each has the first code past those that are defined, in one field.
+_UNDEFINED: list[dict[str, object]] = [
+    {"c": max(Source) + 1},
+    {"cross": max(Cross) + 1},
+    {"alu1": Alu(Op.SHL)},
+    *({alu: Alu(**{side: max(Source) + 1})} for alu in ("alu0", "alu1") for side in "ab"),
+    *(
+        {slot: transfer}
+        for slot in ("load0", "load1", "store")
+        for transfer in (Transfer(max(Packing) + 1), Transfer(base=len(ADDRESSES)))
+    ),
+]
 
 
 class _Unit:
@@ -44,7 +57,7 @@ class _Unit:
         self.reads = [self._vmem.serve_reads(f"reads_{n}") for n in range(2 * vector_pipes(chip))]
         self.writes = [self._vmem.serve_writes(x) for x in port_names("write", vector_pipes(chip))]
         self._commands = StreamDriver(bench, "engine_commands")
-        self.done = bench.pulses("engine_done")
+        self.done, self.watch = bench.pulses("engine_done"), EngineWatch(bench, "engine")
         self._golden = {
             Space.VMEM: Memory(Space.VMEM, 2 * self.half),
             Space.RMEM: Memory(Space.RMEM, chip.rmem),
@@ -97,6 +110,7 @@ class _Unit:
         )
         wrong = np.flatnonzero(self._vmem.bytes != self._golden[Space.VMEM].bytes)
         assert not len(wrong), f"VMEM differs at {wrong[:8]}"
+        assert self.watch.moving >= len(self.done)
 
 
 def _one_bundle(**slots: object) -> bytes:
@@ -194,8 +208,13 @@ async def a_port_that_is_held_up_loses_nothing(bench: Bench) -> None:
     unit.reads[0].paused = True
     unit.run(code, 96, bench.chip.size, [0, unit.half])
     await bench.cycles(100)
-    unit.reads[0].paused = False
+    assert unit.watch.stalls == {Stall.MEMORY} and not unit.watch.moving
+    unit.reads[0].paused, unit.writes[-1].paused = False, True
+    await bench.cycles(100)
+    unit.writes[-1].paused = False
     await unit.finish()
+    await bench.cycles(8 * bench.chip.size)  # the last bundle's steps that have no rows
+    unit.watch.assert_idle()
 
 
 @scenario
@@ -204,17 +223,25 @@ async def bad_bundles_and_addresses_are_faults(bench: Bench) -> None:
     # These two are wrong only in their second row.
     crooked, far = (_one_bundle(load0=Transfer(Packing.WORD, row_stride=x)) for x in (1, 0xFFFC))
     leaves_vmem = 0xFFFC * bench.chip.size >= bench.chip.vmem
+    last = bench.chip.vmem - bench.chip.row_bytes
     for code, offset, cause in (
         (crooked, 0, Cause.MISALIGNED_ADDRESS),
         *[(far, 0, Cause.ADDRESS_OUT_OF_RANGE)] * leaves_vmem,
         (_one_bundle(alu0=Alu(Op.MUL)), 0, Cause.ILLEGAL_INSTRUCTION),
         *[(_one_bundle(alu0=Alu(Op.RANDOM)), 0, Cause.ILLEGAL_INSTRUCTION)]
         * (not bench.chip.random),
-        (_one_bundle(c=63), 0, Cause.ILLEGAL_INSTRUCTION),
+        *((_one_bundle(**slots), 0, Cause.ILLEGAL_INSTRUCTION) for slots in _UNDEFINED),
+        *(
+            (_one_bundle(**{slot: _LOAD}), offset, cause)
+            for slot in ("load1", "store")
+            for offset, cause in ((2, Cause.MISALIGNED_ADDRESS), (last, Cause.ADDRESS_OUT_OF_RANGE))
+        ),
         (load, bench.chip.size, Cause.MISALIGNED_ADDRESS),
         (load, bench.chip.vmem, Cause.ADDRESS_OUT_OF_RANGE),
     ):
         unit = _Unit(bench)
+        for port in (*unit.reads, *unit.writes):  # a sound first row may lie past the bench's VMEM
+            port.paused = True
         unit.send(code, 2, 1, [offset])
         await bench.cycles()
         await bench.until(lambda: bench.get("engine_fault"))
