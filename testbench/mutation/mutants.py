@@ -1,7 +1,8 @@
 """Picks mutants of a block's Verilog."""
 
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from tpugen.arch.chip import Chip
@@ -11,6 +12,7 @@ from tpugen.flow.export import export
 _SWAPS = {"&": "|", "|": "&", "^": "|", "+": "-", "-": "+", "==": "!=", "!=": "=="}
 _SWAPS |= {"<": "<=", "<=": "<", ">": ">=", ">=": ">", "<<": ">>", ">>": "<<", "~": ""}
 _OPERATOR = re.compile(r"(?<= )(?:[&|^+-]|[=!]=|[<>][<>=]?)(?= )|~")
+_NUMBERS = re.compile(r"'h[0-9a-f]+|(?<!'b)\d+|\s+")
 # What is assigned, or else the condition of an `if`.
 _STATEMENT = re.compile(
     r"(?m)^ +(?! *//)(?:(?:end else )?if \((.*)\) begin$|[^=;\n]*?<?= ([^;]*);)"
@@ -50,15 +52,26 @@ def _changes(text: str) -> Iterator[tuple[int, str, str]]:
             yield start, whole, whole[:first] + new + whole[last:]
 
 
-def sample(chip: Chip, block: str, modules: str, count: int) -> list[Mutant]:
-    """Mutants of the ``modules`` that match, chosen by their hashes, which no one can steer.
+def mutants_in(chip: Chip, block: str, modules: str) -> dict[str, list[Mutant]]:
+    """All mutants of the ``modules`` that match, by kind.
 
-    Changes that differ only in their numbers, as in each lane of a row, count as one.
+    Changes that differ only in their numbers, as in each lane of a row, are of one kind.
     """
-    design, kinds = export(chip, block), dict[str, Mutant]()
+    design, kinds = export(chip, block), defaultdict[str, list[Mutant]](list)
     for path in design.sources:
         name = path.stem.removeprefix(f"{design.prefix}_")
         for change in _changes(path.read_text()) if re.fullmatch(modules, name) else ():
             mutant = Mutant(path.name, *change)
-            kinds.setdefault(re.sub(r"(?<!'b)\d+", "", name + mutant.before + mutant.after), mutant)
-    return sorted(kinds.values(), key=lambda mutant: mutant.name)[:count]
+            kinds[_NUMBERS.sub("", name + mutant.before + mutant.after)].append(mutant)
+    return kinds
+
+
+def sample(
+    kinds: Iterable[Sequence[Mutant]], count: int, *, salt: str, without: Collection[str]
+) -> list[Mutant]:
+    """One mutant of each of ``count`` kinds, chosen by hashes that only ``salt`` can steer.
+
+    It leaves out each kind that has a mutant named in ``without``.
+    """
+    fresh = [kind[0] for kind in kinds if not any(mutant.name in without for mutant in kind)]
+    return sorted(fresh, key=lambda mutant: digest(salt, mutant.name))[:count]

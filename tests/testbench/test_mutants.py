@@ -2,22 +2,42 @@
 
 import pytest
 
-from tpugen.testbench.mutation.run import (
-    MUTANTS_PER_BLOCK,
-    MUTATED,
-    catch,
-    harmless_mutants,
-    mutants_of,
-)
+from tpugen.flow.export import export
+from tpugen.testbench.mutation.mutants import Mutant, mutants_in, sample
+from tpugen.testbench.mutation.run import TARGETS, catch, harmless_mutants, mutants_of
 
 
 @pytest.mark.regress
-@pytest.mark.parametrize("block", MUTATED)
-def test_mutants(block, tmp_path, record_property):
-    mutants, harmless = mutants_of(block), harmless_mutants().get(block, {})
-    assert len(mutants) == MUTANTS_PER_BLOCK and catch(block, None, tmp_path) is None
-    survivors = {x.name: x for x in mutants if catch(block, x, tmp_path) is None}
+@pytest.mark.parametrize("name", TARGETS)
+def test_mutants(name, tmp_path, record_property):
+    target = TARGETS[name]
+    mutants, harmless = mutants_of(target), harmless_mutants().get(name, {})
+    assert len(mutants) == target.count and catch(target, None, tmp_path) is None
+    survivors = {x.name: x for x in mutants if catch(target, x, tmp_path) is None}
     record_property("caught", len(mutants) - len(survivors))
     missed = [str(mutant) for name, mutant in survivors.items() if name not in harmless]
     assert not missed, "\n".join(["add a test for each, or say why it is harmless:", *missed])
     assert survivors.keys() == harmless.keys(), "harmless.yaml lists a mutant that did not survive"
+
+
+def components(chip, block, modules):
+    """A file for each component that has a mutant. Its Verilog starts with its docstring."""
+    files = {x.file for kind in mutants_in(chip, block, modules).values() for x in kind}
+    texts = {file: (export(chip, block).folder / file).read_text() for file in files}
+    return {text.partition("\nmodule ")[0]: file for file, text in texts.items()}
+
+
+@pytest.mark.regress
+@pytest.mark.parametrize("name", ["mxu", "lean_mxu"])
+def test_every_component_of_the_chip_is_in_some_target(name):
+    mutated = {x for t in TARGETS.values() for x in components(t.chip, t.block, t.modules)}
+    whole = components(TARGETS[name].chip, "top", ".*")
+    assert len(whole) > 20 and not [file for text, file in whole.items() if text not in mutated]
+
+
+def test_a_salt_draws_another_sample_and_never_an_earlier_kind():
+    kinds = [[Mutant("a.v", 0, f"{kind} {n}", "") for n in range(2)] for kind in range(100)]
+    first, second = (sample(kinds, 10, salt=salt, without=()) for salt in "ab")
+    assert first != second
+    twins = {kind[1].name for kind in kinds if kind[0] in first}
+    assert not {*first} & {*sample(kinds, 90, salt="a", without=twins)}
