@@ -1,41 +1,119 @@
-"""Adds up Verilator's coverage counts."""
+"""Adds up the lines and toggles that simulated chips hit. verilated_cov.h has the files' format."""
 
 import re
-from collections import Counter
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-_KINDS = {"line": "lines", "branch": "lines", "toggle": "toggles"}
+import numpy as np
+
+from tpugen.flow.export import Export
+
+LINES, TOGGLES = "lines", "toggles"
+# Verilator's own toggle counters leave out any wider signal.
+_WIDEST = 256
+# Signals are sampled once in a cycle, so clocks seem still. The RAM's `i` is a loop's variable.
+_NOT_SIGNALS = re.compile(r"\w+ a?clk|ram i")
+_INSTANCE = re.compile(r"(?m)^  (\w+) (?:#\(.*\) )?(\w+) \($")
+_DECLARATION = re.compile(r" +(?:input |output )?(?:wire|reg) (?:signed )?(?:\[\d+:0\] )?(\w+)")
+_FIELD = re.compile(r"\[(?:(\d+):)?(\d+)\] ([\w.]+)")
 
 
 class Point(NamedTuple):
-    """A block or a branch, under "lines", or one bit's rise or fall, under "toggles"."""
+    """A block or a branch, under "lines", or one bit's rise or fall, under "toggles".
+
+    ``name`` is the text of the line, or else the signal's name, with any field's after a dot.
+    ``place`` is the number of the line, or of the bit in that field. ``what`` is the arm of a
+    branch and its column, or the way that the bit changes.
+    """
 
     kind: str
     module: str
-    line: int
+    name: str
+    place: int
     what: str
 
 
 class CodeCoverage:
-    """A point that the chip has several instances of is hit if any of them is."""
+    """Chips write their files in ``folder``. Any instance of a module may hit its points."""
 
-    def __init__(self) -> None:
-        self._counts = Counter[bytes]()
+    def __init__(self, design: Export, folder: Path) -> None:
+        self._design, self._folder = design, folder
+        self._index: list[list[str]] = []
+        self.hits = np.zeros(0, np.uint8)
 
-    def take(self, file: Path) -> None:
-        """Adds the counts in ``file``, and removes it."""
-        for line in file.read_bytes().splitlines()[1:]:
-            key, _, count = line.rpartition(b"' ")
-            self._counts[key] += int(count)
-        file.unlink()
+    def output(self, chip: int) -> Path:
+        """The file for that chip of a machine."""
+        return self._folder / f"chip{chip}.hits"
 
-    def points(self) -> Counter[Point]:
-        found = Counter[Point]()
-        for key, count in self._counts.items():
-            fields = dict(re.findall("\x01([^\x02]*)\x02([^\x01]*)", key.decode()))
-            what = f"{fields['o']}, column {fields['n']}"
-            found[Point(_KINDS[fields["t"]], Path(fields["f"]).stem, int(fields["l"]), what)] += (
-                count
+    def collect(self) -> None:
+        """Takes in the files of the chips that have closed, and removes them."""
+        for file in self._folder.glob("*.hits"):
+            if not self._index:
+                lines = Path(f"{file}.index").read_text().splitlines()
+                self._index = [line.split(" ", 4) for line in lines]
+            hits = np.fromfile(file, np.uint8)
+            self.hits = self.hits | hits if self.hits.size else hits
+            file.unlink()
+
+    def points(self) -> dict[Point, bool]:
+        texts = {path.stem: path.read_text() for path in self._design.sources}
+        modules = dict(_instances(texts, self._design.top, self._design.top))
+        lines = {name: text.splitlines() for name, text in texts.items()}
+        prefix, hits, at = f"{self._design.prefix}_", self.hits.tobytes(), 0
+        found, changes = (
+            defaultdict[Point, bool](bool),
+            defaultdict[tuple[str, str, int, str], int](int),
+        )
+        for kind, *fields in self._index:
+            if kind == "line":
+                module, line = Path(fields[0]).stem, int(fields[1])
+                text, what = lines[module][line - 1].strip(), f"{fields[3]} at {fields[2]}"
+                found[Point(LINES, module.removeprefix(prefix), text, line, what)] |= bool(hits[at])
+                at += 1
+                continue
+            scope, name, width = fields[0].removeprefix("TOP."), fields[1], int(fields[2])
+            for way in ("rise", "fall"):
+                bits, at = hits[at : at + (width + 7) // 8], at + (width + 7) // 8
+                if scope != "TOP":  # which has copies of the top module's ports
+                    key = modules[scope].removeprefix(prefix), name, width, way
+                    changes[key] |= int.from_bytes(bits, "little")
+        assert at == len(hits), "the index does not describe the hits"
+        fields_of = {name.removeprefix(prefix): _fields(text) for name, text in lines.items()}
+        for (module, name, width, way), bits in changes.items():
+            if width <= _WIDEST and not _NOT_SIGNALS.fullmatch(f"{module} {name}"):
+                for bit in range(width):
+                    field, place = fields_of[module].get(name, {}).get(bit, ("", bit))
+                    found[Point(TOGGLES, module, name + field, place, way)] |= bool(bits >> bit & 1)
+        return dict(found)
+
+
+def _instances(texts: Mapping[str, str], module: str, path: str) -> Iterator[tuple[str, str]]:
+    """The path and the module of this instance, and of all within it."""
+    yield path, module
+    for inner, name in _INSTANCE.findall(texts[module]):
+        yield from _instances(texts, inner, f"{path}.{name}")
+
+
+def _fields(lines: list[str]) -> dict[str, dict[int, tuple[str, int]]]:
+    """For each signal's bits, the field and the place in it that the module's comments give."""
+    found, comment = dict[str, dict[int, tuple[str, int]]](), ""
+    for line in lines:
+        code, _, remark = line.partition("//")
+        if code.strip() or remark.startswith("   "):  # and not a port's description
+            comment += remark
+        if declared := _DECLARATION.match(code):
+            alike = re.search(r"fields as in (\w+)", comment)
+            found[declared[1]] = (
+                found[alike[1]]
+                if alike
+                else {
+                    bit: (f".{name}", bit - int(low))
+                    for high, low, name in _FIELD.findall(comment)
+                    for bit in range(int(low), int(high or low) + 1)
+                }
             )
-        return found
+        if code.strip():
+            comment = ""
+    return found

@@ -42,7 +42,7 @@ class RandomProgram:
     """Its one buffer, ``memory``, ends up holding the registers and every memory that DMA can read.
 
     ``tags`` has the tag of each command after the boot, by queue. ``routines`` has the vector
-    unit's bundles, which all run.
+    unit's bundles, which all run, and ``drafts`` the commands themselves.
     """
 
     source: str
@@ -50,6 +50,7 @@ class RandomProgram:
     chip_inputs: list[dict[str, np.ndarray]]
     tags: dict[Queue, list[int]]
     routines: bytes
+    drafts: list[Draft]
 
     @property
     def inputs(self) -> dict[str, np.ndarray]:
@@ -95,6 +96,7 @@ class _Generator:
         self._history: list[tuple[Use, str, int]] = []  # with its semaphore and ticket
         self._tags: dict[Queue, list[int]] = {queue: [] for queue in Queue}
         self._routines, self._share = b"", 0
+        self._drafts: list[Draft] = []
         self._landed = [0] * INBOXES
         draw, axes = self._random.randrange, chip.links // 2 * bool(ring)
         self._paths = [
@@ -134,7 +136,7 @@ class _Generator:
         buffer = Buffer(Space.HBM.base, "uint8", (chip.cores * self._share,), "raw")
         program = replace(assemble(source), buffers={"memory": buffer})
         inputs = [{"memory": self._memory()} for _ in range(self._chips)]
-        return RandomProgram(source, program, inputs, self._tags, self._routines)
+        return RandomProgram(source, program, inputs, self._tags, self._routines, self._drafts)
 
     def _memory(self) -> np.ndarray:
         generator = np.random.default_rng(self._random.getrandbits(64))
@@ -176,6 +178,7 @@ class _Generator:
         if draft.first:
             self._emit(draft.first)
         self._routines += draft.routine
+        self._drafts.append(draft)
         for use in draft.uses:
             self._order(use)
         command, tag = draft.command, self._random.randrange(2048)
