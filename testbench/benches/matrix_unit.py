@@ -103,11 +103,12 @@ class _Unit:
             operands, a, w, transposed=transposed, weight_access=anyone, activation_access=anyone
         )
 
-    def drain(self, m: int, n: int, acc: int) -> None:
+    def drain(self, m: int, n: int, acc: int, *, times: int = 1) -> None:
+        """All go to one place, so the order in which their ports write makes no difference."""
         place = self._lines(m, 4 * n, self._bench.chip.row_bytes)
         place["offset"] += self.half
         extents = {"last_row": self.batch * m - 1, "last_column": n - 1, "accumulator": acc}
-        self.queues["drain"].queue.append(place | extents)
+        self.queues["drain"].queue += [place | extents] * times
         operands = {
             Operand.M: m,
             Operand.N: n,
@@ -229,11 +230,10 @@ async def a_port_that_is_held_up_loses_nothing(bench: Bench) -> None:
     m, reads = min(5, chip.bank_rows), [unit.weight_reads[-1], unit.activation_reads[-1]]
     for port, name in ((bench.random.choice(reads), "matmul"), (unit.writes[-1], "drain")):
         port.paused = True
-        for step in range(8):
-            if name == "matmul":
-                unit.matmul((m, chip.size, chip.columns), 0, accumulate=step > 0)
-            else:
-                unit.drain(m, chip.columns, 0)
+        if name == "drain":
+            unit.drain(m, chip.columns, 0, times=8)
+        for step in range(8 * (name == "matmul")):
+            unit.matmul((m, chip.size, chip.columns), 0, accumulate=step > 0)
         await bench.cycles(80)
         assert unit.watches[name].stalls
         port.paused = False
