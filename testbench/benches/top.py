@@ -1,12 +1,12 @@
 """The whole chip between cocotbext-axi's RAMs and its AXI4-Lite master, against the chip model."""
 
-from collections.abc import Mapping
+from collections.abc import Coroutine, Mapping
 from typing import Any
 
 import cocotb
 import numpy as np
 from cocotb.task import bridge, resume
-from cocotb.triggers import ClockCycles, First
+from cocotb.triggers import ClockCycles, First, with_timeout
 from cocotbext.axi import AxiBus, AxiRam
 
 from tpugen.arch.errors import ChipFault
@@ -25,6 +25,11 @@ from tpugen.testbench.programs.generator import random_program
 from tpugen.testbench.stimulus import kinds, operands
 
 _TIMEOUT = {"timeout_time": 20, "timeout_unit": "ms"}
+
+
+async def _promptly(access: Coroutine[Any, Any, Any]) -> Any:
+    """A chip that never answers fails here, long before the test's own time is up."""
+    return await with_timeout(access, 10, "us")
 
 
 class _Board:
@@ -57,10 +62,10 @@ class _Board:
         self._rams[0].write(self._base + offset, data)
 
     def read_register(self, address: int) -> int:
-        return resume(self._master.read_dword)(address)
+        return resume(_promptly)(self._master.read_dword(address))
 
     def write_register(self, address: int, value: int) -> None:
-        resume(self._master.write_dword)(address, value)
+        resume(_promptly)(self._master.write_dword(address, value))
 
     def run(self, limit: int) -> bool:
         return resume(self._run)(limit)

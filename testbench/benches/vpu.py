@@ -223,7 +223,7 @@ async def bad_bundles_and_addresses_are_faults(bench: Bench) -> None:
     # These two are wrong only in their second row.
     crooked, far = (_one_bundle(load0=Transfer(Packing.WORD, row_stride=x)) for x in (1, 0xFFFC))
     leaves_vmem = 0xFFFC * bench.chip.size >= bench.chip.vmem
-    last = bench.chip.vmem - bench.chip.row_bytes
+    end = bench.chip.vmem
     for code, offset, cause in (
         (crooked, 0, Cause.MISALIGNED_ADDRESS),
         *[(far, 0, Cause.ADDRESS_OUT_OF_RANGE)] * leaves_vmem,
@@ -234,14 +234,12 @@ async def bad_bundles_and_addresses_are_faults(bench: Bench) -> None:
         *(
             (_one_bundle(**{slot: _LOAD}), offset, cause)
             for slot in ("load1", "store")
-            for offset, cause in ((2, Cause.MISALIGNED_ADDRESS), (last, Cause.ADDRESS_OUT_OF_RANGE))
+            for offset, cause in ((2, Cause.MISALIGNED_ADDRESS), (end, Cause.ADDRESS_OUT_OF_RANGE))
         ),
         (load, bench.chip.size, Cause.MISALIGNED_ADDRESS),
         (load, bench.chip.vmem, Cause.ADDRESS_OUT_OF_RANGE),
     ):
         unit = _Unit(bench)
-        for port in (*unit.reads, *unit.writes):  # a sound first row may lie past the bench's VMEM
-            port.paused = True
         unit.send(code, 2, 1, [offset])
         await bench.cycles()
         await bench.until(lambda: bench.get("engine_fault"))
