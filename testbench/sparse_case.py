@@ -45,6 +45,7 @@ class SparseCase:
         self.tiles += self.ids // self.shape.cores % self.shape.tiles
 
         weights = bench.numpy.normal(size=len(self.ids)).astype(np.float32)
+        weights = fixed.get("weights", weights)
         self.scales = {
             Combiner.SUM: np.ones_like(weights),
             Combiner.MEAN: embedding.mean_scales(self.sizes),
@@ -57,7 +58,7 @@ class SparseCase:
         self.expected = floats.view(np.uint8)
         dtype = ml_dtypes.bfloat16 if self.bf16 else np.float32
         table = self._rows("table", dtype, self.stride)
-        table[...] = bench.numpy.normal(size=table.shape)
+        table[...] = fixed.get("table", bench.numpy.normal(size=table.shape))
         self._table = table
         starts = np.cumsum(self.sizes) - self.sizes
         for name, array in (("offsets", starts), ("ids", self.ids), ("weights", weights)):

@@ -11,6 +11,8 @@ from tpugen.arch.chip_file import load_chip
 from tpugen.arch.commands import Queue
 from tpugen.arch.faults import Cause, Stall, Unit
 from tpugen.arch.ici import INBOXES
+from tpugen.arch.timing import HALVED_ROWS
+from tpugen.arch.units import round_up
 from tpugen.kernels.formats.assembler import assemble
 from tpugen.rtl.common.ports import port_names
 from tpugen.runtime.compare import compare
@@ -30,10 +32,10 @@ def _spin(bench: Bench, first: str = "") -> tuple[RowMemory, StreamMonitor]:
     return hbm, hbm.serve_writes("hbm_write")
 
 
-def _serve_hbm(bench: Bench, hbm: RowMemory) -> None:
-    for name, serve in (("hbm_read", hbm.serve_reads), ("hbm_write", hbm.serve_writes)):
-        for port in port_names(name, bench.chip.hbm_channels):
-            serve(port)
+def _serve_hbm(bench: Bench, hbm: RowMemory) -> tuple[list[StreamMonitor], list[StreamMonitor]]:
+    """Returns each channel's reads, and each one's writes."""
+    reads, writes = (port_names(x, bench.chip.hbm_channels) for x in ("hbm_read", "hbm_write"))
+    return list(map(hbm.serve_reads, reads)), list(map(hbm.serve_writes, writes))
 
 
 def _is_working(events: Any) -> bool:
@@ -182,3 +184,40 @@ async def the_first_fault_of_any_unit_stands(dut: Any) -> None:
         await bench.cycles(4)
         fault = {"cause": Cause.ADDRESS_OUT_OF_RANGE, "unit": unit, "pc": len(text) - 8}
         assert bench.read("status")["fault"] == fault
+
+
+@cocotb.test()
+async def channels_share_long_copies_and_stores_queue_up(dut: Any) -> None:
+    """A run goes to VMEM and back. Then so do its first bytes, one by one, while HBM takes none."""
+    bench = Bench(dut)
+    await bench.reset()
+    row, count, channels = bench.chip.port_bytes, 24, bench.chip.hbm_channels
+    length = HALVED_ROWS * row
+    first, second, third = (4096 + n * length for n in range(3))
+    source = f"""
+        li s0, VMEM + {length}; li s1, {length}; li s2, HBM + {first}; li s3, HBM + {second}
+        set src, s2; set dst, s0; set length, s1; load t0; sync load, t0
+        set src, s0; set dst, s3; set length, s1; store t0; sync store, t0
+        li s3, HBM + {third}; addi s4, s3, {count}
+        next: set src, s0; set dst, s3; set length, 1; store zero
+        addi s0, s0, 1; addi s3, s3, 1; bne s3, s4, next; ecall
+    """
+    text = assemble(source.replace(";", "\n")).text
+    contents = bench.numpy.integers(0, 256, round_up(third + count, 4096), np.uint8)
+    contents[: len(text)] = list(text)
+    hbm = RowMemory(bench, contents)
+    reads, writes = _serve_hbm(bench, hbm)
+    launch = {"text_address": Space.HBM.base, "text_bytes": len(text)}
+    bench.drive(launch=launch, hbm_limit=len(contents))
+    await bench.until(lambda: sum(len(port.items) for port in writes) == HALVED_ROWS, limit=1000)
+    for port in writes:
+        port.paused = True
+    shares = [sum(x["row"] * row >= first for x in port.items) for port in reads]
+    assert shares + [len(port.items) for port in writes] == [HALVED_ROWS // channels] * 2 * channels
+    await bench.cycles(20 * count)
+    for port in writes:
+        port.paused = False
+    await bench.until(lambda: bench.read("status")["finished"], limit=1000)
+    contents[second:third] = contents[first:second]
+    contents[third:][:count] = contents[first:][:count]
+    compare({"hbm": hbm.bytes}, {"hbm": contents})

@@ -25,6 +25,7 @@ from tpugen.arch.faults import Cause, Stall, Unit
 from tpugen.arch.formats import DTYPE_BY_CODE
 from tpugen.arch.ici import INBOXES, NEIGHBOUR, REMOTE_FIELDS
 from tpugen.arch.packed import PACKED_BY_CODE
+from tpugen.arch.timing import QUEUE_ENTRIES
 from tpugen.arch.vector import EXTENT_BITS
 from tpugen.arch.widths import commands_of
 from tpugen.models.core import Core, Shared
@@ -86,7 +87,8 @@ def _requests(
         {"action": _SETS[o.is_extended], "operand": o % EXTENDED_OPERANDS, "value": v}
         for o, v in operands.items()
     ]
-    return [*sets, {"action": Action.ISSUE, "command": command.code, **fields}]
+    # A command must ignore the value, which no semaphore has reached.
+    return [*sets, {"action": Action.ISSUE, "command": command.code, "value": 1 << 30, **fields}]
 
 
 @scenario
@@ -286,6 +288,30 @@ async def the_most_urgent_refusal_is_the_models(bench: Bench) -> None:
         if command.packed:
             types = {"w_type": random.choice(list(PACKED_BY_CODE))}
         await _issue(bench, command, operands, types)
+
+
+@cocotb.test()
+async def a_full_queue_holds_the_scalar_unit_up(dut: Any) -> None:
+    bench, count = Bench(dut), QUEUE_ENTRIES + 4
+    code = bench.chip.dtypes[0].code
+    for command in {x.queue: x for x in commands_of(bench.chip)[::-1] if x.operands}.values():
+        await bench.reset()
+        if bench.chip.links:
+            bench.drive(pod=_POD)
+        engines = [StreamMonitor(bench, f"{x.name.lower()}_commands") for x in command.queues]
+        driver, operands = StreamDriver(bench, "dispatch_requests"), _legal_operands(bench, command)
+        operands = {x: value for x, value in operands.items() if x in command.operands}
+        for number in range(count):
+            driver.queue += _requests(command, operands, a_type=code, w_type=code, pc=4 * number)
+        for engine in engines:
+            engine.paused = True
+        await bench.cycles(len(driver.queue) + 2 * count)
+        assert not driver.idle, f"the {command.queue.name} queue took more than it holds"
+        for engine in engines:
+            engine.paused = False
+        await bench.until(lambda engines=engines: all(len(x.items) == count for x in engines), 500)
+        for engine in engines:
+            assert [x.get("copy", x)["pc"] for x in engine.items] == list(range(0, 4 * count, 4))
 
 
 @scenario

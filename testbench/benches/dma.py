@@ -18,14 +18,14 @@ from tpugen.testbench.streams import StreamDriver, assert_back_to_back
 class _Engine:
     """Runs commands on the block and on the model. Every memory has 256 rows."""
 
-    def __init__(self, bench: Bench) -> None:
+    def __init__(self, bench: Bench, slow: Space = Space.HBM) -> None:
         self._bench, self.capacity = bench, 256 * bench.chip.port_bytes
         self.sources, self.destinations = reach(Queue.LOAD, bench.chip.spaces)
         bench.drive(capacities=[self.capacity] * len(Space))
         self.memories, self._golden = {}, {}
         for space in Space:
             contents = bench.numpy.integers(0, 256, self.capacity, np.uint8)
-            latency = 40 if space is Space.HBM else 1 + 3 * space
+            latency = 40 if space is slow else 1 + 3 * space
             self.memories[space] = RowMemory(bench, contents, latency=latency)
             self._golden[space] = Memory(space, self.capacity)
             self._golden[space].write(Region(0, self.capacity), contents, Access({}))
@@ -188,4 +188,13 @@ async def commands_wait_while_a_memory_is_held_up(bench: Bench) -> None:
         engine.copy((Space.HBM, Region(engine.capacity - 1, 1)), (Space.VMEM, Region(number, 1)))
     await bench.cycles(130)
     engine.writes[Space.VMEM].paused = False
+    await engine.finish()
+
+
+@scenario
+async def commands_end_in_order_though_their_memories_differ_in_speed(bench: Bench) -> None:
+    engine = _Engine(bench, slow=Space.VMEM)
+    for start in range(0, 12, 4):
+        for space in (Space.VMEM, Space.IMEM):
+            engine.copy(None, (space, Region(start, 4)))
     await engine.finish()

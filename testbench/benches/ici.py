@@ -3,7 +3,9 @@
 from collections import defaultdict
 from typing import Any
 
-from tpugen.arch.ici import INBOXES, NEIGHBOUR, PAYLOAD_FLITS
+import cocotb
+
+from tpugen.arch.ici import INBOXES, NEIGHBOUR, PAYLOAD_FLITS, QUEUE_FLITS
 from tpugen.testbench.bench import Bench, scenario
 from tpugen.testbench.cables import Wire, from_port, to_port
 from tpugen.testbench.row_memory import span_data, spans
@@ -104,3 +106,18 @@ async def a_full_queue_holds_the_core_up(bench: Bench) -> None:
     await bench.until(lambda: len(monitors[0].items) == len(sent))
     assert _effects(bench, monitors[0].items) == _effects(bench, sent)
     assert drivers[0].sent[-1] - drivers[0].sent[0] > len(sent), "nothing was held up"
+
+
+@cocotb.test()
+async def a_queue_gets_its_room_back(dut: Any) -> None:
+    """Packets pass one at a time, until they have taken more than half of its room."""
+    bench, sent = Bench(dut), list[dict[str, Any]]()
+    await bench.reset()
+    (drivers, monitors), peer = _plug(bench), {"chip": NEIGHBOUR, "core": 0, "inbox": 0}
+    for _ in range(QUEUE_FLITS // PAYLOAD_FLITS // 2 + 2):
+        drivers[0].queue += (
+            parcels := _send(bench, peer, 0, PAYLOAD_FLITS * bench.chip.link_width)
+        )
+        sent += parcels
+        await bench.until(lambda: len(monitors[0].items) == len(sent), limit=500)
+    assert _effects(bench, monitors[0].items) == _effects(bench, sent)

@@ -3,6 +3,8 @@
 from collections import deque
 from typing import Any
 
+import cocotb
+
 from tpugen.arch.ici import BUFFER_FLITS, CHANNELS, PAYLOAD_FLITS
 from tpugen.models.ici_link import LinkEnd, Packet
 from tpugen.testbench.bench import Bench, scenario
@@ -148,3 +150,19 @@ async def a_link_goes_down_only_if_it_stays_cut(bench: Bench) -> None:
     link.send(link.packets(1))
     await bench.until(lambda: link.events[-1]["down"])
     assert 600 <= bench.now - began <= 630
+
+
+@cocotb.test()
+async def there_is_room_for_as_long_as_a_whole_packet_fits(dut: Any) -> None:
+    """In the far end's buffer, and then in the one for replays. Three flits may be on their way."""
+    bench, most = Bench(dut), BUFFER_FLITS - _LONGEST - 3
+    for channels, left in ((1, 0b10), (CHANNELS, 0)):
+        await bench.reset()
+        link = _Link(bench)
+        link.flowing, link.wires[1].is_cut = set(), channels > 1
+        lengths = [PAYLOAD_FLITS] * (most // PAYLOAD_FLITS) + [most % PAYLOAD_FLITS]
+        for stage, room in ((lengths, 0b11), ([1], left)):
+            packets = (link.packets(1, length)[0] for length in stage)
+            link.send([x._replace(channel=n % channels) for n, x in enumerate(packets)])
+            await bench.cycles(sum(stage) + 30)
+            assert bench.get("departures_room") == room

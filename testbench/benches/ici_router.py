@@ -1,7 +1,10 @@
 """The router, with a random table and packets on every input."""
 
 from collections import defaultdict
+from itertools import product
 from typing import Any
+
+import cocotb
 
 from tpugen.arch.ici import CHANNELS, NEIGHBOUR, PAYLOAD_FLITS
 from tpugen.rtl.ici.layouts import header_layout
@@ -53,7 +56,8 @@ class _Router:
             self.inputs[source].queue += flits
         else:
             way = source - CHANNELS * links, bench.random.choice([0, 1, None])
-            route = {"link": way[0], "channel": way[1] or 0, "here": way[1] is None}
+            channel = bench.random.randrange(CHANNELS) if way[1] is None else way[1]
+            route = {"link": way[0], "channel": channel, "here": way[1] is None}
             self.inputs[source].queue += [{"item": flit, "route": route} for flit in flits]
         self.expected[source, way] += flits
 
@@ -143,3 +147,17 @@ async def bidders_take_turns_on_a_channel_while_the_other_flows(bench: Bench) ->
     sources = [router.source_of(flit) for flit in router.left[2, 0][::2]]
     assert bench.stall or sources in ([0, 2] * 4, [2, 0] * 4)
     assert bench.stall or router.times[2][-1] - router.times[2][0] < 3 * 40
+
+
+@cocotb.test()
+async def every_way_out_serves_its_bidders_in_turn(dut: Any) -> None:
+    bench, sources = Bench(dut), [0, 3, 4]
+    for way in product(range(bench.chip.links), range(CHANNELS)):
+        await bench.reset()
+        router = _Router(bench)
+        await router.load({10: way})
+        for source in sources * 3:
+            router.send(source, 10, 1)
+        await bench.until(lambda router=router: router.done)
+        served = [router.source_of(flit) for flit in router.left[way][::2]]
+        assert sorted(served[:3]) == sources and served == served[:3] * 3, f"{way}: {served}"

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import cocotb
 import numpy as np
 
 from tpugen.arch.address_map import Space
@@ -239,3 +240,17 @@ async def a_port_that_is_held_up_loses_nothing(bench: Bench) -> None:
         port.paused = False
         await unit.finish(name)
     assert (unit.vmem.bytes == unit.golden.bytes).all()
+
+
+@cocotb.test()
+async def weights_are_done_only_when_every_port_has_read_them(dut: Any) -> None:
+    bench = Bench(dut)
+    await bench.reset()
+    unit = _Unit(bench)
+    for done, port in enumerate(unit.weight_reads[:: bench.chip.weight_rows] * 2):
+        port.paused = True
+        unit.matmul((1, 2, bench.chip.columns), 0, accumulate=False)
+        await bench.cycles(50)
+        assert len(unit.done["weights"]) == done
+        port.paused = False
+        await unit.finish("matmul")

@@ -57,10 +57,11 @@ async def _multiply_pairs(bench: Bench) -> None:
         a, low, high = (random.choice([-128, 0, 255, random.randint(-128, 255)]) for _ in range(3))
         north = {"both": random.randint(-(1 << 32), 1 << 32), "residue": random.randrange(size)}
         north["negative"] = random.random() < 0.3
-        beats = [{"weight": low, "load": 1}, {"weight": high}, {"activation": a, "swap": 1}, {}, {}]
+        beats = [{"weight": low, "load": 1}, {"weight": high}, {"weight": ~high}]
+        beats += [{"activation": a, "swap": 1}, {}, {}]
         loads = []
         for number, beat in enumerate(beats):
-            while number > 2 and bench.holds_back():
+            while number > 3 and bench.holds_back():
                 bench.drive(enable=0, west={"activation": 77, "weight": 99})
                 await bench.cycles()
             bench.drive(enable=1, west=beat, north=north)
@@ -68,7 +69,7 @@ async def _multiply_pairs(bench: Bench) -> None:
             loads.append(bench.read("east")["load"])
         bench.drive(enable=0)
         await bench.cycles()
-        assert loads[1:] == [0, 0, 1, 0]
+        assert loads[1:] == [0, 0, 1, 0, 0]
         assert bench.read("south") == {
             "both": north["both"] + a * (high * 65536 + low),
             "residue": (north["residue"] + a * high) % size,

@@ -86,11 +86,13 @@ async def a_bad_id_stops_an_update_before_it_writes(bench: Bench) -> None:
 
 @scenario
 async def a_failed_read_is_a_fault(bench: Bench) -> None:
-    case = SparseCase(bench, Verb.LOOKUP, sizes=[1], ids=[0])
-    port = await _start(bench, case, 0)
-    port.failing.add(case.at[bench.random.choice(["table", "ids"])] // case.shape.row_bytes)
-    await bench.until(lambda: bench.get("trouble"))
-    assert bench.read("trouble")["cause"] == Cause.AXI_ERROR
+    for name in ("offsets", "ids", "weights", "table"):
+        case = SparseCase(bench, Verb.LOOKUP, sizes=[1], ids=[0], combiner=Combiner.WEIGHTED)
+        port = await _start(bench, case, 0)
+        port.failing.add(case.at[name] // case.shape.row_bytes)
+        await bench.until(lambda: bench.get("trouble"), limit=1000)
+        assert bench.read("trouble")["cause"] == Cause.AXI_ERROR
+        await bench.reset()
 
 
 @cocotb.test()

@@ -2,11 +2,14 @@
 
 from typing import Any
 
+import cocotb
 import numpy as np
 
+from tpugen.arch.sparse import Combiner
 from tpugen.rtl.sparsecore.layouts import Kind, Verb
 from tpugen.testbench.bench import Bench, scenario
 from tpugen.testbench.sparse_case import SparseCase
+from tpugen.testbench.stimulus import float_pairs
 from tpugen.testbench.streams import StreamDriver, StreamMonitor, assert_back_to_back
 
 
@@ -48,9 +51,10 @@ class _Tile:
         assert sum(event["lookups"] for event in self.events) == len(self._case.ids)
 
 
-async def _look_up(bench: Bench, case: SparseCase) -> _Tile:
+async def _look_up(bench: Bench, case: SparseCase, upstream: np.ndarray | None = None) -> _Tile:
     tile = _Tile(bench, case, tail=(tail := bench.random.random() < 0.5))
-    upstream = bench.numpy.normal(size=(len(case.sizes), case.columns)).astype(np.float32)
+    if upstream is None:
+        upstream = bench.numpy.normal(size=(len(case.sizes), case.columns)).astype(np.float32)
     StreamDriver(bench, "upstream", case.vectors(upstream))
     tile.scan()
     await tile.finish()
@@ -96,3 +100,28 @@ async def updates_take_passes_until_no_id_is_put_off(bench: Bench) -> None:
         case.check(tile.downstream.items)
         crowds = np.bincount(case.shape.bucket(np.unique(case.ids)), minlength=1)
         assert len(verdicts) - 1 == max(crowds.max(), 1)
+
+
+@cocotb.test()
+async def products_overflow_and_underflow_as_in_the_model(dut: Any) -> None:
+    """Each bag is one row, times a weight that is hard to multiply that row's elements by."""
+    bench = Bench(dut)
+    await bench.reset()
+    count, lanes = 44, bench.chip.sparse.lanes
+    for bf16 in (False, True):
+        elements, weights = (x.view(np.float32) for x in float_pairs(bench.numpy, count))
+        rows = np.stack([np.roll(elements, n // 2) for n in range(lanes * (1 + bf16))], axis=1)
+        shape = {
+            "rows": 2 * count,
+            "columns": rows.shape[1],
+            "sizes": [1] * count,
+            "ids": range(count),
+        }
+        with np.errstate(all="ignore"):
+            values = {
+                "table": np.resize(rows, (2 * count, rows.shape[1])),
+                "weights": weights,
+                "combiner": Combiner.WEIGHTED,
+            }
+            case = SparseCase(bench, Verb.LOOKUP, bf16=bf16, **shape, **values)
+        await _look_up(bench, case, upstream=np.zeros(rows.shape, np.float32))
