@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tpugen.flow.export import Export
+from tpugen.flow.verilator import with_direct_writes
 
 LINES, TOGGLES = "lines", "toggles"
 # Verilator's own toggle counters leave out any wider signal.
@@ -23,9 +24,9 @@ _FIELD = re.compile(r"\[(?:(\d+):)?(\d+)\] ([\w.]+)")
 class Point(NamedTuple):
     """A block or a branch, under "lines", or one bit's rise or fall, under "toggles".
 
-    ``name`` is the text of the line, or else the signal's name, with any field's after a dot.
-    ``place`` is the number of the line, or of the bit in that field. ``what`` is the arm of a
-    branch and its column, or the way that the bit changes.
+    ``name`` is the text of the line with ``<here>`` at the point, or else the signal's name, with
+    any field's after a dot. ``place`` is the number of the line, or of the bit in that field.
+    ``what`` is the arm of a branch, or the way that the bit changes.
     """
 
     kind: str
@@ -59,6 +60,8 @@ class CodeCoverage:
 
     def points(self) -> dict[Point, bool]:
         texts = {path.stem: path.read_text() for path in self._design.sources}
+        ram = f"{self._design.prefix}_ram"
+        texts[ram] = with_direct_writes(texts[ram].encode()).decode()  # as it was compiled
         modules = dict(_instances(texts, self._design.top, self._design.top))
         lines = {name: text.splitlines() for name, text in texts.items()}
         prefix, hits, at = f"{self._design.prefix}_", self.hits.tobytes(), 0
@@ -69,7 +72,7 @@ class CodeCoverage:
         for kind, *fields in self._index:
             if kind == "line":
                 module, line = Path(fields[0]).stem, int(fields[1])
-                text, what = lines[module][line - 1].strip(), f"{fields[3]} at {fields[2]}"
+                text, what = _marked(lines[module][line - 1], int(fields[2]), fields[3]), fields[3]
                 found[Point(LINES, module.removeprefix(prefix), text, line, what)] |= bool(hits[at])
                 at += 1
                 continue
@@ -87,6 +90,12 @@ class CodeCoverage:
                     field, place = fields_of[module].get(name, {}).get(bit, ("", bit))
                     found[Point(TOGGLES, module, name + field, place, way)] |= bool(bits >> bit & 1)
         return dict(found)
+
+
+def _marked(line: str, column: int, arm: str) -> str:
+    """Verilator sees a comment as one space, and puts an `else` a column after its `if`."""
+    line, at = re.sub(r"/\*.*?\*/", " ", line), column - 1 - (arm == "else")
+    return f"{line[:at]}<here>{line[at:]}".strip()
 
 
 def _instances(texts: Mapping[str, str], module: str, path: str) -> Iterator[tuple[str, str]]:

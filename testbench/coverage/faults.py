@@ -11,7 +11,7 @@ from tpugen.runtime.pod.machine import Machine
 from tpugen.runtime.pod.wires import SimulatedWires
 from tpugen.testbench.programs.faults import INPUTS, Faulty, faulty_programs, past_hbm
 
-_LIMITS = Limits(cycles=5000, watchdog=1500)
+_LIMITS = Limits(cycles=8000, watchdog=1500)
 _OVER_LINK_0 = "lui t0, 0x3ff80; set dst_hi, t0; "
 _BAD_JUMPS = [
     Faulty("bad: jalr ra, 6(zero)", Cause.MISALIGNED_ADDRESS, Unit.SCALAR),

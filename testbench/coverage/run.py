@@ -34,8 +34,8 @@ from tpugen.testbench.programs.extremes import ExtremeProgram, extreme_program, 
 from tpugen.testbench.programs.traffic import random_traffic
 from tpugen.testbench.programs.trials import MOST_CYCLES, ring_of, run_trial
 
-_EXTREMES, _REFUSALS = 16, 150
-_LEAST_TRIALS, _MOST_TRIALS = 30, 100
+_EXTREMES, _REFUSALS = 20, 400
+_LEAST_TRIALS, _MOST_TRIALS = 60, 100
 _LIMITS = Limits(MOST_CYCLES, watchdog=20_000)
 
 
@@ -88,8 +88,8 @@ class Stimulus:
                 self.functional.add_fault(cause, unit)
 
     def refusals(self) -> None:
-        for first in range(0, _REFUSALS, 25):
-            seeds = range(_REFUSALS * self._seed, _REFUSALS * (self._seed + 1))[first:][:25]
+        for first in range(0, _REFUSALS, 10):
+            seeds = range(_REFUSALS * self._seed, _REFUSALS * (self._seed + 1))[first:][:10]
             self._compare(refused_program, seeds, faults=True)
 
     def extremes(self) -> None:

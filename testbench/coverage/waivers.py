@@ -1,6 +1,7 @@
 """The points that no stimulus can hit, and why. They are listed in waivers.yaml."""
 
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -21,21 +22,25 @@ class Waiver:
 
     def select(self, groups: dict[tuple[str, str, str], list[Point]]) -> list[Point]:
         """Its points, from those of each kind, module and name."""
-        module, rest = self.pattern.split(" ", 1)
+        modules, rest = self.pattern.split(" ", 1)
         if line := re.fullmatch(r"(\S+) in (.*)", rest):
-            kind, name, ends, what = LINES, f".*(?:{line[2]}).*", (0, None), f"(?:{line[1]}) at .*"
+            kind, names, whats, places = LINES, f".*(?:{line[2]}).*", line[1], _span("0-")
         else:
-            name, _, bits = rest.partition(" ")
-            low, dash, high = (bits or "0-").partition("-")
-            kind, ends, what = TOGGLES, (int(low), (high or None) if dash else low), ".*"
-        modules, names, arms = map(re.compile, (module, name, what))
+            names, _, bits = rest.partition(" ")
+            kind, whats, places = TOGGLES, ".*", _span(bits or "0-")
+        module, name, what = map(re.compile, (modules, names, whats))
         return [
             point
             for key, points in groups.items()
-            if key[0] == kind and modules.fullmatch(key[1]) and names.fullmatch(key[2])
+            if key[0] == kind and module.fullmatch(key[1]) and name.fullmatch(key[2])
             for point in points
-            if ends[0] <= point.place <= int(ends[1] or point.place) and arms.fullmatch(point.what)
+            if point.place in places and what.fullmatch(point.what)
         ]
+
+
+def _span(text: str) -> range:
+    low, dash, high = text.partition("-")
+    return range(int(low), int(high or sys.maxsize if dash else low) + 1)
 
 
 def load_waivers() -> list[Waiver]:

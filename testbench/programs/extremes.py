@@ -343,7 +343,7 @@ class _Writer:
         self._lines += [f"li t0, {self._landed[inbox]}", f"sync inbox{inbox}, t0"]
 
     def refused(self) -> None:
-        """Most operands pass the dispatcher, but the first address is past its memory's end."""
+        """Most operands pass the dispatcher, but an early address is outside its memory."""
         chip, r = self._chip, self.random
         command = r.choice([x for x in commands_of(chip) if x.operands and x.name != "notify"])
         operands, types = {x: self._sized(32) for x in command.operands}, list[str]()
@@ -353,9 +353,15 @@ class _Writer:
             return r.randrange(space.base + chip.capacity(space), end, 32)
 
         if command.destinations:
-            for names, spaces in ((_SOURCE, command.sources), (_DESTINATION, command.destinations)):
-                if spaces:
-                    operands[names[1]], operands[names[0]] = divmod(past(r.choice(spaces)), 1 << 32)
+            sides = [(_SOURCE, command.sources), (_DESTINATION, command.destinations)]
+            goes_down = r.random() < 0.3
+            for names, spaces in (side for side in sides if side[1]):
+                space = r.choice([*spaces, spaces[-1], spaces[-1]])
+                start = space.base + r.randrange(64) if goes_down else past(space)
+                operands[names[1]], operands[names[0]] = divmod(start, 1 << 32)
+                operands |= {names[2]: -64 - self._sized(29)} if goes_down else {}
+            if goes_down:  # so that its second run is below the start of its memory
+                operands |= {Operand.LENGTH: self._sized(5), Operand.COUNT0: 3 + self._sized(31)}
         elif command.queue is Queue.SPARSE:
             operands = self._refused_by_sparsecores(command.name)
         elif command.queue is Queue.VECTOR:
