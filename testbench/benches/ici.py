@@ -119,5 +119,5 @@ async def a_queue_gets_its_room_back(dut: Any) -> None:
             parcels := _send(bench, peer, 0, PAYLOAD_FLITS * bench.chip.link_width)
         )
         sent += parcels
-        await bench.until(lambda: len(monitors[0].items) == len(sent), limit=500)
+        await bench.until(lambda sent=sent: len(monitors[0].items) == len(sent), limit=500)
     assert _effects(bench, monitors[0].items) == _effects(bench, sent)

@@ -121,7 +121,7 @@ async def commands_are_refused_as_in_the_model(dut: Any) -> None:
         }
         try:
             model = SparseCores(shape, Memory(Space.HBM, 4096), limit=0)
-            model.run(names[command["verb"]], operands, Access({}))
+            model.run(names[Verb(command["verb"])], operands, Access({}))
         except Trap as trap:
             await bench.reset()
             StreamDriver(bench, "engines_0_commands", [command])

@@ -30,7 +30,9 @@ from tpugen.testbench.coverage.registers import exercise_registers
 from tpugen.testbench.coverage.report import Coverage, markdown
 from tpugen.testbench.coverage.waivers import load_waivers
 from tpugen.testbench.programs.chips import small_v4
-from tpugen.testbench.programs.extremes import ExtremeProgram, extreme_program, refused_program
+from tpugen.testbench.programs.extremes import extreme_program
+from tpugen.testbench.programs.refusals import refused_program
+from tpugen.testbench.programs.script import ExtremeProgram
 from tpugen.testbench.programs.traffic import random_traffic
 from tpugen.testbench.programs.trials import MOST_CYCLES, ring_of, run_trial
 

@@ -1,12 +1,7 @@
-"""Programs whose operands use all their bits, which those of ``generator`` have no room for.
+"""Programs whose operands use all their bits, which those of ``generator`` have no room for."""
 
-One core runs one command at a time, from anywhere in IMEM. Operands that a command ignores, and the
-strides of loops that make one pass, hold garbage.
-"""
-
-import random
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -28,10 +23,7 @@ from tpugen.arch.packed import PACKED_TYPES
 from tpugen.arch.sparse import (
     ADAGRAD,
     BF16_TABLE,
-    COUNT_BITS,
     PARTITIONED,
-    PARTITIONED_BITS,
-    ROLES,
     ROW_VECTORS,
     SCRATCH_UNIT,
     STRIDE_BITS,
@@ -39,7 +31,6 @@ from tpugen.arch.sparse import (
 )
 from tpugen.arch.units import ceil_div
 from tpugen.arch.vector import (
-    EXTENT_BITS,
     REGISTERS_PER_ALU,
     Alu,
     Bundle,
@@ -47,30 +38,22 @@ from tpugen.arch.vector import (
     Packing,
     Source,
     Transfer,
-    encode_bundle,
     legal_ops,
 )
 from tpugen.arch.widths import commands_of, vector_ops
-from tpugen.kernels.formats.assembler import assemble
-from tpugen.kernels.program import Program
 from tpugen.models.memory import Region
+from tpugen.testbench.programs.script import (
+    HBM,
+    MARGIN,
+    VMEM,
+    ExtremeProgram,
+    Operands,
+    Script,
+    sparse_operands,
+)
 from tpugen.testbench.stimulus import float_pairs
 
-_Operands = dict[Operand, int]
-_SOURCE = Operand.SRC, Operand.SRC_HI, *SRC_STRIDES
-_DESTINATION = Operand.DST, Operand.DST_HI, *DST_STRIDES
-_VMEM, _HBM = Space.VMEM.base, Space.HBM.base
-_SWEEPS = 3
-_MARGIN = 1 << 24  # at each end of HBM, where a runtime keeps its buffers and the program's text
-
-
-@dataclass(frozen=True)
-class ExtremeProgram:
-    """The host puts ``placed`` at those offsets in HBM, and finds the results in ``written``."""
-
-    program: Program
-    placed: list[tuple[int, bytes]]
-    written: list[range]
+_SWEEPS = 3  # in each program. Programs of consecutive seeds take the operations in turn.
 
 
 def extreme_program(chip: Chip, seed: int) -> ExtremeProgram:
@@ -88,48 +71,11 @@ def extreme_program(chip: Chip, seed: int) -> ExtremeProgram:
     return writer.finish()
 
 
-def refused_program(chip: Chip, seed: int) -> ExtremeProgram:
-    """Its last command has operands of any size, and faults before it has done much."""
-    writer = _Writer(chip, seed)
-    writer.refused()
-    return writer.finish()
-
-
 def _wait(queue: Queue) -> str:
     return "wait.send" if queue is Queue.SEND else f"wait {queue.name},"
 
 
-def _side(names: Sequence[Operand], space: Space, region: Region) -> _Operands:
-    high, low = divmod(space.base + region.offset, 1 << 32)
-    return dict(zip(names, [low, high, *(x for _, x in region.loops[::-1])], strict=False))
-
-
-def _sparse_operands(roles: Mapping[str, int]) -> _Operands:
-    return {
-        Operand[name.upper()]: value >> 32 * word
-        for role, value in roles.items()
-        for word, name in enumerate(ROLES[role].operands)
-    }
-
-
-class _Writer:
-    def __init__(self, chip: Chip, seed: int) -> None:
-        self._chip, self.random = chip, random.Random(f"extreme {seed}")
-        self._numpy = np.random.default_rng(self.random.getrandbits(64))
-        self._core, self._landed = self.random.randrange(chip.cores), [0] * INBOXES
-        self._lines: list[str] = []
-        self._placed: list[tuple[int, bytes]] = []
-        self._written: list[range] = []
-
-    def finish(self) -> ExtremeProgram:
-        """The text is only a loader, which copies the rest into IMEM and jumps there."""
-        body = assemble("\n".join([*self._lines, "ecall"])).text
-        start = self.random.randrange(1024, self._chip.imem - len(body), 4)
-        self._lines = ["coreid t0", f"li t1, {self._core}", "bne t0, t1, end"]
-        self._load(body, Space.IMEM, start)
-        source = "\n".join([*self._lines, f"li t0, {start}", "jr t0", "end: ecall"])
-        return ExtremeProgram(assemble(source), self._placed, self._written)
-
+class _Writer(Script):
     def fill_vmem(self) -> None:
         """With the floats that are hardest to add, and so with any bytes at all."""
         pairs = np.stack(float_pairs(self._numpy, self._chip.vmem // 8 + 11))
@@ -148,7 +94,7 @@ class _Writer:
         total = Alu(Op.ADD, 0, REGISTERS_PER_ALU)
         fold = Bundle(ends_routine=1, alu0=total, store=replace(words, base=2))
         offsets = (0, chip.vmem // 2, chip.vmem // 4)
-        operands = {x: _VMEM + at for x, at in zip(ADDRESSES, offsets, strict=False)}
+        operands = {x: VMEM + at for x, at in zip(ADDRESSES, offsets, strict=False)}
         operands |= {Operand.M: rows, Operand.N: chip.size}
         self._issue("vector", operands | {Operand.ROUTINE: self._routine([compute, fold])})
         self.dump(Space.VMEM, offsets[2], rows * chip.row_bytes)
@@ -204,10 +150,10 @@ class _Writer:
         block = {Operand.M: m, Operand.N: n, Operand.BATCH: batch, Operand.SPLIT: self._flag()}
         block[Operand.ACC] = bank * chip.bank_rows + r.randint(0, chip.bank_rows - m)
 
-        def matrix(names: Sequence[Operand], lines: int, length: int, *, writes: bool) -> _Operands:
+        def matrix(names: Sequence[Operand], lines: int, length: int, *, writes: bool) -> Operands:
             region = self._spread(Space.VMEM, length, [lines, batch], chip.row_bytes, writes=writes)
             strides = [stride for _, stride in region.loops[::-1]]
-            return dict(zip(names, [_VMEM + region.offset, *strides], strict=False))
+            return dict(zip(names, [VMEM + region.offset, *strides], strict=False))
 
         each, weights = a.format.element_bytes, (Operand.WEIGHT_STRIDE, Operand.WEIGHT_STRIDE1)
         # Packed weights have at most a header of a few lines for each pair of rows.
@@ -234,11 +180,14 @@ class _Writer:
         starts = [x + r.randrange(0, room + 1, chip.row_bytes) for x in (0, 0, half)]
         strides = [4 if count > 1 else r.getrandbits(16) for count in (rows, passes)]
         load0, load1, store = (Transfer(Packing.WORD, base, 0, *strides) for base in bases)
-        sources: list[int] = [Source.LOAD0, Source.LOAD1] * 4 + list(Source)
+        sources: list[int] = [*[Source.LOAD0, Source.LOAD1] * 4, *Source]
         bundles = []
         for _ in range(r.randint(2, 6)):
             ops = [r.choice(legal_ops(n, vector_ops(chip))) for n in range(2)]
-            alus = [Alu(op, *r.sample(sources, 2), 1, r.randrange(REGISTERS_PER_ALU)) for op in ops]
+            alus = [
+                Alu(op, r.choice(sources), r.choice(sources), 1, r.randrange(REGISTERS_PER_ALU))
+                for op in ops
+            ]
             numbers = {f"immediate{n}": r.getrandbits(32) for n in range(2)}
             slots = Bundle(
                 load0=load0, load1=load1, alu0=alus[0], alu1=alus[1], c=r.choice(sources)
@@ -251,7 +200,7 @@ class _Writer:
             sources += [first, second, kept]
         bundles[0] = replace(bundles[0], starts_loop=1)
         bundles[-1] = replace(bundles[-1], ends_loop=1, ends_routine=1, store=store)
-        operands = {ADDRESSES[base]: _VMEM + at for base, at in zip(bases, starts, strict=True)}
+        operands = {ADDRESSES[base]: VMEM + at for base, at in zip(bases, starts, strict=True)}
         operands |= {x: r.getrandbits(32) for x in (Operand.SCALAR0, Operand.SCALAR1)}
         operands |= {Operand.M: rows, Operand.N: passes * chip.size - r.randrange(chip.size)}
         unused = {x: r.getrandbits(32) for x in ADDRESSES}
@@ -280,8 +229,8 @@ class _Writer:
         roles = {"rows": rows, "columns": columns, "bags": bags, "count": count}
         roles |= {"table_stride": stride, "value_stride": value_stride, "rate": r.getrandbits(32)}
         for name, array in (("ids", ids), ("offsets", starts), ("weights", self._floats(count))):
-            self._placed.append((at := r.randrange(_MARGIN, _HBM - _MARGIN, 16), array.tobytes()))
-            roles[name] = _HBM + at
+            self._placed.append((at := r.randrange(MARGIN, HBM - MARGIN, 16), array.tobytes()))
+            roles[name] = HBM + at
         used = sorted({*ids.tolist(), *range(pinned)})
         for name, lines, step, length in (
             ("table", used, stride, columns * each),
@@ -289,7 +238,7 @@ class _Writer:
             ("values", range(bags), value_stride, columns * 4),
         ):
             first = self._far(step * (lines[-1] + 1)).offset // vector * vector
-            roles[name] = _HBM + first
+            roles[name] = HBM + first
             for at in (first + step * line for line in lines):
                 self._placed.append((at, self._floats(columns).tobytes()[:length]))
                 self._written.append(range(at, at + length))
@@ -297,19 +246,19 @@ class _Writer:
         if pinned:
             room = shape.pin_vectors - ceil_div(pinned, shape.shards) * ROW_VECTORS
             roles |= {"pinned": pinned, "pinned_at": r.randint(0, room)}
-            self._issue("embed.pin", _sparse_operands(roles))
+            self._issue("embed.pin", sparse_operands(roles))
         roles["options"] += ADAGRAD * updates * r.randrange(2)
         if updates and r.random() < 0.6:
             roles["options"] += PARTITIONED
             roles["pinned"] = self._far(1 << 16).offset // SCRATCH_UNIT
             roles["pinned_at"] = self._sized(shape.partitions.bit_length() - 1) + 1
-        self._issue("embed.update" if updates else "embed", _sparse_operands(roles))
+        self._issue("embed.update" if updates else "embed", sparse_operands(roles))
 
     def flood(self, number: int) -> None:
         """Small commands, of the kind of that number, fill their queue behind a long load."""
         r, inbox = self.random, self.random.randrange(INBOXES)
         block = {Operand.M: 1, Operand.N: 1, Operand.ACC: 0}
-        product = block | {Operand.K: 1, Operand.SRC: _VMEM, Operand.WEIGHTS: _VMEM}
+        product = block | {Operand.K: 1, Operand.SRC: VMEM, Operand.WEIGHTS: VMEM}
         self._issue("matmul", product, types := [self._chip.dtypes[0].name] * 2)
         peer = {
             "core": self._core,
@@ -317,16 +266,16 @@ class _Writer:
             "chip": NEIGHBOUR + r.randrange(self._chip.links),
         }
         high = sum(peer[name] << at for name, (at, _) in REMOTE_FIELDS.items())
-        pin = {"rows": 1, "columns": 1, "table": _HBM}
+        pin = {"rows": 1, "columns": 1, "table": HBM}
         routine = {Operand.ROUTINE: self._routine([Bundle(ends_routine=1)])}
         kinds = [
-            ("load.zero", {Operand.DST: _VMEM, Operand.LENGTH: 1}),
+            ("load.zero", {Operand.DST: VMEM, Operand.LENGTH: 1}),
             ("store.zero", {Operand.DST: Space.CMEM.base, Operand.LENGTH: 1}),
             ("matmul", product),
-            ("drain", block | {Operand.DST: _VMEM}),
+            ("drain", block | {Operand.DST: VMEM}),
             ("vector", block | routine),
             ("signal", {}),
-            ("embed.pin", _sparse_operands(pin)),
+            ("embed.pin", sparse_operands(pin)),
             ("notify", {Operand.DST_HI: high}),
         ]
         name, operands = kinds[number % len(kinds)]
@@ -341,94 +290,6 @@ class _Writer:
         self._lines += ["addi s1, s1, -1", "bnez s1, again", f"sync {queue.name}, s0"]
         self._landed[inbox] += count * (name == "notify")
         self._lines += [f"li t0, {self._landed[inbox]}", f"sync inbox{inbox}, t0"]
-
-    def refused(self) -> None:
-        """Most operands pass the dispatcher, but an early address is outside its memory."""
-        chip, r = self._chip, self.random
-        command = r.choice([x for x in commands_of(chip) if x.operands and x.name != "notify"])
-        operands, types = {x: self._sized(32) for x in command.operands}, list[str]()
-
-        def past(space: Space) -> int:
-            end = 1 << 40 if space is Space.HBM else Space(space + 1).base
-            return r.randrange(space.base + chip.capacity(space), end, 32)
-
-        if command.destinations:
-            sides = [(_SOURCE, command.sources), (_DESTINATION, command.destinations)]
-            goes_down = r.random() < 0.3
-            for names, spaces in (side for side in sides if side[1]):
-                space = r.choice([*spaces, spaces[-1], spaces[-1]])
-                start = space.base + r.randrange(64) if goes_down else past(space)
-                operands[names[1]], operands[names[0]] = divmod(start, 1 << 32)
-                operands |= {names[2]: -64 - self._sized(29)} if goes_down else {}
-            if goes_down:  # so that its second run is below the start of its memory
-                operands |= {Operand.LENGTH: self._sized(5), Operand.COUNT0: 3 + self._sized(31)}
-        elif command.queue is Queue.SPARSE:
-            operands = self._refused_by_sparsecores(command.name)
-        elif command.queue is Queue.VECTOR:
-            loads = [
-                Transfer(
-                    Packing.WORD,
-                    r.randrange(len(ADDRESSES)),
-                    0,
-                    *r.choices(range(0, 1 << 16, 4), k=2),
-                )
-                for _ in range(3)
-            ]
-            bundle = Bundle(1, 1, 1, load0=loads[0], load1=loads[1], store=loads[2])
-            bundle = replace(bundle, c=r.choice([Source.ZERO, Source.ZERO, max(Source) + 1]))
-            routine = r.choice([past(Space.RMEM), *[self._routine([bundle])] * 3])
-            operands |= {x: self._outside_vmem() for x in ADDRESSES} | {Operand.ROUTINE: routine}
-            operands |= {Operand.M: self._sized(EXTENT_BITS), Operand.LANES: 0}
-            operands[Operand.N] = self._sized(EXTENT_BITS) * chip.size
-        else:
-            operands = {x: r.getrandbits(32) & -chip.row_bytes for x in command.operands}
-            operands |= {
-                x: self._outside_vmem() for x in (Operand.SRC, Operand.WEIGHTS, Operand.DST)
-            }
-            operands |= {Operand.ACC: 0, Operand.M: r.randint(1, chip.bank_rows), Operand.N: 2}
-            operands |= {
-                Operand.K: self._sized(K_BITS),
-                Operand.BATCH: r.choice([1, chip.mxu_ports]),
-            }
-            operands[Operand.LENGTH] = 2 * self._sized(K_BITS - 1)
-            types = [r.choice(chip.dtypes).name] * len(command.type_fields)
-            types = [r.choice(list(PACKED_TYPES))] if command.packed else types
-        if r.random() < 0.15:  # which the dispatcher itself is likely to refuse
-            extents = (Operand.M, Operand.N, Operand.K, Operand.ACC, Operand.LANES, Operand.BATCH)
-            spoilt = [x for x in (*extents, Operand.DST_HI) if x in command.operands]
-            operands[r.choice(spoilt)] = r.getrandbits(32)
-        self._issue(command.name, operands, types)
-
-    def _refused_by_sparsecores(self, name: str) -> _Operands:
-        """The table is out of reach, and so are the ids, offsets and weights, below HBM."""
-        r, vector = self.random, self._chip.sparse.vector_bytes
-        roles = {
-            x: r.randrange(_HBM + self._chip.hbm, 1 << r.choice([40, 40, 40, 64]), vector)
-            for x in ("table", "values", "squares")
-        }
-        roles |= {
-            x: r.randrange(0, 1 << STRIDE_BITS, vector) for x in ("table_stride", "value_stride")
-        }
-        roles |= {x: r.randrange(0, _HBM, 16) for x in ("ids", "offsets", "weights")}
-        roles |= {
-            "rows": r.randrange(1 << 30, 1 << 31),
-            "columns": 1,
-            "options": r.choice(list(Combiner)),
-        }
-        roles |= {"bags": self._sized(COUNT_BITS), "count": self._sized(COUNT_BITS), "pinned": 1}
-        if name == "embed.update" and r.random() < 0.5:
-            roles |= {"count": self._sized(PARTITIONED_BITS), "pinned": r.getrandbits(31)}
-            roles |= {"options": roles["options"] + PARTITIONED, "pinned_at": 1}
-        return _sparse_operands(roles)
-
-    def _outside_vmem(self) -> int:
-        chip = self._chip
-        return _VMEM + self.random.randrange(chip.vmem, 1 << 32, chip.row_bytes)
-
-    def _sized(self, bits: int) -> int:
-        """From 1 to below 2^``bits``. Half have any width, and the rest nearly the greatest."""
-        width = self.random.choice([bits, self.random.randint(1, bits)])
-        return self.random.randrange(1, 1 << width)
 
     def _flag(self) -> int:
         return self.random.choice([0, self._sized(32)])
@@ -448,81 +309,3 @@ class _Writer:
             return self._sized(13), counts
         counts[self.random.randrange(len(COUNTS))] = self._sized(9)
         return self._sized(2), counts
-
-    def _spread(
-        self,
-        space: Space,
-        length: int,
-        counts: Sequence[int],
-        align: int = 1,
-        *,
-        writes: bool = True,
-    ) -> Region:
-        """Runs with any strides that fit ``space``. Only if it ``writes`` do they never overlap."""
-        r, window = self.random, range(self._chip.capacity(space))
-        window = window[_MARGIN:-_MARGIN] if space is Space.HBM else window
-        while True:
-            loops, span = [], length
-            for count in counts:
-                stride = r.getrandbits(31)
-                if count > 1:
-                    gap = r.choice(
-                        [0, self._sized(min(len(window) // count, 1 << 31).bit_length() - 1)]
-                    )
-                    stride = gap + (span + align - 1) * writes
-                stride -= stride % align
-                span += (count - 1) * stride
-                loops.insert(0, (count, stride * r.choice([1, -1])))
-            low, high = Region(0, length, loops).bounds
-            starts = range(window.start - low, window.stop - high + 1, align)
-            if starts and all(abs(stride) < 1 << 31 for _, stride in loops):
-                return Region(r.choice(starts), length, loops)
-
-    def _far(self, length: int) -> Region:
-        return Region(self._spread(Space.HBM, length, []).offset, length)
-
-    def _routine(self, bundles: Sequence[Bundle]) -> int:
-        """Loads it anywhere in RMEM, and gives its address."""
-        code = b"".join(map(encode_bundle, bundles))
-        at = self.random.randrange(0, self._chip.rmem - len(code) + 1, 32)
-        self._load(code, Space.RMEM, at)
-        return Space.RMEM.base + at
-
-    def _load(self, data: bytes, space: Space, offset: int) -> None:
-        self._placed.append(((source := self._far(len(data))).offset, data))
-        self._move("load", (Space.HBM, source), (space, Region(offset, len(data))))
-
-    def _move(
-        self,
-        name: str,
-        source: tuple[Space, Region] | None,
-        to: tuple[Space, Region],
-        peer: int = 0,
-    ) -> None:
-        space, region = to
-        operands = _side(_DESTINATION, *to) | (_side(_SOURCE, *source) if source else {})
-        operands |= zip(COUNTS, (count for count, _ in region.loops[::-1]), strict=False)
-        operands[Operand.DST_HI] += peer
-        self._issue(name, operands | {Operand.LENGTH: region.length})
-        if space is Space.HBM:
-            starts = (region.offset_of((*x, 0)) for x in np.ndindex(region.shape[:-1]))
-            self._written += [range(start, start + region.length) for start in starts]
-
-    def _issue(
-        self,
-        name: str,
-        operands: _Operands,
-        types: Sequence[str] = (),
-        *,
-        waits: bool = True,
-        garbage: bool = True,
-    ) -> None:
-        """Leaves the ticket in ``s0``."""
-        command, r = COMMANDS[name], self.random
-        ignored = [x for x in Operand if x not in command.operands]
-        extra = [Operand.TAG, *r.sample(ignored, 3)] * garbage
-        for operand, value in ({x: r.getrandbits(32) for x in extra} | operands).items():
-            verb = "set.ext" if operand.is_extended else "set"
-            self._lines += [f"li t0, {value % (1 << 32)}", f"{verb} {operand.name}, t0"]
-        self._lines.append(", ".join([f"{name} s0", *types]))
-        self._lines += [f"sync {command.queue.name}, s0"] * waits
