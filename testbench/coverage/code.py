@@ -3,11 +3,14 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from io import BytesIO
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from tpugen.arch.units import ceil_div
 from tpugen.flow.export import Export
 from tpugen.flow.verilator import with_direct_writes
 
@@ -15,7 +18,7 @@ LINES, TOGGLES = "lines", "toggles"
 # Verilator's own toggle counters leave out any wider signal.
 _WIDEST = 256
 # Signals are sampled once in a cycle, so clocks seem still. The RAM's `i` is a loop's variable.
-_NOT_SIGNALS = re.compile(r"\w+ a?clk|ram i")
+_NOT_SIGNALS = re.compile(r"\w+ a?clk|\w+_ram i")
 _INSTANCE = re.compile(r"(?m)^  (\w+) (?:#\(.*\) )?(\w+) \($")
 _DECLARATION = re.compile(r" +(?:input |output )?(?:wire|reg) (?:signed )?(?:\[\d+:0\] )?(\w+)")
 _FIELD = re.compile(r"\[(?:(\d+):)?(\d+)\] ([\w.]+)")
@@ -59,37 +62,38 @@ class CodeCoverage:
             file.unlink()
 
     def points(self) -> dict[Point, bool]:
+        """Whether each was hit. Modules go by their names without the prefix."""
         texts = {path.stem: path.read_text() for path in self._design.sources}
         ram = f"{self._design.prefix}_ram"
         texts[ram] = with_direct_writes(texts[ram].encode()).decode()  # as it was compiled
+        found, hits = defaultdict[Point, bool](bool), BytesIO(self.hits.tobytes())
+        for point, hit in chain(self._lines(texts, hits), self._toggles(texts, hits)):
+            module = point.module.removeprefix(f"{self._design.prefix}_")
+            found[point._replace(module=module)] |= hit
+        assert not hits.read(), "the index does not describe the hits"
+        return dict(found)
+
+    def _lines(self, texts: Mapping[str, str], hits: BytesIO) -> Iterator[tuple[Point, bool]]:
+        lines = {module: text.splitlines() for module, text in texts.items()}
+        for _, file, line, column, arm in (x for x in self._index if x[0] == "line"):
+            module = Path(file).stem
+            text = _marked(lines[module][int(line) - 1], int(column), arm)
+            yield Point(LINES, module, text, int(line), arm), any(hits.read(1))
+
+    def _toggles(self, texts: Mapping[str, str], hits: BytesIO) -> Iterator[tuple[Point, bool]]:
         modules = dict(_instances(texts, self._design.top, self._design.top))
-        lines = {name: text.splitlines() for name, text in texts.items()}
-        prefix, hits, at = f"{self._design.prefix}_", self.hits.tobytes(), 0
-        found, changes = (
-            defaultdict[Point, bool](bool),
-            defaultdict[tuple[str, str, int, str], int](int),
-        )
-        for kind, *fields in self._index:
-            if kind == "line":
-                module, line = Path(fields[0]).stem, int(fields[1])
-                text, what = _marked(lines[module][line - 1], int(fields[2]), fields[3]), fields[3]
-                found[Point(LINES, module.removeprefix(prefix), text, line, what)] |= bool(hits[at])
-                at += 1
-                continue
-            scope, name, width = fields[0].removeprefix("TOP."), fields[1], int(fields[2])
+        changes = defaultdict[tuple[str, str, int, str], int](int)
+        for _, scope, name, width in (x for x in self._index if x[0] == "signal"):
             for way in ("rise", "fall"):
-                bits, at = hits[at : at + (width + 7) // 8], at + (width + 7) // 8
+                bits = int.from_bytes(hits.read(ceil_div(int(width), 8)), "little")
                 if scope != "TOP":  # which has copies of the top module's ports
-                    key = modules[scope].removeprefix(prefix), name, width, way
-                    changes[key] |= int.from_bytes(bits, "little")
-        assert at == len(hits), "the index does not describe the hits"
-        fields_of = {name.removeprefix(prefix): _fields(text) for name, text in lines.items()}
+                    changes[modules[scope.removeprefix("TOP.")], name, int(width), way] |= bits
+        fields = {module: _fields(text.splitlines()) for module, text in texts.items()}
         for (module, name, width, way), bits in changes.items():
             if width <= _WIDEST and not _NOT_SIGNALS.fullmatch(f"{module} {name}"):
                 for bit in range(width):
-                    field, place = fields_of[module].get(name, {}).get(bit, ("", bit))
-                    found[Point(TOGGLES, module, name + field, place, way)] |= bool(bits >> bit & 1)
-        return dict(found)
+                    field, place = fields[module].get(name, {}).get(bit, ("", bit))
+                    yield Point(TOGGLES, module, name + field, place, way), bool(bits >> bit & 1)
 
 
 def _marked(line: str, column: int, arm: str) -> str:
