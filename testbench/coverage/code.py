@@ -86,7 +86,7 @@ class CodeCoverage:
         for _, scope, name, width in (x for x in self._index if x[0] == "signal"):
             for way in ("rise", "fall"):
                 bits = int.from_bytes(hits.read(ceil_div(int(width), 8)), "little")
-                if scope != "TOP":  # which has copies of the top module's ports
+                if scope != "TOP.TOP":  # which has copies of the top module's ports
                     changes[modules[scope.removeprefix("TOP.")], name, int(width), way] |= bits
         fields = {module: _fields(text.splitlines()) for module, text in texts.items()}
         for (module, name, width, way), bits in changes.items():
