@@ -13,6 +13,9 @@ PRESETS := $(basename $(notdir $(wildcard tpugen/arch/presets/*.yaml)))
 SHARDS := $(shell sed -n 's/^\([a-z0-9-]*\):.*/\1/p' tests/shards.yaml)
 OSU018 := /usr/share/qflow/tech/osu018/osu018_stdcells.lib
 SUDO = $(if $(filter 0,$(shell id -u)),,sudo)
+apt_install = { $(SUDO) apt-get update && $(SUDO) apt-get install --yes --no-install-recommends $(1); }
+# The targets that install what these shards need.
+needs = $(filter cells,$(1)) $(if $(filter software,$(1)),browser)
 # A variable as one shell word, whatever it holds.
 quote = '$(subst ','\'',$(1))'
 CHIP = $(call quote,$(GEN))
@@ -23,7 +26,7 @@ label = $(call quote,$(basename $(notdir $(1)))-$(SIZE))
 WAVING := $(filter-out 0,$(WAVES))
 ROUTING := $(if $(filter ecp5,$(TARGET)),$(if $(filter 0,$(ROUTE)),,--route))
 
-.PHONY: help sim test regress cells shards replay graph truesize verilog synth soc bench lint docs operators clean
+.PHONY: help sim test regress cells browser shards replay graph truesize verilog synth soc bench lint docs operators clean
 
 help: ## Show this list
 	@sed -n 's/^\([a-z]*\):.* ## \(.*\)/\1#\2/p' Makefile | awk -F'#' '{printf "make %-9s %s\n", $$1, $$2}'
@@ -47,11 +50,11 @@ endif
 REGRESS = $(BIN)/pytest -n auto --dist loadgroup --seed $(call quote,$(SEED)) -m "" \
 	--simulator $(call quote,$(SIM))
 ifdef ONLY
-regress: .venv/dev $(filter cells,$(SHARD))
+regress: .venv/dev $(call needs,$(SHARD))
 	$(REGRESS) --junitxml build/regress.xml -k $(call quote,$(ONLY)) \
 		$(if $(SHARD),--shard $(call quote,$(SHARD)))
 else
-regress: .venv/dev $(filter cells,$(or $(SHARD),$(SHARDS))) ## Every test, a shard at a time, or those named [SHARD ONLY SEED SIM]
+regress: .venv/dev $(call needs,$(or $(SHARD),$(SHARDS))) ## Every test, a shard at a time, or those named [SHARD ONLY SEED SIM]
 	@failed=; for shard in $(foreach name,$(or $(SHARD),$(SHARDS)),$(call quote,$(name))); do \
 		echo "Shard $$shard"; \
 		$(REGRESS) --junitxml "build/regress/$$shard.xml" --shard "$$shard" || failed="$$failed $$shard"; \
@@ -61,7 +64,10 @@ endif
 # conda-forge has neither. Where apt fails, the other shards still run, and the tests say what is missing.
 cells: ## Install OpenSTA and a cell library with apt, unless they are there
 	-@{ command -v sta >/dev/null && test -f "$${TPUGEN_OSU018:-$(OSU018)}"; } || \
-		{ $(SUDO) apt-get update && $(SUDO) apt-get install --yes --no-install-recommends opensta qflow-tech-osu018; }
+		$(call apt_install,opensta qflow-tech-osu018)
+
+browser: ## Install Chromium with apt, unless it or Chrome is there
+	-@command -v chromium >/dev/null || command -v google-chrome >/dev/null || $(call apt_install,chromium)
 
 shards: ## List the shards of make regress
 	@printf '%s\n' $(SHARDS)
