@@ -4,6 +4,7 @@ import functools
 import os
 import random
 from collections.abc import Awaitable, Callable
+from itertools import cycle, islice
 from typing import Any
 
 import cocotb
@@ -22,6 +23,20 @@ from tpugen.testbench.payloads import pack, unpack
 
 class _Interrupted(Exception):
     """Cuts a scenario short, so that the next reset comes in mid-run."""
+
+
+class _Laggard:
+    """A port that is held up for long spells, with short ones between."""
+
+    def __init__(self, port: str, chance: random.Random) -> None:
+        self.port, self._chance = port, chance
+        self._held, self._until = chance.random() < 0.5, 0
+
+    def is_held(self, now: int) -> bool:
+        if now >= self._until:
+            self._held = not self._held
+            self._until = now + self._chance.randint(*((20, 120) if self._held else (1, 60)))
+        return self._held
 
 
 class Bench:
@@ -43,6 +58,8 @@ class Bench:
         self.stall = 0.0
         self.now = 0
         self._interrupt_at = -1
+        self._stalling: set[str] = set()
+        self._laggard: _Laggard | None = None
         block = as_exported(BLOCKS[os.environ["TPUGEN_BENCH_BLOCK"]](self.chip))
         self._ports = {
             "_".join(map(str, path)): member for path, member, _ in block.signature.flatten(block)
@@ -88,8 +105,14 @@ class Bench:
             signal.value = LogicArray("X" * len(signal))
             del self._driven[port]
 
-    def holds_back(self) -> bool:
-        return self.random.random() < self.stall
+    def holds_back(self, port: str | None = None) -> bool:
+        """Whether to stall in this cycle. An agent that names its ``port`` may be made to lag."""
+        if port is None:
+            return self.random.random() < self.stall
+        self._stalling.add(port)
+        if self._laggard and self._laggard.port == port:
+            return self._laggard.is_held(self.now)
+        return self.random.random() < (self.stall / 10 if self._laggard else self.stall)
 
     def pulses(self, port: str) -> list[int]:
         """A list that gains each cycle in which ``port`` is high."""
@@ -145,7 +168,8 @@ def scenario(body: Callable[[Bench], Awaitable[None]]) -> Any:
     """Makes a cocotb test that runs ``body`` three times, with fresh random choices.
 
     The first run has no stalls, so ``body`` may assert throughput when ``bench.stall`` is zero. The
-    second is cut off at a random cycle by a reset. The third has random stalls.
+    second is cut off at a random cycle by a reset. The third has random stalls. In each
+    of any further ``rounds`` of :func:`run_bench`, one port lags far behind the rest.
     """
 
     @functools.wraps(body)
@@ -163,5 +187,11 @@ def scenario(body: Callable[[Bench], Awaitable[None]]) -> Any:
         await bench.reset()
         bench.stall = bench.random.uniform(0.2, 0.6)
         await body(bench)
+        ports = bench.random.sample(sorted(bench._stalling), len(bench._stalling))
+        for port in islice(cycle(ports or [""]), int(os.environ["TPUGEN_BENCH_ROUNDS"])):
+            await bench.reset()
+            dut._log.info("%s lags", port or "no port")
+            bench._laggard = _Laggard(port, bench.random)
+            await body(bench)
 
     return cocotb.test()(test)

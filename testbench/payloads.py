@@ -11,6 +11,8 @@ from tpugen.arch.units import to_signed
 
 
 def layout_of(shape: Any) -> data.Layout | None:
+    if isinstance(shape, int | range | Shape):  # as most are, and a failed cast is slow
+        return None
     try:
         return data.Layout.cast(shape)
     except TypeError:
@@ -29,8 +31,8 @@ def pack(shape: Any, value: Any) -> int:
 
 
 def unpack(shape: Any, bits: int) -> Any:
-    layout, plain = layout_of(shape), Shape.cast(shape)
-    if layout is None:
+    if (layout := layout_of(shape)) is None:
+        plain = Shape.cast(shape)
         return to_signed(bits, plain.width) if plain.signed else bits % (1 << plain.width)
     fields = {key: unpack(field.shape, bits >> field.offset) for key, field in layout}
     return list(fields.values()) if isinstance(layout, data.ArrayLayout) else fields

@@ -64,7 +64,7 @@ class RowMemory:
 
         def cycle() -> None:
             done = error = False
-            if due and due[0][0] <= bench.now and not bench.holds_back():
+            if due and due[0][0] <= bench.now and not bench.holds_back(f"{port}_done"):
                 write = due.popleft()[1]
                 span, done = write["span"], write["notify"]
                 error = span["row"] in self.failing

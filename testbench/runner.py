@@ -36,11 +36,13 @@ def run_bench(
     waves: bool = False,
     folder: _PathLike | None = None,
     module: str | None = None,
+    rounds: int = 0,
 ) -> BenchResult:
     """Runs the cocotb bench of ``block``, as ``chip`` configures it.
 
     ``sources`` is Verilog to test in place of a fresh export: the files, or a folder that
     ``tpugen generate --block`` filled. ``module`` names cocotb tests to run in place of ours.
+    Each scenario runs ``rounds`` more times, each with one port that lags.
     Raises :class:`MismatchError` if a test fails, or if none ran.
     """
     block, chip, simulator = block_name(block), load_chip(chip), simulator.strip().lower()
@@ -56,6 +58,7 @@ def run_bench(
         raise InputError(f"cannot write to {folder}: {error.strerror}") from None
 
     settings = {"TPUGEN_BENCH_CHIP": chip.model_dump_json(), "TPUGEN_BENCH_BLOCK": block}
+    settings["TPUGEN_BENCH_ROUNDS"] = str(rounds)
     settings["COCOTB_MAX_FAILURES"] = "1"  # only the first is reported
     module = module or f"tpugen.testbench.benches.{block}"
     process = simulation.start(module, folder, seed=seed, settings=settings)

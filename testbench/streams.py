@@ -30,7 +30,8 @@ class StreamDriver:
             if not bench.get(f"{name}_ready"):
                 return
             self.sent.append(bench.now)
-        was_offering, self._offering = self._offering, bool(self.queue) and not bench.holds_back()
+        was_offering = self._offering
+        self._offering = bool(self.queue) and not bench.holds_back(name)
         bench.drive(**{f"{name}_valid": self._offering})
         if self._offering:
             bench.drive(**{f"{name}_payload": self.queue.popleft()})
@@ -60,7 +61,7 @@ class StreamMonitor:
             self.times.append(bench.now)
             if self._on_item:
                 self._on_item(self.items[-1])
-        self._ready = not bench.holds_back() and not self.paused
+        self._ready = not bench.holds_back(name) and not self.paused
         bench.drive(**{f"{name}_ready": self._ready})
 
 

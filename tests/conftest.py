@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import os
 import re
 from pathlib import Path
 
@@ -25,6 +26,12 @@ def pytest_addoption(parser):
     parser.addoption("--seed", type=int, default=1, help="seeds the benches and random programs")
     parser.addoption("--simulator", default="verilator", help="runs `make regress`'s benches")
     parser.addoption("--shard", choices=SHARDS, help="runs one shard of `make regress`")
+
+
+def pytest_configure():
+    # Workers inherit this. They fill the cores already, and idle threads of BLAS spin.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    gc.set_threshold(50_000, 20, 20)  # Amaranth and the compiler make millions of lasting objects
 
 
 def pytest_report_header(config):

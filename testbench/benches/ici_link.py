@@ -58,7 +58,7 @@ class _Link:
         self.events.append(bench.read("events"))
         room = bench.get("departures_room")
         ready = [queue for n, queue in enumerate(self.outgoing) if queue and room >> n & 1]
-        if ready and not self._leaving and not bench.holds_back():
+        if ready and not self._leaving and not bench.holds_back("departures"):
             channel, flits = bench.random.choice(ready).popleft()
             for index, flit in enumerate(flits, 1):
                 self._leaving += [None] * (index > 1 and bench.random.random() < bench.stall / 10)
@@ -70,7 +70,7 @@ class _Link:
         bench.drive(departures_valid=flit is not None)
         bench.drive(departures_flit=flit) if flit else bench.scramble("departures_flit")
         for channel in self.flowing:
-            if self.far.buffers[channel] and not bench.holds_back():
+            if self.far.buffers[channel] and not bench.holds_back(f"far{channel}"):
                 self.delivered[channel].append(self.far.take(channel))
                 self.times.append(bench.now)
 

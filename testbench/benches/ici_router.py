@@ -90,7 +90,8 @@ class _Router:
                 self.left[link, channel].append(flit)
                 self.times[link].append(bench.now)
             room = [
-                (link, c) not in self.closed and not bench.holds_back() for c in range(CHANNELS)
+                (link, c) not in self.closed and not bench.holds_back(f"room{link}_{c}")
+                for c in range(CHANNELS)
             ]
             bench.drive(**{f"departures_{link}_room": sum(x << c for c, x in enumerate(room))})
 

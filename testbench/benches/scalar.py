@@ -99,7 +99,7 @@ class _Surroundings:
         if bench.get("retired"):
             self.trace.append(bench.get("pc"))
         bench.drive(dispatch_issued=0, dispatch_released=0)
-        if self._owed and not bench.holds_back():
+        if self._owed and not bench.holds_back("owed"):
             ticket = _ticket(len(self.requests.items))
             bench.drive(**{f"dispatch_{self._owed}": 1}, dispatch_ticket=ticket)
             self._owed = None

@@ -16,7 +16,8 @@ from tpugen.testbench.programs.chips import LEAN, small_v4
 from tpugen.testbench.runner import run_bench
 
 # Another name draws another sample. Add this one's mutants to earlier.yaml first.
-SAMPLE = "release 0.2"
+SAMPLE = "release 0.2, with ports that lag"
+ROUNDS = 6  # of a long run of a bench
 
 
 @dataclass(frozen=True)
@@ -53,12 +54,12 @@ _BLOCKS = {
     "vpu_lane": (f"{_FLOAT_ADDER}.*", 10),
     "vpu": ("vpu(?!_lane|_curves).*", 11),
     "scalar": (".*", 10),
-    "dispatcher": (".*", 10),
+    "dispatcher": (".*", 11),
     "dma": (".*", 9),
     "vmem": (".*", 6),
     "smem": (".*", 5),
     "sparsecore_tile": (f"{_FLOAT_ADDER}(?!vpu_curves).*", 11),
-    "sparsecore": ("sparsecore(?!_tile).*", 10),
+    "sparsecore": ("sparsecore(?!_tile).*", 11),
     "sparse_unit": ("sparse_unit.*", 7),
     "ici_link": (".*", 8),
     "ici_router": (".*", 7),
@@ -70,7 +71,7 @@ _LEAN_SHARES = {"mxu_cell": 2, "mxu": 4, "matrix_unit": 3, "vpu": 4, "dispatcher
 TARGETS = {
     **{block: Target(block, *share, _WIDE) for block, share in _BLOCKS.items()},
     "core": Target("core", "core(_boot|_sender|_receiver|_hbm_turns)?", 7, _LINKED),
-    "top": Target("top", "top", 2, load_chip("v1", 4)),
+    "top": Target("top", "top", 0, load_chip("v1", 4)),  # earlier samples had both of its kinds
     **{
         f"lean_{block}": Target(block, _BLOCKS[block][0], count, _LEAN, unlike=_WIDE)
         for block, count in _LEAN_SHARES.items()
@@ -88,7 +89,7 @@ def harmless_mutants() -> dict[str, dict[str, str]]:
     return _read("harmless.yaml")
 
 
-def catch(target: Target, mutant: Mutant | None, folder: Path) -> str | None:
+def catch(target: Target, mutant: Mutant | None, folder: Path, rounds: int = 0) -> str | None:
     """The bench's complaint about the mutant, if it has one."""
     chip, block = target.chip, target.block
     sources = export(chip, block).sources
@@ -98,7 +99,7 @@ def catch(target: Target, mutant: Mutant | None, folder: Path) -> str | None:
             sources[index] = folder / path.name
             sources[index].write_text(mutant.apply(path.read_text()))
     try:
-        run_bench(block, chip, sources, simulator="icarus", folder=folder)
+        run_bench(block, chip, sources, simulator="icarus", folder=folder, rounds=rounds)
     except MismatchError as error:
         if "ran no test" in str(error):
             raise

@@ -4,16 +4,26 @@ import pytest
 
 from tpugen.flow.export import export
 from tpugen.testbench.mutation.mutants import Mutant, mutants_in, sample
-from tpugen.testbench.mutation.run import TARGETS, catch, harmless_mutants, mutants_of
+from tpugen.testbench.mutation.run import ROUNDS, TARGETS, catch, harmless_mutants, mutants_of
+
+SAMPLED = [name for name, target in TARGETS.items() if target.count]
 
 
 @pytest.mark.regress
-@pytest.mark.parametrize("name", TARGETS)
+@pytest.mark.parametrize("name", SAMPLED)
+def test_the_long_bench_passes_with_no_mutant(name, tmp_path):
+    assert catch(TARGETS[name], None, tmp_path, ROUNDS) is None
+
+
+@pytest.mark.regress
+@pytest.mark.parametrize("name", SAMPLED)
 def test_mutants(name, tmp_path, record_property):
     target = TARGETS[name]
     mutants, harmless = mutants_of(target), harmless_mutants().get(name, {})
     assert len(mutants) == target.count and catch(target, None, tmp_path) is None
-    survivors = {x.name: x for x in mutants if catch(target, x, tmp_path) is None}
+    hard = [x for x in mutants if catch(target, x, tmp_path) is None]
+    survivors = {x.name: x for x in hard if catch(target, x, tmp_path, ROUNDS) is None}
+    record_property("caught_by_the_short_bench", len(mutants) - len(hard))
     record_property("caught", len(mutants) - len(survivors))
     missed = [str(mutant) for name, mutant in survivors.items() if name not in harmless]
     assert not missed, "\n".join(["add a test for each, or say why it is harmless:", *missed])

@@ -158,9 +158,10 @@ def compile_model(
             run_process(command, log=log, env=env)
         # As one file, a library of moderate size compiles in half the time, and ccache finds it
         # again when another chip has the same block.
-        libraries = [work, *(path for path in work.iterdir() if path.is_dir())]
-        if all(sum(f.stat().st_size for f in x.glob("*.cpp")) < _ONE_FILE_BYTES for x in libraries):
-            make.append("VM_PARALLEL_BUILDS=0")
+        for library in (work, *(path for path in work.iterdir() if path.is_dir())):
+            if sum(file.stat().st_size for file in library.glob("*.cpp")) < _ONE_FILE_BYTES:
+                for listing in library.glob("*_classes.mk"):
+                    listing.write_text(f"{listing.read_text()}\nVM_PARALLEL_BUILDS = 0\n")
         # Most of a chip's time goes into its cells, so they get more effort.
         steps = [["-f", "Vtop_hier.mk", f"V{x}/lib{x}.a", "OPT_FAST=-O2"] for x in tiles]
         if loops := [f"{Path(name).stem}.o" for name in files if name.endswith("_loop.cpp")]:
