@@ -56,6 +56,10 @@ def pytest_collection_finish():
     gc.freeze()  # or else a fifth of a long test goes into searching pytest's own objects
 
 
+def pytest_unconfigure():
+    gc.unfreeze()  # or else pyslang reports all that it holds as leaked
+
+
 def shard_of(item):
     quick, *others = SHARDS
     if not item.get_closest_marker("regress"):

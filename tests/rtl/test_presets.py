@@ -22,8 +22,9 @@ def check(chip, hbm, random):
                 a, b = operands(random, kind, shape, a_type, w_type)
                 name = f"{kind} {a_type.name} by {w_type.name}"
                 compare({name: device.matmul(a, b)}, {name: model.matmul(a, b)})
-                counter = f"macs_{a_type.format.name}"
-                assert all(core[counter] for core in device.stats.core_counters), name
+                if chip.counters:
+                    counter = f"macs_{a_type.format.name}"
+                    assert all(core[counter] for core in device.stats.core_counters), name
     simulator = Simulator(chip, fast=True)
     for seed in random.integers(1 << 30, size=4).tolist():
         run_trial(chip, seed, simulator)
