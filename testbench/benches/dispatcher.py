@@ -329,8 +329,10 @@ async def only_semaphores_that_exist_can_be_waited_for(bench: Bench) -> None:
     known = {*chip.queues, *range(INBOX_SEMAPHORES, INBOX_SEMAPHORES + INBOXES * bool(chip.links))}
     known |= set(range(CORE_SEMAPHORES, CORE_SEMAPHORES + chip.cores * (chip.cores > 1)))
     for semaphore in range(32):
-        StreamDriver(bench, "dispatch_requests", [{"action": Action.SYNC, "semaphore": semaphore}])
-        await bench.cycles(40)
+        request = {"action": Action.SYNC, "semaphore": semaphore}
+        driver = StreamDriver(bench, "dispatch_requests", [request])
+        await bench.until(lambda driver=driver: not driver.queue)
+        await bench.cycles(12)
         expected = Cause.NONE if semaphore in known else Cause.BAD_WAIT
         assert bench.read("fault")["cause"] == expected, semaphore
         await bench.reset()
@@ -357,7 +359,8 @@ async def a_signal_follows_its_waits(bench: Bench) -> None:
     driver.queue += [*_requests(signal, {}), {"action": Action.FINISH}]
     signalled = bench.pulses("signalled")
     bench.drive(signals=[5] * last + [0])
-    await bench.cycles(80)
+    await bench.until(lambda: not driver.queue)
+    await bench.cycles(20)
     assert not engine.commands.items, "the load did not wait for the other core"
     bench.drive(signals=[5] * last + [1])
     await bench.until(lambda: released)
@@ -372,11 +375,12 @@ async def a_send_waits_for_an_inbox(bench: Bench) -> None:
     engine, inbox = _Engine(bench, Queue.SEND), bench.random.randrange(INBOXES)
     wait = {"action": Action.WAIT, "queue": Queue.SEND, "semaphore": INBOX_SEMAPHORES + inbox}
     requests = [wait | {"value": 3}, *_requests(COMMANDS["notify"], {})]
-    StreamDriver(bench, "dispatch_requests", requests)
+    driver = StreamDriver(bench, "dispatch_requests", requests)
     bench.drive(pod={"pod_chips": 1}, inboxes=[2 if n == inbox else 9 for n in range(INBOXES)])
     stalls = []
     bench.agents.append(lambda: stalls.append(bench.read("events")[Queue.SEND.slot]["stall"]))
-    await bench.cycles(40)
+    await bench.until(lambda: driver.idle)
+    await bench.cycles(20)
     assert not engine.commands.items
     bench.drive(inboxes=[3 * (n == inbox) for n in range(INBOXES)])
     await bench.until(lambda: engine.finished, limit=300)

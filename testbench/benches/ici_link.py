@@ -146,8 +146,10 @@ async def a_link_goes_down_only_if_it_stays_cut(bench: Bench) -> None:
     await bench.until(lambda: link.delivered == expected)
     await bench.cycles(100)
     assert not link.count("down")
-    wire.is_cut, began = True, bench.now
+    wire.is_cut = True
     link.send(link.packets(1))
+    await bench.until(lambda: not any(link.outgoing))
+    began = bench.now
     await bench.until(lambda: link.events[-1]["down"])
     assert 600 <= bench.now - began <= 630
 

@@ -22,8 +22,10 @@ def test_mutants(name, tmp_path, record_property):
     mutants, harmless = mutants_of(target), harmless_mutants().get(name, {})
     assert len(mutants) == target.count and catch(target, None, tmp_path) is None
     hard = [x for x in mutants if catch(target, x, tmp_path) is None]
-    survivors = {x.name: x for x in hard if catch(target, x, tmp_path, ROUNDS) is None}
-    record_property("caught_by_the_short_bench", len(mutants) - len(hard))
+    complaints = {x: catch(target, x, tmp_path, ROUNDS) for x in hard}
+    survivors = {x.name: x for x, complaint in complaints.items() if complaint is None}
+    for mutant in (x for x in hard if complaints[x]):
+        record_property("caught_only_by_the_long_bench", f"{mutant}\n{complaints[mutant]}")
     record_property("caught", len(mutants) - len(survivors))
     missed = [str(mutant) for name, mutant in survivors.items() if name not in harmless]
     assert not missed, "\n".join(["add a test for each, or say why it is harmless:", *missed])
