@@ -8,16 +8,28 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
+import onnx
 from release_facts import FACTS, PRESETS, ROOT
 
 import tpugen
 from tpugen import lang as tl
 from tpugen import ops
+from tpugen.arch.chip_file import dump_chip
+from tpugen.testbench.programs.chips import LEAN, WIDE
 
 _TWO_PORTS = "v4 --size 4 --set axi.data_width=64 --set axi.ports=2 --set mxus=1"
 _TWO_PORTS += " --set adder_depth=5 --set vmem=6KiB --set sparsecores=2 --set sparse_tiles=2"
 _TWO_PORTS += " --set spmem=16KiB"
+_PACKED = """
+    <ir_version: 10, opset_import: ["" : 21]>
+    packed (float[3, 32] x) => (float[3, 20] y) {
+        weights = DequantizeLinear <axis = 0, block_size = 16> (codes, scales)
+        logits = MatMul(x, weights)
+        y = Softmax(logits)
+    }
+"""
 _Arrays = Mapping[str, np.ndarray]
 
 
@@ -33,6 +45,8 @@ def _chips() -> None:
     }
     for name, chip in resolved.items():
         Path("chips", f"{name}.yaml").write_bytes(_tpugen(f"info {chip}"))
+    for name, chip in {"wide": ("v5e", 4, WIDE), "lean": ("v1", 8, LEAN)}.items():
+        Path("chips", f"{name}.yaml").write_text(dump_chip(tpugen.load_chip(*chip)))
     for path in (ROOT / "examples" / "chips").glob("*.yaml"):  # which start from presets
         shutil.copy(path, "chips")
 
@@ -87,11 +101,20 @@ def _programs(random: np.random.Generator) -> None:
     _store("v5e-4.pod", p.build(), inputs, pod.execute(p.build(), inputs)[0])
 
 
-def _bundles() -> None:
+def _bundles(random: np.random.Generator) -> None:
     subprocess.run([sys.executable, ROOT / "examples" / "small_model.py", "model"], check=True)
     shutil.copy(ROOT / "examples" / "workloads" / "config.json", "model")
     _tpugen("compile v1 --size 4 --matmul 9x10x11 -o bundles/matmul")
     _tpugen("compile v5e --size 4 model/model.onnx -i image=model/image.npy -o bundles/model")
+    _tpugen("compile chips/lean.yaml --matmul 9x10x11 -o bundles/lean")
+
+    model = onnx.parser.parse_model(_PACKED)
+    codes = random.integers(-8, 8, (32, 20)).astype(ml_dtypes.int4)
+    for name, array in {"codes": codes, "scales": random.random((2, 20), np.float32) / 8}.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+    onnx.save(model, "model/packed.onnx")
+    np.save("model/x.npy", random.standard_normal((3, 32), np.float32))
+    _tpugen("compile chips/wide.yaml model/packed.onnx -i x=model/x.npy -o bundles/packed")
 
 
 def main() -> None:
@@ -101,7 +124,7 @@ def main() -> None:
     with contextlib.chdir(folder):
         _chips()
         _programs(np.random.default_rng(0))
-        _bundles()
+        _bundles(np.random.default_rng(1))
         _tpugen("plan v4 4x4x8 --topology twisted --failed 1 -o plan")
         for name, facts in FACTS.items():
             Path(f"{name}.txt").write_text("".join(f"{x}\n" for x in sorted(set(facts()))))

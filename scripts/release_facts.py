@@ -26,6 +26,7 @@ from tpugen.cli.app import app
 ROOT = Path(__file__).parents[1]
 PRESETS = ("v1", "v2", "v3", "v4", "v5e", "v5p", "v6e", "v7")
 _MODULES = ("tpugen", "tpugen.lang", "tpugen.ops", "tpugen.onnx_backend", "tpugen.testbench")
+_MODULES += ("tpugen.rtl", "tpugen.jax", "tpugen.torch", "tpugen.llm", "tpugen.litex")
 _OPERATORS = re.compile(r"__(r?(add|sub|mul|truediv|and|or|xor|[lr]shift)|[lg][te]|[gs]etitem)__")
 _SPECIAL = ("__neg__", "__abs__", "__invert__", "__len__", "__enter__")
 

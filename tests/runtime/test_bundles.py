@@ -174,7 +174,9 @@ def test_the_c_driver_refuses_and_recovers(chip, random, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "folder", sorted(ROOT.glob("tests/releases/*/bundles/*")), ids=lambda x: x.name
+    "folder",
+    sorted(ROOT.glob("tests/releases/*/bundles/*")),
+    ids=lambda x: f"{x.parts[-3]}-{x.name}",
 )
 def test_a_released_bundle_runs_through_its_own_driver_and_todays(folder, tmp_path):
     chip, then, now = load_chip(folder / "tpu.yaml"), tmp_path / "then", tmp_path / "now"

@@ -1,0 +1,49 @@
+# Peak: int8 91.75 Top/s
+version: 1
+name: v1
+clock_ghz: 0.7
+size: 256
+cores: 1
+mxus: 1
+mxu_ports: 1
+weight_rows: 1
+sublanes: 4
+vector_alus: 2
+vector_lanes: 0
+port_width: 0
+macs_per_dsp: 1
+narrow_control: false
+counters: true
+random: true
+multiplier: true
+packed_weights: false
+sparsecores: 0
+sparse_tiles: 1
+sparse_lanes: 4
+spmem: 64 KiB
+sparse_partitions: 0
+links: 0
+link_width: 32
+max_pod: 16x16
+cube: 0
+formats:
+  int8: 1
+  bf16: 0
+  fp8: 0
+adder_depth: 4
+vmem: 24 MiB
+vmem_banks: 4
+vmem_subbanks: 4
+cmem: 0 B
+accumulators: 4 MiB
+smem: 16 KiB
+imem: 64 KiB
+rmem: 16 KiB
+hbm: 8 GiB
+hbm_gbps: 34.0
+hbm_channels: 1
+axi:
+  data_width: 1024
+  addr_width: 64
+  max_burst: 256
+  ports: 8

@@ -1,0 +1,49 @@
+# Peak: int8 0.384, bf16 0.192 Top/s
+version: 1
+name: v5e
+clock_ghz: 1.5
+size: 4
+cores: 1
+mxus: 4
+mxu_ports: 1
+weight_rows: 1
+sublanes: 1
+vector_alus: 2
+vector_lanes: 0
+port_width: 0
+macs_per_dsp: 1
+narrow_control: false
+counters: true
+random: true
+multiplier: true
+packed_weights: true
+sparsecores: 0
+sparse_tiles: 1
+sparse_lanes: 4
+spmem: 64 KiB
+sparse_partitions: 0
+links: 4
+link_width: 8
+max_pod: 16x16
+cube: 0
+formats:
+  int8: 2
+  bf16: 1
+  fp8: 0
+adder_depth: 4
+vmem: 128 KiB
+vmem_banks: 4
+vmem_subbanks: 1
+cmem: 0 B
+accumulators: 8 KiB
+smem: 16 KiB
+imem: 32 KiB
+rmem: 16 KiB
+hbm: 16 GiB
+hbm_gbps: 819.0
+hbm_channels: 1
+axi:
+  data_width: 128
+  addr_width: 64
+  max_burst: 256
+  ports: 1

@@ -1,0 +1,49 @@
+# Peak: int8 2307, bf16 1153, fp8 2307 Top/s
+version: 1
+name: v7
+clock_ghz: 2.2
+size: 256
+cores: 2
+mxus: 2
+mxu_ports: 2
+weight_rows: 2
+sublanes: 8
+vector_alus: 4
+vector_lanes: 0
+port_width: 0
+macs_per_dsp: 1
+narrow_control: false
+counters: true
+random: true
+multiplier: true
+packed_weights: true
+sparsecores: 4
+sparse_tiles: 16
+sparse_lanes: 16
+spmem: 512 KiB
+sparse_partitions: 1024
+links: 6
+link_width: 64
+max_pod: 16x24x24
+cube: 4
+formats:
+  int8: 2
+  bf16: 1
+  fp8: 2
+adder_depth: 4
+vmem: 64 MiB
+vmem_banks: 4
+vmem_subbanks: 8
+cmem: 0 B
+accumulators: 4 MiB
+smem: 1 MiB
+imem: 64 KiB
+rmem: 16 KiB
+hbm: 192 GiB
+hbm_gbps: 7380.0
+hbm_channels: 1
+axi:
+  data_width: 1024
+  addr_width: 64
+  max_burst: 256
+  ports: 8
