@@ -168,8 +168,8 @@ def scenario(body: Callable[[Bench], Awaitable[None]]) -> Any:
     """Makes a cocotb test that runs ``body`` three times, with fresh random choices.
 
     The first run has no stalls, so ``body`` may assert throughput when ``bench.stall`` is zero. The
-    second is cut off at a random cycle by a reset. The third has random stalls. In each
-    of any further ``rounds`` of :func:`run_bench`, one port lags far behind the rest.
+    second is cut off at a random cycle by a reset. The third has random stalls. Each of
+    :func:`run_bench`'s ``rounds`` repeats those two, with one port lagging far behind the rest.
     """
 
     @functools.wraps(body)
@@ -178,19 +178,24 @@ def scenario(body: Callable[[Bench], Awaitable[None]]) -> Any:
         await bench.reset()
         await body(bench)
         length = bench.now
-        await bench.reset()
-        bench._interrupt_at = bench.random.randint(1, max(length // 2, 1))
-        try:
-            await body(bench)
-        except _Interrupted:
-            dut._log.info("reset in cycle %d", bench.now)
-        await bench.reset()
+
+        async def cut_short() -> None:
+            await bench.reset()
+            bench._interrupt_at = bench.random.randint(1, max(length // 2, 1))
+            try:
+                await body(bench)
+            except _Interrupted:
+                dut._log.info("reset in cycle %d", bench.now)
+            await bench.reset()
+
+        await cut_short()
         bench.stall = bench.random.uniform(0.2, 0.6)
         await body(bench)
         ports = bench.random.sample(sorted(bench._stalling), len(bench._stalling))
         for port in islice(cycle(ports or [""]), int(os.environ["TPUGEN_BENCH_ROUNDS"])):
-            await bench.reset()
             dut._log.info("%s lags", port or "no port")
+            bench._laggard = _Laggard(port, bench.random)
+            await cut_short()
             bench._laggard = _Laggard(port, bench.random)
             await body(bench)
 

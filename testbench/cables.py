@@ -44,5 +44,6 @@ def to_port(bench: Bench, port: str) -> Callable[[Flit | None], None]:
             bench.drive(**{f"{port}_data": flit.data, f"{port}_last": flit.last})
         else:
             bench.scramble(f"{port}_data")
+            bench.scramble(f"{port}_last")
 
     return drive

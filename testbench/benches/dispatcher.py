@@ -91,16 +91,22 @@ def _requests(
     return [*sets, {"action": Action.ISSUE, "command": command.code, "value": 1 << 30, **fields}]
 
 
+def _tickets(bench: Bench) -> list[int]:
+    """A list that gains each ticket as it is issued."""
+    tickets: list[int] = []
+    bench.agents.append(
+        lambda: tickets.extend([bench.get("dispatch_ticket")] * bench.get("dispatch_issued"))
+    )
+    return tickets
+
+
 @scenario
 async def commands_start_only_when_they_may(bench: Bench) -> None:
     random, code = bench.random, bench.chip.dtypes[0].code
     engines = {queue: _Engine(bench, queue) for queue in _ENGINES}
     driver, released = StreamDriver(bench, "dispatch_requests"), bench.pulses("dispatch_released")
-    tickets, events = [], []
+    tickets, events = _tickets(bench), []
     bench.agents.append(lambda: events.append(bench.read("events")))
-    bench.agents.append(
-        lambda: tickets.extend([bench.get("dispatch_ticket")] * bench.get("dispatch_issued"))
-    )
 
     # For each queue's commands: the tag, the operands, and the tickets that must have retired.
     issued: dict[Queue, list[tuple[int, dict[Operand, int], dict[Queue, int]]]] = {
@@ -292,10 +298,13 @@ async def the_most_urgent_refusal_is_the_models(bench: Bench) -> None:
 
 @cocotb.test()
 async def a_full_queue_holds_the_scalar_unit_up(dut: Any) -> None:
+    """Each is filled twice, as a reset takes the first commands."""
     bench, count = Bench(dut), QUEUE_ENTRIES + 4
     code = bench.chip.dtypes[0].code
-    for command in {x.queue: x for x in commands_of(bench.chip)[::-1] if x.operands}.values():
+    commands = {x.queue: x for x in commands_of(bench.chip)[::-1] if x.operands}
+    for command, is_reset in product(commands.values(), (True, False)):
         await bench.reset()
+        tickets = _tickets(bench)
         if bench.chip.links:
             bench.drive(pod=_POD)
         engines = [StreamMonitor(bench, f"{x.name.lower()}_commands") for x in command.queues]
@@ -307,11 +316,14 @@ async def a_full_queue_holds_the_scalar_unit_up(dut: Any) -> None:
             engine.paused = True
         await bench.cycles(len(driver.queue) + 2 * count)
         assert not driver.idle, f"the {command.queue.name} queue took more than it holds"
+        if is_reset:
+            continue
         for engine in engines:
             engine.paused = False
         await bench.until(lambda engines=engines: all(len(x.items) == count for x in engines), 500)
         for engine in engines:
             assert [x.get("copy", x)["pc"] for x in engine.items] == list(range(0, 4 * count, 4))
+        assert tickets == list(range(1, count + 1))
 
 
 @scenario

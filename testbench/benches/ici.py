@@ -121,3 +121,16 @@ async def a_queue_gets_its_room_back(dut: Any) -> None:
         sent += parcels
         await bench.until(lambda sent=sent: len(monitors[0].items) == len(sent), limit=500)
     assert _effects(bench, monitors[0].items) == _effects(bench, sent)
+
+
+@cocotb.test()
+async def cores_take_turns(dut: Any) -> None:
+    bench, count = Bench(dut), 6
+    await bench.reset()
+    drivers, monitors = _plug(bench)
+    for core, driver in enumerate(drivers):
+        for _ in range(count):
+            driver.queue += _send(bench, {"chip": _HERE, "core": 0, "inbox": core}, 0, 1)
+    await bench.until(lambda: len(monitors[0].items) == count * len(drivers))
+    senders = [parcel["peer"]["inbox"] for parcel in monitors[0].items]
+    assert senders == senders[: len(drivers)] * count

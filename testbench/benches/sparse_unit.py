@@ -1,7 +1,7 @@
 """All the SparseCores, with ports that answer at different speeds, and commands from every core."""
 
 from collections.abc import Iterator
-from itertools import product
+from itertools import pairwise, product
 from typing import Any
 
 import cocotb
@@ -55,6 +55,23 @@ async def every_core_has_its_commands_run(bench: Bench) -> None:
             (case.lookup if verb is Verb.LOOKUP else case.update)(tiles)
         await bench.until(lambda d=done, c=commands: all(len(x) == len(c) for x in d))
         case.check([])
+        if not bench.stall:
+            turns = list(zip(*done, strict=True))
+            assert all(max(a) < min(b) for a, b in pairwise(turns)), "a core went twice running"
+
+
+@cocotb.test()
+async def pins_in_two_places_stay_apart(dut: Any) -> None:
+    bench = Bench(dut)
+    await bench.reset()
+    _attach(bench, case := SparseCase(bench, Verb.LOOKUP, sizes=[2], ids=[0, 1], columns=1))
+    lookup = case.command | {"pinned": 2, "pinned_at": 5}
+    other = lookup | {"verb": Verb.PIN, "pinned_at": 0, "table": lookup["squares"]}
+    StreamDriver(bench, "engines_0_commands", [lookup | {"verb": Verb.PIN}, other, lookup])
+    case.lookup(range(bench.chip.sparse.shards))
+    done = bench.pulses("engines_0_done")
+    await bench.until(lambda: len(done) == 3)
+    case.check([])
 
 
 @scenario
@@ -144,3 +161,25 @@ async def a_fault_goes_to_the_core_that_asked(bench: Bench) -> None:
     faults = [bench.read(f"engines_{other}_fault") for other in range(bench.chip.cores)]
     assert faults.pop(core) == {"cause": Cause.BAD_ID, "unit": Unit.SPARSE, "pc": 0x84}
     assert bench.get("fault_value") == 777 and not any(fault["cause"] for fault in faults)
+
+
+@cocotb.test()
+async def the_first_fault_stands(dut: Any) -> None:
+    """The last SparseCore's read fails. Only then can the others read, and find a bad id."""
+    bench = Bench(dut)
+    for core in range(bench.chip.cores):
+        await bench.reset()
+        case = SparseCase(bench, Verb.LOOKUP, sizes=[1], ids=[777])
+        bench.drive(hbm_limit=len(case.memory))
+        ports = [case.port() for _ in range(case.shape.cores)]
+        ports[-1].failing.add(case.at["ids"] // case.shape.row_bytes)
+        reads = [port.serve_reads(f"hbm_reads_{n}") for n, port in enumerate(ports)]
+        for port in reads[:-1]:
+            port.paused = True
+        StreamDriver(bench, f"engines_{core}_commands", [case.command])
+        await bench.cycles()
+        await bench.until(lambda core=core: bench.get(f"engines_{core}_fault"), limit=500)
+        for port in reads:
+            port.paused = False
+        await bench.cycles(150)
+        assert bench.read(f"engines_{core}_fault")["cause"] == Cause.AXI_ERROR

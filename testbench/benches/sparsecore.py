@@ -73,6 +73,25 @@ async def an_update_is_sorted_into_partitions(bench: Bench) -> None:
         case.check([])
 
 
+@cocotb.test()
+async def reads_wait_for_a_tile_that_has_all_the_ids(dut: Any) -> None:
+    """It is slower than they are, so the queues of ids, weights and records all fill."""
+    bench = Bench(dut)
+    shape, tiles = bench.chip.sparse, range(bench.chip.sparse.tiles)
+    for verb in (Verb.LOOKUP, Verb.UPDATE):
+        await bench.reset()
+        ids = bench.numpy.integers(0, 2, 240) * shape.shards
+        fixed = {"combiner": Combiner.WEIGHTED, "columns": 2 * shape.lanes, "rows": 512}
+        case = SparseCase(bench, verb, sizes=[120, 120], ids=ids, **fixed)
+        if verb is Verb.UPDATE and shape.partitions:
+            case.partition(1, 0)
+        await _start(bench, case, 0)
+        downstream = StreamMonitor(bench, "downstream")
+        await bench.until(bench.pulses("done").__len__)
+        sums = case.lookup(tiles) if verb is Verb.LOOKUP else case.update(tiles)
+        case.check(downstream.items, sums if shape.cores > 1 else None)
+
+
 @scenario
 async def a_bad_id_stops_an_update_before_it_writes(bench: Bench) -> None:
     bad = bench.random.choice([96, 1 << 31])

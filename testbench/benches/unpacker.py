@@ -10,8 +10,9 @@ from tpugen.testbench.bench import Bench, scenario
 from tpugen.testbench.stimulus import float_pairs
 from tpugen.testbench.streams import StreamDriver, StreamMonitor, assert_back_to_back
 
-# Times 3, the first lies just above a tie of bf16, and fp32 rounds it down to that tie.
-_HARD_SCALES = [0x3EAB_5556, 0x3F80_8000, 0x7F7F_FFFF, 0x0080_0000, 0x0000_0001, 0xFF80_0000]
+# Times 3, the first lies just above a tie of bf16, and fp32 rounds it down to that tie. The
+# second lies a little higher, and fp32 rounds it up and away.
+_HARD_SCALES = [0x3EAB_5556, 0x3EAE_0001, 0x3F80_8000, 0x7F7F_FFFF, 0x0080_0000, 1, 0xFF80_0000]
 
 
 def _headers(bench: Bench, kind: PackedType) -> tuple[np.ndarray, np.ndarray | None]:

@@ -93,6 +93,8 @@ def test_bench_at_size_8(block, name, seed, tmp_path, request):
     needs = {"cmem": "64 KiB", "sparsecores": 4} if block in OTHER else {}
     if block.startswith("ici"):
         needs = {"links": 6}
+    elif block == "unpacker":
+        needs = {"packed_weights": True, "formats.bf16": 1}
     elif block == "board":
         needs = {"cores": 1, "sparsecores": 0, "links": 0, "hbm": "64 KiB"}
     chip, simulator = load_chip(name, 8, needs), request.config.getoption("--simulator")
