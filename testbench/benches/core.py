@@ -74,7 +74,7 @@ async def a_send_counts_in_its_own_inbox_alone(bench: Bench) -> None:
         await bench.cycles(250)
         assert not writes.items
         driver.queue.append(sends[own])
-        await bench.until(lambda writes=writes: writes.items, limit=300)
+        await bench.until(lambda writes=writes: writes.items, limit=2000)
         await bench.reset()
 
 

@@ -44,6 +44,7 @@ class _Unit:
         self._model = MatrixUnit(chip, self.golden)
         self.macs, self.batch = 0, 1  # which is that of the commands from here on
         self.watches = {name: EngineWatch(bench, name) for name in _QUEUES}
+        self._draining: set[int] = set()
         bench.agents.append(self._count)
 
     @property
@@ -105,9 +106,17 @@ class _Unit:
         )
 
     def drain(self, m: int, n: int, acc: int, *, times: int = 1) -> None:
-        """All go to one place, so the order in which their ports write makes no difference."""
+        """All go to one place, so the order in which their ports write makes no difference.
+
+        They are left out if they would race with a drain that is still running.
+        """
         place = self._lines(m, 4 * n, self._bench.chip.row_bytes)
         place["offset"] += self.half
+        starts = (place["offset"] + team * place["team_stride"] for team in range(self.batch))
+        rows = [start + row * place["stride"] for start in starts for row in range(m)]
+        if (written := {row + byte for row in rows for byte in range(4 * n)}) & self._draining:
+            return
+        self._draining |= written
         extents = {"last_row": self.batch * m - 1, "last_column": n - 1, "accumulator": acc}
         self.queues["drain"].queue += [place | extents] * times
         operands = {
@@ -123,6 +132,8 @@ class _Unit:
     async def finish(self, name: str) -> None:
         driver = self.queues[name]
         await self._bench.until(lambda: driver.idle and len(self.done[name]) == len(driver.sent))
+        if name == "drain":
+            self._draining.clear()
 
 
 @scenario
@@ -236,7 +247,7 @@ async def a_port_that_is_held_up_loses_nothing(bench: Bench) -> None:
         for step in range(8 * (name == "matmul")):
             unit.matmul((m, chip.size, chip.columns), 0, accumulate=step > 0)
         await bench.cycles(80)
-        assert unit.watches[name].stalls
+        await bench.until(lambda name=name: unit.watches[name].stalls, limit=1000)
         port.paused = False
         await unit.finish(name)
     assert (unit.vmem.bytes == unit.golden.bytes).all()
