@@ -1,5 +1,6 @@
 """The blocks as Amaranth's users get them: with no platform of ours."""
 
+import gc
 import re
 import subprocess
 import sys
@@ -33,6 +34,13 @@ SMALL = load_chip("v4", 4, FEW | {"cores": 1, "spmem": "16 KiB", "links": 4} | P
 PLAIN = load_chip("v1", 4, {"vmem": "4 KiB", "hbm": "64 KiB"})
 # Each of these has the others' source in it, and takes Amaranth's back end many seconds.
 WHOLE = ("core", "top", "board")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def collect_unused_blocks():
+    """Each warns as it is collected, which must not be during another file's test."""
+    yield
+    gc.collect()
 
 
 def chip_for(name):
