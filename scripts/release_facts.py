@@ -50,7 +50,8 @@ _JSON_COMMANDS = (
     "plan v4 4x4x4",
     "tools ccache",
 )
-_NAMED_BY_THE_DESIGN = ("blocks",)
+# The keys under these are data, and no promise: a design's blocks, and what a cache happens to hold.
+_KEYED_BY_DATA = (".blocks", ".cache.kinds")
 
 
 def command(line: str, scratch: Path) -> dict[str, Any]:
@@ -134,8 +135,9 @@ def json_keys() -> Iterator[str]:
 def _keys(value: Any, path: str = "") -> Iterator[str]:
     if isinstance(value, Mapping):
         for key, inner in value.items():
-            yield f"{path}.{key}"
-            yield from _keys(None if key in _NAMED_BY_THE_DESIGN else inner, f"{path}.{key}")
+            place = f"{path}.{'*' if path in _KEYED_BY_DATA else key}"
+            yield place
+            yield from _keys(inner, place)
     elif isinstance(value, list):
         for item in value:
             yield from _keys(item, f"{path}[]")
