@@ -50,7 +50,7 @@ _JSON_COMMANDS = (
     "plan v4 4x4x4",
     "tools ccache",
 )
-# The keys under these are data, and no promise: a design's blocks, and what a cache happens to hold.
+# The keys under these are data, not promises: a design's blocks, and what a cache holds.
 _KEYED_BY_DATA = (".blocks", ".cache.kinds")
 
 
