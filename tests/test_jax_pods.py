@@ -16,6 +16,7 @@ from jax.sharding import PartitionSpec as P
 import tpugen
 from tpugen import InputError, Pod
 from tpugen.cli import main
+from tpugen.compiler.backend import order
 from tpugen.compiler.passes import collectives
 from tpugen.runtime.compare import compare
 
@@ -191,6 +192,26 @@ def test_a_collective_goes_in_pieces_with_its_product(takes, gives, monkeypatch)
     a, b = (RANDOM.integers(-4, 4, shape).astype("f") for shape in ((32, 64), (64, 64)))
     jitted = sharded(jnp.dot, model(2), takes, gives, "x")
     assert (jitted(a, b) == a @ b).all() and kernels(jitted).count("collective") > 1
+
+
+@pytest.mark.parametrize("config", ["v5e-4"])
+@pytest.mark.parametrize("backend", ["model", pytest.param("fast", marks=pytest.mark.regress)])
+def test_vector_work_runs_behind_products_between_collectives(chip, backend, monkeypatch):
+    """The model checks for races, and counts no cycles. Every sum here is exact."""
+
+    def gradients(x, up, down):
+        return jax.grad(lambda up, down: (jax.nn.relu(x @ up) @ down * x).sum(), (0, 1))(up, down)
+
+    def cycles():
+        step = sharded(gradients, pod := Pod(chip, (2, 2), backend=backend), CUTS["data"])
+        assert_close(step(*arrays), gradients(*arrays), 0)
+        return pod.stats.cycles or tpugen.estimate(step, *arrays).cycles
+
+    monkeypatch.setattr(collectives, "_SMALL", 0)
+    arrays = [RANDOM.integers(-1, 2, (rows, 64)).astype("f") for rows in (1024, 64, 64)]
+    hidden = cycles()
+    monkeypatch.setattr(order, "in_phases", lambda *_: None)
+    assert hidden < 0.97 * cycles()
 
 
 def test_a_mesh_must_match_the_pod():

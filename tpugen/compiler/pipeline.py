@@ -17,7 +17,7 @@ from tpugen.compiler.backend.emit import Crowded, emit
 from tpugen.compiler.backend.fusion import Kernel, Limits, fuse
 from tpugen.compiler.backend.listing import list_kernels, list_memory, list_program
 from tpugen.compiler.backend.memory import MemoryPlan, plan_memory, stored_bytes
-from tpugen.compiler.backend.order import in_order, needs_of
+from tpugen.compiler.backend.order import in_order, links_of, needs_of
 from tpugen.compiler.backend.overlap import waits_for_links
 from tpugen.compiler.backend.places import with_own_places
 from tpugen.compiler.backend.room import spare_vmem, yields_whole_rows
@@ -171,8 +171,8 @@ def _kernels(graph: Graph, chip: Chip) -> list[Kernel]:
 def _overlapping(graph: Graph, chip: Chip) -> Graph:
     """A trial shows which collectives no other work can hide. Those are cut into pieces."""
     kernels = _kernels(trial := with_own_places(graph), chip)
-    links = [isinstance(x.root.op, Collective) for x in kernels]
-    waits = waits_for_links(needs_of(kernels), links, [rough_cycles(chip, x) for x in kernels])
+    cycles = [rough_cycles(chip, x) for x in kernels]
+    waits = waits_for_links(needs_of(kernels), links_of(kernels), cycles)
     ours, theirs = ([x for x in y.nodes if isinstance(x.op, Collective)] for y in (graph, trial))
     original = dict(zip(theirs, ours, strict=True))
     return pipeline_with_products(

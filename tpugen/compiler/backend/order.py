@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, takewhile
 
 from tpugen.arch.chip import Chip
 from tpugen.compiler.backend.cycles import outlasts_mxus, rough_cycles
 from tpugen.compiler.backend.fusion import Kernel
-from tpugen.compiler.backend.overlap import under_collectives
+from tpugen.compiler.backend.overlap import in_flight, under_collectives
 from tpugen.compiler.backend.phases import Unit, in_phases
 from tpugen.compiler.ir.operations import (
     Collective,
@@ -52,16 +52,47 @@ def needs_of(kernels: Sequence[Kernel]) -> list[set[int]]:
     ]
 
 
+def links_of(kernels: Sequence[Kernel]) -> list[bool]:
+    """For each, whether it is a collective."""
+    return [isinstance(x.root.op, Collective) for x in kernels]
+
+
 def _arranged(kernels: Sequence[Kernel], chip: Chip) -> list[Kernel]:
-    needs, links = needs_of(kernels), [isinstance(x.root.op, Collective) for x in kernels]
+    if not any(links := links_of(kernels)):
+        return _phased(kernels, chip) or [kernels[n] for n in _side_by_side(needs_of(kernels))]
     cycles = [rough_cycles(chip, x) for x in kernels]
-    if any(links):
-        return [kernels[n] for n in under_collectives(needs, links, cycles)]
+    order = [kernels[n] for n in under_collectives(needs_of(kernels), links, cycles)]
+    return list(_phased_between_collectives(order, chip))
+
+
+def _phased_between_collectives(order: Sequence[Kernel], chip: Chip) -> Iterator[Kernel]:
+    """A collective is a task too, and only one task runs at a time.
+
+    Work for the lanes that would run over a collective goes before it, if products hide it there.
+    """
+    flights, free = in_flight(needs_of(order), links_of(order)), list[Kernel]()
+    for is_busy, run in groupby(range(len(order)), lambda n: flights[n] is not None):
+        kernels = [order[n] for n in run]
+        if not is_busy:
+            free = kernels
+            continue
+        early = list(takewhile(lambda x: _unit(x, chip) is Unit.LANES, kernels[1:]))
+        both = (_phased([*free, *early], chip) or []) if early else []
+        if both and {x.root for x in early} <= {x.root for x in both if x.cover}:
+            yield from (*both, kernels[0], *kernels[1 + len(early) :])
+        else:
+            yield from (*(_phased(free, chip) or free), *kernels)
+        free = []
+    yield from _phased(free, chip) or free
+
+
+def _phased(kernels: Sequence[Kernel], chip: Chip) -> list[Kernel] | None:
     # Cores that share each kernel must meet between them, which a task cannot.
-    if chip.cores > 1 or not (
-        phases := in_phases(needs, [_unit(x, chip) for x in kernels], cycles)
-    ):
-        return [kernels[n] for n in _side_by_side(needs)]
+    if chip.cores > 1 or not kernels:
+        return None
+    cycles = [rough_cycles(chip, x) for x in kernels]
+    if not (phases := in_phases(needs_of(kernels), [_unit(x, chip) for x in kernels], cycles)):
+        return None
     order: list[Kernel] = []
     for hidden, shown in phases:
         room, work = (sum(cycles[n] for n in side) for side in (shown, hidden))

@@ -47,16 +47,22 @@ def under_collectives(
     return order
 
 
+def in_flight(needs: Sequence[set[int]], links: Sequence[bool]) -> list[int | None]:
+    """For kernels in their order: the collective that each is, or runs over."""
+    flights, flying = list[int | None](), None
+    for n, own in enumerate(needs):
+        flights.append(flying := n if links[n] else None if flying in own else flying)
+    return flights
+
+
 def waits_for_links(
     needs: Sequence[set[int]], links: Sequence[bool], cycles: Sequence[float]
 ) -> dict[int, float]:
     """For kernels in their order: how long the cores wait for each collective."""
-    waits, flying = dict[int, float](), None
-    for n, own in enumerate(needs):
-        if links[n]:
-            waits[flying := n] = cycles[n]
-        elif flying in own:
-            flying = None
+    waits = dict[int, float]()
+    for n, flying in enumerate(in_flight(needs, links)):
+        if flying == n:
+            waits[n] = cycles[n]
         elif flying is not None:
             waits[flying] = max(waits[flying] - cycles[n] / PACE, 0)
     return waits
